@@ -1,0 +1,1 @@
+"""Did this rewrite change my model?"""

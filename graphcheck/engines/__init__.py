@@ -1,0 +1,1 @@
+"""Ways to run a model, behind one format-neutral interface."""

@@ -1,0 +1,142 @@
+"""A graph as a `Model`, run by the reference interpreter."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from graphcheck import files
+from graphcheck.engines.graph_encodings import graph_encodings
+from graphcheck.engines.model import Encoding, Model, Operation, Role, Values
+from graphcheck.engines.preflight import nodes_that_run
+from graphcheck.engines.reference import Interpreter, Session
+from graphcheck.engines.schedule import Loop, nodes_outside_loops, schedule
+from graphcheck.formats import graphdef
+from graphcheck.ir import FLOATS, Array, DType, Graph, Node, canonical, execution_order, node_of
+from graphcheck.ir.cutting import cut
+from graphcheck.ir.validation import problems
+from graphcheck.ops.inference import infer
+from graphcheck.ops.registry import MOVES, PASSES_THROUGH, RANDOM, has_trait
+from graphcheck.ops.static import Static
+
+_ROLES = {
+    op: role
+    for role, ops in {
+        Role.CONVERT: "QuantizeV2 Dequantize Requantize QuantizeDownAndShrinkRange lite.Quantize lite.Dequantize "
+        "FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel QuantizeAndDequantize "
+        "QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4",
+        Role.MOVE: "Cast QuantizedReshape",
+        Role.LOOKUP: "Gather GatherV2 ResourceGather",
+        Role.COMPARE: "Greater GreaterEqual Less LessEqual Equal NotEqual Minimum Maximum ClipByValue",
+        Role.MONOTONE: "Exp Log Sqrt Sigmoid Tanh Softplus",
+        Role.SOFTMAX: "Softmax LogSoftmax",
+        Role.ARGMAX: "ArgMax ArgMin",
+    }.items()
+    for op in ops.split()
+}
+_AXIS_OPERAND = {"GatherV2": 2, "ArgMax": 1, "ArgMin": 1}
+_WRITES = ("Assign", "ResourceScatter", "Scatter")
+
+
+class GraphModel(Model):
+    format = "graphdef"
+    has_float64 = True
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.label, self.inputs, self.outputs = graph.label, graph.inputs, graph.outputs
+        self.called: set[str] = set()
+        """The functions that have run so far."""
+        self._interpreters = {precise: Interpreter(graph, precise=precise) for precise in (False, True)}
+
+    def find(self, name: str) -> str | None:
+        return canonical(name) if self.graph.has_tensor(canonical(name)) else None
+
+    def tensor_names(self) -> Sequence[str]:
+        return list(self.graph.nodes)
+
+    def problems(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
+        return list(problems(self.graph, outputs, inputs))
+
+    def operations(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[Operation]:
+        order = execution_order(self.graph, outputs, inputs)
+        units = schedule(order, {node_of(tensor) for tensor in inputs} - {node.name for node in order}, self.label)
+        return [
+            self._loop_operation(unit) if isinstance(unit, Loop) else self._operation(unit)
+            for unit in units
+            if isinstance(unit, Loop) or unit.op != "Const"
+        ]
+
+    def _operation(self, node: Node) -> Operation:
+        attrs, role = dict(node.all_attrs), self._role(node)
+        if role in (Role.LOOKUP, Role.ARGMAX):
+            axis = self.statics[node.inputs[_AXIS_OPERAND[node.op]]].value if node.op in _AXIS_OPERAND else None
+            attrs["axis"] = 0 if axis is None else int(axis.item())
+        return Operation(node.name, node.op, node.inputs, tuple(node.outputs), attrs, role, node.origin)
+
+    def _loop_operation(self, loop: Loop) -> Operation:
+        inputs = dict.fromkeys(enter.inputs[0] for enter in loop.enters)
+        exits = tuple(node.name for node in nodes_outside_loops([loop]))
+        role = Role.RANDOM if any(map(self._is_random, loop.nodes())) else Role.OTHER
+        return Operation(loop.frame[-1], "loop", tuple(inputs), exits, role=role)
+
+    def _role(self, node: Node) -> Role:
+        if has_trait(node.op, PASSES_THROUGH) or (node.op == "Cast" and {node["SrcT"], node["DstT"]} <= FLOATS):
+            return Role.CONVERT
+        if self._is_random(node):
+            return Role.RANDOM
+        return _ROLES.get(node.op, Role.MOVE if has_trait(node.op, MOVES) else Role.OTHER)
+
+    def _is_random(self, node: Node) -> bool:
+        if not any(node.function_names()):
+            return has_trait(node.op, RANDOM)
+        return any(has_trait(inner.op, RANDOM) for inner in nodes_that_run(self.graph, [node.name], node.inputs))
+
+    @cached_property
+    def statics(self) -> Mapping[str, Static]:
+        return infer(self.graph)
+
+    def static(self, tensor: str) -> Static:
+        static = self.statics.get(tensor, Static())
+        return static if self.graph[tensor].literal else Static(static.dtype, static.shape)
+
+    @cached_property
+    def _encodings(self) -> Mapping[str, Encoding]:
+        return graph_encodings(self.graph)
+
+    def encoding(self, tensor: str) -> Encoding | None:
+        return self._encodings.get(tensor)
+
+    def _session(self, seed: int = 0) -> Session:
+        return Session(seed, log=lambda line: None, called=self.called)
+
+    def run(
+        self,
+        feeds: Values,
+        fetches: Sequence[str],
+        *,
+        forced: Values | None = None,
+        precise: bool = False,
+        seed: int = 0,
+    ) -> dict[str, Array]:
+        return self._interpreters[precise].run(feeds, fetches, forced=forced, session=self._session(seed))
+
+    def run_steps(self, steps: Sequence[Values], fetches: Sequence[str]) -> list[dict[str, Array]]:
+        session = self._session()
+        return [self._interpreters[False].run(feeds, fetches, session=session) for feeds in steps]
+
+    def is_stateful(self, inputs: Sequence[str], outputs: Sequence[str]) -> bool:
+        return any(
+            node.op.startswith(_WRITES) and node.op != "ScatterNd"
+            for node in nodes_that_run(self.graph, outputs, inputs)
+        )
+
+    def write_part(self, feeds: Values, outputs: Sequence[str], stem: Path) -> Path:
+        specs = {name: (self.graph.dtype(name) or DType.of(value.dtype), value.shape) for name, value in feeds.items()}
+        path = stem.with_suffix(".pb")
+        files.write_file(path, graphdef.to_bytes(cut(self.graph, specs, outputs)))
+        return path
+
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        variables = sum(value.nbytes for value in self.graph.variables.values())
+        return len(self.graph), graphdef.to_message(self.graph).ByteSize() + variables

@@ -1,0 +1,266 @@
+"""The reference interpreter: runs a graph's NumPy kernels in order, and frees each tensor after its last use."""
+
+import sys
+import zlib
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from graphcheck import limits
+from graphcheck.engines.preflight import check_runnable
+from graphcheck.engines.schedule import Loop, schedule
+from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
+from graphcheck.ir import Array, DType, FunctionRef, Graph, Node, execution_order, node_of, shape_text
+from graphcheck.ir.traversal import EXITS, MERGES, NEXT_ITERATIONS, initializers_for
+from graphcheck.ops.control_flow import DEAD
+from graphcheck.ops.inference import KERNEL_FAULTS, as_outputs, infer_node
+from graphcheck.ops.registry import GROWS, OPS
+from graphcheck.ops.static import Static
+
+Values = dict[str, Array]
+
+_WIDER = {
+    DType.float16: DType.float64,
+    DType.bfloat16: DType.float64,
+    DType.float32: DType.float64,
+    DType.complex64: DType.complex128,
+}
+_WIDER_ARRAYS = {narrow.numpy: wide.numpy for narrow, wide in _WIDER.items()}
+_RAN = np.empty(0)
+
+
+def _widen(array: Array) -> Array:
+    return array.astype(_WIDER_ARRAYS[array.dtype]) if array.dtype in _WIDER_ARRAYS else array
+
+
+def _to_stderr(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+@dataclass(slots=True)
+class _Step:
+    node: Node
+    kernel: Callable[..., Any]
+    attrs: dict[str, Any]
+    outputs: list[str]
+    wants_context: bool
+    grows: bool
+
+
+@dataclass
+class _Plan:
+    units: list[Node | Loop]
+    steps: dict[str, _Step]
+    expired: list[list[str]]
+    """For each unit, the tensors that nothing after it reads."""
+
+
+@dataclass
+class Session:
+    """The settings of a run, and the state that it leaves. Passing it to another run continues from that state."""
+
+    seed: int = 0
+    log: Callable[[str], None] = _to_stderr
+    state: dict[str, Any] = field(default_factory=dict)
+    streams: dict[str, np.random.Generator] = field(default_factory=dict)
+    initialized: set[str] = field(default_factory=set)
+    called: set[str] = field(default_factory=set)
+    """The functions that ran."""
+
+
+class Interpreter:
+    """With `precise`, every float tensor is computed in float64."""
+
+    def __init__(self, graph: Graph, *, precise: bool = False) -> None:
+        self.graph = graph
+        self.precise = precise
+        self._plans: dict[object, _Plan] = {}
+        self._setups: dict[object, list[str]] = {}
+
+    def run(
+        self,
+        feeds: Mapping[str, Array],
+        fetches: Sequence[str],
+        *,
+        forced: Mapping[str, Array] | None = None,
+        session: Session | None = None,
+    ) -> Values:
+        """The fetched tensors, less those on a branch that was not taken.
+
+        A `forced` tensor is still computed, and fetching it gives that result, but its readers see the forced value.
+        """
+        run = _Run(self, session or Session())
+        key = (frozenset(feeds), tuple(fetches))
+        if key not in self._setups:
+            needed = {node.name for node in execution_order(self.graph, fetches, feeds)}
+            self._setups[key] = initializers_for(self.graph, needed)
+            check_runnable(self.graph, [*fetches, *self._setups[key]], feeds)
+        with np.errstate(all="ignore"):
+            if pending := [name for name in self._setups[key] if name not in run.session.initialized]:
+                run.execute(self.graph, {}, (), pending, {})
+                run.session.initialized.update(pending)
+            return run.execute(self.graph, feeds, fetches, (), forced or {})
+
+    def plan(self, graph: Graph, fed: Collection[str], fetches: Sequence[str], effects: Sequence[str]) -> _Plan:
+        key = (id(graph), frozenset(fed), tuple(fetches), tuple(effects))
+        if key not in self._plans:
+            order = execution_order(graph, [*fetches, *effects], fed)
+            steps = {node.name: self._step(node) for node in order}
+            units = schedule(order, {node_of(tensor) for tensor in fed} - steps.keys(), graph.label)
+            last_use: dict[str, int] = {}
+            for index, unit in enumerate(units):
+                for node in unit.nodes() if isinstance(unit, Loop) else (unit,):
+                    last_use |= dict.fromkeys([*node.inputs, *steps[node.name].outputs], index)
+            expired: list[list[str]] = [[] for _ in units]
+            for tensor, index in last_use.items():
+                expired[index].append(tensor)
+            self._plans[key] = _Plan(units, steps, expired)
+        return self._plans[key]
+
+    def _step(self, node: Node) -> _Step:
+        if node.op in self.graph.functions:
+            results = len(self.graph.functions[node.op].body.outputs)
+            node = node.but(op="PartitionedCall", attrs={"f": FunctionRef(node.op), "Tout": (None,) * results})
+        op = OPS[node.op]
+        attrs = op.kernel.select(node.all_attrs)
+        if self.precise and node.op != "Bitcast":
+            attrs = {name: _WIDER.get(each, each) if isinstance(each, DType) else each for name, each in attrs.items()}
+        wants_context = "ctx" in (op.kernel.keywords or ())
+        return _Step(node, op.kernel.function, attrs, node.outputs, wants_context, GROWS in op.traits)
+
+
+class _Run:
+    """One run of a graph. It is also the `Context` that kernels are handed."""
+
+    node: Node
+
+    def __init__(self, interpreter: Interpreter, session: Session) -> None:
+        self._interpreter = interpreter
+        self._graph = interpreter.graph
+        self.session = session
+        self.variables = interpreter.graph.variables
+        self.state = session.state
+        self._iterations_left = limits.LOOP_ITERATIONS.value
+        self._depth = 0
+
+    def rng(self) -> np.random.Generator:
+        name, streams = self.node.name, self.session.streams
+        if name not in streams:
+            streams[name] = np.random.default_rng([self.session.seed % 2**64, zlib.crc32(name.encode())])
+        return streams[name]
+
+    def log(self, line: str) -> None:
+        self.session.log(line)
+
+    def count_iteration(self) -> None:
+        self._iterations_left -= 1
+        if self._iterations_left < 0:
+            raise limits.LOOP_ITERATIONS.exceeded("the loop")
+
+    def call(self, function: FunctionRef, arguments: Sequence[Array]) -> list[Array]:
+        caller, called = self.node, self._graph.functions[function.name]
+        self.session.called.add(function.name)
+        self._depth += 1
+        limits.CALL_DEPTH.check(self._depth, f"the call of {function.name!r}")
+        feeds = dict(zip(called.body.inputs, arguments, strict=True))
+        results = self.execute(called.body, feeds, called.body.outputs, called.effects, {})
+        self._depth -= 1
+        self.node = caller
+        return [results[tensor] for tensor in called.body.outputs]
+
+    def execute(
+        self,
+        graph: Graph,
+        feeds: Mapping[str, Array],
+        fetches: Sequence[str],
+        effects: Sequence[str],
+        forced: Mapping[str, Array],
+    ) -> Values:
+        plan = self._interpreter.plan(graph, feeds, fetches, effects)
+        if self._interpreter.precise:
+            feeds, forced = ({name: _widen(each) for name, each in given.items()} for given in (feeds, forced))
+        wanted = set(fetches)
+        values = {**feeds, **{name: forced[name] for name in feeds if name in forced}}
+        results = {name: value for name, value in feeds.items() if name in wanted}
+        for unit, expired in zip(plan.units, plan.expired, strict=True):
+            made = self._loop(unit, plan, values) if isinstance(unit, Loop) else self._apply(plan, unit, values)
+            for tensor, value in made:
+                if tensor not in feeds:
+                    values[tensor] = value if value is DEAD else forced.get(tensor, value)
+                    if tensor in wanted and value is not DEAD:
+                        results[tensor] = value
+            for tensor in expired:
+                values.pop(tensor, None)
+        return results
+
+    def _apply(self, plan: _Plan, node: Node, values: Values) -> Iterable[tuple[str, Array]]:
+        """The node's outputs. A node that does not run also leaves `^name` dead, for its control edges."""
+        step = plan.steps[node.name]
+        if node.op in MERGES:
+            inputs = [values.get(tensor, DEAD) for tensor in node.inputs]
+            dead = all(value is DEAD for value in inputs)
+        else:
+            try:
+                inputs = [values[tensor] for tensor in node.inputs]
+            except KeyError as missing:
+                raise InvalidModelError(f"{self._where(node)}: its input {missing} was never made") from None
+            dead = any(value is DEAD for value in inputs) or any(
+                values.get(f"^{name}", _RAN) is DEAD for name in node.controls
+            )
+        if dead:
+            return [(tensor, DEAD) for tensor in (*step.outputs, f"^{node.name}")]
+        return zip(step.outputs, self._compute(step, inputs), strict=False)
+
+    def _compute(self, step: _Step, inputs: list[Array]) -> list[Array]:
+        node = self.node = step.node
+        try:
+            if step.grows:
+                self._check_size(node, inputs)
+            attrs = {**step.attrs, "ctx": self} if step.wants_context else step.attrs
+            outputs = as_outputs(step.kernel(*inputs, **attrs))
+        except MemoryError:
+            raise LimitError(f"{self._where(node)}: its result does not fit in memory") from None
+        except GraphcheckError as error:
+            if str(error).startswith(self._graph.label):
+                raise
+            raise type(error)(f"{self._where(node)}: {error}") from None
+        except KERNEL_FAULTS as error:
+            shapes = ", ".join(shape_text(value.shape) for value in inputs[:8]) or "none"
+            raise InvalidModelError(f"{self._where(node)} cannot run: {error} (input shapes: {shapes})") from error
+        return list(map(_widen, outputs)) if self._interpreter.precise else outputs
+
+    def _check_size(self, node: Node, inputs: list[Array]) -> None:
+        for static in infer_node(node, [Static.of(value) for value in inputs], self._graph):
+            if static.size and static.dtype:
+                limits.check_tensor([static.size], static.dtype.numpy.itemsize, f"its {static} result")
+
+    def _where(self, node: Node) -> str:
+        return f"{self._graph.label}: node {node.name!r} ({node.op})"
+
+    def _loop(self, loop: Loop, plan: _Plan, outer: Values) -> Iterable[tuple[str, Array]]:
+        """Runs the whole body once for each iteration. In the last, only the Exits are live."""
+        invariants: Values = {}
+        carried: Values = {}
+        for enter in loop.enters:
+            (invariants if enter["is_constant"] else carried).update(self._apply(plan, enter, outer))
+        nodes = [unit for unit in loop.body if isinstance(unit, Node)]
+        back_edges = [node for node in nodes if node.op in NEXT_ITERATIONS]
+        exits = {node.name: DEAD for node in nodes if node.op in EXITS}
+        spent = {enter.name: DEAD for enter in loop.enters if not enter["is_constant"]}
+        while True:
+            values = {**invariants, **spent, **carried}
+            following: Values = {}
+            for unit in loop.body:
+                if isinstance(unit, Loop):
+                    values.update(self._loop(unit, plan, values))
+                else:
+                    (following if unit.op in NEXT_ITERATIONS else values).update(self._apply(plan, unit, values))
+            exits |= {name: values[name] for name in exits if values[name] is not DEAD}
+            carried = following
+            if all(carried[node.name] is DEAD for node in back_edges):
+                return [*exits.items(), *((f"^{name}", DEAD) for name, value in exits.items() if value is DEAD)]
+            self._iterations_left -= 1
+            if self._iterations_left < 0:
+                raise limits.LOOP_ITERATIONS.exceeded(f"{self._graph.label}: the loop {loop.frame[-1]!r}")

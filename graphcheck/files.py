@@ -1,0 +1,52 @@
+"""Reading and writing files, with errors that name them and no half-written results."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from graphcheck import limits
+from graphcheck.errors import GraphcheckError
+
+PathLike = str | os.PathLike[str]
+
+
+def expand(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))
+
+
+def read_bytes(path: PathLike) -> bytes:
+    file = expand(path)
+    try:
+        limits.FILE_BYTES.check(file.stat().st_size, f"{path}: the file")
+        return file.read_bytes()
+    except (OSError, ValueError) as error:
+        raise GraphcheckError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from None
+
+
+def read_text(path: PathLike, errors: str = "strict") -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig", errors)
+    except UnicodeDecodeError:
+        raise GraphcheckError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A scratch file beside `path` that takes its place only if the block ends normally."""
+    target = expand(path).resolve()
+    scratch = target.parent / f".{secrets.token_hex(6)}{target.suffix}"
+    try:
+        yield scratch
+        scratch.replace(target)
+    except OSError as error:
+        raise GraphcheckError(f"{path}: cannot be written: {error.strerror}") from None
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def write_file(path: PathLike, content: bytes | str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)

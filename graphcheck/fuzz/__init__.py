@@ -1,0 +1,1 @@
+"""Fuzzing of rewrite passes."""

@@ -1,0 +1,101 @@
+"""Walks over a graph. All are iterative and linear."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from graphcheck.errors import InvalidModelError
+from graphcheck.ir.graph import Graph, Node
+from graphcheck.ir.names import node_of, split_name
+
+MERGES = frozenset({"Merge", "RefMerge"})
+SWITCHES = frozenset({"Switch", "RefSwitch"})
+ENTERS = frozenset({"Enter", "RefEnter"})
+EXITS = frozenset({"Exit", "RefExit"})
+NEXT_ITERATIONS = frozenset({"NextIteration", "RefNextIteration"})
+CONTROL_FLOW = MERGES | SWITCHES | ENTERS | EXITS | NEXT_ITERATIONS | {"LoopCond"}
+TABLE_INITIALIZERS = frozenset({"InitializeTable", "InitializeTableV2", "LookupTableImport", "LookupTableImportV2"})
+
+
+def execution_order(graph: Graph, wanted: Iterable[str] | None = None, fed: Collection[str] = ()) -> list[Node]:
+    """The nodes that the `wanted` tensors need (by default all), each after its inputs, stopping at `fed` tensors.
+
+    A loop's Merge comes before the NextIteration that feeds it back. Any other cycle is an error.
+    """
+    nodes, fed = graph.nodes, frozenset(fed)
+    fed_nodes = {node_of(tensor) for tensor in fed}
+    roots = list(nodes) if wanted is None else [node_of(tensor) for tensor in wanted if tensor not in fed]
+    order: list[Node] = []
+    finished: dict[str, bool] = {}
+    for root in roots:
+        stack = [(root, "", False)]
+        while stack:
+            name, reader, leaving = stack.pop()
+            if leaving:
+                finished[name] = True
+                order.append(nodes[name])
+            elif name not in finished:
+                if name not in nodes:
+                    raise InvalidModelError(f"{graph.label}: node {reader!r} reads {name!r}, which does not exist")
+                node = nodes[name]
+                finished[name] = False
+                stack.append((name, reader, True))
+                needs = [node_of(tensor) for tensor in node.inputs if tensor not in fed]
+                needs += [control for control in node.controls if control not in fed_nodes]
+                for need in reversed(needs):
+                    if node.op in MERGES and need in nodes and nodes[need].op in NEXT_ITERATIONS:
+                        roots.append(need)
+                    else:
+                        stack.append((need, name, False))
+            elif not finished[name]:
+                raise InvalidModelError(f"{graph.label}: the nodes {name!r} and {reader!r} are in a cycle")
+    return order
+
+
+def terminals(graph: Graph) -> list[str]:
+    """The nodes that no other node reads or waits for."""
+    used = {name for node in graph for name in node.predecessors()}
+    return [name for name in graph.nodes if name not in used]
+
+
+def initializers_for(graph: Graph, needed: Collection[str]) -> list[str]:
+    """What must run once before the `needed` nodes: declared initialisers, and whatever fills their tables."""
+    filling = (node for node in graph if node.op in TABLE_INITIALIZERS and node.inputs and node.name not in needed)
+    return list(dict.fromkeys([*graph.initializers, *(n.name for n in filling if node_of(n.inputs[0]) in needed)]))
+
+
+def gated_nodes(graph: Graph) -> set[str]:
+    """The nodes inside a Switch's branch or a loop, which do not run exactly once."""
+    if not any(node.op in SWITCHES or node.op in ENTERS for node in graph):
+        return set()
+    gates: dict[str, frozenset[object]] = {}
+    for node in execution_order(graph):
+        arriving = [_gates_of(tensor, graph.nodes, gates) for tensor in node.inputs if node_of(tensor) in gates]
+        if node.op in MERGES and arriving:
+            arriving = [frozenset.intersection(*arriving)]
+        own = frozenset().union(*arriving, *(gates[name] for name in node.controls if name in gates))
+        if node.op in ENTERS:
+            own |= {node.get("frame_name")}
+        elif node.op in EXITS:
+            own = _gates_outside_loop(node, graph.nodes, gates) if node.inputs else own
+        gates[node.name] = own
+    return {name for name, own in gates.items() if own or graph.nodes[name].op in SWITCHES}
+
+
+def _gates_of(tensor: str, nodes: Mapping[str, Node], gates: Mapping[str, frozenset[object]]) -> frozenset[object]:
+    name, port = split_name(tensor)
+    node = nodes[name]
+    if node.op not in SWITCHES or len(node.inputs) != 2:
+        return gates[name]
+    return gates[name] | {(node.inputs[1], port)}
+
+
+def _gates_outside_loop(
+    node: Node, nodes: Mapping[str, Node], gates: Mapping[str, frozenset[object]]
+) -> frozenset[object]:
+    """Follow Exit, Switch and Merge back to the loop's Enter."""
+    source = node
+    for kind in (SWITCHES, MERGES, ENTERS):
+        found = [nodes[name] for name in map(node_of, source.inputs) if nodes[name].op in kind]
+        if not found:
+            return gates[node_of(node.inputs[0])]
+        source = found[0]
+    return gates[source.name] - {source.get("frame_name")}

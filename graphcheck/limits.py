@@ -1,0 +1,41 @@
+"""Limits on what a model may ask for. GRAPHCHECK_MAX_<NAME> in the environment changes one."""
+
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from graphcheck.errors import GraphcheckError, LimitError
+
+
+@dataclass(frozen=True)
+class Limit:
+    variable: str
+    default: int
+    unit: str
+
+    @property
+    def value(self) -> int:
+        text = os.environ.get(self.variable)
+        try:
+            return int(text) if text else self.default
+        except ValueError:
+            raise GraphcheckError(f"{self.variable} must be a whole number of {self.unit}, not {text!r}") from None
+
+    def exceeded(self, what: str) -> LimitError:
+        return LimitError(f"{what} is past the limit of {self.value:,} {self.unit}; set {self.variable} to raise it")
+
+    def check(self, amount: int, what: str) -> None:
+        if amount > self.value:
+            raise self.exceeded(f"{what} ({amount:,} {self.unit})")
+
+
+FILE_BYTES = Limit("GRAPHCHECK_MAX_FILE_BYTES", 2**31, "bytes")
+TENSOR_BYTES = Limit("GRAPHCHECK_MAX_TENSOR_BYTES", 2**31, "bytes")
+LOOP_ITERATIONS = Limit("GRAPHCHECK_MAX_LOOP_ITERATIONS", 50_000, "iterations")
+CALL_DEPTH = Limit("GRAPHCHECK_MAX_CALL_DEPTH", 64, "nested calls")
+NODE_PORTS = Limit("GRAPHCHECK_MAX_NODE_PORTS", 1_000_000, "inputs or outputs")
+
+
+def check_tensor(shape: Iterable[int], itemsize: int, what: str = "a tensor") -> None:
+    TENSOR_BYTES.check(math.prod(int(size) for size in shape) * itemsize, what)

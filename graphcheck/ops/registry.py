@@ -1,0 +1,95 @@
+"""The op registry. An op is a NumPy function: tensors are positional, attributes are keywords."""
+
+import enum
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from graphcheck.ir import Attrs
+from graphcheck.ir.signatures import signature_of
+
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+
+
+class Trait(enum.Enum):
+    ELEMENTWISE = enum.auto()
+    """Each output element depends only on the same element of the (broadcast) inputs."""
+    MOVES = enum.auto()
+    """Output elements are copies of elements of the operands of type `T` or `Tparams`."""
+    PASSES_THROUGH = enum.auto()
+    """Output 0 is input 0."""
+    GROWS = enum.auto()
+    """The output can be far larger than the inputs, so its size is checked against the limit before it runs."""
+    RANDOM = enum.auto()
+    OPAQUE = enum.auto()
+    """Never evaluated ahead of time, though TensorFlow does not call it stateful."""
+
+
+ELEMENTWISE, MOVES, PASSES_THROUGH, GROWS, RANDOM, OPAQUE = Trait
+
+
+class Refusal(ValueError):
+    """TensorFlow would refuse these inputs or attributes."""
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Refusal(reason)
+
+
+@dataclass(frozen=True)
+class Keyworded:
+    """A function that is handed only the attributes that it names."""
+
+    function: Callable[..., Any]
+    keywords: frozenset[str] | None
+    """None if it takes them all."""
+
+    @staticmethod
+    def of(function: Callable[..., Any]) -> "Keyworded":
+        parameters = inspect.signature(function).parameters.values()
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            return Keyworded(function, None)
+        return Keyworded(function, frozenset(each.name for each in parameters if each.kind is each.KEYWORD_ONLY))
+
+    def select(self, attrs: Attrs) -> dict[str, Any]:
+        if self.keywords is None:
+            return {name: value for name, value in attrs.items() if not name.startswith("_")}
+        return {name: attrs[name] for name in self.keywords if name in attrs}
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    kernel: Keyworded
+    shape: Keyworded
+    traits: frozenset[Trait]
+
+
+_ops: dict[str, Op] = {}
+OPS: Mapping[str, Op] = _ops
+
+
+def op(*names: str, shape: Callable[..., Any], traits: Iterable[Trait] = ()) -> Callable[[Kernel], Kernel]:
+    """Register a kernel and its shape rule under each name.
+
+    The kernel gets each attribute that it names, with TensorFlow's default where the node omits it, and a
+    `Context` if it names `ctx`. It returns an array, or a tuple or list of them, and never writes to its inputs.
+    The shape rule is called the same way with a `Static` for each tensor: see `graphcheck.ops.static`.
+    """
+
+    def register(kernel: Kernel) -> Kernel:
+        for name in names:
+            if signature_of(name) is None:
+                raise LookupError(f"the op {name} has no signature: declare one first")
+            if name in _ops:
+                raise LookupError(f"the op {name} is registered twice")
+            _ops[name] = Op(name, Keyworded.of(kernel), Keyworded.of(shape), frozenset(traits))
+        return kernel
+
+    return register
+
+
+def has_trait(name: str, trait: Trait) -> bool:
+    return name in _ops and trait in _ops[name].traits

@@ -1,0 +1,1 @@
+"""TOCO's passes, a family to a file."""

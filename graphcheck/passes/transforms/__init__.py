@@ -1,0 +1,1 @@
+"""The Graph Transform Tool's transforms."""

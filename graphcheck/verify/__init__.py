@@ -1,0 +1,1 @@
+"""Inputs, traces, tolerance, verdict and blame."""

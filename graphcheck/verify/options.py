@@ -1,0 +1,37 @@
+"""What a user can say about a comparison. Every interface (command, plugin, case file, Python) fills this in."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from graphcheck.ir import Array
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Accuracy that the user demands on top of a faithful rewrite."""
+
+    max_error: float | None = None
+    """RMS error relative to the RMS of the output."""
+    min_snr_db: float | None = None
+    min_cosine: float | None = None
+    min_top1: float | None = None
+    min_top5: float | None = None
+
+
+@dataclass(frozen=True)
+class Options:
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    """Found from the model when empty."""
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    data: Mapping[str, Array] = field(default_factory=dict)
+    samples: int | None = None
+    """By default there are more for a small model than for a large one."""
+    seed: int = 0
+    layout: str | None = None
+    """`nchw` or `nhwc`: AFTER's rank-4 inputs and outputs are in that layout, and BEFORE's in the other."""
+    rtol: float | None = None
+    atol: float | None = None
+    """Giving either replaces the derived tolerance with |after - before| <= atol + rtol * |before|."""
+    budget: Budget = Budget()

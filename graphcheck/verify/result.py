@@ -1,0 +1,152 @@
+"""The outcome of a comparison. It is plain data, so that it can be reported, stored and sent between processes."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from graphcheck.ir import Array
+
+
+class Verdict(enum.StrEnum):
+    EQUIVALENT = "equivalent"
+    DIFFERENT = "different"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True)
+class NodeView:
+    name: str
+    op: str
+    tensor: str = ""
+    inputs: tuple[str, ...] = ()
+    """The nodes that it reads, by name."""
+    shapes: str = ""
+    """Such as `float32[1,8,8,3], float32[3,3,3,4] -> float32[1,8,8,4]`."""
+    attrs: Mapping[str, str] = field(default_factory=dict)
+    rewrite: str = ""
+    """The pass that made it, if one of ours did."""
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """How far a tensor of AFTER is from its match in BEFORE. Errors are RMS, relative to the RMS of BEFORE's."""
+
+    before: str
+    after: str
+    error: float
+    tolerance: float
+
+    @property
+    def ratio(self) -> float:
+        return self.error / self.tolerance if self.tolerance else float("inf") if self.error else 0.0
+
+
+@dataclass(frozen=True)
+class Element:
+    index: tuple[int, ...]
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first place where the models part."""
+
+    before: NodeView
+    after: NodeView
+    sample: str
+    """The input that shows it, such as `sample 3 (normal, scale 100)`."""
+    deviation: Deviation | None = None
+    worst: Element | None = None
+    looks_like: str = ""
+    """Such as `a constant factor of 1.001`, where that is plain."""
+    region_before: tuple[NodeView, ...] = ()
+    region_after: tuple[NodeView, ...] = ()
+    """The operations since the last tensors on which the models agreed, ending with the node itself."""
+    around_before: tuple[NodeView, ...] = ()
+    around_after: tuple[NodeView, ...] = ()
+    """A few nodes on either side, for a drawing."""
+    histogram: tuple[tuple[float, float, int], ...] = ()
+    """Of after - before at this tensor: each bin's ends and count."""
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Of one output, on the given data or else at the model's main scale."""
+
+    output: str
+    error: float
+    snr_db: float
+    cosine: float
+    top1: float | None = None
+    top5: float | None = None
+
+
+@dataclass(frozen=True)
+class Clipping:
+    tensor: str
+    low: float
+    high: float
+    share: float
+    """Of the elements, those outside the range."""
+    effect: float
+    """The error that it causes, relative to the signal."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What the run showed, and what it did not."""
+
+    samples: tuple[str, ...] = ()
+    set_aside: tuple[str, ...] = ()
+    """Inputs on which nothing could be shown, each with the reason."""
+    unexercised: tuple[str, ...] = ()
+    """Nodes and branches that never ran."""
+    smallest_caught: float | None = None
+    """Roughly the smallest relative error that would have been caught."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a reproducer is written from. It is left out of reports."""
+
+    feeds: Mapping[str, Array]
+    """The whole model's inputs that show the difference, by BEFORE's names."""
+    region_feeds_before: Mapping[str, Array] = field(default_factory=dict)
+    region_feeds_after: Mapping[str, Array] = field(default_factory=dict)
+    region_outputs: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    verdict: Verdict
+    reason: str
+    """One line: what differs, why nothing could be shown, or how closely the models agree."""
+    before: str
+    after: str
+    fidelity: str = "rounding"
+    seed: int = 0
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    """Each input that was used, with its type, shape and domain."""
+    outputs: tuple[Deviation, ...] = ()
+    layers: tuple[Deviation, ...] = ()
+    """Matched tensors in execution order, each with the error that its own layer adds."""
+    divergence: Divergence | None = None
+    accuracy: tuple[Accuracy, ...] = ()
+    over_budget: tuple[str, ...] = ()
+    """Each budget that was missed. The verdict is then *different*, though the rewrite may be faithful."""
+    clipping: tuple[Clipping, ...] = ()
+    coverage: Coverage = Coverage()
+    notes: tuple[str, ...] = ()
+    evidence: Evidence | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def equivalent(self) -> bool:
+        return self.verdict is Verdict.EQUIVALENT
+
+    @property
+    def worst(self) -> Deviation | None:
+        """The deviation that comes closest to its tolerance, or furthest past it."""
+        if self.divergence and self.divergence.deviation:
+            return self.divergence.deviation
+        return max(self.outputs, key=lambda deviation: deviation.ratio, default=None)
