@@ -38,10 +38,10 @@ def parse_binary(kind: Any, data: bytes) -> Message | None:
         return None
 
 
-def parse_text(kind: Any, text: str) -> Message:
+def parse_text(kind: Any, text: str, *, skip_unknown: bool = False) -> Message:
     """Raises ValueError with the place and the reason."""
     try:
-        return text_format.Parse(text, kind())
+        return text_format.Parse(text, kind(), allow_unknown_field=skip_unknown)
     except text_format.ParseError as error:
         # The parser quotes the whole line, which may be megabytes of weights.
         reason = str(error).rpartition("': ")[2].splitlines()[0][:160]
