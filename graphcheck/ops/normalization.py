@@ -8,7 +8,7 @@ from graphcheck.ir import Array, Computed, Shape
 from graphcheck.ops.channels import as_rows, at_least_single
 from graphcheck.ops.pooling import window_sum
 from graphcheck.ops.registry import op, require
-from graphcheck.ops.static import Static, merge_shapes, scalar
+from graphcheck.ops.static import Static, merge_shapes
 from graphcheck.ops.windows import NHWC, Layout, Window
 
 
@@ -99,8 +99,3 @@ def local_response_normalization(x: Array, *, depth_radius: int, bias: float, al
     across = Window((2 * min(depth_radius, x.shape[-1]) + 1,), (1,), (1,), "SAME")
     energy = window_sum(np.square(wide).reshape(-1, x.shape[-1], 1), across).reshape(x.shape)
     return (wide * (bias + alpha * energy) ** -beta).astype(x.dtype, copy=False)
-
-
-@op("L2Loss", shape=scalar)
-def l2_loss(x: Array) -> Computed:
-    return (np.square(at_least_single(x)).sum() / 2).astype(x.dtype)
