@@ -1,6 +1,6 @@
 """Tensor names. Inside graphcheck output 0 of a node is always `node`, and output 1 is `node:1`."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 
 
 def tensor_name(node: str, port: int) -> str:
@@ -17,6 +17,12 @@ def split_name(tensor: str) -> tuple[str, int]:
 
 def node_of(tensor: str) -> str:
     return split_name(tensor)[0] if ":" in tensor else tensor
+
+
+def renamed_tensor(tensor: str, names: Mapping[str, str]) -> str:
+    """`names` maps old node names to new."""
+    node, port = split_name(tensor)
+    return tensor_name(names[node], port) if node in names else tensor
 
 
 def canonical(tensor: str) -> str:

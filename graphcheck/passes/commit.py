@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from graphcheck.ir import PLACEHOLDERS, Node, Origin, node_of, split_name, tensor_name
-from graphcheck.ir.traversal import CONTROL_FLOW, MERGES, SWITCHES
+from graphcheck.ir.traversal import CONTROL_FLOW, ENTERS, MERGES, SWITCHES
 from graphcheck.passes.editor import Editor, OrderedSet
 from graphcheck.passes.rewriter import Declined, Replacement, Rewriter
 
@@ -62,7 +62,7 @@ class Commit:
             self._take_name(editor[name], plans)
         for node in self._staged.values():
             # A node with no inputs runs outside every branch and loop, unless a control edge ties it in.
-            tied = [anchor] if anchor and not node.inputs else []
+            tied = [anchor] if anchor and not node.predecessors() else []
             waits = dict.fromkeys([*node.controls, *(controls if node.name in plans else ()), *tied])
             self._put(node.but(controls=tuple(waits), origin=origin))
         for name, tensors in plans.items():
@@ -130,7 +130,12 @@ class Commit:
             return tensor_name(old.name, port) if name == new else tensor
 
         nodes = [
-            node.but(name=renamed(node.name), inputs=tuple(map(renamed, node.inputs))) for node in self._staged.values()
+            node.but(
+                name=renamed(node.name),
+                inputs=tuple(map(renamed, node.inputs)),
+                controls=tuple(map(renamed, node.controls)),
+            )
+            for node in self._staged.values()
         ]
         self._staged = {node.name: node for node in nodes}
         self._annotations = {renamed(tensor): note for tensor, note in self._annotations.items()}
@@ -171,16 +176,16 @@ class Commit:
             self._rewait(waiter, node.name, [*map(node_of, given), *controls])
 
     def _rewait(self, name: str, gone: str, controls: Sequence[str]) -> None:
-        node = self._editor[name]
-        waits = dict.fromkeys(each for each in (*node.controls, *controls) if each not in (gone, name))
-        self._put(node.but(controls=tuple(waits)))
+        self._editor.rewait(name, gone, controls)
+        self._touched[name] = None
 
     def _put(self, node: Node) -> None:
         editor = self._editor
         if node.name in editor:
             self._touched |= dict.fromkeys(editor[node.name].predecessors())
         editor.put(node, before=self._rw.root.name)
-        if self._rw.root.name in editor.gated or any(name in editor.gated for name in node.predecessors()):
+        opens_gate = node.op in SWITCHES or node.op in ENTERS
+        if opens_gate or not editor.gated.isdisjoint([self._rw.root.name, *node.predecessors()]):
             editor.gated.add(node.name)
         self._touched[node.name] = None
         for tensor in node.outputs:

@@ -64,7 +64,8 @@ def apply(
     fired = {message.pass_name for message in job.firings}
     promised = [each.fidelity for each in step.passes if each.name in fired or len(step.passes) == 1]
     fidelity = job.fidelity if job.fidelity is Fidelity.EDITING else Fidelity.loosest(promised)
-    return Applied(step.name, graph, result, fidelity, [*job.firings, *job.refusals.values()], job.remarks, step)
+    messages = [*job.firings, *job.refusals.values()]
+    return Applied(step.name, graph, result, fidelity, messages, job.remarks, step, job.renamed)
 
 
 def _settle(step: Step, graph: Graph, job: Job) -> Graph:
@@ -149,6 +150,8 @@ def _attempt(invocation: Invocation, name: str, editor: Editor, job: Job) -> lis
         return []
     if touched:
         job.fired(name, rw.text)
+        if rw.new_meaning:
+            job.changes_meaning(rw.new_meaning)
     return touched
 
 

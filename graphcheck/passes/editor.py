@@ -30,6 +30,7 @@ class Editor:
         self._uses: defaultdict[str, int] = defaultdict(int)
         # Rebuilding a reader for every input that moves would be quadratic on a wide Concat, so moves wait here.
         self._moved: dict[str, dict[str, str]] = {}
+        self._waits: dict[str, OrderedSet] = {}
         self._statics: dict[str, list[Static]] = {}
         self._added_before: defaultdict[str, list[str]] = defaultdict(list)
         for node in graph:
@@ -42,6 +43,8 @@ class Editor:
         if moves := self._moved.pop(name, None):
             node = self._nodes[name]
             self._nodes[name] = node.but(inputs=tuple(_follow(tensor, moves) for tensor in node.inputs))
+        if name in self._waits:
+            self._nodes[name] = self._nodes[name].but(controls=tuple(self._waits.pop(name)))
         return self._nodes[name]
 
     def op_of(self, name: str) -> str:
@@ -95,6 +98,18 @@ class Editor:
             self._link(new, reader)
             self._moved.setdefault(reader, {})[old] = new
             self._statics.pop(reader, None)
+
+    def rewait(self, name: str, gone: str, added: Iterable[str]) -> None:
+        """The node `name` waits for the nodes `added`, and no longer for `gone`."""
+        if name not in self._waits:
+            self._waits[name] = dict.fromkeys(self._nodes[name].controls)
+        waits = self._waits[name]
+        waits.pop(gone, None)
+        self._unlink(f"^{gone}", name)
+        for control in added:
+            if control not in (gone, name):
+                waits[control] = None
+                self._link(f"^{control}", name)
 
     def static(self, tensor: str) -> Static:
         stack = [node_of(tensor)]

@@ -37,6 +37,8 @@ class Job:
     refusals: dict[tuple[str, str], Message] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     """For the user, whatever the verdict: how much calibration clipped, or why a step changes meaning."""
+    renamed: dict[str, str] = field(default_factory=dict)
+    """The new name of each node that was only renamed."""
 
     def fired(self, node: str, text: str = "") -> None:
         self.refusals.pop((self.pass_name, node), None)
@@ -72,6 +74,8 @@ class Applied:
     remarks: Sequence[str] = ()
     step: Any = None
     """The `Step` that gave it."""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """The new name of each node that was only renamed."""
 
     @property
     def changed(self) -> bool:

@@ -5,10 +5,17 @@ from dataclasses import dataclass, replace
 
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array, Graph
+from graphcheck.ir.names import canonical, renamed_tensor
 from graphcheck.passes import grammar
 from graphcheck.passes.driver import Step, apply
 from graphcheck.passes.job import Applied
 from graphcheck.passes.registry import find_pass
+
+_HEXAGON_TRANSFORMS = (
+    "fuse_remote_graph",
+    "place_remote_graph_arguments",
+    "rewrite_quantized_stripped_model_for_hexagon",
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,8 @@ def parse_pipeline(text: str) -> list[Step]:
     """Every name and parameter is checked before anything runs."""
     steps = []
     for call in grammar.parse(text):
+        if call.name in _HEXAGON_TRANSFORMS:
+            raise GraphcheckError(f"{call.name} only serves a Hexagon DSP, which graphcheck does not; leave it out")
         values = dict(call.values)
         ignore_errors = grammar.convert(values.pop("ignore_errors", ["false"]), bool, f"{call.name}: ignore_errors")
         if call.name not in _pipelines:
@@ -65,4 +74,6 @@ def run_pipeline(
         applied = apply(step, graph, inputs, outputs, data=data)
         yield applied
         graph = applied.graph
+        inputs = inputs and [renamed_tensor(tensor, applied.renamed) for tensor in inputs]
         inputs = inputs and [tensor for tensor in inputs if graph.has_tensor(tensor)]
+        outputs = outputs and [renamed_tensor(canonical(tensor), applied.renamed) for tensor in outputs]

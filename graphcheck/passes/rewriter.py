@@ -39,6 +39,7 @@ class Rewriter(NodeFactory):
         self.annotations: dict[str, Annotation] = {}
         self.others: dict[str, str] = {}
         self.text = ""
+        self.new_meaning = ""
         self._statics: dict[str, list[Static]] = {}
 
     @property
@@ -170,6 +171,14 @@ class Rewriter(NodeFactory):
     def _insert(self, node: Node) -> None:
         self.staged[node.name] = node if node.device else node.but(device=self.root.device)
 
+    def fresh_name(self, stem: str) -> str:
+        return self._editor.names.fresh(stem)
+
+    def add(self, node: Node) -> str:
+        """A new node as it is given. Its name comes from `fresh_name`."""
+        self._insert(node)
+        return node.name
+
     def outputs(self, node: str) -> list[str]:
         return self.node(node).outputs
 
@@ -197,3 +206,7 @@ class Rewriter(NodeFactory):
     def explain(self, text: str) -> None:
         """A remark for the message that says the rule fired."""
         self.text = text
+
+    def changes_meaning(self, how: str) -> None:
+        """If the rule fires here, it is an edit rather than what it usually promises."""
+        self.new_meaning = how
