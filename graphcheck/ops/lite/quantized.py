@@ -1,0 +1,112 @@
+"""Lite ops on integer codes, where real = scale * (code - zero_point).
+
+`lite.QuantizedConv` and its kin are defined by their float op: decode, compute in float64, round once. LiteRT's
+fixed-point kernels come within a step of that. Each keeps its float op's attributes, and has a scale and a zero
+point for every operand and then one for its results. An operand that holds no codes has the scale 0.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphcheck.ir import Array, DType, Node, Quantization
+from graphcheck.ir.signatures import declare
+from graphcheck.ops.inference import as_outputs
+from graphcheck.ops.registry import ELEMENTWISE, OPS, op
+from graphcheck.ops.static import Static, same_as_input
+
+KEEP_THE_GRID = frozenset(
+    "Reshape Squeeze ExpandDims Transpose Slice StridedSlice Split SplitV Unpack GatherV2 Pad MirrorPad Tile "
+    "SpaceToDepth DepthToSpace SpaceToBatchND BatchToSpaceND ResizeBilinear ResizeNearestNeighbor Max Min "
+    "MaxPool AvgPool lite.MaxPool lite.AveragePool Identity".split()
+)
+"""Their integer kernels need the same parameters on the result as on the operand."""
+
+RESCALE = frozenset(
+    "lite.Conv lite.DepthwiseConv lite.FullyConnected lite.Add lite.Sub lite.Mul Add AddV2 Sub Mul ConcatV2 Mean "
+    "Relu Relu6 lite.Relu1 lite.PRelu lite.HardSwish LeakyRelu Minimum Maximum "
+    "Sigmoid Tanh Softmax LogSoftmax lite.L2Normalization".split()
+)
+
+
+def _integer_name(name: str) -> str:
+    # TensorFlow's MaxPool and the lite one differ in their attributes, so they cannot share a name.
+    return f"lite.Quantized{name.removeprefix('lite.')}" if name.startswith("lite.") else f"lite.Quantized.{name}"
+
+
+INTEGER_OP: Mapping[str, str] = {name: _integer_name(name) for name in sorted(KEEP_THE_GRID | RESCALE)}
+FLOAT_OP: Mapping[str, str] = {integer: name for name, integer in INTEGER_OP.items()}
+
+_OWN_ATTRS = ("Tcodes", "Tresult", "results", "scales", "zero_points", "shuffled")
+_BLOCK = (4, 16)
+
+
+def grid_of(scale: float, zero_point: int, dtype: DType) -> Quantization:
+    limits = np.iinfo(dtype.numpy)
+    return Quantization(float(np.float32(scale)), zero_point, int(limits.min), int(limits.max))
+
+
+def float_form(node: Node) -> Node:
+    """The float node that an integer one stands for. Any other node is itself."""
+    if node.op not in FLOAT_OP:
+        return node
+    return node.but(op=FLOAT_OP[node.op]).with_attrs(**dict.fromkeys(_OWN_ATTRS))
+
+
+def shuffle(weights: Array) -> Array:
+    """Blocks of 4 rows and 16 columns one after another, with the sign bit flipped."""
+    blocks = weights.reshape(-1, _BLOCK[0], weights.shape[1] // _BLOCK[1], _BLOCK[1])
+    return np.asarray(blocks.swapaxes(1, 2).reshape(weights.shape) ^ 0x80)
+
+
+def unshuffle(weights: Array) -> Array:
+    blocks = weights.reshape(-1, weights.shape[1] // _BLOCK[1], *_BLOCK)
+    return np.asarray(blocks.swapaxes(1, 2).reshape(weights.shape) ^ 0x80)
+
+
+def _register(name: str) -> None:
+    declare(
+        INTEGER_OP[name],
+        "operands:Tcodes",
+        "codes:results*Tresult",
+        Tcodes="list(type)",
+        Tresult="type",
+        results=("int", 1),
+        scales="list(float)",
+        zero_points="list(int)",
+        shuffled=("bool", False),
+    )
+
+    def shape(*operands: Static, **attrs: Any) -> Any:
+        rule = OPS[name].shape
+        return rule.function(*operands, **rule.select(attrs))
+
+    @op(INTEGER_OP[name], shape=shape)
+    def on_codes(*operands: Array, scales: Sequence[float], zero_points: Sequence[int], **attrs: Any) -> list[Array]:
+        if attrs["shuffled"]:
+            operands = (operands[0], unshuffle(operands[1]), *operands[2:])
+        reals = [
+            np.asarray(scale * (codes.astype(np.float64) - zero)) if scale else codes
+            for codes, scale, zero in zip(operands, scales[:-1], zero_points[:-1], strict=True)
+        ]
+        kernel, dtype = OPS[name].kernel, attrs["Tresult"]
+        results = as_outputs(kernel.function(*reals, **kernel.select(attrs)))
+        return [grid_of(scales[-1], zero_points[-1], dtype).encode(each, dtype) for each in results]
+
+
+for _name in INTEGER_OP:
+    _register(_name)
+
+declare("lite.Quantize", "x:float32", "codes:T", T=("type", DType.uint8), scale="float", zero_point="int")
+declare("lite.Dequantize", "codes:T", "x:float32", T="type", scale="float", zero_point="int")
+
+
+@op("lite.Quantize", shape=same_as_input, traits={ELEMENTWISE})
+def quantize(x: Array, *, scale: float, zero_point: int, T: DType) -> Array:
+    return grid_of(scale, zero_point, T).encode(x, T)
+
+
+@op("lite.Dequantize", shape=same_as_input, traits={ELEMENTWISE})
+def dequantize(codes: Array, *, scale: float, zero_point: int, T: DType) -> Array:
+    return grid_of(scale, zero_point, T).decode(codes).astype(np.float32)
