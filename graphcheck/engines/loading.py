@@ -1,13 +1,84 @@
-"""Any model that a user can name or hand over, as a `Model`."""
+"""Any model that a user can name or hand over, as a `Model`. The runtimes are slow to import, so they wait until needed."""
 
+import importlib.util
+import io
+import os
+
+from google.protobuf.message import Message
+
+from graphcheck import files
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
-from graphcheck.formats.loading import load_graph
+from graphcheck.errors import GraphcheckError, UnsupportedError, suggestion
+from graphcheck.formats import file_kinds, graphdef
+from graphcheck.formats.loading import detect_format, load_graph
 from graphcheck.ir import Graph
+
+ENGINES = ("reference", "onnxruntime")
 
 
 def open_model(source: object, *, engine: str | None = None, signature: str | None = None) -> Model:
-    """`source` is a path, a Graph, a Model, or a GraphDef or ONNX message. `engine` chooses how a graph is run."""
-    if isinstance(source, Model):
+    """`source` is a path, a Graph, a Model, a GraphDef or ONNX message, or the bytes of a model's file.
+
+    `engine` chooses how a graph is run. ONNX and TFLite models always run on their own runtimes.
+    """
+    if engine is not None and engine not in ENGINES:
+        raise GraphcheckError(
+            f"there is no engine {engine!r}, only {' and '.join(ENGINES)}{suggestion(engine, ENGINES)}"
+        )
+    opened = _read(source, signature)
+    if isinstance(opened, Model):
+        return opened
+    if engine == "onnxruntime":
+        from graphcheck.engines.lowered_model import LoweredModel
+
+        return LoweredModel(opened)
+    return GraphModel(opened)
+
+
+def _read(source: object, signature: str | None) -> Graph | Model:
+    if isinstance(source, Graph | Model):
         return source
-    return GraphModel(source if isinstance(source, Graph) else load_graph(str(source), signature=signature))
+    if isinstance(source, str | os.PathLike):
+        return _from_path(source, signature)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _from_bytes(bytes(source), signature)
+    if isinstance(source, Message) and source.DESCRIPTOR.name == "GraphDef":
+        return graphdef.from_bytes(source.SerializeToString())
+    if isinstance(source, Message) and source.DESCRIPTOR.name == "ModelProto":
+        return _onnx(source.SerializeToString(), "the ONNX model")
+    raise GraphcheckError(
+        f"a {type(source).__name__} is not a model; give a path, a Graph, a GraphDef, an ONNX ModelProto or a file's bytes"
+    )
+
+
+def _from_path(path: files.PathLike, signature: str | None) -> Graph | Model:
+    kind = detect_format(path)
+    if kind == "onnx":
+        return _onnx(files.read_bytes(path), str(path), path)
+    if kind == "tflite":
+        return _tflite(files.read_bytes(path), str(path), signature)
+    return load_graph(path, signature=signature)
+
+
+def _from_bytes(data: bytes, signature: str | None) -> Graph | Model:
+    kind = file_kinds.identify(io.BytesIO(data), "the model")
+    if kind == "onnx":
+        return _onnx(data, "the ONNX model")
+    return _tflite(data, "the TFLite model", signature) if kind == "tflite" else graphdef.from_bytes(data)
+
+
+def _onnx(data: bytes, label: str, path: files.PathLike | None = None) -> Model:
+    from graphcheck.engines.onnx_model import OnnxModel
+    from graphcheck.formats import onnx_reader
+
+    return OnnxModel(onnx_reader.from_bytes(data, label, None if path is None else files.expand(path)))
+
+
+def _tflite(data: bytes, label: str, signature: str | None) -> Model:
+    if importlib.util.find_spec("ai_edge_litert") is None:
+        raise UnsupportedError(f"{label}: a TFLite model needs LiteRT; run: pip install 'pytest-graphcheck[tflite]'")
+    from graphcheck.engines.tflite_model import TfliteModel
+    from graphcheck.formats.tflite_reader import TfliteFile
+
+    return TfliteModel(TfliteFile(data, label, signature))

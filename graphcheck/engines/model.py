@@ -2,7 +2,7 @@
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,6 +33,17 @@ class Role(enum.Enum):
     RANDOM = enum.auto()
     """Draws random numbers, itself or in a function that it calls."""
     OTHER = enum.auto()
+
+
+def role_table(**ops: str) -> dict[str, Role]:
+    """The role of each op, from the names of each role's ops."""
+    return {op: Role[role] for role, names in ops.items() for op in names.split()}
+
+
+def spelt_in(name: str, known: Container[str]) -> str | None:
+    """The known name that `name` stands for, with or without `:0`."""
+    name = name if name in known else name.strip()
+    return next((each for each in (name, name.removesuffix(":0"), f"{name}:0") if each in known), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +153,10 @@ class Model(ABC):
     @abstractmethod
     def size(self) -> tuple[int, int]:
         """The number of nodes, and of bytes when saved."""
+
+    def unexercised(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
+        """The branches that no run so far has taken, and with them the nodes inside."""
+        return []
 
     def notes(self) -> list[str]:
         """What a user should know of how it has been run, such as nodes that fell back to another engine."""

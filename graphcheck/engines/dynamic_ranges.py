@@ -1,0 +1,32 @@
+"""The grids that kernels choose at run time, when they quantize a float operand themselves."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from graphcheck.engines.model import Encoding, Held, Values
+from graphcheck.ir import Array, Quantization
+
+
+def quantized_when_read(tensor: str, row_size: Callable[[Array], int], *, symmetric: bool) -> Encoding:
+    """Eight bits over the range of each run of `row_size(value)` consecutive elements."""
+
+    def read(values: Values) -> Quantization:
+        value = values[tensor]
+        size = max(row_size(value), 1)
+        rows = value.astype(np.float64).reshape(-1, size)
+        low, high = rows.min(axis=1, initial=0), rows.max(axis=1, initial=0)
+
+        def spread(per_row: Array) -> Array:
+            if per_row.size == 1:
+                return per_row.reshape(())
+            if value.shape[-1:] == (size,):
+                return per_row.reshape(*value.shape[:-1], 1)
+            return per_row.repeat(size).reshape(value.shape)
+
+        if symmetric:
+            return Quantization(spread(np.maximum(-low, high) / 127), 0.0, -127, 127)
+        scale = (high - low) / 255
+        return Quantization(spread(scale), spread(np.rint(-low / np.where(scale > 0, scale, 1))), 0, 255)
+
+    return Encoding(Held.UNTIL_READ, read, dynamic=True)

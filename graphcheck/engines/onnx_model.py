@@ -1,0 +1,228 @@
+"""An ONNX model as a `Model`, run by ONNX Runtime."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, TypeProto, ValueInfoProto, helper
+
+from graphcheck import files
+from graphcheck.engines.model import Encoding, Model, Operation, Role, Values, role_table, spelt_in
+from graphcheck.engines.onnx_encodings import OnnxEncodings
+from graphcheck.engines.onnx_runtime import Session, check_level
+from graphcheck.engines.recent import Recent
+from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError, suggestion
+from graphcheck.formats.onnx_parts import CROSSING, Part, inferred_types, skeleton
+from graphcheck.formats.onnx_reader import OnnxFile, Step, dtype_of, element_type_of, nested_nodes, shape_of
+from graphcheck.ir import FLOATS, Array, DType
+from graphcheck.ops.static import Static
+
+_ROLES = role_table(
+    CONVERT="Identity Dropout QuantizeLinear DequantizeLinear DynamicQuantizeLinear",
+    MOVE="Cast CastLike Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Concat Expand Tile DepthToSpace "
+    "SpaceToDepth ReverseSequence GatherElements GatherND",
+    LOOKUP="Gather",
+    COMPARE="Greater GreaterOrEqual Less LessOrEqual Equal Min Max Clip",
+    MONOTONE="Exp Log Sqrt Sigmoid Tanh Softplus QLinearSigmoid",
+    SOFTMAX="Softmax LogSoftmax QLinearSoftmax",
+    ARGMAX="ArgMax ArgMin",
+    RANDOM="RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli",
+)
+_FIRST_OPSET_WITH_SOFTMAX_OVER_LAST_AXIS = 13
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    session: Session
+    inputs: Mapping[str, str]
+    outputs: Mapping[str, str]
+    """What the session calls each of the model's tensors."""
+
+
+class OnnxModel(Model):
+    format = "onnx"
+
+    def __init__(self, file: OnnxFile, *, optimization: str = "none") -> None:
+        """`optimization` is ONNX Runtime's level: none, basic, extended or all."""
+        check_level(optimization)
+        self.file, self.optimization = file, optimization
+        self.label = file.label if optimization == "none" else f"{file.label} (optimisation level {optimization})"
+        self.inputs, self.outputs = tuple(file.inputs), tuple(file.outputs)
+        self._loaded: Recent[_Loaded] = Recent(2 * file.size)
+
+    def optimized(self, level: str) -> "OnnxModel":
+        """The same model as ONNX Runtime runs it at that level."""
+        return OnnxModel(self.file, optimization=level)
+
+    def find(self, name: str) -> str | None:
+        return spelt_in(name, self.file.names)
+
+    def tensor_names(self) -> Sequence[str]:
+        return list(self.file.names)
+
+    def problems(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
+        try:
+            self.file.between((), self.file.producers)
+            self._load(dict.fromkeys(self.inputs), self.outputs, {}, seed=0)
+        except InvalidModelError as error:
+            return [str(error).removeprefix(f"{self.label}: ")]
+        except UnsupportedError:
+            # The part that is asked for may leave a custom op out.
+            if set(inputs) >= set(self.inputs) and set(outputs) >= set(self.outputs):
+                raise
+        return []
+
+    def operations(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[Operation]:
+        return [self._operation(step) for step in self.file.between(set(inputs), outputs)]
+
+    def _operation(self, step: Step) -> Operation:
+        role = self._role(step)
+        attrs = {"axis": 0, **step.attrs} if role in (Role.LOOKUP, Role.ARGMAX) else step.attrs
+        return Operation(step.name, step.op, step.inputs, step.outputs, attrs, role)
+
+    def _role(self, step: Step) -> Role:
+        if step in self._random_steps:
+            return Role.RANDOM
+        role = _ROLES.get(step.op, Role.OTHER) if step.inputs and step.outputs else Role.OTHER
+        if step.op in ("Cast", "CastLike") and role is Role.MOVE:
+            return Role.CONVERT if {self._dtype(step.inputs[0]), self._dtype(step.outputs[0])} <= FLOATS else role
+        if role is Role.SOFTMAX:
+            axis = step.attrs.get("axis", -1 if self.file.opset >= _FIRST_OPSET_WITH_SOFTMAX_OVER_LAST_AXIS else 1)
+            return role if axis in (-1, len(self.static(step.inputs[0]).shape or ()) - 1) else Role.OTHER
+        return Role.OTHER if role is Role.CONVERT and step in self._encodings.reinterpreting else role
+
+    @cached_property
+    def _random_steps(self) -> set[Step]:
+        random = {op for op, role in _ROLES.items() if role is Role.RANDOM}
+        functions = self.file.model.functions
+        while callers := {f.name for f in functions if any(n.op_type in random for n in nested_nodes(f.node))} - random:
+            random |= callers
+
+        def trains(step: Step) -> bool:
+            mode = self.file.value(step.operand(2))
+            return bool(step.operand(2)) and (mode is None or bool(mode.any()))
+
+        return {
+            step
+            for step in self.file.steps
+            if any(node.op_type in random for node in nested_nodes([step.node]))
+            or (step.op == "Dropout" and trains(step))
+        }
+
+    @cached_property
+    def _types(self) -> Mapping[str, TypeProto]:
+        types = inferred_types(self.file)
+        if missing := [name for name in self.file.producers if name not in types]:
+            # Only the runtime knows the types that its private ops give.
+            with suppress(GraphcheckError):
+                model = skeleton(self.file)
+                model.graph.output.extend(ValueInfoProto(name=name) for name in missing)
+                types |= Session(model, self.label).output_types()
+        return types
+
+    @cached_property
+    def _element_types(self) -> Mapping[str, int]:
+        return {name: each.tensor_type.elem_type for name, each in self._types.items()}
+
+    def _dtype(self, tensor: str) -> DType | None:
+        if tensor in self._types and not self._types[tensor].HasField("tensor_type"):
+            return DType.variant
+        return dtype_of(self._element_types.get(tensor, TensorProto.UNDEFINED))
+
+    def static(self, tensor: str) -> Static:
+        shape = shape_of(self._types[tensor]) if tensor in self._types else None
+        return Static(self._dtype(tensor), shape, self.file.value(tensor))
+
+    @cached_property
+    def _encodings(self) -> OnnxEncodings:
+        return OnnxEncodings(self.file, self._element_types)
+
+    def encoding(self, tensor: str) -> Encoding | None:
+        return self._encodings.get(tensor)
+
+    def _given_type(self, name: str, value: Array | None) -> TypeProto:
+        """A tensor in the middle of the model may come in any shape, since a free size may have been declared as 1."""
+        if (
+            value is None
+            or name in self.file.inputs
+            or name in self.file.constants
+            or self._dtype(name) is DType.variant
+        ):
+            return self._types.get(name, TypeProto())
+        return helper.make_tensor_type_proto(
+            self._element_types.get(name) or element_type_of(DType.of(value.dtype)), None
+        )
+
+    def _part(self, feeds: Mapping[str, Array | None], fetches: Sequence[str], forced: Values) -> Part:
+        given = {name: self._given_type(name, value) for name, value in {**feeds, **forced}.items()}
+        return Part(self.file, feeds, fetches, given, self._element_types)
+
+    def _load(self, feeds: Mapping[str, Array | None], fetches: Sequence[str], forced: Values, seed: int) -> _Loaded:
+        whole = not forced and feeds.keys() == self.file.inputs.keys() and self.file.outputs.keys() >= set(fetches)
+
+        def load() -> _Loaded:
+            if whole and self._runs_unchanged:
+                session = Session(self.file.model, self.label, self.optimization, seed)
+                return _Loaded(session, {name: name for name in feeds}, {name: name for name in self.outputs})
+            part = self._part(feeds, self.outputs if whole else fetches, forced)
+            return _Loaded(Session(part.model, self.label, self.optimization, seed), part.inputs, part.outputs)
+
+        if self._random_steps:
+            return load()  # A session's random streams go on from run to run.
+        return self._loaded.get(whole or (frozenset(feeds), frozenset(fetches), frozenset(forced)), load)
+
+    @cached_property
+    def _runs_unchanged(self) -> bool:
+        interface = {self._element_types.get(name) for name in (*self.inputs, *self.outputs)}
+        return TensorProto.BFLOAT16 not in self._element_types.values() and interface.isdisjoint(CROSSING)
+
+    def _as_stored(self, name: str, value: Array) -> Array:
+        dtype = self._dtype(name)
+        return np.asarray(value, dtype.numpy if dtype else None)
+
+    def _as_fed(self, name: str, value: Array) -> Array:
+        widened = self._dtype(name) is DType.bfloat16
+        return value.astype(np.float32) if widened else self._as_stored(name, value)
+
+    def run(
+        self,
+        feeds: Values,
+        fetches: Sequence[str],
+        *,
+        forced: Values | None = None,
+        precise: bool = False,
+        seed: int = 0,
+    ) -> dict[str, Array]:
+        for name in (*feeds, *fetches):
+            if name not in self.file.names:
+                raise GraphcheckError(f"{self.label} has no tensor {name!r}{suggestion(name, self.file.names)}")
+        known = {name: feeds[name] if name in feeds else self.file.value(name) for name in fetches}
+        results = {name: value for name, value in known.items() if value is not None}
+        if wanted := [name for name in known if name not in results]:
+            loaded, given = self._load(feeds, wanted, forced or {}, seed), {**feeds, **(forced or {})}
+            arrays = {alias: self._as_fed(name, given[name]) for name, alias in loaded.inputs.items()}
+            computed = loaded.session.run(arrays, [loaded.outputs[name] for name in wanted])
+            for name, value in zip(wanted, computed, strict=True):
+                results[name] = self._as_stored(name, value) if self._dtype(name) is DType.bfloat16 else value
+        return results
+
+    def write_part(self, feeds: Values, outputs: Sequence[str], stem: Path) -> Path:
+        given = {
+            name: helper.make_tensor_type_proto(self._given_type(name, value).tensor_type.elem_type, value.shape)
+            for name, value in feeds.items()
+        }
+        model = Part(self.file, feeds, outputs, given, self._element_types).model
+        results = self.run(feeds, outputs)
+        for entry, name in zip(model.graph.output, outputs, strict=True):
+            value = self._as_fed(name, results[name])
+            entry.type.CopyFrom(helper.make_tensor_type_proto(element_type_of(DType.of(value.dtype)), value.shape))
+        path = stem.with_suffix(".onnx")
+        files.write_file(path, model.SerializeToString())
+        return path
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return len(self.file.model.graph.node), self.file.size

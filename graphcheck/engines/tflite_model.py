@@ -1,0 +1,201 @@
+"""A TFLite model as a `Model`, run by LiteRT."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from graphcheck import files
+from graphcheck.engines.litert import Session
+from graphcheck.engines.model import Encoding, Model, Operation, Role, Values, role_table, spelt_in
+from graphcheck.engines.recent import Recent
+from graphcheck.engines.tflite_encodings import signed_in_truth, tflite_encodings
+from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError, suggestion
+from graphcheck.formats.tflite_parts import Part
+from graphcheck.formats.tflite_reader import Operator, Tensor, TfliteFile
+from graphcheck.ir import FLOATS, Array, DType
+from graphcheck.ops.static import Static
+
+_ROLES = role_table(
+    CONVERT="QUANTIZE DEQUANTIZE FAKE_QUANT",
+    MOVE="CAST RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE SPLIT SPLIT_V CONCATENATION PACK UNPACK TILE "
+    "BROADCAST_TO DEPTH_TO_SPACE SPACE_TO_DEPTH BATCH_TO_SPACE_ND REVERSE_V2 REVERSE_SEQUENCE MIRROR_PAD GATHER_ND",
+    LOOKUP="GATHER EMBEDDING_LOOKUP",
+    COMPARE="GREATER GREATER_EQUAL LESS LESS_EQUAL EQUAL NOT_EQUAL MINIMUM MAXIMUM",
+    MONOTONE="EXP LOG SQRT LOGISTIC TANH",
+    SOFTMAX="SOFTMAX LOG_SOFTMAX",
+    ARGMAX="ARG_MAX ARG_MIN",
+    RANDOM="RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL",
+)
+_CUSTOM_OPS_IN_LITERT = frozenset({"Mfcc", "AudioSpectrogram", "TFLite_Detection_PostProcess", "NumericVerify"})
+
+
+class TfliteModel(Model):
+    format = "tflite"
+
+    def __init__(self, file: TfliteFile) -> None:
+        self.file = file
+        self.label, self.inputs, self.outputs = file.label, file.inputs, file.outputs
+        self._parts: Recent[Part] = Recent(len(file.data))
+        self._signed = signed_in_truth(file)
+        self._made = {each.name for operator in file.operators for each in operator.results}
+
+    def find(self, name: str) -> str | None:
+        alias = spelt_in(name, self.file.aliases)
+        return (
+            self.file.aliases[alias] if alias and name not in self.file.tensors else spelt_in(name, self.file.tensors)
+        )
+
+    def tensor_names(self) -> Sequence[str]:
+        return list(self.file.tensors)
+
+    def problems(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
+        self._check_supported(inputs, outputs)
+        try:
+            self._check_supported(self.inputs, self.outputs)
+        except UnsupportedError:
+            return []  # The part that is asked for leaves the custom ops out, and is checked when it runs.
+        try:
+            session = Session(self.file.data, self.label)
+            # With a free size, whether the shapes fit together depends on what is fed.
+            if self.file.entry == 0 and all(None not in (self.static(name).shape or ()) for name in self.inputs):
+                session.prepare({})
+        except InvalidModelError as error:
+            return [str(error).removeprefix(f"{self.label}: ")]
+        return []
+
+    def _check_supported(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        tables = self.file.reachable(operator.table for operator in self.file.between(inputs, outputs))
+        if lacking := sorted({self.file.op_name(t) for t in tables if self.file.is_custom(t)} - _CUSTOM_OPS_IN_LITERT):
+            raise UnsupportedError(
+                f"{self.label}: LiteRT alone cannot run the Flex or custom ops {', '.join(map(repr, lacking))}; "
+                "convert with builtin ops only, or choose inputs and outputs that leave them out"
+            )
+
+    def operations(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[Operation]:
+        return [
+            self._operation(operator)
+            for operator in self.file.between(set(inputs), outputs)
+            if any(map(self._is_visible, operator.results))
+        ]
+
+    def _is_visible(self, tensor: Tensor) -> bool:
+        """State, resources and sparse or string constants stay inside the operators that use them."""
+        has_source = tensor.is_dense_constant or tensor.name in self._made or tensor.name in self.inputs
+        return has_source and tensor.dtype not in (None, DType.resource, DType.variant)
+
+    def _operation(self, operator: Operator) -> Operation:
+        inputs = tuple(each.name for each in operator.operands if each and self._is_visible(each))
+        outputs = tuple(each.name for each in operator.results if self._is_visible(each))
+        attrs, role = operator.attrs, self._role(operator)
+        if operator.op == "EMBEDDING_LOOKUP":
+            inputs, attrs = inputs[::-1], {"axis": 0}
+        elif role is Role.ARGMAX:
+            axis = self.static(inputs[-1]).value
+            attrs = {**attrs, "axis": 0 if axis is None else int(axis.flat[0])}
+        elif role is Role.LOOKUP:
+            attrs = {"axis": 0, **attrs}
+        return Operation(outputs[0], operator.op, inputs, outputs, attrs, role)
+
+    def _role(self, operator: Operator) -> Role:
+        if any(_ROLES.get(self.file.op_name(table)) is Role.RANDOM for table in self.file.reachable([operator.table])):
+            return Role.RANDOM
+        operands = [each for each in operator.operands if each]
+        if not operands or not all(map(self._is_visible, operands)):
+            return Role.OTHER
+        if operator.op == "CAST" and {operands[0].dtype, operator.results[0].dtype} <= FLOATS:
+            return Role.CONVERT
+        plain = operator.attrs.get("fusedActivationFunction", "NONE") == "NONE"
+        return _ROLES.get(operator.op, Role.OTHER) if plain else Role.OTHER
+
+    def static(self, name: str) -> Static:
+        tensor = self.file.tensors[name]
+        if tensor.value is not None and name not in self.inputs:
+            return Static.of(tensor.value.view(np.int8) if name in self._signed else tensor.value)
+        # Converters write a shape that they do not know as a scalar's.
+        known = tensor.dims or tensor.table.hasRank or name in self.inputs
+        return Static(tensor.dtype, tensor.shape if known else None)
+
+    @cached_property
+    def _encodings(self) -> Mapping[str, Encoding]:
+        return tflite_encodings(self.file)
+
+    def encoding(self, tensor: str) -> Encoding | None:
+        return self._encodings.get(tensor)
+
+    def run(
+        self,
+        feeds: Values,
+        fetches: Sequence[str],
+        *,
+        forced: Values | None = None,
+        precise: bool = False,
+        seed: int = 0,
+    ) -> dict[str, Array]:
+        return self._run([feeds], fetches, forced or {})[0]
+
+    def run_steps(self, steps: Sequence[Values], fetches: Sequence[str]) -> list[dict[str, Array]]:
+        return self._run(steps, fetches, {}) if steps else []
+
+    def _run(self, steps: Sequence[Values], fetches: Sequence[str], forced: Values) -> list[dict[str, Array]]:
+        for name in (*steps[0], *fetches):
+            if name not in self.file.tensors:
+                raise GraphcheckError(f"{self.label} has no tensor {name!r}{suggestion(name, self.file.tensors)}")
+        stored = {name: value for name in fetches if (value := self.static(name).value) is not None}
+        wanted = [name for name in dict.fromkeys(fetches) if name not in stored and name not in steps[0]]
+        computed = self._compute(steps, wanted, forced) if wanted else [{} for _ in steps]
+        return [
+            {**stored, **{name: feeds[name] for name in fetches if name in feeds}, **results}
+            for feeds, results in zip(steps, computed, strict=True)
+        ]
+
+    def _compute(self, steps: Sequence[Values], wanted: Sequence[str], forced: Values) -> list[dict[str, Array]]:
+        fed = steps[0].keys()
+        if not forced and fed == set(self.inputs) and set(wanted) <= set(self.outputs) and self._runs_whole:
+            indexes = {tensor.name: index for index, tensor in enumerate(self.file.by_index)}
+            content, inputs, outputs = self.file.data, {n: indexes[n] for n in fed}, {n: indexes[n] for n in wanted}
+        else:
+            key = (frozenset(fed), frozenset(wanted), frozenset(forced))
+            part = self._parts.get(key, lambda: self._part(steps[0], wanted, forced))
+            content, inputs, outputs = part.content(forced), part.inputs, part.outputs
+        # A new interpreter costs little, starts from the initial state, and has cached nothing of the last weights.
+        session = Session(content, self.label)
+        return [
+            session.run(
+                {n: self._as_stored(name, forced.get(name, feeds.get(name))) for name, n in inputs.items()}, outputs
+            )
+            for feeds in steps
+        ]
+
+    @cached_property
+    def _runs_whole(self) -> bool:
+        try:
+            self._check_supported(self.inputs, self.outputs)
+        except UnsupportedError:
+            return False
+        return self.file.entry == 0
+
+    def _part(self, feeds: Values, outputs: Sequence[str], forced: Values) -> Part:
+        self._check_supported(list(feeds), outputs)
+        return Part(self.file, {name: value.shape for name, value in feeds.items()}, outputs, forced)
+
+    def _as_stored(self, name: str, value: Array | None) -> Array:
+        dtype = self.file.tensors[name].dtype
+        return np.asarray(value).astype(dtype.numpy if dtype else np.uint8, order="C", copy=False)
+
+    def is_stateful(self, inputs: Sequence[str], outputs: Sequence[str]) -> bool:
+        operators = self.file.between(inputs, outputs)
+        if any(each and each.table.isVariable for operator in operators for each in operator.operands):
+            return True
+        repeated = (operator.table for operator in operators if operator.op != "CALL_ONCE")
+        return any(self.file.op_name(table) == "ASSIGN_VARIABLE" for table in self.file.reachable(repeated))
+
+    def write_part(self, feeds: Values, outputs: Sequence[str], stem: Path) -> Path:
+        path = stem.with_suffix(".tflite")
+        files.write_file(path, self._part(feeds, outputs, {}).content({}))
+        return path
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return sum(len(subgraph.operators or ()) for subgraph in self.file.model.subgraphs), len(self.file.data)

@@ -1,0 +1,150 @@
+"""The part of an ONNX model between chosen tensors, as a model of its own."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import onnx
+from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
+
+from graphcheck.errors import GraphcheckError
+from graphcheck.formats.onnx_reader import CARRIERS, OnnxFile, Step, nested_nodes, subgraphs
+from graphcheck.ir.names import NameSupply
+
+CROSSING = CARRIERS | {TensorProto.BFLOAT16: TensorProto.FLOAT}
+"""The element types that ONNX Runtime cannot exchange with NumPy, and those that they cross as."""
+
+_SHAPE_OPERAND_SIZE = 1024
+_FIRST_IR_WITH_UNLISTED_INITIALIZERS = 4
+
+
+def _shell(file: OnnxFile) -> ModelProto:
+    version = max(file.model.ir_version, _FIRST_IR_WITH_UNLISTED_INITIALIZERS)
+    model = ModelProto(ir_version=version, opset_import=file.model.opset_import, functions=file.model.functions)
+    model.graph.name = "part"
+    return model
+
+
+def _add_constant(model: ModelProto, name: str, tensor: TensorProto) -> None:
+    added = model.graph.initializer.add()
+    added.CopyFrom(tensor)
+    added.name = name
+
+
+def skeleton(file: OnnxFile) -> ModelProto:
+    """The model with its weights as inputs: enough to infer types and shapes from, and small."""
+    model = _shell(file)
+    model.graph.input.extend(file.inputs.values())
+    for name, tensor in file.constants.items():
+        if math.prod(tensor.dims) <= _SHAPE_OPERAND_SIZE:
+            _add_constant(model, name, tensor)
+        else:
+            model.graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+    model.graph.node.extend(step.node for step in file.between((), file.producers))
+    return model
+
+
+def inferred_types(file: OnnxFile) -> dict[str, TypeProto]:
+    """What the file declares, and what ONNX's own inference adds. That stops at a runtime's private ops."""
+    try:
+        inferred = list(onnx.shape_inference.infer_shapes(skeleton(file), data_prop=True).graph.value_info)
+    except (
+        onnx.shape_inference.InferenceError,
+        onnx.checker.ValidationError,
+        GraphcheckError,
+        ValueError,
+        RuntimeError,
+    ):
+        inferred = []
+    interface = (
+        each for each in (*file.outputs.values(), *file.inputs.values()) if each.type.tensor_type.HasField("shape")
+    )
+    declared = [*file.model.graph.value_info, *file.outputs.values(), *file.inputs.values(), *inferred, *interface]
+    types = {each.name: each.type for each in declared if each.type.WhichOneof("value")}
+    return types | {name: helper.make_tensor_type_proto(t.data_type, t.dims) for name, t in file.constants.items()}
+
+
+def _rename_reads(node: NodeProto, renamed: Mapping[str, str]) -> None:
+    for inner in nested_nodes([node]):
+        inner.input[:] = [renamed.get(name, name) for name in inner.input]
+
+
+class Part:
+    """`given` has the types of the fed and the forced tensors, and `element_types` those known of any tensor."""
+
+    def __init__(
+        self,
+        file: OnnxFile,
+        fed: Collection[str],
+        fetches: Sequence[str],
+        given: Mapping[str, TypeProto],
+        element_types: Mapping[str, int],
+    ) -> None:
+        self._file, self._element_types = file, element_types
+        self._names = NameSupply(
+            {*file.names, *(n for node in nested_nodes(file.model.graph.node) for n in node.output)}
+        )
+        self.model = _shell(file)
+        self.inputs: dict[str, str] = {}
+        """The graph input that takes each given tensor. Those that nothing reads are absent."""
+        steps = file.between(fed, fetches)
+        read = dict.fromkeys(name for step in steps for name in step.inputs)
+        seen_as = {name: name if name in fed else self._names.fresh(f"{name}/forced") for name in given if name in read}
+        for name, alias in seen_as.items():
+            self.inputs[name] = self._add_input(alias, given[name])
+        self._add_stored(name for name in read if name not in given)
+        for step in steps:
+            self._add_step(step, fed, seen_as)
+        self.outputs = {name: self._add_output(name) for name in fetches}
+        """The graph output that gives each fetched tensor."""
+
+    def _cast(self, source: str, target: str, element_type: int) -> None:
+        self.model.graph.node.append(helper.make_node("Cast", [source], [target], to=element_type))
+
+    def _add_input(self, name: str, declared: TypeProto) -> str:
+        entry = self.model.graph.input.add(name=name, type=declared)
+        if (element_type := declared.tensor_type.elem_type) in CROSSING:
+            entry.name, entry.type.tensor_type.elem_type = self._names.fresh(f"{name}/wide"), CROSSING[element_type]
+            self._cast(entry.name, name, element_type)
+        return entry.name
+
+    def _add_output(self, name: str) -> str:
+        entry = ValueInfoProto(name=name)
+        if (element_type := self._element_types.get(name)) in CROSSING:
+            entry.name = self._names.fresh(f"{name}/wide")
+            self._cast(name, entry.name, CROSSING[element_type])
+        self.model.graph.output.append(entry)
+        return entry.name
+
+    def _add_stored(self, names: Iterable[str]) -> None:
+        file = self._file
+        for name in names:
+            if name in file.constants:
+                _add_constant(self.model, name, file.constants[name])
+            elif name in file.sparse:
+                self.model.graph.sparse_initializer.append(file.sparse[name])
+            elif name in file.inputs:
+                raise GraphcheckError(f"{file.label}: no value was given for the input {name!r}")
+
+    def _add_step(self, step: Step, fed: Collection[str], seen_as: Mapping[str, str]) -> None:
+        node = NodeProto()
+        node.CopyFrom(step.node)
+        node.name = step.name
+        _rename_reads(node, seen_as)
+        node.output[:] = [self._names.fresh(f"{name}/unused") if name in fed else name for name in node.output]
+        narrow = {
+            name for name in (*step.inputs, *step.outputs) if self._element_types.get(name) == TensorProto.BFLOAT16
+        }
+        if not narrow or step.op == "Cast" or not step.inputs or any(subgraphs(node)):
+            self.model.graph.node.append(node)
+            return
+        # ONNX Runtime has next to no bfloat16 kernels for CPUs, so the node computes in float32 and rounds once.
+        for position, name in enumerate(step.node.input):
+            if name in narrow:
+                source, node.input[position] = node.input[position], self._names.fresh(f"{name}/wide")
+                self._cast(source, node.input[position], TensorProto.FLOAT)
+        made = list(node.output)
+        node.output[:] = [self._names.fresh(f"{name}/wide") if name in narrow else name for name in made]
+        self.model.graph.node.append(node)
+        for wide, name in zip(node.output, made, strict=True):
+            if wide != name:
+                self._cast(wide, name, TensorProto.BFLOAT16)

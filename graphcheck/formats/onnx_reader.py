@@ -1,0 +1,261 @@
+"""Reading ONNX models: the file with its external data, and an index of the main graph."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from graphcheck import limits
+from graphcheck.errors import GraphcheckError, InvalidModelError
+from graphcheck.ir import Array, DType, Shape
+from graphcheck.ir.names import NameSupply
+
+CARRIERS: dict[int, int] = {
+    TensorProto.INT4: TensorProto.INT8,
+    TensorProto.UINT4: TensorProto.UINT8,
+    TensorProto.FLOAT8E4M3FN: TensorProto.FLOAT,
+    TensorProto.FLOAT8E4M3FNUZ: TensorProto.FLOAT,
+    TensorProto.FLOAT8E5M2: TensorProto.FLOAT,
+    TensorProto.FLOAT8E5M2FNUZ: TensorProto.FLOAT,
+}
+"""For each element type that graphcheck lacks, the wider one that its values are held in."""
+
+_DAMAGE = (ValueError, TypeError, KeyError, IndexError, OverflowError)
+_PLAIN_CONSTANTS = {
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+}
+
+
+def dtype_of(element_type: int) -> DType | None:
+    try:
+        return DType.of(helper.tensor_dtype_to_np_dtype(CARRIERS.get(element_type, element_type)))
+    except KeyError:
+        return None
+
+
+def element_type_of(dtype: DType) -> int:
+    return helper.np_dtype_to_tensor_dtype(dtype.numpy)
+
+
+def shape_of(declared: onnx.TypeProto) -> Shape:
+    if not declared.tensor_type.HasField("shape"):
+        return None
+    dims = declared.tensor_type.shape.dim
+    return tuple(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in dims)
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nested_nodes(graph.node)
+
+
+def reads(node: NodeProto) -> list[str]:
+    """Its operands, and the outer tensors that its subgraphs capture."""
+    captured: dict[str, None] = {}
+    for graph in subgraphs(node):
+        own = {each.name for each in graph.input} | {each.name for each in graph.initializer}
+        own.update(name for inner in graph.node for name in inner.output)
+        used = [*(name for inner in graph.node for name in reads(inner)), *(each.name for each in graph.output)]
+        captured |= dict.fromkeys(name for name in used if name not in own)
+    return [*filter(None, node.input), *captured]
+
+
+def attributes(node: NodeProto) -> dict[str, Any]:
+    """Those that are numbers, text or lists of them."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(plain, value))
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    kinds = AttributeProto
+    simple = (kinds.INT, kinds.FLOAT, kinds.STRING, kinds.INTS, kinds.FLOATS, kinds.STRINGS)
+    return {
+        each.name: plain(helper.get_attribute_value(each))
+        for each in node.attribute
+        if each.type in simple and not each.ref_attr_name
+    }
+
+
+def _stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    nodes = list(nested_nodes([*model.graph.node, *(node for each in model.functions for node in each.node)]))
+    graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
+    sparse = [tensor for graph in graphs for tensor in graph.sparse_initializer]
+    for graph in graphs:
+        yield from graph.initializer
+    for attribute in (attribute for node in nodes for attribute in node.attribute):
+        yield from (attribute.t, *attribute.tensors)
+        sparse += [attribute.sparse_tensor, *attribute.sparse_tensors]
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)
+
+
+def _load_external(tensor: TensorProto, folder: Path | None, label: str) -> None:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    where = f"{label}: the data of {tensor.name!r}"
+    if folder is None:
+        raise GraphcheckError(f"{where} is in the file {location!r}; give the model's path, or load its external data")
+    try:
+        path = (folder / location).resolve()
+        if not path.is_relative_to(folder):
+            raise GraphcheckError(f"{where} is in {location!r}, outside the model's folder; copy it beside the model")
+        if not path.is_file():
+            raise GraphcheckError(f"{where} is in {location!r}, which is missing; put that file beside the model")
+        offset, size = int(entries.get("offset", 0)), path.stat().st_size
+        length = int(entries.get("length", 0)) or size - offset
+        if not 0 <= offset <= offset + length <= size:
+            raise GraphcheckError(f"{where} lies past the end of {location!r}; export the model again")
+        limits.TENSOR_BYTES.check(length, where)
+        with path.open("rb") as stream:
+            stream.seek(offset)
+            tensor.raw_data = stream.read(length)
+    except (OSError, ValueError, TypeError) as error:
+        raise GraphcheckError(f"{where} cannot be read from {location!r}: {error}") from None
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
+
+
+def from_bytes(data: bytes, label: str, path: Path | None = None) -> "OnnxFile":
+    """External data is looked for in the folder of `path`, and nowhere else."""
+    folder = None if path is None else path.parent.resolve()
+    try:
+        model = ModelProto.FromString(data)
+    except DecodeError:
+        raise GraphcheckError(f"{label}: not an ONNX model, or a truncated or damaged one; export it again") from None
+    if not model.graph.output:
+        raise GraphcheckError(f"{label}: the ONNX model has no graph or no outputs; export it again")
+    size = len(data)
+    for tensor in _stored_tensors(model):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            _load_external(tensor, folder, label)
+            size += len(tensor.raw_data)
+            limits.FILE_BYTES.check(size, f"{label}: the model with its external data")
+    return OnnxFile(model, label, size)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A node of the main graph that is no constant, under a name that is unique."""
+
+    name: str
+    node: NodeProto
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    @property
+    def op(self) -> str:
+        return self.node.op_type
+
+    @cached_property
+    def attrs(self) -> dict[str, Any]:
+        return attributes(self.node)
+
+    def operand(self, position: int) -> str:
+        """An optional operand that was left out has the empty name."""
+        return self.node.input[position] if position < len(self.node.input) else ""
+
+
+class OnnxFile:
+    def __init__(self, model: ModelProto, label: str, size: int) -> None:
+        self.model, self.label, self.size = model, label, size
+        graph = model.graph
+        self.constants = {tensor.name: tensor for tensor in graph.initializer}
+        self.steps: list[Step] = []
+        self._values: dict[str, Array] = {}
+        self._check_names()
+        self._index_nodes()
+        self.producers = {tensor: step for step in self.steps for tensor in step.outputs}
+        self.sparse = {each.values.name: each for each in graph.sparse_initializer}
+        stored = self.constants.keys() | self.sparse.keys()
+        self.inputs = {each.name: each for each in graph.input if each.name not in stored}
+        self.outputs = {each.name: each for each in graph.output}
+        self.names = dict.fromkeys([*self.inputs, *self.constants, *self.producers, *self.outputs])
+        self.opset = next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 0)
+
+    def _check_names(self) -> None:
+        """Protobuf hands over a name that is not UTF-8 as bytes."""
+        graph = self.model.graph
+        names: list[object] = [*self.constants, *(each.name for each in (*graph.input, *graph.output))]
+        for node in nested_nodes(graph.node):
+            names += [node.name, node.op_type, node.domain, *node.input, *node.output]
+            names += [each.name for each in node.attribute]
+        if not all(isinstance(name, str) for name in names):
+            raise GraphcheckError(f"{self.label}: the file is damaged (a name is not text); export it again")
+
+    def _index_nodes(self) -> None:
+        names = NameSupply(())
+        for node in self.model.graph.node:
+            outputs = tuple(filter(None, node.output))
+            if outputs and (tensor := _constant_tensor(node)) is not None:
+                self.constants[outputs[0]] = tensor
+            else:
+                name = names.fresh(node.name or next(iter(outputs), node.op_type))
+                self.steps.append(Step(name, node, tuple(reads(node)), outputs))
+
+    def value(self, name: str) -> Array | None:
+        """The value of a constant."""
+        if name in self.constants and name not in self._values:
+            tensor = self.constants[name]
+            try:
+                self._values[name] = _to_array(tensor)
+            except _DAMAGE:
+                raise InvalidModelError(f"{self.label}: the data of {name!r} does not fit its type and shape") from None
+        return self._values.get(name)
+
+    def between(self, fed: Collection[str], wanted: Iterable[str]) -> list[Step]:
+        """The steps that the wanted tensors need, each after its inputs. ONNX Runtime accepts any order in a file."""
+        order: list[Step] = []
+        finished: dict[Step, bool] = {}
+        stack = [(self.producers[name], False) for name in wanted if name in self.producers and name not in fed][::-1]
+        while stack:
+            step, leaving = stack.pop()
+            if leaving:
+                finished[step] = True
+                order.append(step)
+            elif step not in finished:
+                finished[step] = False
+                needs = (name for name in reversed(step.inputs) if name in self.producers and name not in fed)
+                stack += [(step, True), *((self.producers[name], False) for name in needs)]
+            elif not finished[step]:
+                raise InvalidModelError(f"{self.label}: node {step.name!r} is in a cycle")
+        return order
+
+
+def _constant_tensor(node: NodeProto) -> TensorProto | None:
+    if node.op_type != "Constant" or len(node.attribute) != 1:
+        return None
+    (attribute,) = node.attribute
+    if attribute.name in _PLAIN_CONSTANTS and attribute.name in (plain := attributes(node)):
+        return numpy_helper.from_array(np.array(plain[attribute.name], _PLAIN_CONSTANTS[attribute.name]))
+    return attribute.t if attribute.name == "value" else None
+
+
+def _to_array(tensor: TensorProto) -> Array:
+    dtype = dtype_of(tensor.data_type)
+    if dtype is None or min(tensor.dims, default=0) < 0 or math.prod(tensor.dims) > 2 * tensor.ByteSize():
+        raise ValueError
+    if dtype is DType.string:
+        return np.array(list(tensor.string_data), object).reshape(tuple(tensor.dims))
+    array = numpy_helper.to_array(tensor).astype(dtype.numpy, copy=False)
+    array.flags.writeable = False
+    return array
