@@ -13,6 +13,7 @@ from graphcheck.engines.schedule import Loop, nodes_outside_loops, schedule
 from graphcheck.formats import graphdef
 from graphcheck.ir import FLOATS, Array, DType, Graph, Node, canonical, execution_order, node_of
 from graphcheck.ir.cutting import cut
+from graphcheck.ir.traversal import SWITCHES
 from graphcheck.ir.validation import problems
 from graphcheck.ops.inference import infer
 from graphcheck.ops.registry import MOVES, PASSES_THROUGH, RANDOM, has_trait
@@ -61,12 +62,12 @@ class GraphModel(Model):
         order = execution_order(self.graph, outputs, inputs)
         units = schedule(order, {node_of(tensor) for tensor in inputs} - {node.name for node in order}, self.label)
         return [
-            self._loop_operation(unit) if isinstance(unit, Loop) else self._operation(unit)
+            self._loop_operation(unit) if isinstance(unit, Loop) else self.operation(unit)
             for unit in units
             if isinstance(unit, Loop) or unit.op != "Const"
         ]
 
-    def _operation(self, node: Node) -> Operation:
+    def operation(self, node: Node) -> Operation:
         attrs, role = dict(node.all_attrs), self._role(node)
         if role in (Role.LOOKUP, Role.ARGMAX):
             axis = self.statics[node.inputs[_AXIS_OPERAND[node.op]]].value if node.op in _AXIS_OPERAND else None
@@ -129,6 +130,17 @@ class GraphModel(Model):
             node.op.startswith(_WRITES) and node.op != "ScatterNd"
             for node in nodes_that_run(self.graph, outputs, inputs)
         )
+
+    def unexercised(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
+        branches: dict[str, bool] = {}
+        for node in nodes_that_run(self.graph, outputs, inputs):
+            if node.op in SWITCHES:
+                for side, tensor in zip(("false", "true"), node.outputs, strict=True):
+                    branch = f"the branch where {node.inputs[1]!r} is {side}"
+                    branches[branch] = branches.get(branch, False) or tensor in self.called
+            for name in node.function_names() if node.op.endswith(("If", "Case", "While")) else ():
+                branches[f"the function {name!r} of {node.name!r}"] = name in self.called
+        return [branch for branch, taken in branches.items() if not taken]
 
     def write_part(self, feeds: Values, outputs: Sequence[str], stem: Path) -> Path:
         specs = {name: (self.graph.dtype(name) or DType.of(value.dtype), value.shape) for name, value in feeds.items()}

@@ -1,11 +1,23 @@
 """Which inputs and outputs of AFTER stand for which of BEFORE."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
 
 from graphcheck.engines.model import Model, Values
-from graphcheck.errors import InvalidModelError
-from graphcheck.ir import Array
+from graphcheck.errors import GraphcheckError, InvalidModelError, suggestion
+from graphcheck.ir import FLOATS, INTEGERS, Array, Shape, shape_text
+from graphcheck.verify.inputs import codes
+from graphcheck.verify.inputs.ends import Ends, find_ends, quoted, tensors_read, unfed_inputs
+from graphcheck.verify.inputs.flow import Flow
+from graphcheck.verify.inputs.matching import agree, by_name, by_shape, squeezed
+from graphcheck.verify.inputs.ranges import declared_domain
+from graphcheck.verify.interface import Interface, choose_ends, choose_interface
 from graphcheck.verify.options import Options
+
+_TO_BEFORE = {"nchw": (0, 2, 3, 1), "nhwc": (0, 3, 1, 2)}
 
 
 class LostInterface(InvalidModelError):
@@ -33,12 +45,190 @@ class Pairing:
     """All that are fed to BEFORE."""
     described: dict[str, str]
     """Each of those with its type, shape and domain, for `Result.inputs`."""
+    interface: Interface
+    """BEFORE's, narrowed to the sizes and ranges that AFTER fixes."""
     notes: tuple[str, ...] = ()
 
     def feeds(self, values: Values) -> tuple[dict[str, Array], dict[str, Array]]:
         """A sample's real values as each model takes them: under its names, in its layout, type and encoding."""
-        raise NotImplementedError
+        before = {name: codes.to_stored(self.before, name, values[name]) for name in self.before_inputs}
+        return before, {link.after: self._for_after(link, values[link.before]) for link in self.inputs}
+
+    def _for_after(self, link: Link, reals: Array) -> Array:
+        if link.axes:
+            reals = reals.transpose(np.argsort(link.axes))
+        shape = self.after.static(link.after).shape
+        if shape is not None and len(shape) != reals.ndim and squeezed(shape) == squeezed(reals.shape):
+            reals = reals.reshape([size or 0 for size in shape])
+        return codes.to_stored(self.after, link.after, reals)
+
+    @cached_property
+    def after_flow(self) -> Flow:
+        return Flow(self.after, [link.after for link in self.inputs], [link.after for link in self.outputs])
 
 
 def pair(before: Model, after: Model, options: Options) -> Pairing:
-    raise NotImplementedError
+    ends = choose_ends(before, options)
+    matcher = _Matcher(before, after, options.layout)
+    outputs = matcher.outputs(ends)
+    if ends.stand_in and ends.inputs and not matcher.reads(ends.inputs, outputs):
+        # AFTER has folded away the constant that would have been fed, as it may.
+        interface = Interface((), ends.outputs, (), {}, (), iter(()))
+        matcher.check([], outputs)
+        return Pairing(before, after, (), outputs, (), {}, interface)
+    inputs = matcher.inputs(ends, outputs)
+    matcher.check(inputs, outputs)
+    narrowed = {link.before: shape for link in inputs if (shape := matcher.narrowed(link)) is not None}
+    interface = choose_interface(before, options, narrowed)
+    notes = (*interface.notes, *matcher.notes)
+    pairing = _with_declared_ranges(Pairing(before, after, inputs, outputs, interface.inputs, {}, interface, notes))
+    return replace(pairing, described={name: str(spec) for name, spec in pairing.interface.specs.items()})
+
+
+def _with_declared_ranges(pairing: Pairing) -> Pairing:
+    """A calibrated AFTER is only meant to hold in the range that it quantizes an input to."""
+    specs = dict(pairing.interface.specs)
+
+    def feeds() -> Values:
+        rng = np.random.default_rng(0)
+        return pairing.feeds({name: spec.draw(rng, spec.shape) for name, spec in specs.items()})[1]
+
+    for link in pairing.inputs:
+        spec = specs[link.before]
+        if spec.dtype in FLOATS and spec.domain.is_open and not spec.stated:
+            declared = declared_domain(pairing.after_flow, link.after, feeds, own=False)
+            specs[link.before] = replace(spec, domain=declared or spec.domain)
+    return replace(pairing, interface=replace(pairing.interface, specs=specs))
+
+
+class _Matcher:
+    def __init__(self, before: Model, after: Model, layout: str | None) -> None:
+        if layout and layout.lower() not in _TO_BEFORE:
+            raise GraphcheckError(f"the layout must be nchw or nhwc, not {layout!r}")
+        self._before, self._after = before, after
+        self._axes = _TO_BEFORE[layout.lower()] if layout else None
+        self._across = before.format != after.format
+        self.notes: list[str] = []
+
+    def outputs(self, ends: Ends) -> tuple[Link, ...]:
+        after = self._after
+        own = after.outputs or (find_ends(after).outputs if self._across else ())
+        found = self._match(ends.outputs, ends.outputs, own, "output")
+        if lost := [name for name in ends.outputs if name not in found]:
+            raise self._lost(lost, "output")
+        return tuple(self._link(name, found[name]) for name in ends.outputs)
+
+    def inputs(self, ends: Ends, outputs: Sequence[Link]) -> tuple[Link, ...]:
+        after, fetched = self._after, [link.after for link in outputs]
+        own = after.inputs or (find_ends(after, (), fetched).inputs if self._across else ())
+        read = tensors_read(self._before, ends.inputs, ends.outputs)
+        needed = [name for name in ends.inputs if name in read]
+        found = self._match(ends.inputs, needed, own, "input")
+        if lost := [name for name in needed if name not in found]:
+            raise self._lost(lost, "input")
+        return tuple(self._link(name, found[name]) for name in ends.inputs if name in found)
+
+    def reads(self, names: Sequence[str], outputs: Sequence[Link]) -> bool:
+        """Whether AFTER has these tensors and its outputs depend on them."""
+        fed = [tensor for name in names if (tensor := self._after.find(name))]
+        return len(fed) == len(names) and set(fed) <= tensors_read(self._after, fed, [link.after for link in outputs])
+
+    def _match(self, names: Sequence[str], needed: Sequence[str], own: Sequence[str], role: str) -> dict[str, str]:
+        found = by_name(self._after, names, own, across=self._across)
+        if self._across:
+            found = self._without_coincidences(found, own)
+        left = [name for name in needed if name not in found]
+        spare = [each for each in own if each not in found.values()]
+        if not (left and spare and self._across):
+            return found
+        declared = self._before.inputs if role == "input" else self._before.outputs
+        ordered = bool(declared) and "tflite" not in (self._before.format, self._after.format)
+        placed = by_shape(left, spare, self._fit, ordered=ordered and tuple(names) == declared)
+        if placed is None:
+            raise GraphcheckError(
+                f"cannot tell which {role}s belong together: {_listing(self._before, names)}, and "
+                f"{_listing(self._after, own)}; give them the same names in both models"
+            )
+        self.notes += [f"matched the {role} {name!r} with {each!r} by shape" for name, each in placed.items()]
+        return found | placed
+
+    def _without_coincidences(self, found: Mapping[str, str], own: Sequence[str]) -> dict[str, str]:
+        """Converters number their results afresh, so a shared `Identity_1` counts only if its shape fits best."""
+
+        def is_coincidence(name: str, match: str) -> bool:
+            return not self._fit(name, match) and any(self._fit(name, each) for each in own)
+
+        return {name: match for name, match in found.items() if not is_coincidence(name, match)}
+
+    def _fit(self, name: str, other: str) -> bool:
+        shapes_agree = agree(self._before.static(name).shape, self._shape(self._link(name, other)))
+        return shapes_agree and self._types_agree(name, other)
+
+    def _types_agree(self, name: str, other: str) -> bool:
+        types = {codes.real_dtype(self._before, name), codes.real_dtype(self._after, other)}
+        stored_alike = self._before.static(name).dtype is self._after.static(other).dtype
+        return stored_alike or len(types - {None}) < 2 or types <= FLOATS or types <= INTEGERS
+
+    def _link(self, name: str, other: str) -> Link:
+        if not self._axes:
+            return Link(name, other)
+        shapes = (self._after.static(other).shape, self._before.static(name).shape)
+        rank = next((len(shape) for shape in shapes if shape is not None), None)
+        return Link(name, other, self._axes if rank == 4 else None)
+
+    def _shape(self, link: Link) -> Shape:
+        """AFTER's, in BEFORE's layout."""
+        shape = self._after.static(link.after).shape
+        return tuple(shape[axis] for axis in link.axes) if shape and link.axes else shape
+
+    def _lost(self, names: Sequence[str], role: str) -> LostInterface:
+        hint = suggestion(names[0], self._after.tensor_names()).replace("; did you mean", "; the nearest name is")
+        return LostInterface(f"{self._after.label} has lost the {role} {quoted(names)}{hint.rstrip('?')}")
+
+    def check(self, inputs: Sequence[Link], outputs: Sequence[Link]) -> None:
+        after, fed, fetched = self._after, [link.after for link in inputs], [link.after for link in outputs]
+        for problem in after.problems(fed, fetched):
+            raise InvalidModelError(f"{after.label}: {problem.removeprefix(f'{after.label}: ')}")
+        if new := unfed_inputs(after, fed, fetched):
+            raise LostInterface(f"{after.label} needs the input {quoted(new)}, which {self._before.label} does not")
+        for link in inputs:
+            if not self._types_agree(link.before, link.after):
+                raise LostInterface(self._contrast(link))
+
+    def _contrast(self, link: Link) -> str:
+        return (
+            f"{self._after.label} takes {self._after.static(link.after)} for the input {link.before!r}, "
+            f"where {self._before.label} takes {self._before.static(link.before)}"
+        )
+
+    def narrowed(self, link: Link) -> Shape:
+        """The shape that both models take, if it says more than BEFORE's own."""
+        ours, theirs = self._before.static(link.before).shape, self._shape(link)
+        if theirs is None or (ours is not None and self._across and _same_but_for_ones(ours, theirs)):
+            return None
+        if not agree(ours, theirs):
+            raise self._mismatch(link, ours, theirs)
+        both = theirs if ours is None else tuple(a if b is None else b for a, b in zip(ours, theirs, strict=True))
+        if both == ours:
+            return None
+        self.notes.append(
+            f"{self._after.label} takes only {shape_text(both)} for {link.before!r}, so no other was tried"
+        )
+        return both
+
+    def _mismatch(self, link: Link, ours: Shape, theirs: Shape) -> GraphcheckError:
+        for layout, axes in _TO_BEFORE.items():
+            if not self._axes and theirs and len(theirs) == 4 and agree(ours, tuple(theirs[axis] for axis in axes)):
+                return GraphcheckError(f"{self._contrast(link)}; if that change is meant, give --layout {layout}")
+        return LostInterface(self._contrast(link))
+
+
+def _same_but_for_ones(ours: Shape, theirs: Shape) -> bool:
+    """Converters give a scalar the shape [1], and pad others to rank 4."""
+    if ours is None or theirs is None or len(ours) == len(theirs) or None in ours:
+        return False
+    return squeezed(ours) == squeezed(theirs)
+
+
+def _listing(model: Model, names: Sequence[str]) -> str:
+    return f"{model.label} has " + ", ".join(f"{name!r} {model.static(name)}" for name in names)

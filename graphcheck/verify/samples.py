@@ -1,11 +1,23 @@
 """The inputs that both models are run on."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import cycle
 
-from graphcheck.ir import Array
+import numpy as np
+
+from graphcheck.ir import FLOATS, Array, shape_text
+from graphcheck.verify.inputs.codes import cast
+from graphcheck.verify.inputs.domains import MAIN, Kind, Probe, Rng
+from graphcheck.verify.inputs.meaning import Reading
+from graphcheck.verify.inputs.shapes import Sizes
+from graphcheck.verify.interface import Input, Interface
 from graphcheck.verify.options import Options
 from graphcheck.verify.pairing import Pairing
+
+_FEWEST_MAIN = 3
+_NEGATIVE, _POSITIVE = Probe(Kind.NEGATIVE), Probe(Kind.POSITIVE)
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,111 @@ class Sample:
         return f"sample {self.index} ({self.group})"
 
 
+@dataclass(frozen=True)
+class _Recipe:
+    group: str
+    probes: tuple[Probe, ...] = (MAIN,)
+    """Dealt out to the inputs in turn."""
+    sizes: Sizes | None = None
+    landmarks: Mapping[str, Sequence[float]] = field(default_factory=dict)
+
+
 def samples(pairing: Pairing, options: Options, count: int) -> Iterator[Sample]:
     """About `count` samples (all the given data in any case), made one at a time, the main ones first."""
-    raise NotImplementedError
+    interface = pairing.interface
+    given = interface.given
+    probes = _probes(interface, count - max(_FEWEST_MAIN, (count + 1) // 2))
+    # Given samples may all be equal, so two like them are always added.
+    made = max(count - len(probes) - len(given), min(count - 1, _FEWEST_MAIN - 1) if given else 1)
+    main = [_Recipe("given data")] * len(given) + [_Recipe(_main_group(interface))] * made
+    for index, recipe in enumerate([*main, *probes]):
+        values = _draw(interface, recipe, options.seed, index, given[index] if index < len(given) else {})
+        yield Sample(index, recipe.group, index < len(main), values)
+    # These come last, so that no other sample depends on AFTER's constants.
+    if count > _FEWEST_MAIN and (landmarks := _new_landmarks(pairing)):
+        recipe, first = _Recipe("around AFTER's constants", landmarks=landmarks), len(main) + len(probes)
+        for index in range(first, first + max(1, count // 10)):
+            yield Sample(index, recipe.group, False, _draw(interface, recipe, options.seed, index, {}))
+
+
+def _main_group(interface: Interface) -> str:
+    groups = {spec.domain.group for spec in interface.specs.values()}
+    ranked = ("like the data", "stated range", "declared range", "scale 1")
+    return next((group for group in ranked if group in groups), "usual values")
+
+
+def _probes(interface: Interface, room: int) -> list[_Recipe]:
+    """The most telling ways to leave the main samples that the domains allow. With room to spare they repeat."""
+    if room <= 0:
+        return []
+    specs = interface.specs.values()
+    landmarks = {spec.name: marks for spec in specs if (marks := _admitted(spec, spec.landmarks))}
+    constants = [_Recipe("around constants", landmarks=landmarks)] if landmarks else []
+    sized = [_Recipe(_sizes_text(interface, sizes), sizes=sizes) for sizes in interface.other_sizes(1 + room // 6)]
+
+    def answered(group: str, *probes: Probe) -> list[_Recipe]:
+        answering = sum(any(map(spec.domain.answers, probes)) for spec in specs)
+        return [_Recipe(group, probes)] if answering >= len(probes) else []
+
+    def scales(*factors: float) -> list[_Recipe]:
+        return [each for scale in factors for each in answered(f"scale {scale:g}", Probe(Kind.SCALED, scale))]
+
+    ties, negative = answered("ties", Probe(Kind.TIES)), answered("negative", _NEGATIVE)
+    ordered = [
+        *scales(1e-3, 100),
+        *constants,
+        *sized[:1],
+        *negative,
+        *ties,
+        *answered("positive", _POSITIVE),
+        *answered("zeros", Probe(Kind.ZEROS)),
+        *answered("opposite signs", _POSITIVE, _NEGATIVE),
+        *answered("opposite signs", _NEGATIVE, _POSITIVE),
+        *sized[1:],
+        *scales(0.03, 10, 1e-5, 1e4),
+    ]
+    return [*ordered, *[*constants, *ties, *scales(1e-3, 100), *constants] * 2][:room]
+
+
+def _sizes_text(interface: Interface, sizes: Sizes) -> str:
+    changed = dict.fromkeys(size for name, size in sizes.items() if size != interface.specs[name].shape)
+    return "shape " + " and ".join(map(shape_text, changed))
+
+
+def _admitted(spec: Input, landmarks: Sequence[float]) -> list[float]:
+    """The landmarks and their neighbours on both sides, as far as they lie in the input's domain."""
+    marks = np.array(landmarks, np.float64)
+    near = np.where(marks == 0, 1, np.abs(marks)) * np.array([[0], [0], [-1e-3], [1e-3], [-0.03], [0.03]]) + marks
+    if spec.dtype not in FLOATS:
+        near = np.rint(marks) + np.array([[0], [-1], [1]])
+    return list(near[spec.domain.admits(near)])
+
+
+def _new_landmarks(pairing: Pairing) -> dict[str, list[float]]:
+    found = {}
+    for link in pairing.inputs:
+        spec = pairing.interface.specs[link.before]
+        marks = Reading(pairing.after_flow, link.after, spec.dtype, spec.shape).landmarks()
+        if admitted := _admitted(spec, [mark for mark in marks if mark not in spec.landmarks]):
+            found[spec.name] = admitted
+    return found
+
+
+def _draw(interface: Interface, recipe: _Recipe, seed: int, index: int, given: Mapping[str, Array]) -> dict[str, Array]:
+    values, probes = {}, cycle(recipe.probes)
+    for name, spec in interface.specs.items():
+        if name in given:
+            values[name] = given[name]
+            continue
+        rng = np.random.default_rng([seed % 2**64, index, zlib.crc32(name.encode(errors="replace"))])
+        probe = next(probes) if any(map(spec.domain.answers, recipe.probes)) else MAIN
+        values[name] = spec.draw(rng, recipe.sizes[name] if recipe.sizes else spec.shape, probe, index)
+        if name in recipe.landmarks:
+            values[name] = cast(_sprinkled(rng, values[name], recipe.landmarks[name], spec), spec.dtype)
+    return values
+
+
+def _sprinkled(rng: Rng, values: Array, landmarks: Sequence[float], spec: Input) -> Array:
+    """Only a few elements move where the user stated the domain, so that the sample stays typical of it."""
+    share = max(0.05 if spec.stated else 0.7, 2 / max(values.size, 1))
+    return np.where(rng.random(values.shape) < share, rng.choice(landmarks, values.shape), values)

@@ -1,0 +1,176 @@
+"""Where the model in a GraphDef starts and ends, past what training and serving left around it."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from graphcheck.ir import FLOATS, PLACEHOLDERS, QUANTIZED, DType, Graph, Node, execution_order, node_of
+from graphcheck.ir.traversal import CONTROL_FLOW, EXITS, gated_nodes
+
+SHAPE_READERS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
+
+_SUPPLIER = re.compile(
+    r"Decode(?!Base64).*|Parse(Single)?(Sequence)?(Example|Tensor).*|.*IteratorGetNext.*|QueueDequeue.*|ReaderRead.*"
+    r"|(Ordered)?(Map)?Unstage.*"
+)
+_OPTIMIZER = re.compile(r"(Resource)?(Sparse)?Apply.*")
+_PLUMBING = re.compile(
+    r"Save.*|Restore.*|MergeV2Checkpoints|ShardedFile.*|.*Summary(V2)?|NoOp|Assert|PrintV2|Assign(Add|Sub)?(VariableOp)?"
+    r"|Queue(Enqueue|Close|Size).*|.*Dataset(V\d)?|(Make|OneShot)?Iterator(V2|(From|To)StringHandle.*)?|WriteFile"
+    r"|InitializeTable.*|LookupTableImport.*|IsVariableInitialized|VarIsInitializedOp"
+)
+_LOSS = re.compile(r"(Sparse)?SoftmaxCrossEntropyWithLogits|CTCLoss.*|InTopK.*")
+_LOSS_NAME = re.compile(r"(^|[/_])(loss(es)?|cost|accuracy|cross_entropy|xent(ropy)?|metrics)(_\d+)?($|/)", re.I)
+_SAVER_NAME = re.compile(r"save(_\d+)?/|saver_filename$")
+_GRADIENT_NAME = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
+_VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp"})
+_ONE_RESULT = re.compile(r"_?FusedBatchNorm.*|(Ref)?Merge|Quantize.*|Requantize")
+
+
+def supplies_data(node: Node) -> bool:
+    """Whether it decodes, parses or dequeues, so that the model proper starts after it."""
+    return bool(_SUPPLIER.fullmatch(node.op))
+
+
+def find_inputs(graph: Graph, outputs: Sequence[str], fed: Collection[str] = ()) -> list[str]:
+    """What must be fed besides `fed`, in the order of the file."""
+    found: list[str] = []
+    seen, pending, fed_nodes = set(fed), list(outputs), set(map(node_of, fed))
+    while pending:
+        tensor = pending.pop()
+        if tensor in seen or node_of(tensor) not in graph.nodes:
+            continue
+        seen.add(tensor)
+        node = graph[tensor]
+        if _is_entry(graph, node, fed):
+            found.append(tensor)
+        else:
+            pending += [*node.inputs, *(name for name in node.controls if name not in fed_nodes)]
+    position = {name: index for index, name in enumerate(graph.nodes)}
+    return sorted(found, key=lambda tensor: (position[node_of(tensor)], tensor))
+
+
+def _is_entry(graph: Graph, node: Node, fed: Collection[str] = ()) -> bool:
+    if node.op == "PlaceholderWithDefault":
+        defaults = [tensor for tensor in node.inputs if tensor not in fed and node_of(tensor) in graph.nodes]
+        return any(supplies_data(graph[tensor]) for tensor in defaults)
+    if supplies_data(node):
+        return not fed or not any(_reaches_back_to(graph, tensor, fed) for tensor in node.inputs[:1])
+    return node.op in PLACEHOLDERS
+
+
+def _reaches_back_to(graph: Graph, tensor: str, fed: Collection[str]) -> bool:
+    return tensor in fed or any(each in fed for node in execution_order(graph, [tensor], fed) for each in node.inputs)
+
+
+def stand_in_input(graph: Graph, outputs: Sequence[str]) -> list[str]:
+    """For a graph that needs nothing fed: the default or constant at the head of its chain of first operands."""
+    node, seen = graph[outputs[0]], set()
+    while node.inputs and node.op not in PLACEHOLDERS and node.name not in seen:
+        seen.add(node.name)
+        node = graph[node.inputs[0]]
+    usable = node.op in PLACEHOLDERS or (node.op == "Const" and graph.dtype(node.name) in FLOATS)
+    return [node.name] if usable and node.name not in outputs else []
+
+
+def find_outputs(graph: Graph, fed: Collection[str] = ()) -> list[str]:
+    """The last tensors that follow from the inputs, leaving out savers, summaries, losses and training."""
+    order = execution_order(graph)
+    fed_nodes = set(map(node_of, fed))
+    plumbing = _plumbing(graph, order, fed_nodes)
+    for left_out in (plumbing | _losses(graph, order, plumbing, fed_nodes), plumbing):
+        if found := _last_tensors(graph, [node for node in order if node.name not in left_out], fed_nodes):
+            return found
+    return []
+
+
+def _downstream(order: Iterable[Node], starts: Callable[[Node], object], stops: Callable[[Node], object]) -> set[str]:
+    reached: set[str] = set()
+    for node in order:
+        if starts(node) or (not stops(node) and any(node_of(tensor) in reached for tensor in node.inputs)):
+            reached.add(node.name)
+    return reached
+
+
+def _plumbing(graph: Graph, order: Sequence[Node], fed: Collection[str]) -> set[str]:
+    trains = any(_OPTIMIZER.fullmatch(node.op) for node in order)
+
+    def starts(node: Node) -> object:
+        if _PLUMBING.fullmatch(node.op) or _OPTIMIZER.fullmatch(node.op):
+            # A stateful model may go on from the value that it assigns.
+            return not (node.op.startswith("Assign") and node.name in graph.readers and not trains)
+        saver = _SAVER_NAME.match(node.name) and graph.dtype(node.name) is DType.string
+        return node.name not in fed and (saver or (trains and _GRADIENT_NAME.search(node.name)))
+
+    return _downstream(order, starts, lambda node: node.name in fed or _is_entry(graph, node))
+
+
+def _losses(graph: Graph, order: Sequence[Node], plumbing: Collection[str], fed: Collection[str]) -> set[str]:
+    """Losses and metrics: by op, by name, or as what follows from a label."""
+    forward = [node for node in order if node.name not in plumbing]
+    marked = {node.name for node in forward if _LOSS.fullmatch(node.op) or _LOSS_NAME.search(node.name)}
+    if marked or any(_OPTIMIZER.fullmatch(node.op) for node in order):
+        marked |= _labels(graph, forward) - set(fed)
+    return _downstream(forward, lambda node: node.name in marked, lambda node: False)
+
+
+def _labels(graph: Graph, forward: Sequence[Node]) -> set[str]:
+    """The placeholders that never meet a weight, in a graph where others do."""
+    fed = _downstream(forward, lambda node: _is_entry(graph, node), lambda node: False)
+    weights = _downstream(forward, _is_weight, lambda node: node.name in fed)
+    meets_weight: set[str] = set()
+    for node in reversed(forward):
+        if node.name in meets_weight or any(node_of(tensor) in weights for tensor in node.inputs):
+            meets_weight.update([node.name, *map(node_of, node.inputs)])
+    placeholders = {node.name for node in forward if node.op == "Placeholder"}
+    return placeholders - meets_weight if fed & meets_weight else set()
+
+
+def _is_weight(node: Node) -> bool:
+    literal = node.literal
+    return node.op in _VARIABLES or (literal is not None and literal.dtype in FLOATS and literal.array.size > 1)
+
+
+def _last_tensors(graph: Graph, kept: Sequence[Node], fed: Collection[str]) -> list[str]:
+    def is_start(node: Node) -> bool:
+        return node.name in fed or node.op in PLACEHOLDERS or supplies_data(node)
+
+    starts = {node.name for node in kept if is_start(node)}
+    shaped = _downstream(kept, is_start, lambda node: False)
+    varying = _downstream(kept, is_start, lambda node: node.op in SHAPE_READERS)
+    read = {name for node in graph for name in node.predecessors()}
+    # What only a loss or a gradient reads the shape of is still the end of the model.
+    useful = [node for node in kept if node.name in varying or node.name not in read or node.name not in shaped]
+    used = {name for node in useful for name in node.predecessors()}
+    used |= {node.name for node in execution_order(graph, used)}
+    gated = gated_nodes(graph)
+    ends = [node for node in useful if node.name not in used and node.name not in starts and node.name not in gated]
+    preferences: list[Callable[[Node], bool]] = [
+        lambda node: node.name in shaped,
+        lambda node: node.op not in CONTROL_FLOW - {"Merge"} - EXITS,
+        lambda node: not _is_leftover(graph, node),
+    ]
+    for preferred in preferences:
+        ends = list(filter(preferred, ends)) or ends
+    names = {node.name for node in ends}
+    return list(dict.fromkeys(tensor for node in graph if node.name in names for tensor in _results(graph, node)))
+
+
+def _is_leftover(graph: Graph, node: Node) -> bool:
+    """A loop variable that nobody asked for, or a conversion that a quantizer made and did not use."""
+    if node.op in EXITS:
+        return graph.dtype(node.name) not in FLOATS or "TensorArray" in _loop_source(graph, node)
+    return node.op == "QuantizeV2" and graph.dtype(node.name) in QUANTIZED
+
+
+def _loop_source(graph: Graph, node: Node) -> str:
+    """The op that gives the first value of the loop variable that leaves by this Exit."""
+    for _ in ("Switch", "Merge", "Enter", "source"):
+        node = graph[node.inputs[0]] if node.inputs else node
+    return node.op
+
+
+def _results(graph: Graph, node: Node) -> list[str]:
+    if node.op == "_Retval":
+        return list(node.inputs)
+    tensors = node.outputs[:1] if _ONE_RESULT.fullmatch(node.op) else node.outputs
+    return [tensor for tensor in tensors if graph.dtype(tensor) not in (DType.resource, DType.variant)]

@@ -1,0 +1,339 @@
+"""The values that an input can hold, and how to draw them."""
+
+import enum
+import io
+import math
+import wave
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphcheck.ir import Array, Computed
+
+Rng = np.random.Generator
+Size = tuple[int, ...]
+
+SAMPLE_RATE = 16_000
+
+
+class Kind(enum.Enum):
+    MAIN = enum.auto()
+    SCALED = enum.auto()
+    NEGATIVE = enum.auto()
+    POSITIVE = enum.auto()
+    TIES = enum.auto()
+    ZEROS = enum.auto()
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A way of drawing values. A domain that has no answer to it draws its main values."""
+
+    kind: Kind = Kind.MAIN
+    scale: float = 1.0
+
+
+MAIN = Probe()
+
+
+class Domain(ABC):
+    group: str = ""
+    """What its main samples are called, if it has a say in that."""
+    is_setting: bool = False
+    """Whether it is a knob rather than a signal, so that it is a scalar unless the model says otherwise."""
+    is_open: bool = False
+    """Whether nothing is known to bound it, so that a range that AFTER declares takes its place."""
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """What reports say of it."""
+
+    @abstractmethod
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        """`turn` counts the samples."""
+
+    def answers(self, probe: Probe) -> bool:
+        return False
+
+    def admits(self, values: Array) -> Computed:
+        """Which of the values may be put among those drawn."""
+        return np.zeros(values.shape, bool)
+
+
+def channel_axis(shape: Size) -> int | None:
+    """Where the colours are, if the shape is that of images."""
+    if len(shape) in (3, 4) and shape[-1] <= 4 and min(shape[-3:-1]) >= 8:
+        return len(shape) - 1
+    return 1 if len(shape) == 4 and shape[1] <= 4 and min(shape[2:]) >= 8 else None
+
+
+def noise(rng: Rng, shape: Size) -> Array:
+    """Values of about unit variance. Images get structure, as a trained net answers all white noise alike."""
+    axis = channel_axis(shape)
+    if axis is None:
+        return np.asarray(rng.standard_normal(shape))
+    if axis == 1:
+        return np.moveaxis(_pictures(rng, shape[0], shape[2], shape[3], shape[1]), -1, 1)
+    return _pictures(rng, math.prod(shape[:-3]), *shape[-3:]).reshape(shape)
+
+
+def _pictures(rng: Rng, count: int, height: int, width: int, colours: int) -> Array:
+    """Blobs of several sizes and some grain, with a mix, a tint and a contrast of its own for each picture."""
+    cells = (2, 4, 9, 24)
+    mix = np.sqrt(rng.dirichlet([*[0.7] * len(cells), 2.0], count)).T.reshape(-1, count, 1, 1, 1)
+    field = mix[-1] * rng.standard_normal((count, colours, height, width))
+    for weight, size in zip(mix, cells, strict=False):
+        coarse = rng.standard_normal((count, 1, size, size)) + rng.standard_normal((count, colours, size, size))
+        field += weight * (_stretcher(height, size) @ coarse @ _stretcher(width, size).T)
+    field = field * rng.uniform(0.6, 1.2, (count, 1, 1, 1)) + rng.normal(0, 0.25, (count, colours, 1, 1))
+    return np.moveaxis(field, 1, -1)
+
+
+def _stretcher(size: int, cells: int) -> Computed:
+    """The matrix that interpolates `cells` points to `size`."""
+    return np.maximum(0, 1 - np.abs(np.linspace(0, cells - 1, size)[:, None] - np.arange(cells)))
+
+
+def _ties(rng: Rng, shape: Size) -> Array:
+    """Few distinct halves, with some rows all zero."""
+    values = np.asarray(rng.choice([-2.5, -2, -1.5, -1, -1, -0.5, 0, 0, 0, 0.5, 1, 1, 1.5, 2, 2.5], shape))
+    if math.prod(shape[:-1]) > 1:
+        values[rng.random(shape[:-1]) < 0.2] = 0
+    return values
+
+
+def _probing(rng: Rng, shape: Size, probe: Probe) -> Array:
+    if probe.kind is Kind.ZEROS:
+        return np.zeros(shape)
+    if probe.kind is Kind.TIES:
+        return _ties(rng, shape)
+    values = noise(rng, shape) * probe.scale
+    signs = {Kind.NEGATIVE: -1, Kind.POSITIVE: 1}
+    return np.asarray(signs[probe.kind] * (np.abs(values) + 0.05) if probe.kind in signs else values)
+
+
+@dataclass(frozen=True)
+class Fixed(Domain):
+    value: float
+    text: str
+    is_setting = True
+
+    def __str__(self) -> str:
+        return self.text
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        return np.full(shape, self.value)
+
+
+@dataclass(frozen=True)
+class Switch(Domain):
+    position: int = 0
+    """Among the model's switches, so that they go through every combination."""
+    is_setting = True
+
+    def __str__(self) -> str:
+        return "true and false"
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        if math.prod(shape) > 1:
+            return rng.random(shape) < 0.5
+        return np.full(shape, turn >> self.position & 1 if self.position < 3 else rng.integers(2))
+
+
+class Mask(Domain):
+    def __str__(self) -> str:
+        return "a mask: ones, then zeros"
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        length = shape[-1] if shape else 1
+        kept = rng.integers((length + 1) // 2, length + 1, (*shape[:-1], 1))
+        return (np.arange(length) < kept).reshape(shape)
+
+
+@dataclass(frozen=True)
+class Reals(Domain):
+    """Any number."""
+
+    positive: bool = False
+    nonzero: bool = False
+    tame: bool = False
+    """Kept at its main scale, as a loop might otherwise never end."""
+    usual: "Interval | None" = None
+    """Where its main values lie, if not around zero."""
+    group = "scale 1"
+    is_open = True
+
+    def __str__(self) -> str:
+        usual = str(self.usual) if self.usual else "positive, scale 1" if self.positive else "normal, scale 1"
+        return usual if self.tame else f"{usual}, and other scales"
+
+    def answers(self, probe: Probe) -> bool:
+        if self.tame:
+            return probe.kind is Kind.POSITIVE
+        return not (probe.kind is Kind.ZEROS and (self.nonzero or self.positive))
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        probe = probe if self.answers(probe) else MAIN
+        if self.usual and probe.kind is Kind.MAIN:
+            return self.usual.draw(rng, shape, probe, turn)
+        values = _probing(rng, shape, probe)
+        if self.positive and probe.kind is not Kind.NEGATIVE:
+            values = np.abs(values)
+        return np.asarray(values + np.copysign(0.25 * probe.scale, values) if self.positive or self.nonzero else values)
+
+    def admits(self, values: Array) -> Computed:
+        return np.isfinite(values) & ((values != 0) | (not self.nonzero)) & (not self.tame)
+
+
+@dataclass(frozen=True)
+class Integers(Domain):
+    """Whole numbers with no known meaning."""
+
+    lowest: int
+    highest: int
+    nonzero: bool = False
+
+    def __str__(self) -> str:
+        return "small integers, and larger ones"
+
+    def answers(self, probe: Probe) -> bool:
+        return 1 <= probe.scale <= 100 and not (self.nonzero and probe.kind is Kind.ZEROS)
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        probe = probe if self.answers(probe) else MAIN
+        values = np.rint(_probing(rng, shape, probe) * (1 if probe.kind is Kind.TIES else 6))
+        values = np.clip(values if self.lowest < 0 else np.abs(values), self.lowest, self.highest)
+        return np.where(values == 0, -1 if probe.kind is Kind.NEGATIVE and self.lowest else int(self.nonzero), values)
+
+    def admits(self, values: Array) -> Computed:
+        inside = (values >= self.lowest) & (values <= self.highest) & (values == np.rint(values))
+        return inside & ((values != 0) | (not self.nonzero))
+
+
+@dataclass(frozen=True)
+class Interval(Domain):
+    """Values that never leave a range."""
+
+    low: float
+    high: float
+    meaning: str = ""
+    whole: bool = False
+    nonzero: bool = False
+    is_setting: bool = False
+    group: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.meaning or ('integers' if self.whole else 'values')} from {self.low:g} to {self.high:g}"
+
+    def answers(self, probe: Probe) -> bool:
+        if self.is_setting or self.nonzero or not self.low <= 0 <= self.high:
+            return False
+        if probe.kind is Kind.SCALED:
+            return not self.whole and probe.scale * 10 < self.high - self.low
+        return probe.kind in (Kind.TIES, Kind.ZEROS) or self.low < 0 < self.high
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        if probe.kind is not Kind.MAIN and self.answers(probe):
+            values = _probing(rng, shape, probe)
+            if probe.kind in (Kind.NEGATIVE, Kind.POSITIVE):
+                values = np.tanh(values) * (self.high if probe.kind is Kind.POSITIVE else -self.low)
+            values = values if self.low < 0 < self.high else np.copysign(values, self.low + self.high)
+        elif channel_axis(shape) is not None:
+            values = self.low + (self.high - self.low) * (0.5 + noise(rng, shape) / 4)
+        elif self.whole:
+            values = self._with_both_ends(rng, shape, turn)
+        else:
+            values = np.asarray(rng.uniform(self.low, self.high, shape))
+        values = np.clip(np.rint(values) if self.whole else values, self.low, self.high)
+        return np.asarray(np.where(values == 0, self.high or self.low, values) if self.nonzero else values)
+
+    def _with_both_ends(self, rng: Rng, shape: Size, turn: int) -> Array:
+        values = np.asarray(np.floor(rng.uniform(self.low, self.high + 1, shape)))
+        if turn % 4 < 2 and values.size:
+            values.flat[rng.integers(values.size)] = self.high if turn % 4 else self.low
+        return values
+
+    def admits(self, values: Array) -> Computed:
+        inside = (values >= self.low) & (values <= self.high) & ((values != 0) | (not self.nonzero))
+        return inside & (values == np.rint(values)) if self.whole else inside
+
+
+@dataclass(frozen=True)
+class Calibrated(Domain):
+    """The range that a quantized input declares.
+
+    It is the extremes of the calibration data, and later layers clip on inputs that crowd its ends, so they are rare.
+    """
+
+    low: float
+    high: float
+    clamps: bool = False
+    """Whether BEFORE itself clamps to the range, so that values outside it are fair too."""
+    group = "declared range"
+
+    def __str__(self) -> str:
+        return f"values from {self.low:.4g} to {self.high:.4g}, the range that it is quantized to"
+
+    def answers(self, probe: Probe) -> bool:
+        return self.clamps and probe.scale > 1
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        span = self.high - self.low
+        centre = 0.0 if min(-self.low, self.high) > span / 4 else self.low + span / 2
+        values = centre + rng.standard_normal(shape) * span / 7
+        if self.answers(probe):
+            return np.asarray(centre + (values - centre) * 4)
+        return np.asarray(np.clip(values, self.low, self.high))
+
+
+@dataclass(frozen=True)
+class Words(Domain):
+    words: Sequence[bytes]
+    text: str
+    longest: int = 1
+
+    def __str__(self) -> str:
+        return self.text
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        lengths = rng.integers(1, self.longest + 1, math.prod(shape))
+        phrases = [b" ".join(self.words[i] for i in rng.integers(len(self.words), size=n)) for n in lengths]
+        return np.array(phrases, object).reshape(shape)
+
+
+class Recording(Domain):
+    is_setting = True
+
+    def __str__(self) -> str:
+        return "a second of noise as a WAV file"
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        file = io.BytesIO()
+        with wave.open(file, "wb") as writer:
+            writer.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+            writer.writeframes((sound(rng, (SAMPLE_RATE,)) * 32767).astype("<i2").tobytes())
+        return np.full(shape, np.array(file.getvalue(), object), object)
+
+
+class Audio(Domain):
+    is_open = True
+
+    def __str__(self) -> str:
+        return "tones and noise from -1 to 1"
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        return sound(rng, shape) * (probe.scale if self.answers(probe) else 1)
+
+    def answers(self, probe: Probe) -> bool:
+        return probe.scale < 1
+
+
+def sound(rng: Rng, shape: Size) -> Array:
+    """A few swelling tones over noise, with time along the first axis."""
+    time = np.arange(shape[0] if shape else 1)[:, None] / SAMPLE_RATE
+    pitches, swells, phases = rng.uniform(100, 3000, 5), rng.uniform(1, 6, 5), rng.uniform(0, np.pi, 5)
+    tones = (np.sin(2 * np.pi * pitches * time) * np.sin(np.pi * swells * time + phases) ** 2).mean(axis=1)
+    mixed = tones.reshape(*shape[:1], *[1] * (len(shape) - 1)) + rng.standard_normal(shape) * rng.uniform(0.02, 0.2)
+    return np.asarray(np.clip(mixed * rng.uniform(0.2, 1), -1, 1))

@@ -1,0 +1,61 @@
+"""Finds, for inputs or outputs of BEFORE, the tensors of AFTER that stand for them."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from graphcheck.engines.model import Model
+from graphcheck.ir import Dims, Shape, canonical
+
+Fit = Callable[[str, str], bool]
+
+_DECORATION = re.compile(r"^(serving_default_|import/)|(_int8|_uint8|_dequantized)$")
+
+
+def by_name(after: Model, names: Sequence[str], candidates: Sequence[str], *, across: bool) -> dict[str, str]:
+    """`candidates` is AFTER's own interface. Across formats, the ways in which converters respell a name count."""
+    found = {}
+    for name in names:
+        spellings = (name, f"{name}:0", canonical(name)) if across else (name,)
+        exact = next(filter(None, map(after.find, spellings)), None)
+        alike = [each for each in candidates if _plain(each) == _plain(name)] if across else []
+        # A converter may keep the name for an inner tensor, and put the real input or output next to it.
+        if match := alike[0] if len(alike) == 1 and exact not in candidates else exact:
+            found[name] = match
+    return found
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"\W", "_", _DECORATION.sub("", canonical(name))).lower()
+
+
+def by_shape(names: Sequence[str], candidates: Sequence[str], fit: Fit, *, ordered: bool) -> dict[str, str] | None:
+    """Each name with the one candidate that fits it, or None if that is ambiguous.
+
+    Position settles a tie only between interfaces that are `ordered`.
+    """
+    if len(names) == len(candidates) == 1:
+        return {names[0]: candidates[0]}
+    found: dict[str, str] = {}
+    for _ in names:
+        for name in (name for name in names if name not in found):
+            fitting = [each for each in candidates if each not in found.values() and fit(name, each)]
+            rivals = [other for other in names if other not in found and fitting and fit(other, fitting[0])]
+            if len(fitting) == 1 and (len(rivals) == 1 or len(names) == len(candidates)):
+                found[name] = fitting[0]
+    left, spare = [name for name in names if name not in found], [c for c in candidates if c not in found.values()]
+    if not any(fit(name, each) for name in left for each in spare):
+        return found
+    if ordered and len(left) == len(spare) and all(map(fit, left, spare)):
+        return found | dict(zip(left, spare, strict=True))
+    return None
+
+
+def agree(a: Shape, b: Shape) -> bool:
+    """Whether one tensor can have both shapes."""
+    if a is None or b is None:
+        return True
+    return len(a) == len(b) and all(x is None or y is None or x == y for x, y in zip(a, b, strict=True))
+
+
+def squeezed(dims: Dims) -> Dims:
+    return tuple(size for size in dims if size != 1)

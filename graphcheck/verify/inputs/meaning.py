@@ -1,0 +1,216 @@
+"""Reads what an input means from what the model does with it, and failing that from its name."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from graphcheck.engines.graph_model import GraphModel
+from graphcheck.engines.model import Role
+from graphcheck.ir import FLOATS, DType, Shape, split_name
+from graphcheck.ir.dtypes import COMPLEX
+from graphcheck.verify.inputs import domains
+from graphcheck.verify.inputs.domains import Domain, Fixed, Interval
+from graphcheck.verify.inputs.flow import Flow, Use, kind
+
+_DIVISIONS = {"div", "realdiv", "floordiv", "truncatediv", "mod", "floormod", "truncatemod"}
+_NEED_POSITIVE = {"log", "sqrt", "rsqrt"}
+_SIZE_PORTS = {"fill": (0,), "range": (0, 1, 2), "topk": (1,), "topkv2": (1,), "constantofshape": (0,), "expand": (1,)}
+_SIZE_PORTS |= {"tile": (1,), "reversesequence": (1,), "pow": (1,), "leftshift": (1,), "rightshift": (1,)}
+_KINKS = {"relu6": (6.0,), "relun1to1": (-1.0, 1.0), "relu1": (-1.0, 1.0), "hardswish": (-3.0, 3.0)}
+_MAX_LANDMARKS = 32
+
+_PIXELS = Interval(0, 255, "pixels")
+_COUNT = Interval(1, 4, "counts", whole=True, is_setting=True)
+_KEEP_ALL = Fixed(1, "1, so that dropout keeps everything")
+_DROP_NOTHING = Fixed(0, "0, so that dropout keeps everything")
+_NOT_TRAINING = Fixed(0, "false: not training")
+_RATE = Fixed(domains.SAMPLE_RATE, f"{domains.SAMPLE_RATE}, a sample rate")
+
+_SETTINGS_BY_NAME: dict[str, Domain] = {
+    r"keep_?prob\w*|keep_rate|\w*dropout_keep": _KEEP_ALL,
+    r"drop(out)?_?(rate|prob\w*|ratio)": _DROP_NOTHING,
+    r"(is_?)?train(ing)?(_?(phase|mode|flag))?|(learning_)?phase(_train)?": _NOT_TRAINING,
+    r"(is_?)(test(ing)?|inference|eval)": Fixed(1, "true: not training"),
+    r"sampl(e|ing)_?rate|sr": _RATE,
+}
+_FLOAT_SETTINGS_BY_NAME: dict[str, Domain] = {
+    r"thresh(old)?s?": Interval(0, 0.5, "thresholds", is_setting=True),
+    r"factor|ratio|decay|momentum|temperature": Interval(0.5, 0.8, "fractions", is_setting=True),
+    r"size|width|height": Interval(16, 32, "sizes", whole=True, is_setting=True),
+}
+
+
+@dataclass
+class Reading:
+    """One input and what is done with it."""
+
+    flow: Flow
+    name: str
+    dtype: DType
+    shape: Shape
+
+    @cached_property
+    def uses(self) -> list[Use]:
+        return self.flow.uses(self.name)
+
+    @property
+    def is_small(self) -> bool:
+        return self.shape is None or (len(self.shape) <= 1 and math.prod(size or 5 for size in self.shape) <= 4)
+
+    def is_named(self, pattern: str) -> bool:
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", split_name(self.name)[0]).lower()
+        return bool(re.search(rf"(^|[/_.])({pattern})(_?\d+|_ph|_placeholder|/input|/placeholder)?$", words))
+
+    def domain(self) -> Domain:
+        if self.dtype is DType.string:
+            return self._text()
+        if known := self._decoded() or self._dropout() or self._indices() or self._named(_SETTINGS_BY_NAME):
+            return known
+        if self.dtype in FLOATS | COMPLEX:
+            return self._reals()
+        if self.is_named(r"\w*mask") and not self.is_small and self.dtype is not DType.uint8:
+            return domains.Mask()
+        return domains.Switch() if self.dtype is DType.bool else self._integers()
+
+    def _named(self, table: dict[str, Domain]) -> Domain | None:
+        return next((domain for pattern, domain in table.items() if self.is_small and self.is_named(pattern)), None)
+
+    def _decoded(self) -> Domain | None:
+        model = self.flow.model
+        if isinstance(model, GraphModel) and model.graph[self.name].op == "DecodeWav":
+            return _RATE if split_name(self.name)[1] else domains.Audio()
+        return _RATE if any(use.kind == "mfcc" and use.port == 1 for use in self.uses) else None
+
+    def _dropout(self) -> Domain | None:
+        """Dropout is floor(keep + uniform) or uniform >= rate."""
+        for use in self.uses if self.is_small and self.dtype in FLOATS else ():
+            if use.kind == "dropout" and use.port == 1:
+                return _DROP_NOTHING
+            if len(use.others) != 1 or use.others[0] not in self.flow.noise:
+                continue
+            readers = [reader for tensor in use.operation.outputs for reader, _ in self.flow.readers.get(tensor, ())]
+            if use.operation.role is Role.COMPARE:
+                keeps_below = use.kind.startswith("less") == bool(use.port)
+            elif any(kind(reader) == "floor" for reader in readers):
+                keeps_below = True
+            else:
+                continue
+            return _KEEP_ALL if use.input_for(float(keeps_below)) > 0.5 else _DROP_NOTHING
+        return None
+
+    def _indices(self) -> Domain | None:
+        spans = [sorted((use.input_for(0), use.input_for(rows - 1))) for use in self.uses if (rows := self._rows(use))]
+        if not spans or self.dtype is DType.bool:
+            return None
+        low, high = max(span[0] for span in spans), min(span[1] for span in spans)
+        if self.dtype in FLOATS and any(abs(use.gain) != 1 for use in self.uses):
+            return Interval(low, max(low, high), "scaled indices")
+        lowest, highest = (-math.inf, math.inf) if self.dtype in FLOATS else _limits(self.dtype)
+        low = max(math.ceil(low), lowest)
+        return Interval(low, max(low, min(math.floor(high), highest)), "indices", whole=True)
+
+    def _rows(self, use: Use) -> int | None:
+        """The length of the table that the use looks up, if it does."""
+        operation = use.operation
+        if use.kind == "onehot" and use.port == 0:
+            depth = self.flow.numbers(operation.inputs[1])
+            return None if depth is None else int(depth[0])
+        if use.kind == "embeddinglookup" and operation.role is not Role.LOOKUP and use.port == 0:
+            table = self.flow.static(operation.inputs[1]).shape
+        elif use.port == 1 and (operation.role is Role.LOOKUP or use.kind in ("gathernd", "gatherelements")):
+            table = self.flow.static(operation.inputs[0]).shape
+        else:
+            return None
+        axis = operation.attrs.get("axis", 0)
+        if not table or not -len(table) <= axis < len(table):
+            return 2
+        return min(size or 2 for size in table) if use.kind == "gathernd" else table[axis] or 2
+
+    @property
+    def is_divisor(self) -> bool:
+        return any(
+            not use.offset and ((use.kind in _DIVISIONS and use.port == 1) or use.kind in ("reciprocal", "inv"))
+            for use in self.uses
+        )
+
+    def _reals(self) -> Domain:
+        if setting := self._named(_FLOAT_SETTINGS_BY_NAME) if self.shape is not None else None:
+            return setting
+        positive = any(self._needs_positive(use) for use in self.uses)
+        tame = self.name in self.flow.steers_loops
+        return domains.Reals(positive, self.is_divisor, tame, _PIXELS if self._is_pixels() else None)
+
+    def _needs_positive(self, use: Use) -> bool:
+        if use.kind == "pow" and use.port == 0:
+            exponent = self.flow.numbers(use.others[0])
+            return exponent is None or bool((exponent % 1).any())
+        return (use.kind in _NEED_POSITIVE or use.kind == "log1p") and use.gain > 0 and use.input_for(0) > -5
+
+    def _is_pixels(self) -> bool:
+        """Whether the model's own preprocessing brings 0..255 to around zero."""
+        if self.shape is not None and len(self.shape) < 3:
+            return False
+        return any(
+            1 / 300 < use.gain < 1 / 50 or (use.gain == 1 and -135 < use.offset < -95)
+            for use in self.uses
+            if not self.flow.step(use)
+        )
+
+    def _integers(self) -> Domain:
+        lowest, highest = _limits(self.dtype)
+        sizes = any(use.port in _SIZE_PORTS.get(use.kind, ()) for use in self.uses)
+        if any(use.operation.role is Role.MOVE and not self.flow.step(use) for use in self.uses):
+            return Interval(1, 2, "sizes", whole=True, is_setting=True)
+        if sizes or self.name in self.flow.steers_loops or self.is_named(r"len(gth)?s?|size|count|steps"):
+            return _COUNT
+        if self.dtype is DType.uint8 or (self._is_pixels() and highest > 255):
+            return Interval(0, 255, whole=True, nonzero=self.is_divisor)
+        if self.dtype.numpy.itemsize == 1:
+            return Interval(lowest, highest, whole=True, nonzero=self.is_divisor)
+        return domains.Integers(lowest, highest, self.is_divisor)
+
+    def _text(self) -> Domain:
+        kinds = {use.kind for use in self.uses}
+        if "decodewav" in kinds:
+            return domains.Recording()
+        if "stringtonumber" in kinds:
+            return domains.Words([str(number).encode() for number in range(-20, 21)], "numbers as text")
+        words = [*self._vocabulary(), b"the", b"Quick", b"fox", b"42", "café".encode()]
+        splits = any(kind(operation).startswith("stringsplit") for operation in self.flow.operations)
+        return domains.Words(words, "the model's own words and some others", 6 if splits else 1)
+
+    def _vocabulary(self) -> Iterator[bytes]:
+        model = self.flow.model
+        for node in model.graph if isinstance(model, GraphModel) else ():
+            if node.literal and node.literal.dtype is DType.string:
+                yield from node.literal.array.flat[:1000]
+
+    def landmarks(self) -> list[float]:
+        """The values of the input at which a comparison with a constant changes its answer."""
+        found = {use.input_for(mark) for use in self.uses for mark in self._marks(use)}
+        for use in self.uses:
+            if use.kind == "abs":
+                inner = [each.input_for(mark) for each in self._uses_after(use) for mark in self._marks(each)]
+                found |= {use.input_for(sign * mark) for mark in inner for sign in (-1, 1)}
+        return sorted(sorted(filter(math.isfinite, found), key=abs)[:_MAX_LANDMARKS])
+
+    def _uses_after(self, use: Use) -> Sequence[Use]:
+        return self.flow.uses(use.operation.outputs[0])
+
+    def _marks(self, use: Use) -> Iterator[float]:
+        yield from _KINKS.get(use.kind, ())
+        if use.operation.role is not Role.COMPARE:
+            return
+        yield from (use.operation.attrs[end] for end in ("min", "max") if end in use.operation.attrs)
+        for numbers in map(self.flow.numbers, use.others):
+            if numbers is not None:
+                yield from (mark for mark in np.unique(numbers)[:_MAX_LANDMARKS].tolist() if abs(mark) < 1e9)
+
+
+def _limits(dtype: DType) -> tuple[int, int]:
+    limits = np.iinfo(dtype.numpy)
+    return int(limits.min), int(limits.max)

@@ -1,0 +1,285 @@
+"""Finds sizes for the dimensions that a model leaves open, by static inference where it tells and by running."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, islice
+
+from graphcheck.engines.graph_model import GraphModel
+from graphcheck.engines.model import Model
+from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
+from graphcheck.ir import FLOATS, INTEGERS, Dims, Node, Shape, execution_order, shape_text, tensor_name
+from graphcheck.ir.traversal import CONTROL_FLOW
+from graphcheck.ops.inference import ShapeConflict, infer, infer_node
+from graphcheck.ops.static import Static
+from graphcheck.verify.inputs.domains import Size
+
+Shapes = Mapping[str, Shape]
+Sizes = dict[str, Size]
+Slot = tuple[str, int]
+"""An input and one of its axes."""
+
+_USUAL = (32, 64, 28, 224, 128, 256, 96, 16, 8, 48, 160, 192, 299, 227, 300, 320, 416, 512, 3, 4, 2)
+_RANKS = (2, 4, 3, 1, 5, 0)
+_MAX_TRIALS = 24
+_MAX_INFERRED_NODES = 400_000
+_MAX_ELEMENTS = 2**24
+
+
+class _Inference:
+    """Static inference of the nodes that follow from the inputs, over and over with other shapes."""
+
+    def __init__(self, model: GraphModel, shapes: Shapes, outputs: Sequence[str]) -> None:
+        self._graph = model.graph
+        self._dtypes = {name: model.static(name).dtype for name in shapes}
+        self._base = infer(model.graph, self._given(shapes), wanted=outputs)
+        self._order = execution_order(model.graph, outputs, shapes)
+        following = set(shapes)
+        self._nodes = []
+        for node in self._order:
+            if not following.isdisjoint(node.inputs):
+                following.update(node.outputs)
+                self._nodes.append(node)
+        self._budget = _MAX_INFERRED_NODES
+        self.complete = False
+        """Whether the last shapes that were allowed left nothing for a run to find out."""
+
+    def _given(self, shapes: Shapes) -> dict[str, Static]:
+        return {name: Static(self._dtypes[name], shape) for name, shape in shapes.items()}
+
+    def allows(self, shapes: Shapes) -> bool:
+        statics = self._base | self._given(shapes)
+        self.complete = True
+        for node in self._nodes:
+            self._budget -= 1
+            inputs = [statics.get(tensor, Static()) for tensor in node.inputs]
+            try:
+                outputs = infer_node(node, inputs, self._graph, strict=True)
+            except ShapeConflict:
+                return False
+            if self._is_accidental(node, inputs, outputs):
+                return False
+            opaque = node.op in CONTROL_FLOW or any(node.function_names())
+            self.complete &= not opaque and all(each.size is not None for each in outputs[:1])
+            statics |= {name: each for name, each in zip(node.outputs, outputs, strict=False) if name not in shapes}
+        return True
+
+    @property
+    def exhausted(self) -> bool:
+        return self._budget < 0
+
+    def _is_accidental(self, node: Node, inputs: Sequence[Static], outputs: Sequence[Static]) -> bool:
+        """Legal, but not what the author meant: an empty result, or channels that make a convolution grouped."""
+        if outputs and outputs[0].dtype in FLOATS and outputs[0].size == 0:
+            return self._base.get(node.name, Static()).size != 0
+        if node.op not in ("Conv2D", "Conv3D") or not inputs[0].shape or not inputs[1].shape:
+            return False
+        axis = 1 if node["data_format"].startswith("NC") else -1
+        known = self._base[node.inputs[0]].shape
+        return not (known and known[axis]) and inputs[0].shape[axis] not in (None, inputs[1].shape[-2])
+
+    def reshaped_to(self, name: str) -> Shape:
+        """The shape that the input is given at once, if any."""
+        for node in self._graph.readers.get(name, ()):
+            if node.op in ("Reshape", "EnsureShape") and node.inputs[0] == name:
+                return self._base.get(tensor_name(node.name, 0), Static()).shape
+        return None
+
+    @cached_property
+    def mentioned_sizes(self) -> list[int]:
+        """The sizes of the graph's tensors and the numbers in its shape constants, those near the inputs first."""
+        found: list[int | None] = []
+        for static in (self._base.get(tensor, Static()) for node in self._nodes for tensor in node.inputs):
+            if static.value is not None and static.dtype in INTEGERS and static.value.size <= 8:
+                found += static.value.ravel().tolist()
+            elif static.dtype not in INTEGERS:
+                found += static.shape or ()
+        return list(dict.fromkeys(size for size in found if size and size > 1))
+
+
+class ShapeSearch:
+    """`run` tries the model on inputs of given sizes. `scalars` are the inputs that are more likely knobs."""
+
+    def __init__(
+        self,
+        model: Model,
+        shapes: Shapes,
+        outputs: Sequence[str],
+        scalars: Iterable[str],
+        run: Callable[[Sizes], object],
+    ) -> None:
+        self._model, self._declared, self._outputs, self._run = model, dict(shapes), outputs, run
+        self._scalars = set(scalars)
+        self._failure = ""
+
+    @cached_property
+    def _inference(self) -> _Inference | None:
+        return _Inference(self._model, self._declared, self._outputs) if isinstance(self._model, GraphModel) else None
+
+    def _allows(self, shapes: Shapes) -> bool:
+        if any(shape and math.prod(size or 1 for size in shape) > _MAX_ELEMENTS for shape in self._open(shapes)):
+            return False
+        return self._inference is None or self._inference.allows(shapes)
+
+    def _open(self, shapes: Shapes) -> list[Shape]:
+        return [shapes[name] for name, shape in self._declared.items() if shape is None or None in shape]
+
+    def _works(self, sizes: Sizes) -> bool:
+        """For sizes that inference has just allowed."""
+        if self._inference and self._inference.complete:
+            return True
+        try:
+            self._run(sizes)
+        except (InvalidModelError, LimitError) as error:
+            self._failure = self._failure or str(error).removeprefix(f"{self._model.label}: ")
+            return False
+        except GraphcheckError:
+            pass  # No other shape would help, and the real run will say so.
+        return True
+
+    def main(self) -> Sizes:
+        if not self._open(self._declared):
+            return _filled(self._declared, {})
+        allowed = (sizes for shapes in self._ranked() for sizes in self._guesses(shapes) if self._allows(sizes))
+        for sizes in islice(_distinct(allowed), _MAX_TRIALS):
+            if self._works(sizes):
+                return sizes
+        unsure = {name: shape for name, shape in self._declared.items() if shape is None or None in shape[1:]}
+        if not unsure:
+            return _filled(self._declared, dict.fromkeys(_slots(self._declared), 1))
+        raise self._cannot_infer(unsure)
+
+    def _cannot_infer(self, unsure: Shapes) -> GraphcheckError:
+        listed = ", ".join(f"{name!r} {shape_text(shape)}" for name, shape in unsure.items())
+        stated = [
+            f"{name}={','.join(str(size or 'N') for size in shape or ('N', '...'))}" for name, shape in unsure.items()
+        ]
+        command, plugin = (" ".join(f"{flag} {each}" for each in stated) for flag in ("--shape", "--graphcheck-shape"))
+        cause = f" ({self._failure})" if self._failure else ""
+        return GraphcheckError(
+            f"{self._model.label}: no shape was found for the input {listed} on which the model runs{cause}; "
+            f"give {command} (with pytest, {plugin})"
+        )
+
+    def _ranked(self) -> Iterator[Shapes]:
+        """The shapes with a rank for each input, the likeliest first."""
+        options = {name: self._ranks_of(name) for name, shape in self._declared.items() if shape is None}
+        for choice in range(max(map(len, options.values()), default=1)):
+            shapes = dict(self._declared)
+            for name, ranked in options.items():
+                start = 0 if name in self._scalars and choice < 2 else choice
+                fitting = (dims for dims in (*ranked[start:], *ranked[:start]) if self._allows(shapes | {name: dims}))
+                shapes[name] = next(fitting, None)
+            if None not in shapes.values():
+                yield shapes
+
+    def _ranks_of(self, name: str) -> list[Dims]:
+        hinted = self._inference.reshaped_to(name) if self._inference else None
+        ranked: list[Dims] = [(None,) * rank for rank in ((0, 1) if name in self._scalars else ()) + _RANKS]
+        ranked = list(dict.fromkeys(ranked if hinted is None or name in self._scalars else [hinted, *ranked]))
+        return [dims for dims in ranked if self._allows(self._declared | {name: dims})]
+
+    def _guesses(self, shapes: Shapes) -> Iterator[Sizes]:
+        yield _filled(shapes, _defaults(shapes))
+        shapes = self._pinned(shapes)
+        defaults = _defaults(shapes)
+        yield _filled(shapes, defaults)
+        single = defaults | {slot: 1 for slot in defaults if _is_batch(shapes, slot)}
+        yield _filled(shapes, single)
+        inner = [slot for slot in defaults if not _is_batch(shapes, slot)]
+        colours = [slot for slot in inner if len(shapes[slot[0]] or ()) > 3 and defaults[slot] == 3]
+        spatial = [slot for slot in inner if slot not in colours]
+        yield _filled(shapes, single | dict.fromkeys(colours, 1))
+        for together in filter(None, [spatial, *([slot] for slot in reversed(inner) if len(inner) > 1), [*defaults]]):
+            for size in self._candidates():
+                yield _filled(shapes, single | dict.fromkeys(together, size))
+
+    def _pinned(self, shapes: Shapes) -> Shapes:
+        """With each size filled in that inference objects to by itself, such as the channels of a convolution."""
+        for slot in sorted(_slots(shapes), key=lambda slot: -slot[1]) if self._inference else ():
+            if not self._allows(_with(shapes, {slot: _defaults(shapes)[slot]})):
+                tried = (_with(shapes, {slot: size}) for size in self._candidates())
+                shapes = next(filter(self._allows, tried), shapes)
+        return shapes
+
+    def _candidates(self) -> Iterator[int]:
+        inference = self._inference
+        mentioned = inference.mentioned_sizes if inference else []
+        # Broadcasting lets 1 through where a larger size was meant, so it comes after those that the graph mentions.
+        for size in dict.fromkeys(chain(mentioned[:6], _USUAL, mentioned, range(1, 1025 if inference else 2))):
+            if inference and inference.exhausted:
+                return
+            yield size
+
+    def others(self, main: Sizes) -> Iterator[Sizes]:
+        """Other sizes of the free dimensions on which the model works."""
+        shapes = {name: (None,) * len(main[name]) if shape is None else shape for name, shape in self._declared.items()}
+        sizes = {slot: main[slot[0]][slot[1]] for slot in _slots(shapes)}
+        batch = [slot for slot in sizes if _is_batch(shapes, slot)]
+        inner = [slot for slot in sizes if slot not in batch]
+        # A dimension that no rank was declared for is usually fixed by weights if it is the last.
+        spatial = [(name, axis) for name, axis in inner if axis < len(main[name]) - 1]
+        large = any(math.prod(size) > 50_000 for size in main.values())
+        changes: list[tuple[Callable[[int], int], list[list[Slot]]]] = [
+            (lambda size: size + 1 + size % 2, [batch + inner, batch + spatial, batch, inner, spatial]),
+            (lambda size: 1, [batch, inner]),
+            (lambda size: size * 2, [inner, spatial, batch]),
+            (lambda size: 1, [inner, spatial]),
+        ]
+        seen = [main]
+        for change, choices in changes[: 2 if large else None]:
+            for slots in choices:
+                other = _filled(shapes, sizes | {slot: change(sizes[slot]) for slot in slots})
+                if other not in seen:
+                    seen.append(other)
+                    if self._allows(other) and self._works(other):
+                        yield other
+                        break
+
+
+def _slots(shapes: Shapes) -> list[Slot]:
+    return [(name, axis) for name, shape in shapes.items() for axis, size in enumerate(shape or ()) if size is None]
+
+
+def _is_batch(shapes: Shapes, slot: Slot) -> bool:
+    return slot[1] == 0 and not _is_one_image(shapes[slot[0]] or ())
+
+
+def _is_one_image(dims: Dims) -> bool:
+    return dims == (None, None, 3)
+
+
+def _defaults(shapes: Shapes) -> dict[Slot, int]:
+    """Equal across inputs, which often must agree, and unequal within one, so that swapped axes show."""
+    sizes: dict[Slot, int] = {}
+    for name, axis in _slots(shapes):
+        dims = shapes[name] or ()
+        if _is_one_image(dims):
+            sizes[name, axis] = (64, 96)[axis]
+        elif len(dims) == 4:
+            first = dims[1] is not None and dims[1] <= 4
+            sizes[name, axis] = ((1, 3, 32, 48) if first else (1, 32, 48, 3))[axis]
+        else:
+            sizes[name, axis] = (1, 12, 8, 8, 3)[min(axis, 4)]
+    row = max((math.prod(size) for size in _filled(shapes, sizes).values()), default=1)
+    batch = 1 if row > 20_000 else 2 if row > 1000 else 4
+    return sizes | {slot: batch for slot in sizes if _is_batch(shapes, slot)}
+
+
+def _with(shapes: Shapes, sizes: Mapping[Slot, int]) -> Shapes:
+    return {
+        name: shape and tuple(sizes.get((name, axis), size) for axis, size in enumerate(shape))
+        for name, shape in shapes.items()
+    }
+
+
+def _filled(shapes: Shapes, sizes: Mapping[Slot, int]) -> Sizes:
+    return {name: tuple(size or 0 for size in shape or ()) for name, shape in _with(shapes, sizes).items()}
+
+
+def _distinct(candidates: Iterable[Sizes]) -> Iterator[Sizes]:
+    seen: list[Sizes] = []
+    for sizes in candidates:
+        if sizes not in seen:
+            seen.append(sizes)
+            yield sizes

@@ -1,0 +1,258 @@
+"""A model's interface: what is fed and fetched, and the type, shape and domain of each input."""
+
+import math
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+
+from graphcheck import limits
+from graphcheck.engines.model import Model, Role
+from graphcheck.errors import GraphcheckError
+from graphcheck.ir import FLOATS, Array, DType, Shape, identical, shape_text
+from graphcheck.ir.dtypes import COMPLEX, OBJECTS
+from graphcheck.ops.static import fits
+from graphcheck.verify.data import by_tensor, split_samples
+from graphcheck.verify.inputs import codes
+from graphcheck.verify.inputs.domains import MAIN, Domain, Fixed, Interval, Probe, Rng, Size, Switch
+from graphcheck.verify.inputs.ends import Ends, find_ends, quoted, resolve
+from graphcheck.verify.inputs.flow import Flow
+from graphcheck.verify.inputs.meaning import Reading
+from graphcheck.verify.inputs.ranges import declared_domain
+from graphcheck.verify.inputs.resampling import LikeData, NearScalar
+from graphcheck.verify.inputs.shapes import Shapes, ShapeSearch, Sizes
+from graphcheck.verify.options import Options
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: DType
+    """Of its real values: float32 for a quantized input."""
+    shape: Size
+    """That of the main samples."""
+    domain: Domain
+    stated: bool = False
+    """Whether the user's data or range gave the domain."""
+    landmarks: tuple[float, ...] = ()
+    """The values at which a comparison in the model changes its answer."""
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe = MAIN, turn: int = 0) -> Array:
+        limits.check_tensor(shape, self.dtype.numpy.itemsize, f"the input {self.name!r}")
+        values = self.domain.draw(rng, shape, probe, turn)
+        if self.dtype in COMPLEX and values.dtype.kind != "c":
+            values = values + 1j * self.domain.draw(rng, shape, probe, turn)
+        return codes.cast(np.asarray(values), self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{shape_text(self.shape)}, {self.domain}"
+
+
+@dataclass(frozen=True)
+class Interface:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    notes: tuple[str, ...]
+    """What was chosen rather than stated."""
+    specs: Mapping[str, Input]
+    given: Sequence[Mapping[str, Array]]
+    """The samples of the user's data, as real values."""
+    _others: Iterator[Sizes] = field(repr=False)
+    _found: list[Sizes] = field(default_factory=list, repr=False)
+
+    def other_sizes(self, count: int) -> list[Sizes]:
+        """Up to `count` other sizes of the free dimensions on which the model works. Finding one may take a run."""
+        self._found.extend(islice(self._others, max(0, count - len(self._found))))
+        return self._found[:count]
+
+
+def choose_ends(model: Model, options: Options) -> Ends:
+    """Only the names of the inputs and outputs, which takes no run."""
+    return _request(model, options).ends
+
+
+def choose_interface(model: Model, options: Options, narrowed: Shapes | None = None) -> Interface:
+    """`narrowed` has shapes to use in place of the model's own, such as those that another model fixes."""
+    return _interface(_request(model, options), tuple((narrowed or {}).items()))
+
+
+@dataclass(frozen=True)
+class _Request:
+    """Equal for the same model and options that say the same of its interface."""
+
+    model: Model
+    key: object
+    options: Options = field(compare=False)
+
+    @cached_property
+    def data(self) -> dict[str, Array]:
+        data, listed = self.options.data, self.options.inputs
+        if list(data) == [""] and len(listed) == 1:
+            data = {listed[0]: data[""]}
+        return by_tensor(self.model, data)
+
+    @cached_property
+    def ends(self) -> Ends:
+        return find_ends(self.model, [*self.options.inputs, *self.data], self.options.outputs)
+
+    @cached_property
+    def flow(self) -> Flow:
+        return Flow(self.model, self.ends.inputs, self.ends.outputs)
+
+    def by_input(self, stated: Mapping[str, T], what: str) -> dict[str, T]:
+        resolved = {resolve(self.model, name, "input"): value for name, value in stated.items()}
+        if strays := [name for name in resolved if name not in self.ends.inputs]:
+            raise GraphcheckError(
+                f"a {what} is given for {quoted(strays)}, but the inputs are {quoted(self.ends.inputs)}; "
+                "to feed it, list it in --inputs (with pytest, --graphcheck-inputs)"
+            )
+        return resolved
+
+
+def _request(model: Model, options: Options) -> _Request:
+    stated = [[(name, tuple(value)) for name, value in each.items()] for each in (options.shapes, options.ranges)]
+    data = [(name, _fingerprint(np.asarray(array))) for name, array in options.data.items()]
+    key = tuple(map(tuple, (options.inputs, options.outputs, *stated, data)))
+    return _first_of(_Request(model, key, options))
+
+
+def _fingerprint(array: Array) -> object:
+    content = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
+    return array.dtype, array.shape, zlib.crc32(content), zlib.adler32(content)
+
+
+@lru_cache(maxsize=4)
+def _first_of(request: _Request) -> _Request:
+    """The equal request that was made before, with all that it has worked out."""
+    return request
+
+
+@lru_cache(maxsize=4)
+def _interface(request: _Request, narrowed: tuple[tuple[str, Shape], ...]) -> Interface:
+    model, ends = request.model, request.ends
+    shapes = _stated_shapes(request, {name: model.static(name).shape for name in ends.inputs} | dict(narrowed))
+    given = [
+        {name: codes.to_real(model, name, value) for name, value in sample.items()}
+        for sample in split_samples(model, request.data, shapes)
+    ]
+    specs = _read_inputs(request, shapes, given)
+
+    def feeds(sizes: Sizes) -> dict[str, Array]:
+        rng = np.random.default_rng(0)
+        return {name: codes.to_stored(model, name, specs[name].draw(rng, size)) for name, size in sizes.items()}
+
+    def search(shapes: Shapes) -> ShapeSearch:
+        knobs = [name for name, spec in specs.items() if spec.domain.is_setting]
+        return ShapeSearch(model, shapes, ends.outputs, knobs, lambda sizes: model.run(feeds(sizes), ends.outputs))
+
+    of_data = {name: value.shape for name, value in given[0].items()} if given else {}
+    sizes = search(shapes | of_data).main()
+    for name, spec in specs.items():
+        declared = None if spec.stated else declared_domain(request.flow, name, lambda: feeds(sizes), own=True)
+        specs[name] = replace(spec, shape=sizes[name], domain=declared or spec.domain)
+    specs |= _settled_switches(request, specs, feeds(sizes)) if _switches(specs) else {}
+    inferred = [
+        f"chose the shape {shape_text(sizes[name])} for {name!r}"
+        for name, shape in (shapes | of_data).items()
+        if shape is None or None in shape[1:]
+    ]
+    others = search(shapes | {name: _batch_only(shapes[name], size) for name, size in of_data.items()}).others(sizes)
+    return Interface(ends.inputs, ends.outputs, (*ends.notes, *inferred), specs, given, others)
+
+
+def _batch_only(declared: Shape, size: Size) -> Shape:
+    """Data shows what one row looks like, so only the number of rows is free."""
+    return (None, *size[1:]) if declared and declared[0] is None else size
+
+
+def _stated_shapes(request: _Request, shapes: dict[str, Shape]) -> dict[str, Shape]:
+    for name, stated in request.by_input(request.options.shapes, "shape").items():
+        shape = tuple(None if size is None or size < 0 else size for size in stated)
+        declared = shapes[name]
+        if declared is not None and len(declared) == len(shape):
+            shape = tuple(ours if size is None else size for size, ours in zip(shape, declared, strict=True))
+        if not fits(declared, tuple(size or 0 for size in shape)):
+            raise GraphcheckError(
+                f"the shape {shape_text(shape)} is given for {name!r}, which takes only {shape_text(declared)}"
+            )
+        shapes[name] = shape
+    return shapes
+
+
+def _read_inputs(request: _Request, shapes: Shapes, given: Sequence[Mapping[str, Array]]) -> dict[str, Input]:
+    model, ranges = request.model, request.by_input(request.options.ranges, "range")
+    specs = {}
+    for name, shape in shapes.items():
+        dtype = codes.real_dtype(model, name) or (DType.of(given[0][name].dtype) if name in request.data else None)
+        if dtype is None or dtype in OBJECTS - {DType.string}:
+            raise GraphcheckError(
+                f"{model.label}: no values can be made for the input {name!r}, whose type is {dtype or 'unknown'}; "
+                "give --data or other --inputs (with pytest, --graphcheck-data or --graphcheck-inputs)"
+            )
+        reading = Reading(request.flow, name, dtype, shape)
+        domain = reading.domain()
+        if name in ranges:
+            domain = _stated_range(reading, *ranges[name], domain)
+        elif name in request.data:
+            stacked = np.stack([sample[name] for sample in given])
+            knobs = len(shapes) > 1 and LikeData.looks_like_settings(stacked) and _has_signal(given[0])
+            domain = LikeData(stacked, intact=knobs or (domain.is_setting and dtype is not DType.bool))
+        stated = name in ranges or name in request.data
+        specs[name] = Input(name, dtype, (), domain, stated, tuple(reading.landmarks()))
+    if len(given) == 1 and all(isinstance(each.domain, LikeData) and not each.domain.varies for each in specs.values()):
+        scalars = [name for name, value in given[0].items() if value.size == 1 and specs[name].dtype in FLOATS]
+        for name in scalars:
+            if not Reading(request.flow, name, specs[name].dtype, shapes[name]).domain().is_setting:
+                specs[name] = replace(specs[name], domain=NearScalar(float(given[0][name].item())))
+    return specs
+
+
+def _has_signal(sample: Mapping[str, Array]) -> bool:
+    return not all(LikeData.looks_like_settings(value[None]) for value in sample.values())
+
+
+def _stated_range(reading: Reading, low: float, high: float, read: Domain) -> Domain:
+    name, dtype = reading.name, reading.dtype
+    if dtype is DType.string or not (math.isfinite(high - low) and low <= high):
+        raise GraphcheckError(f"the range {low:g},{high:g} for {name!r} must be of finite numbers, the lower first")
+    whole = dtype not in FLOATS | COMPLEX
+    if whole:
+        lowest, highest = (0, 1) if dtype is DType.bool else (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max)
+        if max(math.ceil(low), lowest) > min(math.floor(high), highest):
+            raise GraphcheckError(f"the range {low:g},{high:g} for {name!r} holds no value of its type, {dtype}")
+        low, high = max(math.ceil(low), lowest), min(math.floor(high), highest)
+    setting = read.is_setting or low == high
+    return Interval(low, high, "", whole, whole and reading.is_divisor, setting, "stated range")
+
+
+def _switches(specs: Mapping[str, Input]) -> list[Input]:
+    return [spec for spec in specs.values() if isinstance(spec.domain, Switch) and math.prod(spec.shape) == 1]
+
+
+def _settled_switches(request: _Request, specs: Mapping[str, Input], feeds: Mapping[str, Array]) -> dict[str, Input]:
+    """A switch takes both values, unless one of them makes the model random or puts it in training."""
+    operations = request.flow.operations
+    trains = any(operation.attrs.get("is_training") is True for operation in operations)
+    draws = any(operation.role is Role.RANDOM for operation in operations)
+    settled = {}
+    for position, spec in enumerate(_switches(specs)):
+        values = [False] if trains else [False, True]
+        if draws and not trains:
+            values = [v for v in values if _repeats(request, {**feeds, spec.name: np.full(spec.shape, v)})] or [False]
+        fixed = Fixed(values[0], f"{str(values[0]).lower()}: otherwise the model is random or in training")
+        settled[spec.name] = replace(spec, domain=Switch(position) if len(values) == 2 else fixed)
+    return settled
+
+
+def _repeats(request: _Request, feeds: Mapping[str, Array]) -> bool:
+    try:
+        first, second = (request.model.run(feeds, request.ends.outputs, seed=seed) for seed in (0, 1))
+    except GraphcheckError:
+        return False
+    return first.keys() == second.keys() and all(identical(first[name], second[name]) for name in first)
