@@ -6,13 +6,13 @@ from pathlib import Path
 
 from graphcheck import files
 from graphcheck.engines.graph_encodings import graph_encodings
-from graphcheck.engines.model import Encoding, Model, Operation, Role, Values
+from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Role, Values
 from graphcheck.engines.preflight import nodes_that_run
 from graphcheck.engines.reference import Interpreter, Session
 from graphcheck.engines.schedule import Loop, nodes_outside_loops, schedule
 from graphcheck.formats import graphdef
 from graphcheck.ir import FLOATS, Array, DType, Graph, Node, canonical, execution_order, node_of
-from graphcheck.ir.cutting import cut
+from graphcheck.ir.cutting import cut, with_interface_names
 from graphcheck.ir.traversal import SWITCHES
 from graphcheck.ir.validation import problems
 from graphcheck.ops.inference import infer
@@ -142,10 +142,10 @@ class GraphModel(Model):
                 branches[f"the function {name!r} of {node.name!r}"] = name in self.called
         return [branch for branch, taken in branches.items() if not taken]
 
-    def write_part(self, feeds: Values, outputs: Sequence[str], stem: Path) -> Path:
+    def write_part(self, feeds: Values, outputs: Sequence[str], stem: Path, names: Names = SAME_NAMES) -> Path:
         specs = {name: (self.graph.dtype(name) or DType.of(value.dtype), value.shape) for name, value in feeds.items()}
         path = stem.with_suffix(".pb")
-        files.write_file(path, graphdef.to_bytes(cut(self.graph, specs, outputs)))
+        files.write_file(path, graphdef.to_bytes(with_interface_names(cut(self.graph, specs, outputs), names)))
         return path
 
     @cached_property

@@ -5,11 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 
 from graphcheck.ir import Array, Attrs, Origin, Quantization
 from graphcheck.ops.static import Static
 
 Values = Mapping[str, Array]
+Names = Mapping[str, str]
+SAME_NAMES: Names = MappingProxyType({})
 
 
 class Role(enum.Enum):
@@ -146,8 +149,11 @@ class Model(ABC):
         return False
 
     @abstractmethod
-    def write_part(self, feeds: Values, outputs: Sequence[str], stem: Path) -> Path:
-        """Write the part between the fed tensors and `outputs` as a model of its own, under the same tensor names."""
+    def write_part(self, feeds: Values, outputs: Sequence[str], stem: Path, names: Names = SAME_NAMES) -> Path:
+        """Write the part between the fed tensors and `outputs` as a model of its own.
+
+        Its inputs and outputs take other `names` where the format lets them.
+        """
 
     @property
     @abstractmethod

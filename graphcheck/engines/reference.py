@@ -13,7 +13,7 @@ from graphcheck.engines.preflight import check_runnable
 from graphcheck.engines.schedule import Loop, schedule
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
 from graphcheck.ir import Array, DType, FunctionRef, Graph, Node, execution_order, node_of, shape_text
-from graphcheck.ir.traversal import EXITS, MERGES, NEXT_ITERATIONS, initializers_for
+from graphcheck.ir.traversal import EXITS, MERGES, NEXT_ITERATIONS, SWITCHES, initializers_for
 from graphcheck.ops.control_flow import DEAD
 from graphcheck.ops.inference import KERNEL_FAULTS, as_outputs, infer_node
 from graphcheck.ops.registry import GROWS, OPS
@@ -67,7 +67,7 @@ class Session:
     streams: dict[str, np.random.Generator] = field(default_factory=dict)
     initialized: set[str] = field(default_factory=set)
     called: set[str] = field(default_factory=set)
-    """The functions that ran."""
+    """The functions that ran, and the ports of Switch nodes that were taken."""
 
 
 class Interpreter:
@@ -211,7 +211,10 @@ class _Run:
             )
         if dead:
             return [(tensor, DEAD) for tensor in (*step.outputs, f"^{node.name}")]
-        return zip(step.outputs, self._compute(step, inputs), strict=False)
+        outputs = self._compute(step, inputs)
+        if node.op in SWITCHES:
+            self.session.called.add(step.outputs[outputs[0] is DEAD])
+        return zip(step.outputs, outputs, strict=False)
 
     def _compute(self, step: _Step, inputs: list[Array]) -> list[Array]:
         node = self.node = step.node
@@ -229,6 +232,9 @@ class _Run:
         except KERNEL_FAULTS as error:
             shapes = ", ".join(shape_text(value.shape) for value in inputs[:8]) or "none"
             raise InvalidModelError(f"{self._where(node)} cannot run: {error} (input shapes: {shapes})") from error
+        if step.node.op != "Const":
+            # BLAS and NumPy add in an order that depends on strides, and the same values must give the same bits.
+            outputs = [value if value.flags.c_contiguous else value.copy() for value in outputs]
         return list(map(_widen, outputs)) if self._interpreter.precise else outputs
 
     def _check_size(self, node: Node, inputs: list[Array]) -> None:

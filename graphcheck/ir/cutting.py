@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from graphcheck.ir.attributes import Shape, ShapeAttr
 from graphcheck.ir.dtypes import DType
 from graphcheck.ir.graph import Graph, Node
-from graphcheck.ir.names import NameSupply, node_of, split_name, tensor_name
+from graphcheck.ir.names import NameSupply, node_of, renamed_tensor, split_name, tensor_name
 from graphcheck.ir.traversal import execution_order, initializers_for
 
 
@@ -52,3 +52,18 @@ def _stand_ins(node: Node, ports: Mapping[int, tuple[DType, Shape]], names: Name
     listed = [sources.get(port) or next(iter(sources.values())) for port in range(max(ports) + 1)]
     joined = Node(node.name, "IdentityN", tuple(n.name for n in listed), {"T": tuple(n["dtype"] for n in listed)})
     return [*sources.values(), joined]
+
+
+def with_interface_names(graph: Graph, names: Mapping[str, str]) -> Graph:
+    """The graph with some tensors that are output 0 of their nodes renamed. A node with such a name steps aside."""
+    wanted = {old: new for old, new in names.items() if old in graph.nodes and new == node_of(new)}
+    supply = NameSupply(graph.nodes)
+    renames = {new: supply.fresh(new) for new in wanted.values() if new in graph.nodes} | wanted
+    return graph.with_nodes(
+        node.with_attrs(_class=None).but(
+            name=renames.get(node.name, node.name),
+            inputs=tuple(renamed_tensor(tensor, renames) for tensor in node.inputs),
+            controls=tuple(renames.get(name, name) for name in node.controls),
+        )
+        for node in graph
+    )

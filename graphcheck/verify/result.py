@@ -107,14 +107,27 @@ class Coverage:
 
 
 @dataclass(frozen=True)
+class Part:
+    """The same stretch of both models, with the values that enter it."""
+
+    before_feeds: Mapping[str, Array]
+    after_feeds: Mapping[str, Array]
+    linked_inputs: tuple[str, ...]
+    """BEFORE's name for each of `after_feeds`."""
+    before_outputs: tuple[str, ...]
+    after_outputs: tuple[str, ...]
+    layout: str | None = None
+
+
+@dataclass(frozen=True)
 class Evidence:
     """What a reproducer is written from. It is left out of reports."""
 
     feeds: Mapping[str, Array]
     """The whole model's inputs that show the difference, by BEFORE's names."""
-    region_feeds_before: Mapping[str, Array] = field(default_factory=dict)
-    region_feeds_after: Mapping[str, Array] = field(default_factory=dict)
-    region_outputs: tuple[str, str] | None = None
+    whole: Part
+    up_to_layer: Part | None = None
+    layer: Part | None = None
 
 
 @dataclass(frozen=True)

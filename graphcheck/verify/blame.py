@@ -1,0 +1,139 @@
+"""Describing the place where two models part."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from graphcheck.engines.model import Operation, Role, Values
+from graphcheck.errors import GraphcheckError
+from graphcheck.ir import Array, shape_text
+from graphcheck.verify.evidence import gather_evidence, gather_layer_evidence
+from graphcheck.verify.measures import difference, finite
+from graphcheck.verify.pairing import Link
+from graphcheck.verify.result import Divergence, Element, Evidence, NodeView
+from graphcheck.verify.side import Side
+from graphcheck.verify.symptoms import looks_like
+from graphcheck.verify.trial import Finding, Sides
+
+_MOST_NODES = 12
+
+
+def describe(sides: Sides, finding: Finding) -> tuple[Divergence | None, Evidence | None]:
+    trial, link = finding.trial, finding.link
+    if trial is None:
+        return None, None
+    if link is None:
+        return None, gather_evidence(sides, trial)
+    ours, theirs = _traced(sides.before, trial.before_feeds), _traced(sides.after, trial.after_feeds)
+    if not finding.cuts:
+        link = _first_of_another_shape(sides, ours, theirs) or link
+    cuts = [each for each in finding.cuts if each != link]
+    regions = (
+        _computing(sides.before, link.before, {each.before for each in cuts}),
+        _computing(sides.after, link.after, {each.after for each in cuts}),
+    )
+    numeric = finding.expected is not None and finding.got is not None and finding.link == link
+    expected, got = (finding.expected, finding.got) if numeric else (None, None)
+    divergence = Divergence(
+        before=_blamed(sides.before, link.before, regions[0], ours),
+        after=_blamed(sides.after, link.after, regions[1], theirs),
+        sample=str(trial.sample),
+        deviation=finding.deviation,
+        worst=None if expected is None or got is None else _worst(expected, got),
+        looks_like="" if expected is None or got is None else looks_like(expected, got),
+        region_before=_views(sides.before, regions[0][-_MOST_NODES:], ours),
+        region_after=_views(sides.after, regions[1][-_MOST_NODES:], theirs),
+        around_before=_views(sides.before, _around(sides.before, link.before), ours),
+        around_after=_views(sides.after, _around(sides.after, link.after), theirs),
+        histogram=() if expected is None or got is None else _histogram(finite(difference(got, expected))),
+    )
+    return divergence, gather_layer_evidence(sides, trial, link, finding.cuts, ours, theirs)
+
+
+def _traced(side: Side, feeds: Values) -> Values:
+    try:
+        return side.trace(feeds, constants=True)
+    except GraphcheckError:
+        return {}
+
+
+def _first_of_another_shape(sides: Sides, ours: Values, theirs: Values) -> Link | None:
+    """Within one format a rewrite keeps names, so a shape that went wrong can be followed back by them."""
+    ends_differ = any(
+        link.before in ours and link.after in theirs and ours[link.before].shape != theirs[link.after].shape
+        for link in sides.outputs
+    )
+    if not ends_differ or sides.before.model.format != sides.after.model.format:
+        return None
+    shared = (tensor for tensor in sides.before.activations if tensor in ours and tensor in theirs)
+    return next((Link(tensor, tensor) for tensor in shared if ours[tensor].shape != theirs[tensor].shape), None)
+
+
+def _computing(side: Side, tensor: str, cuts: set[str]) -> list[Operation]:
+    """The layer that makes an activation, or the first that reads a constant."""
+    if tensor not in side.activations:
+        later = side.downstream([tensor])
+        tensor = next((each for each in side.activations if each in later), tensor)
+    return [
+        each
+        for each in side.region(tensor, cuts)
+        if each.outputs[0] in side.activations and each.name not in side.range_finders
+    ]
+
+
+def _blamed(side: Side, tensor: str, region: list[Operation], values: Values) -> NodeView:
+    """The last operation of the region that computes: a conversion after it only shows its result."""
+    computing = [each for each in region if each.role is not Role.CONVERT] or region
+    return _view(side, computing[-1], values, tensor) if computing else NodeView(tensor, "input", tensor)
+
+
+def _around(side: Side, tensor: str) -> list[Operation]:
+    found: dict[str, None] = {}
+    earlier, later = [tensor], [tensor]
+    for _ in range(3):
+        makers = [side.producers[each] for each in earlier if each in side.producers]
+        readers = [reader for each in later for reader in side.readers.get(each, ())[:3]]
+        found |= dict.fromkeys(each.name for each in (*makers, *readers))
+        earlier = [each for operation in makers for each in operation.inputs[:3] if each in side.activations]
+        later = [operation.outputs[0] for operation in readers if operation.outputs]
+    nearest = set(list(found)[:_MOST_NODES])
+    return [each for each in side.operations if each.name in nearest]
+
+
+def _views(side: Side, operations: Iterable[Operation], values: Values) -> tuple[NodeView, ...]:
+    return tuple(_view(side, each, values, each.outputs[0] if each.outputs else "") for each in operations)
+
+
+def _view(side: Side, operation: Operation, values: Values, tensor: str) -> NodeView:
+    def forms(tensors: Iterable[str]) -> str:
+        return ", ".join(
+            [f"{values[each].dtype}{shape_text(values[each].shape)}" for each in tensors if each in values][:6]
+        )
+
+    return NodeView(
+        operation.name,
+        operation.op,
+        tensor,
+        tuple(side.producers[each].name if each in side.producers else each for each in operation.inputs[:8] if each),
+        f"{forms(operation.inputs)} -> {forms(operation.outputs[:1])}",
+        {name: _attr_text(value) for name, value in operation.attrs.items() if not name.startswith("_")},
+        operation.origin.rewrite if operation.origin else "",
+    )
+
+
+def _attr_text(value: object) -> str:
+    text = f"{value:.7g}" if isinstance(value, float) else str(list(value) if isinstance(value, tuple) else value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _worst(expected: Array, got: Array) -> Element | None:
+    if not expected.size:
+        return None
+    index = np.unravel_index(np.abs(difference(got, expected)).argmax(), expected.shape)
+    return Element(tuple(map(int, index)), float(expected[index]), float(got[index]))
+
+
+def _histogram(errors: Array) -> tuple[tuple[float, float, int], ...]:
+    reach = float(np.abs(errors).max(initial=0)) or 1.0
+    counts, edges = np.histogram(errors.astype(np.float64), bins=41, range=(-reach, reach))
+    return tuple(zip(edges[:-1].tolist(), edges[1:].tolist(), counts.tolist(), strict=True))

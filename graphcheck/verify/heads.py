@@ -1,0 +1,71 @@
+"""A softmax saturates and an argmax keeps one bit of its input, so what feeds them is compared too."""
+
+import numpy as np
+
+from graphcheck.engines.model import Role
+from graphcheck.errors import InvalidModelError
+from graphcheck.ir import Array
+from graphcheck.verify.measures import distance, finite, rms
+from graphcheck.verify.pairing import Link
+from graphcheck.verify.side import Side
+from graphcheck.verify.trial import Sides, Trial
+
+
+def _head(side: Side, output: str) -> tuple[str, int, bool] | None:
+    """The tensor that feeds it, the axis of the classes, and whether only their order matters."""
+    tensor, found, axis, order_only = output, None, -1, False
+    while (made_by := side.producers.get(tensor)) and made_by.inputs and tensor == made_by.outputs[0]:
+        passed = made_by.role is Role.CONVERT or (made_by.role is Role.MOVE and found is None)
+        if not passed and made_by.role not in (Role.ARGMAX, Role.SOFTMAX, *([Role.MONOTONE] if order_only else [])):
+            break
+        tensor = made_by.inputs[0]
+        if made_by.role is Role.ARGMAX:
+            axis, order_only = int(made_by.attrs.get("axis", 0)), True
+        if not passed:
+            found = tensor
+    return (found, axis, order_only) if found and found in side.producers else None
+
+
+def find_heads(sides: Sides, trials: list[Trial]) -> list[Link]:
+    """Leaves out a pair that differs only in ways that the softmax or argmax cannot see."""
+    heads = []
+    for output in sides.outputs:
+        ours, theirs = _head(sides.before, output.before), _head(sides.after, output.after)
+        if not ours or not theirs or any(link.before == ours[0] for link in (*heads, *sides.outputs)):
+            continue
+        try:
+            runs = [
+                (
+                    sides.before.remembered_run(trial.before_feeds, [ours[0]]),
+                    sides.after.remembered_run(trial.after_feeds, [theirs[0]]),
+                )
+                for trial in trials
+            ]
+        except InvalidModelError:
+            continue
+        if not all(sides.before.is_real(ours[0], a) and sides.after.is_real(theirs[0], b) for a, b in runs):
+            continue
+        pairs = [(sides.before.reals(ours[0], a), sides.after.reals(theirs[0], b)) for a, b in runs]
+        if all(a.size == b.size > 1 and -a.ndim <= ours[1] < a.ndim for a, b in pairs) and _comparable(
+            pairs, *ours[1:]
+        ):
+            heads.append(Link(ours[0], theirs[0]))
+    return heads
+
+
+def _comparable(pairs: list[tuple[Array, Array]], axis: int, order_only: bool) -> bool:
+    def rows(values: Array, like: Array) -> Array:
+        return (
+            np.moveaxis(finite(values).reshape(like.shape), axis, -1).reshape(-1, like.shape[axis]).astype(np.float64)
+        )
+
+    if len({a.shape[axis] for a, _ in pairs}) > 1:
+        return False
+    ours, theirs = np.concatenate([rows(a, a) for a, _ in pairs]), np.concatenate([rows(b, a) for a, b in pairs])
+    if distance(ours, theirs) > 0.5:
+        return False
+    error = rms(theirs - ours)
+    ours, theirs = ours - ours.mean(1, keepdims=True), theirs - theirs.mean(1, keepdims=True)
+    gain = (ours * theirs).sum() / (np.square(ours).sum() or 1) if order_only else 1
+    unseen = rms(theirs - gain * ours) < 0.01 * error
+    return not unseen

@@ -1,0 +1,340 @@
+"""What counts as agreement: one judge for each fidelity, and one for a tolerance that the user states."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from statistics import median
+
+import numpy as np
+
+from graphcheck.errors import InvalidModelError
+from graphcheck.passes.registry import Fidelity
+from graphcheck.verify.coarse import CoarseCheck, Trials
+from graphcheck.verify.lattices import find_lattices
+from graphcheck.verify.measures import difference, finite, ratio, rms
+from graphcheck.verify.options import Options
+from graphcheck.verify.pairing import Link
+from graphcheck.verify.record import Record
+from graphcheck.verify.result import Clipping, Deviation
+from graphcheck.verify.rounding import RoundingCheck, deviation
+from graphcheck.verify.tally import SIZE_MARGIN
+from graphcheck.verify.trial import Finding, Sides, Trial, Unrunnable
+
+_SUSPICIOUS = 0.4
+"""The share of its tolerance from which an error is too large for noise, and worth trying to grow."""
+_RUINED = 0.5
+"""An error of half the signal (6 dB) leaves too little of the model to vouch for."""
+_SLIGHT_CLIPPING = 0.125
+"""Clipping that dwarfs the rounding still passes while it costs less than this share of the output (18 dB)."""
+
+
+def choose_judge(
+    sides: Sides, options: Options, fidelity: Fidelity | None, bound: float | None, trials: Trials, probes: Trials
+) -> "Judge":
+    if options.rtol is not None or options.atol is not None:
+        return StatedJudge(sides, trials, options.rtol or 0, options.atol or 0)
+    if fidelity in (Fidelity.EXACT, Fidelity.ANNOTATION):
+        return ExactJudge(sides, trials)
+    if fidelity is Fidelity.APPROXIMATE and bound is not None:
+        return BoundJudge(sides, trials, bound)
+    if fidelity is not Fidelity.ROUNDING:
+        sides.after.lattices = find_lattices(sides.before, sides.after)
+        if sides.after.lattices or sides.after.is_coarse or sides.before.is_coarse:
+            return CoarseJudge(sides, trials, probes, options.seed)
+    return Judge(sides, trials)
+
+
+class Judge:
+    """Allows the rounding of float arithmetic. `check` and `conclude` raise Finding on a difference."""
+
+    fidelity = Fidelity.ROUNDING
+
+    def __init__(self, sides: Sides, trials: Trials) -> None:
+        self.notes: list[str] = []
+        self.clipping: list[Clipping] = []
+        self._sides = sides
+        self._trials = trials
+        self._rounding = RoundingCheck(sides, lambda: islice(trials(), 3))
+        self._identical = True
+        self._closest_call: tuple[float, Trial] | None = None
+
+    def check(self, trial: Trial) -> None:
+        for link in trial.expected:
+            if mismatch := self._sides.mismatch(trial, link):
+                return self._on_mismatch(Finding(mismatch, trial, link))
+        unequal = [link for link in trial.expected if not self._sides.agree_exactly(trial, link)]
+        self._identical &= not unequal
+        for link in unequal:
+            if trial.expected[link].dtype.kind != "f" or np.array_equal(trial.expected[link], trial.got[link]):
+                raise Finding(f"{link.before!r} differs", trial, link)
+        return self._check_values(trial, unequal) if unequal else None
+
+    def _on_mismatch(self, finding: Finding) -> None:
+        if not self._rounding.shape_is_unsteady(finding):
+            raise finding
+        self.notes.append(f"the size of {finding.link and finding.link.before!r} flips within rounding on one sample")
+
+    def _check_values(self, trial: Trial, unequal: list[Link]) -> None:
+        share = self._rounding.check(trial)
+        if share > (self._closest_call[0] if self._closest_call else _SUSPICIOUS):
+            self._closest_call = share, trial
+
+    def search(self) -> None:
+        """Grow a suspicious error by rescaling the input that showed it, where the inputs' scale is free."""
+        if not self._closest_call or not self._sides.pairing.scalable:
+            return
+        for factor in (0.25, 4.0):
+            share, trial = self._closest_call
+            for _ in range(4):
+                values = trial.sample.values
+                scaled = {name: values[name] * values[name].dtype.type(factor) for name in self._sides.pairing.scalable}
+                group = f"{trial.sample.group} x {factor:g}"
+                try:
+                    trial = self._sides.run(replace(trial.sample, group=group, main=False, values=values | scaled))
+                except Unrunnable:
+                    break
+                if any(self._sides.mismatch(trial, link) for link in trial.expected):
+                    break
+                share, previous = self._rounding.check(trial), share
+                if share <= previous:
+                    break
+
+    def conclude(self, record: Record) -> str:
+        """Why the result is inconclusive, if it is."""
+        if self._rounding.amplified:
+            count = self._rounding.amplified
+            self.notes.append(
+                f"on {count} samples rounding was amplified or flipped a decision; every layer agrees there"
+            )
+        for link, tolerance in self._rounding.tolerances.items():
+            agreement = record.agreements.get(link)
+            if agreement and agreement.error and 0 < agreement.signal <= tolerance:
+                return f"the rounding tolerance of {link.before!r} is as large as its variation with the inputs"
+        return ""
+
+    def locate(self, finding: Finding) -> Finding:
+        return self._rounding.locate(finding)
+
+    def agreement(self, record: Record) -> str:
+        how = "are identical" if self._identical else f"agree within {self._allowance}"
+        return f"the outputs {how} on {record.total} samples"
+
+    _allowance = "rounding"
+
+    def outputs(self, record: Record) -> Iterator[Deviation]:
+        for link in self._sides.outputs:
+            yield self._rounding.deviations.get(link, Deviation(link.before, link.after, 0.0, 0.0))
+
+    def layers(self) -> list[Deviation]:
+        return self._rounding.layers
+
+    def smallest_caught(self, record: Record) -> float | None:
+        agreements, tolerances = record.agreements, self._rounding.tolerances
+        shares = [
+            ratio(tolerances[link], agreements[link].size)
+            for link in tolerances
+            if link in agreements and agreements[link].size
+        ]
+        return min(shares, default=2.0**-20)
+
+
+class ExactJudge(Judge):
+    fidelity = Fidelity.EXACT
+
+    def _on_mismatch(self, finding: Finding) -> None:
+        raise finding
+
+    def _check_values(self, trial: Trial, unequal: list[Link]) -> None:
+        self._rounding.check(trial)
+        link = unequal[0]
+        reason = f"{link.before!r} is not identical, though the rewrite promises to be exact"
+        raise Finding(reason, trial, link, trial.expected[link], trial.got[link], self._rounding.deviations.get(link))
+
+    def smallest_caught(self, record: Record) -> float | None:
+        return 2.0**-24
+
+
+class StatedJudge(Judge):
+    _allowance = "the stated tolerance"
+
+    def __init__(self, sides: Sides, trials: Trials, rtol: float, atol: float) -> None:
+        super().__init__(sides, trials)
+        self._rtol, self._atol = rtol, atol
+
+    def _tolerance(self, trial: Trial, link: Link) -> np.ndarray:
+        return np.asarray(self._atol + self._rtol * np.abs(finite(trial.expected[link])))
+
+    def _check_values(self, trial: Trial, unequal: list[Link]) -> None:
+        worst = self._rounding.deviations
+        for link in (each for each in unequal if each in self._sides.outputs):
+            expected, got, tolerance = trial.expected[link], trial.got[link], self._tolerance(trial, link)
+            error = difference(got, expected)
+            found = deviation(
+                link, expected, error if trial.sample.main else np.where(np.isfinite(expected), error, 0), tolerance
+            )
+            worst[link] = max(found, worst.get(link, found), key=lambda each: each.ratio)
+            if trial.sample.main:
+                self._rounding.tolerances[link] = rms(tolerance)
+            if not found.ratio <= 1:
+                raise Finding(
+                    f"{link.before!r} differs by more than {self._allowance}", trial, link, expected, got, found
+                )
+
+    def conclude(self, record: Record) -> str:
+        return ""
+
+    def locate(self, finding: Finding) -> Finding:
+        return finding if self._sides.after.is_coarse else super().locate(finding)
+
+
+class BoundJudge(StatedJudge):
+    fidelity = Fidelity.APPROXIMATE
+    _allowance = "the pass's stated bound"
+
+    def __init__(self, sides: Sides, trials: Trials, bound: float) -> None:
+        super().__init__(sides, trials, bound + 2.0**-18, 0)
+
+    def _tolerance(self, trial: Trial, link: Link) -> np.ndarray:
+        expected = finite(trial.expected[link])
+        return np.asarray(self._rtol * np.maximum(np.abs(expected), rms(expected)))
+
+
+class CoarseJudge(Judge):
+    fidelity = Fidelity.QUANTIZING
+    _allowance = "what quantization allows, layer by layer,"
+
+    def __init__(self, sides: Sides, trials: Trials, probes: Trials, seed: int) -> None:
+        super().__init__(sides, trials)
+        self._probes, self._seed = probes, seed
+        self._check: CoarseCheck | None = None
+        self._noise: dict[Link, float] = {}
+
+    def _check_values(self, trial: Trial, unequal: list[Link]) -> None:
+        for link in unequal if trial.sample.main else ():
+            expected, got = trial.expected[link], trial.got[link]
+            # A quantized tensor has no way to hold a NaN or an infinity.
+            if (np.isfinite(expected) & ~np.isfinite(got)).any():
+                raise Finding(f"{link.before!r} is finite before and not after", trial, link, expected, got)
+
+    def locate(self, finding: Finding) -> Finding:
+        if self._check or not finding.trial or not finding.link:
+            return finding
+        try:
+            self._check = CoarseCheck(self._sides, self._trials, self._seed)
+            self._check.check()
+        except Finding as located:
+            located.reason = finding.reason
+            return located
+        except InvalidModelError:
+            pass
+        return finding
+
+    def conclude(self, record: Record) -> str:
+        if self._identical:
+            return ""
+        try:
+            self._check = check = CoarseCheck(self._sides, self._trials, self._seed)
+            check.check()
+            self._noise = check.end_to_end_noise(islice(self._trials(), 8))
+        except InvalidModelError as error:
+            return f"the layers could not be checked one by one: {error}"
+        self._check_unexposed(check)
+        self._judge_clipping(check, record)
+        if not any(math.isfinite(tally.limits[1]) for tally in check.tallies.values()):
+            self._check_probes(check)
+        for link, agreement in record.agreements.items():
+            if not agreement.discrete and agreement.error > _RUINED * (agreement.signal or agreement.size):
+                share = ratio(agreement.error, agreement.signal or agreement.size)
+                return f"the steps are too coarse to show anything: the error of {link.before!r} is {share:.0%} of its signal"
+        return ""
+
+    def _check_probes(self, check: CoarseCheck) -> None:
+        """With no fixed range, a quantized model has to hold at other scales too."""
+        for probe in self._probes():
+            try:
+                check.check_probe(probe)
+            except InvalidModelError:
+                continue
+
+    def _check_unexposed(self, check: CoarseCheck) -> None:
+        """The layers were read from a copy of AFTER with every tensor exposed, which a runtime may fuse less."""
+        after = self._sides.after
+        for trial in islice(self._trials(), 2) if after.model.format != "graphdef" else ():
+            plain, exposed = after.remembered_run(trial.after_feeds, after.outputs), after.trace(trial.after_feeds)
+            for link in self._sides.outputs:
+                if link in self._noise and link.after in exposed:
+                    expected, got = after.reals(link.after, exposed), after.reals(link.after, plain)
+                    if (
+                        expected.shape != got.shape
+                        or rms(difference(got, expected)) > 2 * SIZE_MARGIN * self._noise[link]
+                    ):
+                        raise Finding(
+                            f"{link.before!r} is wrong only when the runtime is free to fuse AFTER's operations",
+                            trial,
+                            link,
+                        )
+
+    def _judge_clipping(self, check: CoarseCheck, record: Record) -> None:
+        """Every layer is faithful, so the error that rounding does not explain is what the ranges cut off."""
+        clipped = {link: tally for link, tally in check.tallies.items() if tally.clipped_count}
+        ranked = sorted(clipped, key=lambda link: -ratio(clipped[link].clipping, clipped[link].size))
+        for link in ranked:
+            tally = clipped[link]
+            self.clipping.append(
+                Clipping(
+                    link.before,
+                    *tally.limits,
+                    tally.clipped_count / tally.errors.count,
+                    ratio(tally.clipping, tally.size),
+                )
+            )
+        for end, noise in self._noise.items() if ranked else ():
+            agreement = record.agreements.get(end)
+            if agreement and agreement.error > max(2 * noise, _SLIGHT_CLIPPING * agreement.size):
+                worst, trial = self.clipping[0], next(iter(self._trials()))
+                run = check.layers.force(trial)
+                reason = (
+                    f"the range [{worst.low:.4g}, {worst.high:.4g}] of {worst.tensor!r} cuts off {worst.share:.0%} of its values, "
+                    f"and {end.before!r} errs by {ratio(agreement.error, agreement.size):.0%} "
+                    f"where rounding explains {ratio(noise, agreement.size):.1%}"
+                )
+                found = Deviation(
+                    end.before,
+                    end.after,
+                    ratio(agreement.error, agreement.size),
+                    max(ratio(2 * noise, agreement.size), _SLIGHT_CLIPPING),
+                )
+                raise Finding(
+                    reason,
+                    trial,
+                    ranked[0],
+                    check.layers.expected(ranked[0], run.ours),
+                    run.got.get(ranked[0]),
+                    found,
+                    check.layers.links,
+                )
+
+    def outputs(self, record: Record) -> Iterator[Deviation]:
+        for link in self._sides.outputs:
+            if agreement := record.agreements.get(link):
+                allowed = SIZE_MARGIN * self._noise.get(link, 0)
+                if self.clipping:
+                    allowed = max(allowed, _SLIGHT_CLIPPING * agreement.size)
+                if link in self._noise or not agreement.error:
+                    yield Deviation(
+                        link.before, link.after, ratio(agreement.error, agreement.size), ratio(allowed, agreement.size)
+                    )
+
+    def layers(self) -> list[Deviation]:
+        return self._check.deviations() if self._check else []
+
+    def smallest_caught(self, record: Record) -> float | None:
+        if not self._check:
+            return super().smallest_caught(record)
+        tallies = [tally for tally in self._check.tallies.values() if tally.errors.variance]
+        return (
+            median(min(tally.gain_allowed, ratio(SIZE_MARGIN * tally.noise, tally.size)) for tally in tallies)
+            if tallies
+            else None
+        )

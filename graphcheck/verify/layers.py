@@ -1,0 +1,159 @@
+"""Checking layer by layer: BEFORE is run with AFTER's values at every matched tensor.
+
+Each of BEFORE's layers then starts from just what AFTER's started from, so errors do not add up and a rounding that
+flipped does not spread. If every matched tensor agrees, AFTER's run is a run of BEFORE up to rounding.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphcheck.engines.model import Values
+from graphcheck.ir import Array
+from graphcheck.verify.matching import arranged
+from graphcheck.verify.measures import difference, dot, finite, ratio, rms
+from graphcheck.verify.pairing import Link
+from graphcheck.verify.side import Side
+from graphcheck.verify.trial import Trial
+
+_MASKED = 0.02
+"""A fault counts as masked if what reaches the next layers is less than this share of it."""
+
+
+@dataclass
+class Forced:
+    """One trial, layer by layer."""
+
+    trial: Trial
+    theirs: Values
+    """AFTER's tensors as stored."""
+    got: dict[Link, Array]
+    """AFTER's matched tensors as reals, in BEFORE's layout."""
+    forced: dict[str, Array]
+    ours: Values
+    """What BEFORE computes from the forced values, as stored."""
+
+
+class Layers:
+    def __init__(self, before: Side, after: Side, links: Iterable[Link], ends: Sequence[Link]) -> None:
+        """`ends` are the outputs and what feeds a final softmax or argmax. A fault there needs no confirming."""
+        self.before, self.after = before, after
+        self.ends = list(ends)
+        by_tensor = {link.before: link for link in (*links, *ends)}
+        position = {tensor: index for index, tensor in enumerate(before.activations)}
+        self.links = sorted(by_tensor.values(), key=lambda link: position.get(link.before, -1))
+        self._forms: dict[object, dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]] = {}
+
+    def _forms_for(self, feeds: Values) -> dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]:
+        key = tuple(value.shape for value in feeds.values())
+        if key not in self._forms:
+            values = self.before.run(feeds, [link.before for link in self.links])
+            self._forms[key] = {tensor: (value.shape, value.dtype) for tensor, value in values.items()}
+        return self._forms[key]
+
+    def force(self, trial: Trial, *, whole: bool = False) -> Forced:
+        """With `whole`, all of BEFORE's tensors are kept, not only the matched ones."""
+        theirs = self.after.trace(trial.after_feeds, constants=True)
+        forms = self._forms_for(trial.before_feeds)
+        got, forced = {}, {}
+        for link in self.links:
+            if link.after not in theirs or link.before not in forms or theirs[link.after].dtype.kind in "OSU":
+                continue
+            shape, dtype = forms[link.before]
+            if dtype.kind == "c" and theirs[link.after].shape == shape:
+                got[link] = self.after.reals(link.after, theirs)
+            elif (reals := arranged(self.after.reals(link.after, theirs), link, shape)) is not None:
+                got[link] = reals
+                if not self.before.needs(link.before):
+                    forced[link.before] = self.before.storing(link.before, reals, dtype)
+        wanted = [*self.before.activations, *self.before.constants] if whole else [link.before for link in got]
+        ours = self.before.run(trial.before_feeds, wanted, forced=forced)
+        comparable = {
+            link: reals
+            for link, reals in got.items()
+            if link.before in ours and self.expected(link, ours).shape == reals.shape
+        }
+        return Forced(trial, theirs, comparable, forced, ours)
+
+    def expected(self, link: Link, ours: Values) -> Array:
+        return self.before.reals(link.before, ours)
+
+    def cuts(self) -> tuple[set[str], set[str]]:
+        return {link.before for link in self.links}, {link.after for link in self.links}
+
+    def drop(self, link: Link) -> None:
+        self.links.remove(link)
+
+    def is_real(self, link: Link, faults: Iterable[tuple[Forced, Array]]) -> bool:
+        """Whether a disagreement is a defect, rather than a wrong match.
+
+        A rewrite may move a factor or an activation to a later layer, which leaves two tensors alike but not equal.
+        Then the disagreement is undone or masked further on. A defect goes on into AFTER's later tensors just as
+        BEFORE would carry it, so the fault is sent through BEFORE, to the next matches and to the ends.
+        """
+        if link in self.ends:
+            return True
+        later = self.before.downstream([link.before])
+        others = {each.before for each in self.links} - {link.before}
+        nearest = self.before.downstream([link.before], stop=others)
+        near = _Carried([each for each in self.links if each != link and each.before in nearest])
+        far = _Carried([each for each in self.ends if each.before in later])
+        for run, error in faults:
+            base = self.expected(link, run.ours)
+            if not np.isfinite(error).all():
+                return True
+            faulty = self.before.storing(link.before, base + error, run.ours[link.before].dtype)
+            size = ratio(rms(error), rms(finite(base)) or rms(error))
+            for carried, freed in ((near, {link.before}), (far, later)):
+                kept = {tensor: value for tensor, value in run.forced.items() if tensor not in freed}
+                wanted = [each.before for each in carried.links]
+                sound = self.before.run(run.trial.before_feeds, wanted, forced=kept)
+                harmed = self.before.run(run.trial.before_feeds, wanted, forced={**kept, link.before: faulty})
+                carried.add(self, run, sound, harmed, size)
+        return not (near.is_masked or near.share_seen < 0.5 or far.is_undone)
+
+
+class _Carried:
+    """How much of a fault's predicted effect on later tensors AFTER really shows."""
+
+    def __init__(self, links: list[Link]) -> None:
+        self.links = links
+        self._predicted = self._shared = self._seen = self._count = self._fault = self._effect = 0.0
+
+    def add(self, layers: Layers, run: Forced, sound: Values, harmed: Values, fault_size: float) -> None:
+        effects = [0.0]
+        for link in self.links:
+            if link not in run.got or not all(
+                link.before in values and layers.expected(link, values).shape == run.got[link].shape
+                for values in (sound, harmed)
+            ):
+                continue
+            base = layers.expected(link, sound)
+            predicted = finite(difference(layers.expected(link, harmed), base))
+            seen = finite(difference(run.got[link], base))
+            unit = dot(finite(base), finite(base)) + dot(predicted, predicted) or 1.0
+            self._predicted += dot(predicted, predicted) / unit
+            self._shared += dot(predicted, seen) / unit
+            self._seen += dot(seen, seen) / unit
+            self._count += base.size
+            effects.append(dot(predicted, predicted) / unit)
+        self._fault += min(fault_size, 1.0) ** 2
+        self._effect += max(effects)
+
+    @property
+    def is_masked(self) -> bool:
+        return self._effect <= _MASKED**2 * self._fault
+
+    @property
+    def share_seen(self) -> float:
+        return self._shared / self._predicted if self._predicted else 0.0
+
+    @property
+    def is_undone(self) -> bool:
+        """Far from the fault, other errors blur the measurement, so it has to be clear."""
+        if not self._predicted:
+            return True
+        # Neighbouring elements err together, so only a few dozen are counted as independent.
+        doubt = np.sqrt(self._seen / self._predicted / min(self._count, 64))
+        return bool(self.share_seen + 2 * doubt < 0.5)

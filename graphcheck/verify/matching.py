@@ -1,0 +1,145 @@
+"""Which tensors of AFTER hold the same values as which of BEFORE. Names break ties; values decide."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+
+from graphcheck.engines.model import Values
+from graphcheck.ir import Array
+from graphcheck.verify.measures import finite, spread_out
+from graphcheck.verify.pairing import Link
+from graphcheck.verify.side import Side
+
+Axes = tuple[int, ...] | None
+
+_LAYOUTS: dict[int, list[Axes]] = {3: [(0, 2, 1)], 4: [(0, 2, 3, 1), (0, 3, 1, 2)], 5: [(0, 2, 3, 4, 1)]}
+_SKETCH = 192
+_MOST_CANDIDATES = 2000
+_NEAR = 0.6
+"""Two tensors are taken for the same if they are closer than this share of their spread. Unrelated ones are at 1.4."""
+
+
+def arranged(values: Array, link: Link, shape: Sequence[int]) -> Array | None:
+    """AFTER's tensor in BEFORE's layout and shape, if it can be."""
+    if link.axes is not None and len(link.axes) == values.ndim:
+        values = values.transpose(link.axes)
+    return values.reshape(shape) if values.size == np.prod(shape, dtype=int) else None
+
+
+def _sketch(values: Array, axes: Axes) -> Array:
+    laid_out = values if axes is None else values.transpose(axes)
+    return finite(np.asarray(laid_out.flat[spread_out(values.size, _SKETCH)], np.float64))
+
+
+@dataclass
+class _Sketches:
+    """A few elements of every tensor from each run, which is all that matching needs to keep."""
+
+    side: Side
+    candidates: list[str]
+    layouts: bool
+
+    def __post_init__(self) -> None:
+        self.rows: dict[tuple[str, Axes], list[Array]] = {}
+        self.sizes: dict[str, list[int]] = {}
+
+    def add(self, values: Values) -> None:
+        for tensor in self.candidates:
+            usable = self.side.is_real(tensor, values) and values[tensor].size
+            self.sizes.setdefault(tensor, []).append(values[tensor].size if usable else 0)
+            if usable:
+                reals = self.side.reals(tensor, values)
+                for axes in [None, *(_LAYOUTS.get(reals.ndim, []) if self.layouts else [])]:
+                    self.rows.setdefault((tensor, axes), []).append(_sketch(reals, axes))
+
+    def by_size(self) -> dict[tuple[int, ...], list[tuple[str, Axes]]]:
+        groups: dict[tuple[int, ...], list[tuple[str, Axes]]] = {}
+        for (tensor, axes), rows in self.rows.items():
+            if len(rows) == np.count_nonzero(self.sizes[tensor]):
+                groups.setdefault(tuple(self.sizes[tensor]), []).append((tensor, axes))
+        return groups
+
+    def matrix(self, keys: Iterable[tuple[str, Axes]]) -> Array:
+        return np.stack([np.concatenate(self.rows[key]) for key in keys])
+
+
+def match_activations(before: Side, after: Side, feeds: Iterable[tuple[Values, Values]], *, coarse: bool) -> list[Link]:
+    """In BEFORE's execution order. With `coarse`, a chain of conversions counts as its last tensor."""
+
+    def candidates(side: Side) -> list[str]:
+        return [tensor for tensor in side.activations if not coarse or side.is_last_encoding(tensor)]
+
+    # Codes whose range is only known at run time cannot be written from outside.
+    ours = _Sketches(before, [tensor for tensor in candidates(before) if not before.needs(tensor)], layouts=False)
+    theirs = _Sketches(after, candidates(after), layouts=True)
+    for before_feeds, after_feeds in feeds:
+        ours.add(before.trace(before_feeds))
+        theirs.add(after.trace(after_feeds))
+    links: dict[str, Link] = {}
+    their_groups = theirs.by_size()
+    for sizes, keys in ours.by_size().items():
+        if sizes in their_groups:
+            links |= {link.before: link for link in _match_group(ours, keys, theirs, their_groups[sizes])}
+    return [links[tensor] for tensor in before.activations if tensor in links]
+
+
+def _match_group(
+    ours: _Sketches, our_keys: list[tuple[str, Axes]], theirs: _Sketches, their_keys: list[tuple[str, Axes]]
+) -> Iterator[Link]:
+    if len(our_keys) * len(their_keys) > _MOST_CANDIDATES**2:
+        # Comparing all pairs would be quadratic. A sample still cuts the model into layers, only thicker ones.
+        our_keys = our_keys[:: len(our_keys) * len(their_keys) // _MOST_CANDIDATES**2 + 1]
+    a, b = ours.matrix(our_keys), theirs.matrix(their_keys)
+    norms = np.square(a).sum(1)[:, None]
+    gaps = np.sqrt(np.maximum(norms + np.square(b).sum(1) - 2 * a @ b.T, 0))
+    spreads = np.linalg.norm(a - a.mean(1, keepdims=True), axis=1)
+    ties = 1e-6 * np.sqrt(norms[:, 0])
+    closest_to_theirs = gaps.min(0)
+    for row, (tensor, _) in enumerate(our_keys):
+        best = np.flatnonzero(gaps[row] <= gaps[row].min() + ties[row])
+        namesake = theirs.side.model.find(tensor)
+        column = next((each for each in best if their_keys[each] == (namesake, None)), best[0])
+        mutual = gaps[row, column] <= closest_to_theirs[column] + ties[row]
+        if mutual and spreads[row] > 0 and gaps[row, column] <= _NEAR * spreads[row]:
+            yield Link(tensor, *their_keys[column])
+
+
+def match_constants(before: Side, after: Side, before_values: Values, after_values: Values) -> list[Link]:
+    """Each coarse constant of AFTER with its source, where nearly all of it is within half a step of one."""
+    sources: dict[int, list[str]] = {}
+    for tensor in before.constants:
+        if before.is_last_encoding(tensor) and before.is_real(tensor, before_values) and not before.needs(tensor):
+            sources.setdefault(before_values[tensor].size, []).append(tensor)
+    links: dict[str, Link] = {}
+    for tensor in after.constants:
+        grid = (
+            after.is_last_encoding(tensor) and after.is_real(tensor, after_values) and after.grid(tensor, after_values)
+        )
+        if not grid or after_values[tensor].size < 2:
+            continue
+        reals = after.reals(tensor, after_values)
+        steps = np.broadcast_to(grid.step, reals.shape)
+        scored = []
+        for source in sources.get(reals.size, ()):
+            original = before.reals(source, before_values)
+            for axes in _arrangements(reals.shape, original.shape):
+                errors = np.abs(_sketch(reals, axes) - _sketch(original, None))
+                if source not in links and np.mean(errors <= 0.51 * _sketch(steps, axes)) >= 0.9:
+                    scored.append((float(errors.sum()), Link(source, tensor, axes)))
+        if scored:
+            link = min(scored, key=lambda each: each[0])[1]
+            links[link.before] = link
+    return list(links.values())
+
+
+def _arrangements(shape: tuple[int, ...], wanted: tuple[int, ...]) -> list[Axes]:
+    """The plain reshape, and each transposition that gives the wanted sizes."""
+
+    def long(sizes: Iterable[int]) -> list[int]:
+        return [size for size in sizes if size != 1]
+
+    orders = permutations(range(len(shape))) if len(shape) <= 5 else ()
+    distinct = {tuple(axis for axis in axes if shape[axis] != 1): axes for axes in orders}
+    return [None, *(axes for axes in distinct.values() if long(shape[axis] for axis in axes) == long(wanted))]

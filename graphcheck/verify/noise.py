@@ -1,0 +1,158 @@
+"""A float model's own rounding noise, and the tolerance that follows from it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from graphcheck.engines.model import Model, Values
+from graphcheck.errors import InvalidModelError
+from graphcheck.ir import Array, is_float
+from graphcheck.verify.measures import difference, finite, is_real, spread_out
+from graphcheck.verify.side import Side
+
+MARGIN = 16
+"""An error passes up to this many standard deviations of the noise. Two correct evaluations differ by 1.4 of them,
+the largest of a million elements by 7, and another order of summation can double that."""
+
+_SAMPLED = 4096
+
+
+def unit_roundoff(dtype: np.dtype[np.generic]) -> float:
+    """Zero for integers, which do not round."""
+    return float(ml_dtypes.finfo(dtype).eps) / 2 if is_float(dtype) or dtype.kind == "c" else 0.0
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What rounding noise is proportional to: an element's own size, plus that of the sums that cancelled in it."""
+
+    sizes: Array
+
+    @staticmethod
+    def of(values: Array) -> "Scale":
+        magnitudes = np.abs(finite(values))
+        some = magnitudes.ravel()[spread_out(magnitudes.size, _SAMPLED)]
+        some = np.sort(some[some > 0])
+        # Not the RMS, which a mask of -1e9 would own. For normal values, eight times the first decile is the same.
+        bulk = min(8 * some[len(some) // 10], 1.5 * some[len(some) // 2]) if len(some) else 0
+        return Scale(np.asarray(magnitudes + bulk))
+
+    def level(self, noise: Array) -> float:
+        """The standard deviation of `noise` in these units, unmoved by a few elements that flipped."""
+        positions = spread_out(noise.size, _SAMPLED)
+        sizes, errors = self.sizes.ravel()[positions], np.abs(finite(noise.ravel()[positions]))
+        moved = (errors > 0) & (sizes > 0)
+        if moved.sum() * 20 <= moved.size:
+            return 0.0
+        level = 1.5 * float(np.median(errors[moved] / sizes[moved]))
+        return level if level < 0.05 or moved.sum() > 8 else 0.0
+
+    def tolerance(self, level: float, dtype: np.dtype[np.generic]) -> Array:
+        roundoff = unit_roundoff(dtype)
+        if not roundoff:
+            return np.zeros_like(self.sizes)
+        # Runtimes differ in whether they flush denormals to zero.
+        return np.asarray(
+            MARGIN * max(level, roundoff / 2) * self.sizes + float(ml_dtypes.finfo(dtype).smallest_normal)
+        )
+
+
+def nudged(values: Array, ulps: float, seed: int, spared: Sequence[float] = ()) -> Array:
+    """Each float moved by up to `ulps` roundings, as if it had been computed another way.
+
+    Equal values move together, and short ones such as 2 or 0.5 and the `spared` stay, so that an exact tie is
+    still a tie: breaking one differently is a real difference, not noise.
+    """
+    if values.dtype not in (np.float32, np.float64):
+        return values
+    bits = values.astype(np.float32).view(np.uint32).reshape(-1)
+    hashed = (bits ^ np.uint32((seed + 1) * 0x9E3779B9 % 2**32)) * np.uint32(0x85EBCA6B)
+    hashed = (hashed ^ (hashed >> 15)) * np.uint32(0xC2B2AE35)
+    shift = hashed.view(np.int32).astype(values.dtype) * (2 * ulps * unit_roundoff(values.dtype) / 2**31)
+    shift[(bits & 0xFF) == 0] = 0
+    if len(spared):
+        shift[np.isin(values.reshape(-1), spared)] = 0
+    return np.asarray(values + finite(values) * shift.reshape(values.shape))
+
+
+class Nudger:
+    """Runs a model with its inputs, weights and any forced tensors nudged."""
+
+    def __init__(self, side: Side) -> None:
+        self._side = side
+        floats = {name: value for name, value in side.stored.items() if is_float(value.dtype)}
+        # A scalar may be an exponent, a threshold or a range, where an ulp changes more than rounding would.
+        self._scalars = [float(value.item()) for value in floats.values() if value.size == 1][:256]
+        self._weights = {name: value for name, value in floats.items() if value.size > 1}
+
+    def run(
+        self,
+        feeds: Values,
+        tensors: Iterable[str],
+        ulps: float,
+        seed: int,
+        *,
+        forced: Values | None = None,
+        weights: bool = True,
+    ) -> dict[str, Array]:
+        """Empty if the model will not run like that."""
+
+        def moved(values: Values) -> dict[str, Array]:
+            return {name: nudged(value, ulps, seed, self._scalars) for name, value in values.items()}
+
+        changed = moved(feeds)
+        # Moving the inputs makes every later op round afresh, so the weights need move only if the inputs cannot.
+        weights = weights or all(np.array_equal(changed[name], feeds[name]) for name in feeds)
+        try:
+            return self._side.run(
+                changed, tensors, forced=moved({**(self._weights if weights else {}), **(forced or {})})
+            )
+        except InvalidModelError:
+            return {}
+
+
+def second_opinion(side: Side, feeds: Values, tensors: Sequence[str], forced: Values | None = None) -> Values:
+    """The same run with other rounding errors: in float64 where the engine has it, otherwise nudged by an ulp."""
+    wide = any(value.dtype == np.float64 for value in feeds.values())
+    if wide or not side.model.has_float64:
+        return Nudger(side).run(feeds, tensors, 1, 0, forced=forced, weights=False)
+    try:
+        if forced:
+            return side.run(feeds, tensors, forced=forced, precise=True)
+        return side.remembered_run(feeds, tensors, precise=True)
+    except InvalidModelError:
+        return {}
+
+
+def noise_in(side: Side, tensor: str, values: Values, others: Values) -> Array:
+    """How a tensor differs between two runs, or zeros if they cannot be compared."""
+    ours = side.reals(tensor, values)
+    if tensor not in others or others[tensor].shape != values[tensor].shape:
+        return np.zeros_like(ours)
+    return difference(side.reals(tensor, others), ours)
+
+
+def rounding_tolerance(model: Model, feeds: Values, outputs: Sequence[str]) -> dict[str, Array]:
+    """How far each element of each numeric output, as it is stored, may move on another machine."""
+    side = Side(model, list(feeds), outputs)
+    with np.errstate(all="ignore"):
+        values = side.run(feeds, outputs)
+        opinions = [second_opinion(side, feeds, outputs)]
+        opinions += [Nudger(side).run(feeds, outputs, MARGIN, seed) for seed in range(3)]
+        tolerances = {}
+        for name in outputs:
+            value = values[name]
+            if value.dtype.kind in "OSU":
+                continue
+            wide = value.astype(np.complex128 if value.dtype.kind == "c" else np.float64)
+            moves = [
+                np.abs(finite(run[name] - wide)) for run in opinions if name in run and run[name].shape == wide.shape
+            ]
+            scale = Scale.of(np.abs(wide))
+            tolerance = scale.tolerance(scale.level(moves[0]) if moves and is_real(value) else 0, value.dtype)
+            # In a quantized model one flipped rounding moves every later tensor, and any element may be next.
+            flips = [np.full_like(move, move.max(initial=0)) for move in moves] if side.is_coarse else moves
+            tolerances[name] = np.maximum.reduce([tolerance, *(2 * move for move in flips)])
+        return tolerances

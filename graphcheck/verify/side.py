@@ -1,0 +1,224 @@
+"""One side of a comparison: the part of a model between its inputs and outputs, read as real numbers."""
+
+import hashlib
+import weakref
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import ml_dtypes
+import numpy as np
+
+from graphcheck.engines.model import Held, Model, Operation, Role, Values
+from graphcheck.ir import Array, DType, is_float
+from graphcheck.verify.measures import as_numbers
+
+_HALVES = (DType.float16, DType.bfloat16)
+_REMEMBERED_BYTES = 64 * 2**20
+_remembered: weakref.WeakKeyDictionary[Model, dict[object, dict[str, Array]]] = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The spacing of the values that a tensor can take, and the range that it is clipped to. All broadcast."""
+
+    step: Array
+    low: Array | float = -np.inf
+    high: Array | float = np.inf
+
+
+class Side:
+    def __init__(self, model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        self.model = model
+        self.inputs = tuple(inputs)
+        self.outputs = tuple(outputs)
+        self.lattices: dict[str, float] = {}
+        """The steps of float constants that were rounded without the model saying so."""
+
+    # Structure
+
+    @cached_property
+    def operations(self) -> list[Operation]:
+        return self.model.operations(self.inputs, self.outputs)
+
+    @cached_property
+    def producers(self) -> dict[str, Operation]:
+        return {tensor: each for each in self.operations for tensor in each.outputs if tensor not in self.inputs}
+
+    @cached_property
+    def readers(self) -> dict[str, list[Operation]]:
+        found: dict[str, list[Operation]] = {}
+        for operation in self.operations:
+            for tensor in dict.fromkeys(operation.inputs):
+                found.setdefault(tensor, []).append(operation)
+        return found
+
+    @cached_property
+    def stored(self) -> dict[str, Array]:
+        sources = (tensor for tensor in self.readers if tensor and tensor not in self.producers)
+        values = {tensor: self.model.static(tensor).value for tensor in sources if tensor not in self.inputs}
+        return {tensor: value for tensor, value in values.items() if value is not None}
+
+    @cached_property
+    def activations(self) -> dict[str, None]:
+        """The tensors that depend on the inputs, in execution order."""
+        return self.downstream(self.inputs)
+
+    @cached_property
+    def constants(self) -> list[str]:
+        """The stored constants, and the tensors that are computed from them alone."""
+        return [*self.stored, *(tensor for tensor in self.producers if tensor not in self.activations)]
+
+    def downstream(self, sources: Iterable[str], stop: Collection[str] = ()) -> dict[str, None]:
+        """`sources` and what depends on them, up to and including the tensors in `stop`."""
+        found = dict.fromkeys(sources)
+        for operation in self.operations:
+            if any(tensor in found and tensor not in stop for tensor in operation.inputs):
+                found |= dict.fromkeys(operation.outputs)
+        return found
+
+    def region(self, tensor: str, cuts: Collection[str]) -> list[Operation]:
+        """The operations that make `tensor` from the `cuts`, in execution order."""
+        names, stack = set(), [tensor]
+        while stack:
+            operation = self.producers.get(stack.pop())
+            if operation and operation.name not in names:
+                names.add(operation.name)
+                stack += [each for each in operation.inputs if each not in cuts]
+        return sorted((self._by_name[name] for name in names), key=lambda each: self._positions[each.name])
+
+    @cached_property
+    def _by_name(self) -> dict[str, Operation]:
+        return {operation.name: operation for operation in self.operations}
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {operation.name: index for index, operation in enumerate(self.operations)}
+
+    # Conversions
+
+    def conversions(self, tensor: str) -> list[str]:
+        """`tensor`, and each earlier encoding of the same values, going back."""
+        chain = [tensor]
+        while (made_by := self.producers.get(chain[-1])) and made_by.role is Role.CONVERT:
+            if made_by.outputs[0] != chain[-1] or not made_by.inputs:
+                break
+            chain.append(made_by.inputs[0])
+        return chain
+
+    @cached_property
+    def range_finders(self) -> set[str]:
+        """The operations that only measure a tensor for the conversion that is about to quantize it."""
+        found = set()
+        for conversion in self.operations:
+            if conversion.role is Role.CONVERT and len(conversion.inputs) > 1:
+                source = conversion.inputs[0]
+                for bound in conversion.inputs[1:]:
+                    made_by = self.producers.get(bound)
+                    path = [made_by, self.producers.get(made_by.inputs[0])] if made_by and made_by.inputs else []
+                    for length, operation in enumerate(path, 1):
+                        if operation and operation.inputs[:1] == (source,):
+                            found |= {each.name for each in path[:length] if each}
+        return found
+
+    def is_last_encoding(self, tensor: str) -> bool:
+        """Whether anything computes with the tensor, rather than only converting it."""
+        made_by = self.producers.get(tensor)
+        if made_by and made_by.name in self.range_finders:
+            return False
+        readers = [each for each in self.readers.get(tensor, ()) if each.name not in self.range_finders]
+        converted = len(readers) == 1 and readers[0].role is Role.CONVERT and readers[0].inputs[0] == tensor
+        return tensor in self.outputs or not converted
+
+    @cached_property
+    def is_coarse(self) -> bool:
+        """Whether any tensor is quantized or in half precision."""
+        return any(
+            self.model.encoding(tensor) or self.model.static(tensor).dtype in _HALVES
+            for tensor in (*self.inputs, *self.stored, *self.producers)
+        )
+
+    def holds_codes(self, tensor: str) -> bool:
+        encoding = self.model.encoding(tensor)
+        return encoding is not None and encoding.held is Held.CODES
+
+    def needs(self, tensor: str) -> tuple[str, ...]:
+        encoding = self.model.encoding(tensor)
+        return encoding.needs if encoding else ()
+
+    def is_real(self, tensor: str, values: Values) -> bool:
+        return tensor in values and (is_float(values[tensor].dtype) or self.holds_codes(tensor))
+
+    def reals(self, tensor: str, values: Values) -> Array:
+        """The numbers that a tensor stands for."""
+        encoding = self.model.encoding(tensor)
+        if encoding and encoding.held is Held.CODES:
+            return encoding.read(values).decode(values[tensor]).astype(np.float32)
+        return values[tensor] if values[tensor].dtype.kind in "OSU" else as_numbers(values[tensor])
+
+    def storing(self, tensor: str, reals: Array, dtype: np.dtype[np.generic]) -> Array:
+        """The inverse of `reals`, for a tensor with no range of its own at run time."""
+        encoding = self.model.encoding(tensor)
+        if encoding and encoding.held is Held.CODES:
+            return encoding.read({}).encode(reals, DType.of(dtype))
+        return reals.astype(dtype, copy=False)
+
+    def grid(self, tensor: str, values: Values) -> Grid | None:
+        """The coarsest grid that the values have passed through since they were computed, and the tightest range."""
+        grids = [grid for each in self.conversions(tensor) if (grid := self._own_grid(each, values))]
+        if not grids:
+            return None
+        step, low, high = grids[0].step, grids[0].low, grids[0].high
+        for grid in grids[1:]:
+            step, low, high = np.maximum(step, grid.step), np.maximum(low, grid.low), np.minimum(high, grid.high)
+        return Grid(step, low, high)
+
+    def _own_grid(self, tensor: str, values: Values) -> Grid | None:
+        value, encoding = values.get(tensor), self.model.encoding(tensor)
+        if value is None:
+            return None
+        if tensor in self.lattices:
+            return Grid(np.asarray(self.lattices[tensor]))
+        if encoding and encoding.held is not Held.UNTIL_READ:
+            quantization = encoding.read(values)
+            return Grid(quantization.step(value.ndim), *(() if encoding.dynamic else quantization.limits(value.ndim)))
+        if is_float(value.dtype) and value.itemsize == 2:
+            kind = ml_dtypes.finfo(value.dtype)
+            magnitude = np.maximum(np.nan_to_num(np.abs(value.astype(np.float32))), float(kind.smallest_normal))
+            return Grid(np.exp2(np.floor(np.log2(magnitude))) * float(kind.eps))
+        return None
+
+    # Running
+
+    def run(
+        self,
+        feeds: Values,
+        tensors: Iterable[str],
+        *,
+        forced: Values | None = None,
+        precise: bool = False,
+        seed: int = 0,
+    ) -> dict[str, Array]:
+        """The tensors, with whatever is needed to read them as reals."""
+        wanted = dict.fromkeys(each for tensor in tensors for each in (tensor, *self.needs(tensor)))
+        known = {each: feeds[each] for each in wanted if each in feeds}
+        known |= {each: self.stored[each] for each in wanted if each in self.stored}
+        fetches = [each for each in wanted if each not in known]
+        return known | (self.model.run(feeds, fetches, forced=forced, precise=precise, seed=seed) if fetches else {})
+
+    def trace(self, feeds: Values, *, forced: Values | None = None, constants: bool = False) -> dict[str, Array]:
+        return self.run(feeds, [*self.activations, *(self.constants if constants else ())], forced=forced)
+
+    def remembered_run(self, feeds: Values, tensors: Sequence[str], *, precise: bool = False) -> dict[str, Array]:
+        """Like `run`. A sweep compares one model with many rewrites on the same inputs, and runs it once."""
+        digest = hashlib.sha1(usedforsecurity=False)
+        for name, value in feeds.items():
+            digest.update(f"{name} {value.dtype} {value.shape}".encode())
+            digest.update(repr(value.tolist()).encode() if value.dtype.kind == "O" else value.tobytes())
+        runs, key = _remembered.setdefault(self.model, {}), (digest.digest(), tuple(tensors), precise)
+        if key in runs:
+            return runs[key]
+        values = self.run(feeds, tensors, precise=precise)
+        if sum(each.nbytes for run in (*runs.values(), values) for each in run.values()) < _REMEMBERED_BYTES:
+            runs[key] = values
+        return values

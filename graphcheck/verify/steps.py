@@ -1,0 +1,91 @@
+"""Checking one step of a pipeline against what its passes promise."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from graphcheck.engines.loading import open_model
+from graphcheck.engines.model import Model
+from graphcheck.errors import InvalidModelError
+from graphcheck.ir import Graph
+from graphcheck.passes.driver import apply
+from graphcheck.passes.job import Applied
+from graphcheck.passes.registry import Fidelity, Postcondition
+from graphcheck.verify.comparison import compare_models
+from graphcheck.verify.options import Options
+from graphcheck.verify.pairing import pair
+from graphcheck.verify.result import Result, Verdict
+from graphcheck.verify.samples import samples
+from graphcheck.verify.side import Side
+
+
+def check_step(
+    applied: Applied,
+    options: Options,
+    before: Model | None = None,
+    engine: str | None = None,
+    *,
+    after: Model | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Result:
+    """Passing the models in lets consecutive checks share their runs."""
+    before = before or open_model(applied.before, engine=engine)
+    after = after or open_model(applied.graph, engine=engine)
+    fired = {message.pass_name for message in applied.messages if message.fired}
+    passes = [each for each in applied.step.passes if each.name in fired] if applied.step else []
+    bounds = [each.bound for each in passes if each.bound is not None]
+    fidelity = None if applied.fidelity is Fidelity.EDITING else applied.fidelity
+    if fidelity in (Fidelity.EXACT, Fidelity.ANNOTATION) and engine not in (None, "reference"):
+        fidelity = Fidelity.ROUNDING  # Only the reference interpreter promises the same bits for the same arithmetic.
+
+    def compared(model: Model) -> Result:
+        return compare_models(
+            before, model, options, fidelity=fidelity, bound=sum(bounds) if bounds else None, progress=progress
+        )
+
+    result = replace(compared(after), fidelity=str(applied.fidelity))
+    if result.verdict is Verdict.DIFFERENT:
+        return _with_culprit(result, applied, lambda graph: compared(open_model(graph, engine=engine)))
+    for each in passes:
+        if each.postcondition and (
+            broken := _first_violation(each.postcondition, applied.graph, before, after, options)
+        ):
+            return replace(result, verdict=Verdict.DIFFERENT, reason=f"{each.name} recorded something untrue: {broken}")
+    return result
+
+
+def _with_culprit(result: Result, applied: Applied, compared: Callable[[Graph], Result]) -> Result:
+    """Bisects the step's rule applications for the first after which the models differ."""
+    firings = [message for message in applied.messages if message.fired]
+    if result.over_budget or not firings or applied.job is None:
+        return result
+    if len(firings) > 1 and any(each.roots is None for each in applied.step.passes):
+        return result  # A pass over the whole graph cannot be stopped half way.
+
+    def differs_after(count: int) -> bool:
+        job = applied.job
+        assert job is not None
+        partial = apply(applied.step, applied.before, job.inputs, job.outputs, data=job.data, firing_limit=count)
+        return compared(partial.graph).verdict is Verdict.DIFFERENT
+
+    index = bisect_left(range(1, len(firings)), True, key=differs_after)
+    culprit = firings[index]
+    if culprit.node not in applied.before.nodes and len(firings) == 1:
+        return result
+    return replace(result, reason=f"{result.reason}, since {culprit} (application {index + 1} of {len(firings)})")
+
+
+def _first_violation(postcondition: Postcondition, graph: Graph, before: Model, after: Model, options: Options) -> str:
+    pairing = pair(before, after, options)
+    side = Side(after, [link.after for link in pairing.inputs], [link.after for link in pairing.outputs])
+    for sample in samples(pairing, options, 4):
+        try:
+            with np.errstate(all="ignore"):
+                values = side.trace(pairing.feeds(sample.values)[1], constants=True)
+        except InvalidModelError:
+            continue
+        for violation in postcondition(graph, values) if sample.main else ():
+            return f"{violation} ({sample})"
+    return ""

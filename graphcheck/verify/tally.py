@@ -1,0 +1,130 @@
+"""One matched tensor's error beside its predicted noise, summed over samples, and the tests that compare them."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphcheck.ir import Array
+from graphcheck.verify.measures import dot, largest, ratio
+
+SIZE_MARGIN = 3.0
+"""The RMS error of a layer may be this many times its predicted noise."""
+_PEAK_MARGIN = 4.0
+_BIAS_MARGIN = 4.0
+_FLOAT_NOISE = 2.0**-16
+"""Relative noise that covers float32 sums of thousands of terms."""
+
+
+@dataclass
+class _Moments:
+    """Sums from which an error's size, its slope against the signal, and its mean in each channel follow."""
+
+    count: float = 0
+    signal: float = 0
+    signal_squares: float = 0
+    error: float = 0
+    error_squares: float = 0
+    products: float = 0
+    peak: float = 0
+    channel_sums: dict[tuple[int, int], tuple[Array, float]] = field(default_factory=dict)
+
+    def add(self, signal: Array, error: Array) -> None:
+        self.count += signal.size
+        self.signal += float(signal.sum(dtype=np.float64))
+        self.signal_squares += dot(signal, signal)
+        self.error += float(error.sum(dtype=np.float64))
+        self.error_squares += dot(error, error)
+        self.products += dot(signal, error)
+        self.peak = max(self.peak, largest(error))
+        for axis in {1, error.ndim - 1} if error.ndim > 1 and error.size else ():
+            key = (axis, error.shape[axis])
+            sums, count = self.channel_sums.get(key, (np.zeros(()), 0))
+            others = tuple(each for each in range(error.ndim) if each != axis)
+            self.channel_sums[key] = sums + error.sum(others, dtype=np.float64), count + error.size / error.shape[axis]
+
+    @property
+    def variance(self) -> float:
+        return max(self.signal_squares / self.count - (self.signal / self.count) ** 2, 0)
+
+    @property
+    def gain(self) -> float:
+        covariance = self.products / self.count - self.signal * self.error / self.count**2
+        return covariance / self.variance if self.variance else 0.0
+
+    def offsets(self, key: tuple[int, int]) -> Array:
+        sums, count = self.channel_sums.get(key, (np.zeros(key[1]), 1))
+        return np.asarray((sums - sums.mean()) / count)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ratio: float
+    """Of the worst test. Above 1 fails."""
+    test: str
+    gain: float = 0.0
+    offsets: tuple[int, Array] | None = None
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.errors = _Moments()
+        self._noises: dict[int, _Moments] = {}
+        self._step_squares = 0.0
+        self._largest_step = 0.0
+        self.clipped_squares = 0.0
+        self.clipped_count = 0
+        self.limits = (-math.inf, math.inf)
+
+    def add(self, signal: Array, error: Array, noise: Array, step: Array, replicate: int) -> None:
+        """Samples with the same `replicate` share one dithering of the weights."""
+        self.errors.add(signal, error)
+        self._noises.setdefault(replicate, _Moments()).add(signal, noise)
+        self._step_squares += float(np.mean(np.square(step, dtype=np.float64))) * signal.size
+        self._largest_step = max(self._largest_step, largest(step))
+
+    @property
+    def size(self) -> float:
+        return math.sqrt(self.errors.signal_squares / self.errors.count)
+
+    @property
+    def error(self) -> float:
+        return math.sqrt(self.errors.error_squares / self.errors.count)
+
+    @property
+    def clipping(self) -> float:
+        return math.sqrt(self.clipped_squares / self.errors.count)
+
+    @property
+    def noise(self) -> float:
+        squares = sum(each.error_squares for each in self._noises.values()) + self._step_squares / 12
+        return math.hypot(math.sqrt(squares / self.errors.count), _FLOAT_NOISE * self.size)
+
+    @property
+    def gain_allowed(self) -> float:
+        """Rounding has little slope against the signal, so a wrong factor shows long before the error is large."""
+        relative = ratio(self.noise, math.sqrt(self.errors.variance))
+        spread = math.sqrt(np.mean([each.gain**2 for each in self._noises.values()]))
+        by_chance = max(spread, relative / math.sqrt(self.errors.count))
+        return _BIAS_MARGIN * by_chance + relative / 4 + 2 * relative**2
+
+    def judge(self, *, sharp: bool) -> Outcome:
+        """The tests for a slope and for offsets need many samples, and are only made if `sharp`."""
+        noise = self.noise
+        peak = max(*(each.peak for each in self._noises.values()), 3 * noise, self._largest_step / 2)
+        outcomes = [
+            Outcome(ratio(self.error, SIZE_MARGIN * noise), "size"),
+            Outcome(ratio(self.errors.peak, _PEAK_MARGIN * peak), "peak"),
+        ]
+        if sharp:
+            outcomes.append(Outcome(ratio(abs(self.errors.gain), self.gain_allowed), "gain", self.errors.gain))
+            outcomes += map(self._judge_offsets, self.errors.channel_sums)
+        return max(outcomes, key=lambda outcome: outcome.ratio)
+
+    def _judge_offsets(self, key: tuple[int, int]) -> Outcome:
+        offsets = self.errors.offsets(key)
+        spread = math.sqrt(np.mean([np.square(each.offsets(key)).mean() for each in self._noises.values()]))
+        # A channel that hardly varies rounds the same way every time.
+        rounding = math.sqrt(self._step_squares / self.errors.count) / 2
+        allowed = _BIAS_MARGIN * spread + rounding + self.noise / 4
+        return Outcome(ratio(math.sqrt(np.square(offsets).mean()), allowed), "offsets", offsets=(key[0], offsets))

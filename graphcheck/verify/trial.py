@@ -1,0 +1,121 @@
+"""Running both models, as they are, on one sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphcheck.engines.model import Values
+from graphcheck.errors import InvalidModelError
+from graphcheck.ir import Array, DType, is_float, shape_text
+from graphcheck.verify.pairing import Link, Pairing
+from graphcheck.verify.result import Deviation
+from graphcheck.verify.samples import Sample
+from graphcheck.verify.side import Side
+
+
+@dataclass
+class Trial:
+    sample: Sample
+    before_feeds: Values
+    after_feeds: Values
+    ours: Values = field(default_factory=dict)
+    theirs: Values = field(default_factory=dict)
+    """BEFORE's and AFTER's outputs as stored."""
+    expected: dict[Link, Array] = field(default_factory=dict)
+    got: dict[Link, Array] = field(default_factory=dict)
+    """The same as reals, in BEFORE's layout."""
+
+
+@dataclass
+class Finding(Exception):
+    """The models differ."""
+
+    reason: str
+    trial: Trial | None = None
+    link: Link | None = None
+    expected: Array | None = None
+    got: Array | None = None
+    deviation: Deviation | None = None
+    cuts: Sequence[Link] = ()
+    """The matched tensors, if the difference was traced to one layer."""
+
+
+class Unrunnable(Exception):
+    """BEFORE itself refuses this sample."""
+
+
+class Sides:
+    def __init__(self, pairing: Pairing) -> None:
+        self.pairing = pairing
+        self.before = Side(pairing.before, pairing.before_inputs, [link.before for link in pairing.outputs])
+        self.after = Side(
+            pairing.after, [link.after for link in pairing.inputs], [link.after for link in pairing.outputs]
+        )
+        self.outputs = list(pairing.outputs)
+        self.heads: list[Link] = []
+        """What feeds a final softmax or argmax."""
+
+    @property
+    def ends(self) -> list[Link]:
+        return [*self.outputs, *self.heads]
+
+    def prepare(self, sample: Sample) -> Trial:
+        return Trial(sample, *self.pairing.feeds(sample.values))
+
+    def run(self, sample: Sample) -> Trial:
+        trial = self.prepare(sample)
+        try:
+            trial.ours = self._observe(self.before, trial.before_feeds, [link.before for link in self.heads])
+        except InvalidModelError as error:
+            raise Unrunnable(str(error)) from error
+        try:
+            trial.theirs = self._observe(self.after, trial.after_feeds, [link.after for link in self.heads])
+        except InvalidModelError as error:
+            raise Finding(f"AFTER does not run: {error}", trial) from None
+        self.read(trial)
+        return trial
+
+    def _observe(self, side: Side, feeds: Values, heads: list[str]) -> Values:
+        if side.model.format == "graphdef" or not heads:
+            return side.remembered_run(feeds, [*side.outputs, *heads])
+        # Exposing a tensor can stop a runtime from making the very fusion that is wrong.
+        return side.remembered_run(feeds, heads) | side.remembered_run(feeds, side.outputs)
+
+    def read(self, trial: Trial) -> None:
+        for link in self.ends:
+            if link.before not in trial.ours or link.after not in trial.theirs:
+                if link in self.outputs and (link.before in trial.ours or link.after in trial.theirs):
+                    raise Finding(f"only one of the models takes the branch that makes {link.before!r}", trial, link)
+                continue
+            expected, got = self.before.reals(link.before, trial.ours), self.after.reals(link.after, trial.theirs)
+            if link.axes is not None and len(link.axes) == got.ndim:
+                got = got.transpose(link.axes)
+            if link in self.heads and got.size == expected.size:
+                got = got.reshape(expected.shape)
+            trial.expected[link], trial.got[link] = expected, got
+
+    def mismatch(self, trial: Trial, link: Link) -> str:
+        """How an output differs in type or shape, if it does."""
+        ours, theirs = trial.ours[link.before], trial.theirs[link.after]
+        if trial.expected[link].shape != trial.got[link].shape:
+            return f"{link.before!r} has the shape {shape_text(ours.shape)} before and {shape_text(theirs.shape)} after"
+        coded = self.before.holds_codes(link.before) or self.after.holds_codes(link.after)
+        halved = is_float(ours.dtype) and is_float(theirs.dtype) and {ours.itemsize, theirs.itemsize} == {2, 4}
+        if coded or halved or link in self.heads or DType.of(ours.dtype) is DType.of(theirs.dtype):
+            return ""
+        return f"{link.before!r} is {ours.dtype} before and {theirs.dtype} after"
+
+    def agree_exactly(self, trial: Trial, link: Link) -> bool:
+        ours, theirs = trial.ours[link.before], trial.theirs[link.after]
+        if ours.dtype.kind in "iu" and theirs.dtype.kind in "iu" and not self.before.holds_codes(link.before):
+            # float64 cannot tell large integers apart.
+            return np.array_equal(ours, theirs if link.axes is None else theirs.transpose(link.axes))
+        expected, got = trial.expected[link], trial.got[link]
+        if expected.dtype.kind in "OSU":
+            return [*map(_as_bytes, expected.flat)] == [*map(_as_bytes, got.flat)]
+        return np.array_equal(expected, got, equal_nan=True)
+
+
+def _as_bytes(text: str | bytes) -> bytes:
+    return text.encode() if isinstance(text, str) else text
