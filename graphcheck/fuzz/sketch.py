@@ -27,6 +27,8 @@ class Sketch(GraphBuilder):
         self._annotations: dict[str, Annotation] = {}
         self.arguments: dict[str, Any] = {}
         """The arguments to run the pass with."""
+        self.needs_data = False
+        """Whether the pass calibrates on sample inputs."""
 
     def choice(self, *options: T) -> T:
         return options[self._pick(len(options))]
@@ -70,6 +72,17 @@ class Sketch(GraphBuilder):
 class Drawn:
     graph: Graph
     arguments: Mapping[str, Any]
+    data: Sequence[Mapping[str, Array]] = ()
+
+
+def sample_data(graph: Graph, count: int = 32) -> list[dict[str, Array]]:
+    """Normally distributed values for the graph's inputs. A free size is 2."""
+    rng = np.random.default_rng(0)
+    specs = [(name, graph[name]["shape"].dims or (), graph[name]["dtype"].numpy) for name in graph.inputs]
+    return [
+        {name: rng.normal(size=[2 if n is None else n for n in dims]).astype(dtype) for name, dims, dtype in specs}
+        for _ in range(count)
+    ]
 
 
 @dataclass(frozen=True)
@@ -86,7 +99,7 @@ class Pattern:
         graph = sketch.build(*([outputs] if isinstance(outputs, str) else outputs))
         for applied in run_pipeline(self.prepare, graph):
             graph = applied.graph
-        return Drawn(graph, sketch.arguments)
+        return Drawn(graph, sketch.arguments, sample_data(graph) if sketch.needs_data else ())
 
     def seeded(self, seed: int, near_miss: str | None = None) -> Drawn:
         return self.draw(Sketch(random.Random(seed).randrange, near_miss))

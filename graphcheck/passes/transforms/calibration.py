@@ -1,0 +1,188 @@
+"""Replacing the ranges that an eight-bit graph measures in each run with fixed ones, from a log or from data."""
+
+import codecs
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from graphcheck import files
+from graphcheck.engines.graph_encodings import graph_encodings
+from graphcheck.engines.model import Values
+from graphcheck.engines.reference import Interpreter, Session
+from graphcheck.errors import GraphcheckError, suggestion
+from graphcheck.ir import QUANTIZED, Graph, Node, execution_order, is_float
+from graphcheck.ops.codes import INT32, UINT8, Span, centred_grid
+from graphcheck.passes.driver import Step
+from graphcheck.passes.job import Job
+from graphcheck.passes.pipeline import named_pipeline, parse_pipeline
+from graphcheck.passes.registry import QUANTIZING, graph_pass
+from graphcheck.passes.rewriter import Replacement, Rewriter
+from graphcheck.passes.transforms.logging import PRINT_SUFFIX
+from graphcheck.passes.transforms.sweeping import sweep_once
+
+Limits: TypeAlias = tuple[float, float]
+Records: TypeAlias = dict[str, list[Limits]]
+"""For each RequantizationRange node, what it measured in each run."""
+
+_MEASURE = "RequantizationRange"
+_NUMBER = r"\[([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|inf|nan))\]"
+_RECORD = re.compile(rf";([^;\s]+){PRINT_SUFFIX};__requant_min_max:{_NUMBER}{_NUMBER}")
+_LOGGING = f'insert_logging(op={_MEASURE}, show_name=true, message="__requant_min_max:")'
+
+
+@dataclass(frozen=True)
+class _Percentiles:
+    """The shares of the runs whose minimum, and whose maximum, may be left outside the range."""
+
+    low: float
+    high: float
+
+    @staticmethod
+    def of(job: Job, low: float, high: float) -> "_Percentiles":
+        for name, value in (("min_percentile", low), ("max_percentile", high)):
+            if not 0 <= value <= 100:
+                raise GraphcheckError(f"{job.pass_name}: {name} must be from 0 to 100, not {value:g}")
+        if high > 50:
+            job.remarks.append(f"max_percentile counts from the top: did you mean {100 - high:g} rather than {high:g}?")
+        return _Percentiles(low, high)
+
+    def limits(self, records: Sequence[Limits]) -> Limits:
+        lows, highs = np.sort(records, axis=0).T
+        count = np.float32(len(records))
+        # In float32, as in the original, so that a half falls on the same side.
+        places = count * np.float32(self.low) / 100, count * (1 - np.float32(self.high) / 100)
+        low, high = (min(len(records) - 1, int(float(place) + 0.5)) for place in places)
+        return float(lows[low]), float(highs[high])
+
+
+def _frozen(graph: Graph, job: Job, ranges: Mapping[str, Limits]) -> Graph:
+    def freeze(node: Node, rw: Rewriter) -> Replacement:
+        rw.require(node.name in ranges, "no range was recorded for it")
+        low, high = ranges[node.name]
+        ends = rw.const(low, name=f"{node.name}/frozen_min"), rw.const(high, name=f"{node.name}/frozen_max")
+        # The guard that keeps a measured maximum positive has nothing left to do.
+        for reader in rw.readers(node.outputs[1]):
+            least = rw.find_constant(reader.inputs[1]) if reader.op == "Maximum" else None
+            if least is not None and least.shape == () and least <= high:
+                rw.also_replace(reader.name, ends[1])
+        return ends
+
+    return sweep_once(graph, job, {_MEASURE}, freeze)
+
+
+def _is_usable(limits: Limits) -> bool:
+    low, high = limits
+    return -np.inf < low <= 0 and low < high < np.inf
+
+
+def _read_log(path: str) -> Records:
+    content = files.read_bytes(path)
+    # PowerShell redirects to UTF-16.
+    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+    records: Records = {}
+    for name, low, high in _RECORD.findall(content.decode(encoding, "replace")):
+        records.setdefault(name, []).append((float(low), float(high)))
+    if not records:
+        raise GraphcheckError(f"{path} holds no range records; save the stderr of runs of a graph made by {_LOGGING}")
+    return records
+
+
+def _check_logged(name: str, limits: Limits, graph: Graph, path: str) -> None:
+    if name not in graph.nodes:
+        hint = suggestion(name, graph.nodes) or "; freeze the graph that the logging was inserted in"
+        raise GraphcheckError(f"{path} has records of the node {name!r}, which is not in {graph.label}{hint}")
+    if graph[name].op != _MEASURE:
+        raise GraphcheckError(f"{path}: the node {name!r} is a {graph[name].op}, not a {_MEASURE}; use {_LOGGING}")
+    if not _is_usable(limits):
+        raise GraphcheckError(
+            f"{path} gives {name!r} the range {limits[0]:g} to {limits[1]:g}, which TensorFlow cannot requantize to; "
+            "log more typical inputs, or lower the percentiles"
+        )
+
+
+@graph_pass(fidelity=QUANTIZING, once=True)
+def freeze_requantization_ranges(
+    graph: Graph, job: Job, *, min_max_log_file: str, min_percentile: float = 5.0, max_percentile: float = 5.0
+) -> Graph:
+    """RequantizationRange -> two constants, chosen from a log of the ranges that it measured."""
+    percentiles, records = _Percentiles.of(job, min_percentile, max_percentile), _read_log(min_max_log_file)
+    ranges = {name: percentiles.limits(each) for name, each in records.items()}
+    for name, limits in ranges.items():
+        _check_logged(name, limits, graph, min_max_log_file)
+    clipped = [low < ranges[name][0] or high > ranges[name][1] for name in records for low, high in records[name]]
+    job.remarks.append(f"froze {len(ranges)} ranges; {sum(clipped)} of {len(clipped)} logged records reach beyond them")
+    return _frozen(graph, job, ranges)
+
+
+def _runs(graph: Graph, job: Job, fetches: Sequence[str]) -> Iterator[Values]:
+    """The tensors in a run on each sample. Real numbers are encoded for an input that takes codes."""
+    interpreter, encodings = Interpreter(graph), graph_encodings(graph)
+    for sample in job.data:
+        feeds = dict(sample)
+        for name, value in sample.items():
+            dtype, encoding = graph.dtype(name), encodings.get(name)
+            if dtype in QUANTIZED and dtype and encoding and is_float(value.dtype):
+                feeds[name] = encoding.read(sample).encode(value, dtype)
+        yield interpreter.run(feeds, fetches, session=Session(log=lambda line: None))
+
+
+def _running(graph: Graph, job: Job, op: str) -> list[Node]:
+    return [node for node in execution_order(graph, job.wanted(graph), job.inputs) if node.op == op]
+
+
+def _observe(graph: Graph, job: Job) -> Records:
+    """A node in a loop, or in a branch that no sample takes, has no records."""
+    measures = _running(graph, job, _MEASURE)
+    records: Records = {}
+    for values in _runs(graph, job, [tensor for node in measures for tensor in node.outputs]):
+        for node in measures:
+            if node.name in values:
+                records.setdefault(node.name, []).append((float(values[node.name]), float(values[node.outputs[1]])))
+    return records
+
+
+def _clipping(graph: Graph, job: Job) -> str:
+    """How many of the values that reach a Requantize lie more than half a step outside its range."""
+    nodes = _running(graph, job, "Requantize")
+    clipped: Counter[str] = Counter()
+    seen: Counter[str] = Counter()
+    for values in _runs(graph, job, [tensor for node in nodes for tensor in node.inputs]):
+        for node in nodes:
+            if node.inputs[0] in values:
+                codes, *ends = (values[tensor] for tensor in node.inputs)
+                reals = centred_grid(Span.of(ends[0], ends[1], INT32)).decode(codes, np.dtype(np.float64))
+                target = Span.of(ends[2], ends[3], UINT8)
+                inside = (reals >= target.low - target.step / 2) & (reals <= target.high + target.step / 2)
+                clipped[node.name] += reals.size - int(np.count_nonzero(inside))
+                seen[node.name] += reals.size
+    text = f"{clipped.total():,} of {seen.total():,} values ({clipped.total() / max(seen.total(), 1):.2%}) are clipped"
+    worst = max(+clipped, key=lambda name: clipped[name] / seen[name], default=None)
+    return f"{text}, most in {worst} ({clipped[worst] / seen[worst]:.2%})" if worst else text
+
+
+@graph_pass(fidelity=QUANTIZING, once=True)
+def calibrate_requantization_ranges(
+    graph: Graph, job: Job, *, min_percentile: float = 0.0, max_percentile: float = 0.0
+) -> Graph:
+    """RequantizationRange -> two constants, chosen from the ranges that it measures on the given data."""
+    percentiles = _Percentiles.of(job, min_percentile, max_percentile)
+    if not job.data:
+        raise GraphcheckError(f"{job.pass_name} needs real inputs to measure ranges on; give them with --data FILE.npz")
+    chosen = {name: percentiles.limits(records) for name, records in _observe(graph, job).items()}
+    ranges = {name: limits for name, limits in chosen.items() if _is_usable(limits)}
+    frozen = _frozen(graph, job, ranges)
+    if ranges:
+        job.remarks.append(f"froze {len(ranges)} ranges; on the calibration data {_clipping(frozen, job)}")
+    if left := _running(frozen, job, _MEASURE):
+        job.remarks.append(f"the data gives no range for {len(left)} nodes, such as {left[0].name}; they stay dynamic")
+    return frozen
+
+
+@named_pipeline
+def calibrated() -> list[Step]:
+    """`eight_bit`, with its ranges fixed from the given data."""
+    return parse_pipeline("eight_bit calibrate_requantization_ranges strip_unused_nodes sort_by_execution_order")

@@ -1,0 +1,76 @@
+"""Transforms that make a file smaller by storing its weights more coarsely. The arithmetic stays in float."""
+
+import numpy as np
+
+from graphcheck.errors import GraphcheckError
+from graphcheck.ir import Array, Computed, DType, Graph, Node
+from graphcheck.ops.codes import UINT8, Span
+from graphcheck.passes.job import Job
+from graphcheck.passes.registry import QUANTIZING, graph_pass
+from graphcheck.passes.rewriter import Replacement, Rewriter
+from graphcheck.passes.transforms.precision import Hazards, has_outliers, is_mask
+from graphcheck.passes.transforms.sweeping import sweep_once
+
+_WIDTH_FOR_ZEROS = 0.01
+"""Quantized kernels refuse an empty range. This is the width that QuantizeV2 would give it."""
+
+
+def _weights(node: Node, rw: Rewriter, hazards: Hazards, minimum_size: int, steps: int) -> Array:
+    """The values of a Const that is large enough to be worth rounding, and can bear it."""
+    rw.match(node.literal and node.literal.dtype is DType.float32 and node.literal.array.size >= max(minimum_size, 1))
+    values = rw.constant(node.name) if not rw.is_fed(node.name) else rw.decline(f"{node.name} is an input")
+    with np.errstate(all="ignore"):
+        rw.require(np.isfinite(np.ptp(values)), "its range is not finite")
+    rw.require(node.name not in hazards.delicate, "it is used as a variance, divisor, index or range")
+    rw.require(not is_mask(values), "it is a mask")
+    rw.require(not has_outliers(values, steps), "its outliers would leave most elements less than one step")
+    return values
+
+
+@graph_pass(fidelity=QUANTIZING, once=True)
+def quantize_weights(graph: Graph, job: Job, *, minimum_size: int = 1024) -> Graph:
+    """Const -> Dequantize(eight-bit Const, min, max), for float constants of at least `minimum_size` elements."""
+    hazards = Hazards.of(graph)
+
+    def quantize(node: Node, rw: Rewriter) -> Replacement:
+        values = _weights(node, rw, hazards, minimum_size, 256)
+        span = Span.of(values.min(initial=0), values.max(initial=0) if values.any() else _WIDTH_FOR_ZEROS, UINT8)
+        rw.require(span.step >= np.finfo(np.float32).tiny, "its step would be too small for a float")
+        # Rounding against the grid that Dequantize will use keeps every element within half a step.
+        codes = span.grid.quantization(UINT8).encode(values, DType.quint8)
+        return rw.Dequantize(
+            rw.const(codes, DType.quint8, name=f"{node.name}_quantized_const"),
+            rw.const(span.low, name=f"{node.name}_quantized_min"),
+            rw.const(span.high, name=f"{node.name}_quantized_max"),
+            mode="MIN_FIRST",
+        )
+
+    return sweep_once(graph, job, {"Const"}, quantize)
+
+
+def _rounded(values: Array, steps: int) -> Computed:
+    """To the centres of equal buckets. Where there are zeros, the buckets move so that zero is a centre."""
+    low, width = float(values.min()), float(values.max()) - float(values.min())
+    if values.all():
+        step = width / steps
+    else:
+        step = width / max(steps - 1, 1)
+        low = (round(low / step) - 0.5) * step
+    centres = low + step * (np.clip(np.floor((values.astype(np.float64) - low) / step), 0, steps - 1) + 0.5)
+    return np.where(np.abs(centres) < step * 1e-9, 0, centres).astype(np.float32)
+
+
+@graph_pass(fidelity=QUANTIZING, once=True)
+def round_weights(graph: Graph, job: Job, *, num_steps: int = 256, minimum_size: int = 16) -> Graph:
+    """Rounds each float constant to `num_steps` evenly spaced values, so that the file compresses well."""
+    if not 1 <= num_steps < 2**31:
+        raise GraphcheckError(f"round_weights: num_steps must be from 1 to {2**31 - 1}, not {num_steps}")
+    hazards = Hazards.of(graph)
+
+    def round_const(node: Node, rw: Rewriter) -> Replacement:
+        # Too few steps are the user's choice, not a fault of the tensor, and are left for verification to judge.
+        values = _weights(node, rw, hazards, minimum_size, max(num_steps, 256))
+        rw.match(values.min() < values.max())
+        return rw.const(_rounded(values, num_steps))
+
+    return sweep_once(graph, job, {"Const"}, round_const)
