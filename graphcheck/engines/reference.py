@@ -95,8 +95,9 @@ class Interpreter:
         key = (frozenset(feeds), tuple(fetches))
         if key not in self._setups:
             needed = {node.name for node in execution_order(self.graph, fetches, feeds)}
-            self._setups[key] = initializers_for(self.graph, needed)
-            check_runnable(self.graph, [*fetches, *self._setups[key]], feeds)
+            setup = initializers_for(self.graph, needed)
+            check_runnable(self.graph, [*fetches, *setup], feeds)
+            self._setups[key] = setup
         with np.errstate(all="ignore"):
             if pending := [name for name in self._setups[key] if name not in run.session.initialized]:
                 run.execute(self.graph, {}, (), pending, {})
