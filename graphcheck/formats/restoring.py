@@ -11,10 +11,10 @@ from graphcheck.formats.assets import Assets
 from graphcheck.ir import Array, DType, Graph, Literal, Node, execution_order, split_name, tensor_name
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.traversal import TABLE_INITIALIZERS
+from graphcheck.ir.variables import VARIABLES, shared_key
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _ASSIGNS = ("Assign", "AssignVariableOp")
-_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _TEXT_FILE_INITIALIZERS = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
 
 
@@ -73,7 +73,7 @@ class Restorer:
 
     def result(self) -> Graph:
         """Handles with the same shared name are one variable, though only one of them is restored."""
-        handles = {node.name: _shared_key(node) for node in self._graph if node.op in _VARIABLES}
+        handles = {node.name: shared_key(node) for node in self._graph if node.op in VARIABLES}
         values = {handles[name]: value for name, value in self._variables.items()}
         variables = {name: values[key] for name, key in handles.items() if key in values}
         initializers = tuple(dict.fromkeys(self._initializers))
@@ -104,7 +104,7 @@ class Restorer:
         elif op not in _ASSIGNS:
             contents = self._assets.vocabulary(known[0], step.node, target.node) if len(known) == 1 else known
             self._fill_table(step, target, *contents)
-        elif target.node.op in _VARIABLES:
+        elif target.node.op in VARIABLES:
             self._assign(target.node, known[0])
 
     def _value(self, source: _Source) -> Array | None:
@@ -119,7 +119,7 @@ class Restorer:
         if node.op == "Reshape":
             value, shape = self._value(source.operand(0)), source.operand(1).node.literal
             return None if value is None or shape is None else value.reshape(shape.array.tolist())
-        return node.literal.array if node.literal else self._variables.get(node.name) if node.op in _VARIABLES else None
+        return node.literal.array if node.literal else self._variables.get(node.name) if node.op in VARIABLES else None
 
     def _strings(self, source: _Source) -> list[str]:
         literal = source.node.literal
@@ -163,7 +163,3 @@ class Restorer:
 
 def _constant_attrs(literal: Literal) -> dict[str, object]:
     return {"dtype": literal.dtype, "value": literal}
-
-
-def _shared_key(variable: Node) -> tuple[str, str]:
-    return variable.get("container"), variable.get("shared_name") or variable.name

@@ -13,6 +13,7 @@ from graphcheck.formats.file_kinds import first_text_field
 from graphcheck.formats.messages import Message, message_class, parse_binary, parse_text
 from graphcheck.formats.restoring import Restorer
 from graphcheck.ir import Graph, node_of
+from graphcheck.ir.variables import VARIABLES
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -71,7 +72,7 @@ def _has_checkpoint(graph: Graph, prefix: Path) -> bool:
     """A model without variables is whole without one."""
     if Path(f"{prefix}.index").is_file():
         return True
-    if any(node.op in ("Variable", "VariableV2", "VarHandleOp") for node in graph):
+    if any(node.op in VARIABLES for node in graph):
         raise InvalidModelError(f"{graph.label}: its weights are missing: {prefix}.index; copy the whole model folder")
     return False
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphcheck.ir import Array, Computed, Shape
-from graphcheck.ops.channels import at_least_single
+from graphcheck.ops.operands import at_least_single
 from graphcheck.ops.registry import ELEMENTWISE, op, require
 from graphcheck.ops.static import Static, broadcast_dims, merge_size, same_as_input
 

@@ -1,15 +1,8 @@
-"""What the layers of a network share: the type that they compute in, and fast arithmetic along the channels."""
+"""Fast arithmetic along the channels."""
 
-import numpy as np
-
-from graphcheck.ir import Array, is_float
+from graphcheck.ir import Array
 
 _LONG_ROW = 512
-
-
-def at_least_single(x: Array) -> Array:
-    """Half-precision layers compute in float32 and round once at the end."""
-    return x.astype(np.float32) if x.itemsize == 2 and is_float(x.dtype) else x
 
 
 def as_rows(x: Array, *vectors: Array) -> tuple[Array, ...]:

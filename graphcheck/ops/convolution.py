@@ -8,9 +8,9 @@ import numpy as np
 
 from graphcheck import limits
 from graphcheck.ir import Array, Computed, Dims, Shape
-from graphcheck.ops.channels import at_least_single
+from graphcheck.ops.operands import at_least_single
 from graphcheck.ops.registry import GROWS, op, require
-from graphcheck.ops.static import Static, merge_size, product
+from graphcheck.ops.static import Static, merge_shapes, merge_size, product
 from graphcheck.ops.windows import NHWC, Ints, Layout, Window, lowest
 
 _BLOCK_BYTES = 2**20
@@ -170,10 +170,14 @@ def _transposed_dims(sizes: Dims, filter_dims: Dims, y_dims: Dims, layout: Layou
     return layout.join(merge_size(batch, stated_batch), spatial, channels)
 
 
-def _transposed_shape(sizes: Static, filters: Static, y: Static, *, data_format: str) -> Shape:
-    layout = Layout.of(data_format)
+def _transposed_shape(sizes: Static, filters: Static, y: Static, **attrs: Any) -> Shape:
+    layout = Layout.of(attrs["data_format"])
     stated = layout.dims(Static()) if sizes.size is None else sizes.ints
-    return _transposed_dims(stated, layout.dims(filters), layout.dims(y), layout)
+    dims = _transposed_dims(stated, layout.dims(filters), layout.dims(y), layout)
+    if None not in layout.dims(filters):
+        window = _geometry(filters.dims, attrs)[1]
+        merge_shapes(window.output_dims(layout.split(dims)[1]), layout.split(layout.dims(y))[1])
+    return dims
 
 
 def _transposed(sizes: Array, filters: Array, y: Array, attrs: dict[str, Any], *, depthwise: bool) -> Array:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from graphcheck.ir import Array, Computed, Shape
-from graphcheck.ops.channels import as_rows, at_least_single
+from graphcheck.ops.channels import as_rows
+from graphcheck.ops.operands import at_least_single
 from graphcheck.ops.pooling import window_sum
 from graphcheck.ops.registry import op, require
 from graphcheck.ops.static import Static, merge_shapes

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphcheck.ir import Array, Computed, Dims, DType, Shape
-from graphcheck.ops.channels import at_least_single
+from graphcheck.ops.operands import at_least_single
 from graphcheck.ops.registry import op, require
 from graphcheck.ops.static import Static
 from graphcheck.ops.windows import Ints, Layout, Window, lowest
