@@ -66,26 +66,41 @@ def gated_nodes(graph: Graph) -> set[str]:
     """The nodes inside a Switch's branch or a loop, which do not run exactly once."""
     if not any(node.op in SWITCHES or node.op in ENTERS for node in graph):
         return set()
+    return {name for name, own in gates_by_node(graph).items() if own or graph.nodes[name].op in SWITCHES}
+
+
+def gates_by_node(graph: Graph, ignoring: Collection[str] = ()) -> dict[str, frozenset[object]]:
+    """The loops and the branches that each node is in, not counting control edges from the nodes in `ignoring`."""
     gates: dict[str, frozenset[object]] = {}
     for node in execution_order(graph):
         arriving = [_gates_of(tensor, graph.nodes, gates) for tensor in node.inputs if node_of(tensor) in gates]
         if node.op in MERGES and arriving:
             arriving = [frozenset.intersection(*arriving)]
-        own = frozenset().union(*arriving, *(gates[name] for name in node.controls if name in gates))
+        arriving += [gates[name] for name in node.controls if name in gates and name not in ignoring]
+        own = frozenset().union(*arriving)
         if node.op in ENTERS:
             own |= {node.get("frame_name")}
         elif node.op in EXITS:
             own = _gates_outside_loop(node, graph.nodes, gates) if node.inputs else own
         gates[node.name] = own
-    return {name for name, own in gates.items() if own or graph.nodes[name].op in SWITCHES}
+    return gates
+
+
+def gate_of(switch_port: str, nodes: Mapping[str, Node]) -> tuple[str, int]:
+    """A branch: the predicate, seen through Identity nodes, and the port."""
+    name, port = split_name(switch_port)
+    predicate = nodes[name].inputs[-1]
+    while nodes[node_of(predicate)].op == "Identity" and nodes[node_of(predicate)].inputs:
+        predicate = nodes[node_of(predicate)].inputs[0]
+    return predicate, port
 
 
 def _gates_of(tensor: str, nodes: Mapping[str, Node], gates: Mapping[str, frozenset[object]]) -> frozenset[object]:
-    name, port = split_name(tensor)
+    name = node_of(tensor)
     node = nodes[name]
     if node.op not in SWITCHES or len(node.inputs) != 2:
         return gates[name]
-    return gates[name] | {(node.inputs[1], port)}
+    return gates[name] | {gate_of(tensor, nodes)}
 
 
 def _gates_outside_loop(

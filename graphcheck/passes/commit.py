@@ -147,7 +147,8 @@ class Commit:
         if node.name in editor.protected:
             return f"{node.name} is an output"
         sources = [node_of(tensor) for tensor in tensors if tensor]
-        if editor.waiters(node.name) and any(name in editor and editor.op_of(name) in SWITCHES for name in sources):
+        on_switch = any(name in editor and editor.op_of(name) in SWITCHES for name in sources)
+        if on_switch and editor.waiters(node.name) and not editor.is_needless_pivot(node.name):
             return f"{node.name} is the pivot of a branch"
         readers = (name for tensor in node.outputs for name in editor.readers(tensor))
         if controls and any(editor.op_of(name) in MERGES for name in readers):

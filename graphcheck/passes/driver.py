@@ -65,7 +65,7 @@ def apply(
     promised = [each.fidelity for each in step.passes if each.name in fired or len(step.passes) == 1]
     fidelity = job.fidelity if job.fidelity is Fidelity.EDITING else Fidelity.loosest(promised)
     messages = [*job.firings, *job.refusals.values()]
-    return Applied(step.name, graph, result, fidelity, messages, job.remarks, step, job.renamed)
+    return Applied(step.name, graph, result, fidelity, messages, job.remarks, step, job.renamed, job)
 
 
 def _settle(step: Step, graph: Graph, job: Job) -> Graph:

@@ -10,6 +10,7 @@ from graphcheck.ir.traversal import NEXT_ITERATIONS, gated_nodes
 from graphcheck.ops.inference import infer_node
 from graphcheck.ops.static import Static
 from graphcheck.passes.job import Job
+from graphcheck.passes.pivots import needless_pivots
 
 OrderedSet = dict[str, None]
 
@@ -33,6 +34,7 @@ class Editor:
         self._waits: dict[str, OrderedSet] = {}
         self._statics: dict[str, list[Static]] = {}
         self._added_before: defaultdict[str, list[str]] = defaultdict(list)
+        self._needless_pivots: dict[str, set[str]] | None = None
         for node in graph:
             self.put(node)
 
@@ -59,6 +61,12 @@ class Editor:
     def is_used(self, name: str) -> bool:
         return bool(self._uses[name]) or name in self.protected
 
+    def is_needless_pivot(self, name: str) -> bool:
+        """Known only for the graph as it was given, so not once a node is added or another waits for the pivot."""
+        if self._needless_pivots is None:
+            self._needless_pivots = needless_pivots(self.graph, self.protected | self.fed_nodes)
+        return name in self._needless_pivots and self.waiters(name).keys() <= self._needless_pivots[name]
+
     def _link(self, edge: str, reader: str) -> None:
         if reader not in self._readers[edge]:
             self._readers[edge][reader] = None
@@ -71,6 +79,8 @@ class Editor:
 
     def put(self, node: Node, *, before: str | None = None) -> None:
         """Add a node, listed ahead of the node `before`, or replace the one of its name."""
+        if before is not None:
+            self._needless_pivots = {}
         if node.name in self._nodes:
             self._detach(node.name)
         elif before is not None:

@@ -76,6 +76,7 @@ class Applied:
     """The `Step` that gave it."""
     renamed: Mapping[str, str] = field(default_factory=dict)
     """The new name of each node that was only renamed."""
+    job: Job | None = None
 
     @property
     def changed(self) -> bool:

@@ -104,7 +104,7 @@ class _Folder:
     def _waits_of(self, node: Node) -> dict[tuple[str, bool], None]:
         waits: dict[tuple[str, bool], None] = {}
         for name in node.controls:
-            waits |= self._waits[name] if name in self._waits else {(name, False): None}
+            waits |= self._waits.get(name, {(name, False): None})
         for tensor in node.inputs:
             name = node_of(tensor)
             if name in self._waits:
