@@ -19,7 +19,7 @@ from graphcheck.ops.static import fits
 from graphcheck.verify.data import by_tensor, split_samples
 from graphcheck.verify.inputs import codes
 from graphcheck.verify.inputs.domains import MAIN, Domain, Fixed, Interval, Probe, Rng, Size, Switch
-from graphcheck.verify.inputs.ends import Ends, find_ends, quoted, resolve
+from graphcheck.verify.inputs.ends import Ends, declared_shape, find_ends, quoted, resolve
 from graphcheck.verify.inputs.flow import Flow
 from graphcheck.verify.inputs.meaning import Reading
 from graphcheck.verify.inputs.ranges import declared_domain
@@ -136,7 +136,7 @@ def _first_of(request: _Request) -> _Request:
 @lru_cache(maxsize=4)
 def _interface(request: _Request, narrowed: tuple[tuple[str, Shape], ...]) -> Interface:
     model, ends = request.model, request.ends
-    shapes = _stated_shapes(request, {name: model.static(name).shape for name in ends.inputs} | dict(narrowed))
+    shapes = _stated_shapes(request, {name: declared_shape(model, name) for name in ends.inputs} | dict(narrowed))
     given = [
         {name: codes.to_real(model, name, value) for name, value in sample.items()}
         for sample in split_samples(model, request.data, shapes)

@@ -2,18 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from graphcheck.engines.model import Model, Values
-from graphcheck.errors import GraphcheckError, InvalidModelError, suggestion
+from graphcheck.errors import GraphcheckError, InvalidModelError
 from graphcheck.ir import FLOATS, INTEGERS, Array, Shape, shape_text
 from graphcheck.verify.inputs import codes
+from graphcheck.verify.inputs.domains import Kind, Probe
 from graphcheck.verify.inputs.ends import Ends, find_ends, quoted, tensors_read, unfed_inputs
 from graphcheck.verify.inputs.flow import Flow
 from graphcheck.verify.inputs.matching import agree, by_name, by_shape, squeezed
-from graphcheck.verify.inputs.ranges import declared_domain
+from graphcheck.verify.inputs.ranges import declared_domain, is_borrowed
 from graphcheck.verify.interface import Interface, choose_ends, choose_interface
 from graphcheck.verify.options import Options
 
@@ -62,6 +63,12 @@ class Pairing:
             reals = reals.reshape([size or 0 for size in shape])
         return codes.to_stored(self.after, link.after, reals)
 
+    @property
+    def scalable(self) -> list[str]:
+        """The float inputs that nothing is known to bound."""
+        specs, large = self.interface.specs.values(), Probe(Kind.SCALED, 100)
+        return [spec.name for spec in specs if spec.domain.is_open and spec.domain.answers(large)]
+
     @cached_property
     def after_flow(self) -> Flow:
         return Flow(self.after, [link.after for link in self.inputs], [link.after for link in self.outputs])
@@ -69,7 +76,7 @@ class Pairing:
 
 def pair(before: Model, after: Model, options: Options) -> Pairing:
     ends = choose_ends(before, options)
-    matcher = _Matcher(before, after, options.layout)
+    matcher = _Matcher(before, after, options)
     outputs = matcher.outputs(ends)
     if ends.stand_in and ends.inputs and not matcher.reads(ends.inputs, outputs):
         # AFTER has folded away the constant that would have been fed, as it may.
@@ -89,23 +96,29 @@ def _with_declared_ranges(pairing: Pairing) -> Pairing:
     """A calibrated AFTER is only meant to hold in the range that it quantizes an input to."""
     specs = dict(pairing.interface.specs)
 
-    def feeds() -> Values:
+    @cache
+    def feeds() -> tuple[Values, Values]:
         rng = np.random.default_rng(0)
-        return pairing.feeds({name: spec.draw(rng, spec.shape) for name, spec in specs.items()})[1]
+        return pairing.feeds({name: spec.draw(rng, spec.shape) for name, spec in specs.items()})
 
     for link in pairing.inputs:
         spec = specs[link.before]
-        if spec.dtype in FLOATS and spec.domain.is_open and not spec.stated:
-            declared = declared_domain(pairing.after_flow, link.after, feeds, own=False)
-            specs[link.before] = replace(spec, domain=declared or spec.domain)
+        if not (spec.dtype in FLOATS and spec.domain.is_open):
+            continue
+        declared = declared_domain(pairing.after_flow, link.after, lambda: feeds()[1], own=False)
+        takes_codes = pairing.after.static(link.after).dtype not in FLOATS
+        outputs = pairing.interface.outputs
+        if declared and (takes_codes or not is_borrowed(declared, pairing.before, feeds()[0], outputs)):
+            specs[link.before] = replace(spec, domain=declared)
     return replace(pairing, interface=replace(pairing.interface, specs=specs))
 
 
 class _Matcher:
-    def __init__(self, before: Model, after: Model, layout: str | None) -> None:
+    def __init__(self, before: Model, after: Model, options: Options) -> None:
+        layout = options.layout
         if layout and layout.lower() not in _TO_BEFORE:
             raise GraphcheckError(f"the layout must be nchw or nhwc, not {layout!r}")
-        self._before, self._after = before, after
+        self._before, self._after, self._options = before, after, options
         self._axes = _TO_BEFORE[layout.lower()] if layout else None
         self._across = before.format != after.format
         self.notes: list[str] = []
@@ -135,15 +148,19 @@ class _Matcher:
 
     def _match(self, names: Sequence[str], needed: Sequence[str], own: Sequence[str], role: str) -> dict[str, str]:
         found = by_name(self._after, names, own, across=self._across)
+        declared = self._before.inputs if role == "input" else self._before.outputs
         if self._across:
             found = self._without_coincidences(found, own)
+        elif self._after.format != "graphdef":
+            # Only a graph can be fed and fetched anywhere by those who deploy it.
+            found = {name: match for name, match in found.items() if match in own or name not in declared}
         left = [name for name in needed if name not in found]
         spare = [each for each in own if each not in found.values()]
         if not (left and spare and self._across):
             return found
-        declared = self._before.inputs if role == "input" else self._before.outputs
-        ordered = bool(declared) and "tflite" not in (self._before.format, self._after.format)
-        placed = by_shape(left, spare, self._fit, ordered=ordered and tuple(names) == declared)
+        stated = self._options.inputs if role == "input" else self._options.outputs
+        ordered = bool(stated or declared) and "tflite" not in (self._before.format, self._after.format)
+        placed = by_shape(left, spare, self._fit, ordered=ordered)
         if placed is None:
             raise GraphcheckError(
                 f"cannot tell which {role}s belong together: {_listing(self._before, names)}, and "
@@ -153,9 +170,12 @@ class _Matcher:
         return found | placed
 
     def _without_coincidences(self, found: Mapping[str, str], own: Sequence[str]) -> dict[str, str]:
-        """Converters number their results afresh, so a shared `Identity_1` counts only if its shape fits best."""
+        """Converters number their results afresh, and may leave an output's name on a tensor before the last."""
+        spare = [each for each in own if each not in found.values()]
 
         def is_coincidence(name: str, match: str) -> bool:
+            if match not in own and len(found) == len(own):
+                return any(self._fit(name, each) for each in spare)
             return not self._fit(name, match) and any(self._fit(name, each) for each in own)
 
         return {name: match for name, match in found.items() if not is_coincidence(name, match)}
@@ -182,8 +202,9 @@ class _Matcher:
         return tuple(shape[axis] for axis in link.axes) if shape and link.axes else shape
 
     def _lost(self, names: Sequence[str], role: str) -> LostInterface:
-        hint = suggestion(names[0], self._after.tensor_names()).replace("; did you mean", "; the nearest name is")
-        return LostInterface(f"{self._after.label} has lost the {role} {quoted(names)}{hint.rstrip('?')}")
+        own = self._after.inputs if role == "input" else self._after.outputs
+        listed = f"; its {role}s are {quoted(own)}" if own else ""
+        return LostInterface(f"{self._after.label} has lost the {role} {quoted(names)}{listed}")
 
     def check(self, inputs: Sequence[Link], outputs: Sequence[Link]) -> None:
         after, fed, fetched = self._after, [link.after for link in inputs], [link.after for link in outputs]

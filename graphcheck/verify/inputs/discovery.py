@@ -3,7 +3,18 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from graphcheck.ir import FLOATS, PLACEHOLDERS, QUANTIZED, DType, Graph, Node, execution_order, node_of
+from graphcheck.ir import (
+    FLOATS,
+    PLACEHOLDERS,
+    QUANTIZED,
+    DType,
+    Graph,
+    Node,
+    Shape,
+    execution_order,
+    node_of,
+    split_name,
+)
 from graphcheck.ir.traversal import CONTROL_FLOW, EXITS, gated_nodes
 
 SHAPE_READERS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
@@ -29,6 +40,19 @@ _ONE_RESULT = re.compile(r"_?FusedBatchNorm.*|(Ref)?Merge|Quantize.*|Requantize"
 def supplies_data(node: Node) -> bool:
     """Whether it decodes, parses or dequeues, so that the model proper starts after it."""
     return bool(_SUPPLIER.fullmatch(node.op))
+
+
+def supplied_shape(graph: Graph, tensor: str) -> Shape:
+    """The shape that a decoder, an iterator or a queue promises for one of its results."""
+    node, port = graph[tensor], split_name(tensor)[1]
+    if node.op in ("DecodeJpeg", "DecodePng", "DecodeBmp"):
+        return None, None, node["channels"] or 3
+    if node.op == "DecodeWav":
+        sizes = (node["desired_samples"], node["desired_channels"])
+        return () if port else tuple(size if size > 0 else None for size in sizes)
+    listed = (node.get("output_shapes") or node.get("_output_shapes") or ()) if supplies_data(node) else ()
+    shape: Shape = getattr(listed[port], "dims", None) if port < len(listed) else None
+    return shape
 
 
 def find_inputs(graph: Graph, outputs: Sequence[str], fed: Collection[str] = ()) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError, suggestion
-from graphcheck.ir import PLACEHOLDERS, DType, canonical, execution_order, node_of
+from graphcheck.ir import PLACEHOLDERS, DType, Shape, canonical, execution_order, node_of
 from graphcheck.verify.inputs import discovery
 
 
@@ -28,6 +28,11 @@ def resolve(model: Model, name: str, role: str) -> str:
         listed = f"; its {role}s are {quoted(known)}" if known else ""
         raise GraphcheckError(f"{model.label} has no {role} {name!r}{hint or listed}")
     return tensor
+
+
+def declared_shape(model: Model, tensor: str) -> Shape:
+    shape = model.static(tensor).shape
+    return discovery.supplied_shape(model.graph, tensor) if shape is None and isinstance(model, GraphModel) else shape
 
 
 def quoted(names: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ from graphcheck.ir import Dims, Shape, canonical
 
 Fit = Callable[[str, str], bool]
 
+_NUMBERED = re.compile(r"(?:Identity|(?:Stateful)?PartitionedCall(?:_\d+(?=:))?)(?:[_:](\d+))?")
 _DECORATION = re.compile(r"^(serving_default_|import/)|(_int8|_uint8|_dequantized)$")
 
 
@@ -31,7 +32,7 @@ def _plain(name: str) -> str:
 def by_shape(names: Sequence[str], candidates: Sequence[str], fit: Fit, *, ordered: bool) -> dict[str, str] | None:
     """Each name with the one candidate that fits it, or None if that is ambiguous.
 
-    Position settles a tie only between interfaces that are `ordered`.
+    Position settles a tie only between interfaces that are `ordered` or numbered.
     """
     if len(names) == len(candidates) == 1:
         return {names[0]: candidates[0]}
@@ -45,9 +46,18 @@ def by_shape(names: Sequence[str], candidates: Sequence[str], fit: Fit, *, order
     left, spare = [name for name in names if name not in found], [c for c in candidates if c not in found.values()]
     if not any(fit(name, each) for name in left for each in spare):
         return found
+    if (ours := _by_number(left)) and (theirs := _by_number(spare)):
+        left, spare, ordered = ours, theirs, True
     if ordered and len(left) == len(spare) and all(map(fit, left, spare)):
         return found | dict(zip(left, spare, strict=True))
     return None
+
+
+def _by_number(names: Sequence[str]) -> list[str] | None:
+    """In order, if they are results that TensorFlow numbered, as it does in the same order in every format."""
+    matches = [_NUMBERED.fullmatch(canonical(name)) for name in names]
+    numbers = {int(match[1] or 0): name for match, name in zip(matches, names, strict=True) if match}
+    return [numbers[number] for number in sorted(numbers)] if len(numbers) == len(names) else None
 
 
 def agree(a: Shape, b: Shape) -> bool:

@@ -138,7 +138,7 @@ class Reading:
         )
 
     def _reals(self) -> Domain:
-        if setting := self._named(_FLOAT_SETTINGS_BY_NAME) if self.shape is not None else None:
+        if setting := self._named(_FLOAT_SETTINGS_BY_NAME):
             return setting
         positive = any(self._needs_positive(use) for use in self.uses)
         tame = self.name in self.flow.steers_loops

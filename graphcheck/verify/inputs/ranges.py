@@ -1,15 +1,15 @@
 """The range that a model declares for an input by quantizing it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from graphcheck.engines.model import Held, Role, Values
+from graphcheck.engines.model import Held, Model, Role, Values
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import FLOATS, Quantization
 from graphcheck.verify.inputs.codes import input_quantization
 from graphcheck.verify.inputs.domains import Calibrated
-from graphcheck.verify.inputs.flow import Flow, Use
+from graphcheck.verify.inputs.flow import Flow
 
 
 def declared_domain(flow: Flow, name: str, feeds: Callable[[], Values], *, own: bool) -> Calibrated | None:
@@ -18,10 +18,11 @@ def declared_domain(flow: Flow, name: str, feeds: Callable[[], Values], *, own: 
         return Calibrated(*_ends(quantization))
     if flow.model.static(name).dtype not in FLOATS:
         return None
+    conversions = [use for use in flow.uses(name) if use.operation.role is Role.CONVERT and not use.port]
     spans = [
-        sorted(map(use.input_for, _ends(quantization)))
-        for use in flow.uses(name)
-        if (quantization := _fixed_quantization(flow, use, feeds))
+        sorted(map(use.input_for, ends))
+        for use in conversions
+        if (ends := _fixed_range(flow.model, use.operation.outputs[0], feeds))
     ]
     if not spans:
         return None
@@ -30,17 +31,23 @@ def declared_domain(flow: Flow, name: str, feeds: Callable[[], Values], *, own: 
     return Calibrated(low, high, clamps=own) if low < high else None
 
 
-def _fixed_quantization(flow: Flow, use: Use, feeds: Callable[[], Values]) -> Quantization | None:
-    if use.port or use.operation.role is not Role.CONVERT:
-        return None
-    model, tensor = flow.model, use.operation.outputs[0]
+def is_borrowed(domain: Calibrated, before: Model, feeds: Values, outputs: Sequence[str]) -> bool:
+    """Whether BEFORE has this range on a later tensor, so that AFTER moved it to the input and never measured it."""
+    tensors = [tensor for operation in before.operations(list(feeds), outputs) for tensor in operation.outputs[:1]]
+    ranges = (_fixed_range(before, tensor, lambda: feeds) for tensor in tensors)
+    slack = (domain.high - domain.low) / 200
+    return any(np.allclose(ends, (domain.low, domain.high), rtol=0, atol=slack) for ends in ranges if ends)
+
+
+def _fixed_range(model: Model, tensor: str, feeds: Callable[[], Values]) -> tuple[float, float] | None:
     encoding = model.encoding(tensor)
     if encoding is None or encoding.dynamic or encoding.held is Held.UNTIL_READ:
         return None
+    values = {name: value for name in encoding.needs if (value := model.static(name).value) is not None}
     try:
-        return encoding.read(
-            model.run(feeds(), [tensor, *encoding.needs]) if encoding.needs else {tensor: np.zeros(())}
-        )
+        if missing := [name for name in encoding.needs if name not in values]:
+            values |= model.run(feeds(), missing)
+        return _ends(encoding.read({tensor: np.zeros(()), **values}))
     except (GraphcheckError, KeyError):
         return None  # The comparison's own runs report a model that fails, or a branch that is not taken.
 

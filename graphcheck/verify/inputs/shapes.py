@@ -11,8 +11,10 @@ from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
 from graphcheck.ir import FLOATS, INTEGERS, Dims, Node, Shape, execution_order, shape_text, tensor_name
 from graphcheck.ir.traversal import CONTROL_FLOW
 from graphcheck.ops.inference import ShapeConflict, infer, infer_node
+from graphcheck.ops.registry import ELEMENTWISE, has_trait
 from graphcheck.ops.static import Static
 from graphcheck.verify.inputs.domains import Size
+from graphcheck.verify.inputs.matching import agree
 
 Shapes = Mapping[str, Shape]
 Sizes = dict[str, Size]
@@ -33,12 +35,13 @@ class _Inference:
         self._graph = model.graph
         self._dtypes = {name: model.static(name).dtype for name in shapes}
         self._base = infer(model.graph, self._given(shapes), wanted=outputs)
-        self._order = execution_order(model.graph, outputs, shapes)
-        following = set(shapes)
+        self._unranked = {name for name, shape in shapes.items() if shape is None}
+        self._sources = {name: frozenset([name]) for name in shapes}
+        """For each tensor that follows from inputs, which they are."""
         self._nodes = []
-        for node in self._order:
-            if not following.isdisjoint(node.inputs):
-                following.update(node.outputs)
+        for node in execution_order(model.graph, outputs, shapes):
+            if sources := frozenset().union(*(self._sources.get(tensor, ()) for tensor in node.inputs)):
+                self._sources |= dict.fromkeys(node.outputs, sources)
                 self._nodes.append(node)
         self._budget = _MAX_INFERRED_NODES
         self.complete = False
@@ -69,14 +72,28 @@ class _Inference:
         return self._budget < 0
 
     def _is_accidental(self, node: Node, inputs: Sequence[Static], outputs: Sequence[Static]) -> bool:
-        """Legal, but not what the author meant: an empty result, or channels that make a convolution grouped."""
+        """Legal, but hardly what the author meant."""
         if outputs and outputs[0].dtype in FLOATS and outputs[0].size == 0:
             return self._base.get(node.name, Static()).size != 0
-        if node.op not in ("Conv2D", "Conv3D") or not inputs[0].shape or not inputs[1].shape:
+        if node.op in ("If", "StatelessIf") and inputs:
+            return bool(inputs[0].shape) and self._base.get(node.inputs[0], Static()).shape is None
+        if len(inputs) != 2 or not inputs[0].shape or not inputs[1].shape:
             return False
+        if has_trait(node.op, ELEMENTWISE):
+            return self._meets_another_input(node) and not agree(inputs[0].shape, inputs[1].shape)
+        return node.op in ("Conv2D", "Conv3D") and self._becomes_grouped(node, inputs[0].shape, inputs[1].shape)
+
+    def _meets_another_input(self, node: Node) -> bool:
+        """Whether one operand is an input with no declared shape, and the other follows from other inputs."""
+        return any(
+            own in self._unranked and own not in self._sources.get(other, {own})
+            for own, other in (node.inputs, node.inputs[::-1])
+        )
+
+    def _becomes_grouped(self, node: Node, x: Dims, filters: Dims) -> bool:
         axis = 1 if node["data_format"].startswith("NC") else -1
         known = self._base[node.inputs[0]].shape
-        return not (known and known[axis]) and inputs[0].shape[axis] not in (None, inputs[1].shape[-2])
+        return not (known and known[axis]) and x[axis] not in (None, filters[-2])
 
     def reshaped_to(self, name: str) -> Shape:
         """The shape that the input is given at once, if any."""
@@ -190,17 +207,31 @@ class ShapeSearch:
         colours = [slot for slot in inner if len(shapes[slot[0]] or ()) > 3 and defaults[slot] == 3]
         spatial = [slot for slot in inner if slot not in colours]
         yield _filled(shapes, single | dict.fromkeys(colours, 1))
+        if self._inference and len(shapes) > 1:
+            yield from (self._following(shapes, name) for name in shapes)
         for together in filter(None, [spatial, *([slot] for slot in reversed(inner) if len(inner) > 1), [*defaults]]):
             for size in self._candidates():
+                yield _filled(shapes, defaults | dict.fromkeys(together, size))
                 yield _filled(shapes, single | dict.fromkeys(together, size))
 
     def _pinned(self, shapes: Shapes) -> Shapes:
         """With each size filled in that inference objects to by itself, such as the channels of a convolution."""
-        for slot in sorted(_slots(shapes), key=lambda slot: -slot[1]) if self._inference else ():
-            if not self._allows(_with(shapes, {slot: _defaults(shapes)[slot]})):
-                tried = (_with(shapes, {slot: size}) for size in self._candidates())
-                shapes = next(filter(self._allows, tried), shapes)
+        before = None
+        # One input's sizes can settle another's.
+        while self._inference and shapes != before:
+            before = shapes
+            for slot in sorted(_slots(shapes), key=lambda slot: -slot[1]):
+                if not self._allows(_with(shapes, {slot: _defaults(shapes)[slot]})):
+                    tried = (_with(shapes, {slot: size}) for size in self._candidates())
+                    shapes = next(filter(self._allows, tried), shapes)
         return shapes
+
+    def _following(self, shapes: Shapes, leader: str) -> Sizes:
+        """One input at its default sizes and the others as they then must be, such as twice as large."""
+        shapes = self._pinned(
+            _with(shapes, {slot: size for slot, size in _defaults(shapes).items() if slot[0] == leader})
+        )
+        return _filled(shapes, _defaults(shapes))
 
     def _candidates(self) -> Iterator[int]:
         inference = self._inference
@@ -221,7 +252,10 @@ class ShapeSearch:
         spatial = [(name, axis) for name, axis in inner if axis < len(main[name]) - 1]
         large = any(math.prod(size) > 50_000 for size in main.values())
         changes: list[tuple[Callable[[int], int], list[list[Slot]]]] = [
-            (lambda size: size + 1 + size % 2, [batch + inner, batch + spatial, batch, inner, spatial]),
+            (
+                lambda size: 2 if large and size == 1 else size + 1 + size % 2,
+                [batch + inner, batch + spatial, batch, inner, spatial],
+            ),
             (lambda size: 1, [batch, inner]),
             (lambda size: size * 2, [inner, spatial, batch]),
             (lambda size: 1, [inner, spatial]),
