@@ -2,9 +2,9 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import islice
 from typing import TypeVar
 
@@ -63,7 +63,9 @@ class Interface:
     specs: Mapping[str, Input]
     given: Sequence[Mapping[str, Array]]
     """The samples of the user's data, as real values."""
-    _others: Iterator[Sizes] = field(repr=False)
+    runs: Callable[[], bool] = field(default=lambda: True, repr=False)
+    """Whether the model works on the main shapes. Finding out may take a run."""
+    _others: Iterator[Sizes] = field(default=iter(()), repr=False)
     _found: list[Sizes] = field(default_factory=list, repr=False)
 
     def other_sizes(self, count: int) -> list[Sizes]:
@@ -154,7 +156,7 @@ def _interface(request: _Request, narrowed: tuple[tuple[str, Shape], ...]) -> In
     of_data = {name: value.shape for name, value in given[0].items()} if given else {}
     sizes = search(shapes | of_data).main()
     for name, spec in specs.items():
-        declared = None if spec.stated else declared_domain(request.flow, name, lambda: feeds(sizes), own=True)
+        declared = declared_domain(request.flow, name, lambda: feeds(sizes), own=True) if spec.domain.is_open else None
         specs[name] = replace(spec, shape=sizes[name], domain=declared or spec.domain)
     specs |= _settled_switches(request, specs, feeds(sizes)) if _switches(specs) else {}
     inferred = [
@@ -163,7 +165,8 @@ def _interface(request: _Request, narrowed: tuple[tuple[str, Shape], ...]) -> In
         if shape is None or None in shape[1:]
     ]
     others = search(shapes | {name: _batch_only(shapes[name], size) for name, size in of_data.items()}).others(sizes)
-    return Interface(ends.inputs, ends.outputs, (*ends.notes, *inferred), specs, given, others)
+    runs = cache(lambda: search(shapes).accepts(sizes))
+    return Interface(ends.inputs, ends.outputs, (*ends.notes, *inferred), specs, given, runs, others)
 
 
 def _batch_only(declared: Shape, size: Size) -> Shape:
@@ -195,7 +198,7 @@ def _read_inputs(request: _Request, shapes: Shapes, given: Sequence[Mapping[str,
                 f"{model.label}: no values can be made for the input {name!r}, whose type is {dtype or 'unknown'}; "
                 "give --data or other --inputs (with pytest, --graphcheck-data or --graphcheck-inputs)"
             )
-        reading = Reading(request.flow, name, dtype, shape)
+        reading = Reading(request.flow, name, dtype, given[0][name].shape if name in request.data else shape)
         domain = reading.domain()
         if name in ranges:
             domain = _stated_range(reading, *ranges[name], domain)

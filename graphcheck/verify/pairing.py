@@ -80,13 +80,16 @@ def pair(before: Model, after: Model, options: Options) -> Pairing:
     outputs = matcher.outputs(ends)
     if ends.stand_in and ends.inputs and not matcher.reads(ends.inputs, outputs):
         # AFTER has folded away the constant that would have been fed, as it may.
-        interface = Interface((), ends.outputs, (), {}, (), iter(()))
+        interface = Interface((), ends.outputs, (), {}, ())
         matcher.check([], outputs)
         return Pairing(before, after, (), outputs, (), {}, interface)
     inputs = matcher.inputs(ends, outputs)
     matcher.check(inputs, outputs)
     narrowed = {link.before: shape for link in inputs if (shape := matcher.narrowed(link)) is not None}
     interface = choose_interface(before, options, narrowed)
+    if narrowed and not interface.runs() and choose_interface(before, options).runs():
+        sizes = ", ".join(f"{shape_text(shape)} for {name!r}" for name, shape in narrowed.items())
+        raise LostInterface(f"{after.label} takes only {sizes}, on which {before.label} does not run")
     notes = (*interface.notes, *matcher.notes)
     pairing = _with_declared_ranges(Pairing(before, after, inputs, outputs, interface.inputs, {}, interface, notes))
     return replace(pairing, described={name: str(spec) for name, spec in pairing.interface.specs.items()})

@@ -144,9 +144,11 @@ class Switch(Domain):
 
 class Mask(Domain):
     def __str__(self) -> str:
-        return "a mask: ones, then zeros"
+        return "a mask of ones and zeros"
 
     def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        if len(shape) > 2:
+            return rng.random(shape) < 0.75
         length = shape[-1] if shape else 1
         kept = rng.integers((length + 1) // 2, length + 1, (*shape[:-1], 1))
         return (np.arange(length) < kept).reshape(shape)

@@ -153,6 +153,8 @@ class Flow:
     def step(self, use: Use) -> tuple[float, float] | None:
         """The gain and offset with which the operation hands its operand on, if that is all it does."""
         name, role = use.kind, use.operation.role
+        if name in ("select", "selectv2", "where"):
+            return (1.0, 0.0) if use.port else None
         if name in _JOINS or role in (Role.CONVERT, Role.MOVE, Role.LOOKUP) or name in _HANDS_ON or name in _DATA_PORT:
             splits_second = use.operation.op in ("Split", "SPLIT") and self.model.format != "onnx"
             return (1.0, 0.0) if name in _JOINS or use.port == _DATA_PORT.get(name, int(splits_second)) else None
@@ -188,6 +190,11 @@ class Flow:
         return self._behind(
             [t for each in self.operations for t in each.inputs[: _LOOP_COUNT_PORTS.get(kind(each), 0)]]
         )
+
+    @cached_property
+    def steers_lookups(self) -> set[str]:
+        """The tensors whose values go into an index."""
+        return self._behind([each.inputs[1] for each in self.operations if each.role is Role.LOOKUP])
 
     @cached_property
     def noise(self) -> set[str]:

@@ -18,6 +18,8 @@ from graphcheck.verify.inputs.flow import Flow, Use, kind
 
 _DIVISIONS = {"div", "realdiv", "floordiv", "truncatediv", "mod", "floormod", "truncatemod"}
 _NEED_POSITIVE = {"log", "sqrt", "rsqrt"}
+_DEFINED_ON = {"asin": (-0.99, 0.99), "acos": (-0.99, 0.99), "atanh": (-0.99, 0.99), "acosh": (1.01, 4)}
+_CONFINING = {"mod", "floormod", "maximum", "max", "clip", "clipbyvalue", "abs"}
 _SIZE_PORTS = {"fill": (0,), "range": (0, 1, 2), "topk": (1,), "topkv2": (1,), "constantofshape": (0,), "expand": (1,)}
 _SIZE_PORTS |= {"tile": (1,), "reversesequence": (1,), "pow": (1,), "leftshift": (1,), "rightshift": (1,)}
 _KINKS = {"relu6": (6.0,), "relun1to1": (-1.0, 1.0), "relu1": (-1.0, 1.0), "hardswish": (-3.0, 3.0)}
@@ -70,10 +72,10 @@ class Reading:
             return self._text()
         if known := self._decoded() or self._dropout() or self._indices() or self._named(_SETTINGS_BY_NAME):
             return known
+        if self.is_named(r"\w*mask") and not self.is_small:
+            return domains.Mask()
         if self.dtype in FLOATS | COMPLEX:
             return self._reals()
-        if self.is_named(r"\w*mask") and not self.is_small and self.dtype is not DType.uint8:
-            return domains.Mask()
         return domains.Switch() if self.dtype is DType.bool else self._integers()
 
     def _named(self, table: dict[str, Domain]) -> Domain | None:
@@ -142,7 +144,14 @@ class Reading:
             return setting
         positive = any(self._needs_positive(use) for use in self.uses)
         tame = self.name in self.flow.steers_loops
-        return domains.Reals(positive, self.is_divisor, tame, _PIXELS if self._is_pixels() else None)
+        return domains.Reals(positive, self.is_divisor, tame, self._usual_range())
+
+    def _usual_range(self) -> Interval | None:
+        for use in self.uses:
+            if use.kind in _DEFINED_ON:
+                low, high = sorted(map(use.input_for, _DEFINED_ON[use.kind]))
+                return Interval(low, high)
+        return _PIXELS if self._is_pixels() else None
 
     def _needs_positive(self, use: Use) -> bool:
         if use.kind == "pow" and use.port == 0:
@@ -163,10 +172,12 @@ class Reading:
     def _integers(self) -> Domain:
         lowest, highest = _limits(self.dtype)
         sizes = any(use.port in _SIZE_PORTS.get(use.kind, ()) for use in self.uses)
-        if any(use.operation.role is Role.MOVE and not self.flow.step(use) for use in self.uses):
+        if self.is_small and any(use.operation.role is Role.MOVE and not self.flow.step(use) for use in self.uses):
             return Interval(1, 2, "sizes", whole=True, is_setting=True)
         if sizes or self.name in self.flow.steers_loops or self.is_named(r"len(gth)?s?|size|count|steps"):
             return _COUNT
+        if self.name in self.flow.steers_lookups and not any(use.kind in _CONFINING for use in self.uses):
+            return Interval(0, 3, "parts of indices", whole=True, nonzero=self.is_divisor)
         if self.dtype is DType.uint8 or (self._is_pixels() and highest > 255):
             return Interval(0, 255, whole=True, nonzero=self.is_divisor)
         if self.dtype.numpy.itemsize == 1:

@@ -23,7 +23,7 @@ Slot = tuple[str, int]
 
 _USUAL = (32, 64, 28, 224, 128, 256, 96, 16, 8, 48, 160, 192, 299, 227, 300, 320, 416, 512, 3, 4, 2)
 _RANKS = (2, 4, 3, 1, 5, 0)
-_MAX_TRIALS = 24
+_MAX_TRIALS = 48
 _MAX_INFERRED_NODES = 400_000
 _MAX_ELEMENTS = 2**24
 
@@ -143,8 +143,9 @@ class ShapeSearch:
 
     def _works(self, sizes: Sizes) -> bool:
         """For sizes that inference has just allowed."""
-        if self._inference and self._inference.complete:
-            return True
+        return bool(self._inference and self._inference.complete) or self._runs(sizes)
+
+    def _runs(self, sizes: Sizes) -> bool:
         try:
             self._run(sizes)
         except (InvalidModelError, LimitError) as error:
@@ -197,6 +198,11 @@ class ShapeSearch:
         return [dims for dims in ranked if self._allows(self._declared | {name: dims})]
 
     def _guesses(self, shapes: Shapes) -> Iterator[Sizes]:
+        if self._model.format == "onnx":
+            # Its images have their channels first.
+            channels = [(name, 1) for name, shape in shapes.items() if shape and shape[1:] == (None, None, None)]
+            for coloured in (_with(shapes, dict.fromkeys(channels, size)) for size in (3, 1)):
+                yield _filled(coloured, _defaults(coloured))
         yield _filled(shapes, _defaults(shapes))
         shapes = self._pinned(shapes)
         defaults = _defaults(shapes)
@@ -235,12 +241,21 @@ class ShapeSearch:
 
     def _candidates(self) -> Iterator[int]:
         inference = self._inference
-        mentioned = inference.mentioned_sizes if inference else []
+        mentioned = inference.mentioned_sizes if inference else self._sizes_of_first_weights
         # Broadcasting lets 1 through where a larger size was meant, so it comes after those that the graph mentions.
         for size in dict.fromkeys(chain(mentioned[:6], _USUAL, mentioned, range(1, 1025 if inference else 2))):
             if inference and inference.exhausted:
                 return
             yield size
+
+    @cached_property
+    def _sizes_of_first_weights(self) -> list[int]:
+        first = self._model.operations(list(self._declared), self._outputs)[:8]
+        operands = [self._model.static(tensor) for operation in first for tensor in operation.inputs if tensor]
+        return [size for each in operands if each.value is not None for size in each.value.shape if size > 1]
+
+    def accepts(self, sizes: Sizes) -> bool:
+        return self._works(sizes) if self._allows(sizes) else self._runs(sizes)
 
     def others(self, main: Sizes) -> Iterator[Sizes]:
         """Other sizes of the free dimensions on which the model works."""
