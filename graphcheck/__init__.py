@@ -1,1 +1,68 @@
-"""Did this rewrite change my model?"""
+"""Did this rewrite change my model?
+
+    graphcheck.assert_equivalent("model.pb", "model.tflite")
+
+Everything is imported on first use, so that the pytest plugin costs nothing until it is needed.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphcheck.errors import GraphcheckError
+    from graphcheck.ir import Graph, GraphBuilder
+    from graphcheck.passes.registry import graph_pass, rule
+    from graphcheck.verify.result import Result, Verdict
+    from graphcheck.workflows.api import (
+        NotEquivalent,
+        TransformGraph,
+        assert_equivalent,
+        compare,
+        load,
+        run,
+        save,
+        transform,
+    )
+    from graphcheck.workflows.user_ops import op
+
+__all__ = [
+    "Graph",
+    "GraphBuilder",
+    "GraphcheckError",
+    "NotEquivalent",
+    "Result",
+    "TransformGraph",
+    "Verdict",
+    "assert_equivalent",
+    "compare",
+    "graph_pass",
+    "load",
+    "op",
+    "rule",
+    "run",
+    "save",
+    "transform",
+]
+
+_HOMES = {
+    "GraphcheckError": "errors",
+    "Graph": "ir",
+    "GraphBuilder": "ir",
+    "graph_pass": "passes.registry",
+    "rule": "passes.registry",
+    "Result": "verify.result",
+    "Verdict": "verify.result",
+    "op": "workflows.user_ops",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "strategies":
+        return importlib.import_module(f"{__name__}.strategies")
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'workflows.api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "strategies"]

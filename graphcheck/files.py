@@ -32,9 +32,27 @@ def read_text(path: PathLike, errors: str = "strict") -> str:
         raise GraphcheckError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 
 
+def make_folder(path: PathLike) -> Path:
+    try:
+        expand(path).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise GraphcheckError(f"{path}: cannot be made a folder: {error.strerror}") from None
+    return expand(path)
+
+
+def check_writable(path: PathLike) -> None:
+    """Catches the usual mistakes before long work. Replacing a device or a pipe would destroy it."""
+    target = expand(path)
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise GraphcheckError(f"{path}: cannot be written: it is not a regular file")
+    if not os.path.isdir(target.parent):
+        raise GraphcheckError(f"{path}: cannot be written: there is no folder {target.parent}")
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """A scratch file beside `path` that takes its place only if the block ends normally."""
+    check_writable(path)
     target = expand(path).resolve()
     scratch = target.parent / f".{secrets.token_hex(6)}{target.suffix}"
     try:

@@ -91,5 +91,10 @@ def op(*names: str, shape: Callable[..., Any], traits: Iterable[Trait] = ()) -> 
     return register
 
 
+def forget(name: str) -> None:
+    """So that a user can define their op again, as in a notebook."""
+    _ops.pop(name, None)
+
+
 def has_trait(name: str, trait: Trait) -> bool:
     return name in _ops and trait in _ops[name].traits

@@ -1,0 +1,81 @@
+"""The `graphcheck` command. Each module registers one subcommand, and imports what it needs only when it runs."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from graphcheck.cli import compare, convert, passes, run, summarize, transform
+from graphcheck.cli.arguments import Parser
+from graphcheck.errors import GraphcheckError
+from graphcheck.report.plain import printable
+
+_COMMANDS = (compare, transform, convert, run, summarize, passes)
+_UNUSABLE = 2
+_EPILOG = """\
+examples:
+  graphcheck compare model.pb model.tflite
+  graphcheck compare model.pb --transforms deploy
+  pytest --graphcheck model.pb
+
+exit status: 0 equivalent or done, 1 different, 2 unusable input, 3 inconclusive
+"""
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *arguments: Any, **keywords: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"graphcheck {version('pytest-graphcheck')}")
+        parser.exit()
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="graphcheck", description="Did this rewrite change my model?", epilog=_EPILOG)
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for module in _COMMANDS:
+        module.register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Whatever goes wrong is one line and status 2, so that it is never taken for a verdict."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _dispatch(argv)
+        sys.stdout.flush()
+        return status
+    except GraphcheckError as error:
+        message = str(error)
+    except KeyboardInterrupt:
+        message = "interrupted"
+    except MemoryError:
+        message = "out of memory; try smaller shapes or fewer samples"
+    except BrokenPipeError:
+        # Python flushes again as it exits, and would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _UNUSABLE
+    except Exception as error:
+        if os.environ.get("GRAPHCHECK_TRACEBACK"):
+            raise
+        message = f"internal error: {type(error).__name__}: {error}; GRAPHCHECK_TRACEBACK=1 shows where"
+    print(f"graphcheck: {printable(message)}", file=sys.stderr)
+    return _UNUSABLE
+
+
+def _dispatch(argv: Sequence[str] | None) -> int:
+    parser = _parser()
+    try:
+        arguments, unknown = parser.parse_known_args(argv)
+    except SystemExit:  # After --help or --version.
+        return 0
+    getattr(arguments, "parser", parser).refuse(unknown)
+    if "handler" not in arguments:
+        parser.print_help(sys.stderr)
+        return _UNUSABLE
+    status: int = arguments.handler(arguments)
+    return status

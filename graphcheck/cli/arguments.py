@@ -1,0 +1,101 @@
+"""What the subcommands share: their parser, the flags of a check, and the way in which a check ends."""
+
+import argparse
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+from graphcheck import files
+from graphcheck.errors import GraphcheckError, suggestion
+from graphcheck.workflows.keys import KEYS, read_values
+
+if TYPE_CHECKING:
+    from graphcheck.report.entries import Entry
+    from graphcheck.workflows.settings import Settings
+
+Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
+
+_GROUPS = {"model": "the model", "check": "the check", "budget": "budgets (a miss makes the verdict different)"}
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **keywords: Any) -> None:
+        super().__init__(**keywords, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter)
+
+    def error(self, message: str) -> NoReturn:
+        raise GraphcheckError(f"{message} (see `{self.prog} --help`)")
+
+    def refuse(self, unknown: Sequence[str]) -> None:
+        for word in unknown:
+            flag = word.partition("=")[0]
+            self.error(f"unexpected argument {flag!r}{suggestion(flag, self._option_string_actions)}")
+
+
+def add_command(
+    commands: Commands, name: str, handler: Callable[[argparse.Namespace], int], usage: str, examples: str
+) -> Parser:
+    """The handler's docstring describes the command, and its first line is the summary."""
+    summary, _, more = (handler.__doc__ or "").partition("\n")
+    parser = commands.add_parser(
+        name,
+        help=summary[:1].lower() + summary[1:].rstrip("."),
+        usage=f"graphcheck {name} {usage}",
+        description="\n".join([summary, *map(str.strip, more.splitlines())]),
+        epilog="examples:\n" + "\n".join(f"  {line}" for line in examples.splitlines()),
+    )
+    parser.set_defaults(handler=handler, parser=parser)
+    return parser
+
+
+def add_settings(parser: Parser, names: Iterable[str] = KEYS) -> None:
+    groups = {group: parser.add_argument_group(title) for group, title in _GROUPS.items()}
+    for key in map(KEYS.__getitem__, names):
+        action = "append" if key.repeated else "store"
+        groups[key.group].add_argument(
+            f"--{key.flag}", dest=key.name, metavar=key.metavar, action=action, help=key.help
+        )
+
+
+def add_report(parser: Parser) -> None:
+    parser.add_argument(
+        "--report", metavar="FILE", action="append", default=[], help="write a .json, .md or .html report; repeatable"
+    )
+
+
+def add_switch(parser: Parser, flag: str, help: str) -> None:
+    """A flag that also takes `=true` or `=false`, as TensorFlow's tools write it."""
+    parser.add_argument(flag, nargs="?", const=True, default=False, type=_true_or_false, metavar="BOOL", help=help)
+
+
+def _true_or_false(word: str) -> bool:
+    if word.lower() not in ("true", "1", "false", "0"):
+        raise argparse.ArgumentTypeError(f"must be true or false, not {word!r}")
+    return word.lower() in ("true", "1")
+
+
+def settings_from(arguments: argparse.Namespace, *outputs: str | None) -> "Settings":
+    """Also refuses a file that could not be written at the end, before the work begins."""
+    values = read_values({name: getattr(arguments, name, None) for name in KEYS}, lambda key: f"--{key.flag}")
+    from graphcheck.report.writers import writer_for
+    from graphcheck.workflows.settings import Settings
+
+    reports = getattr(arguments, "report", [])
+    for path in filter(None, (*outputs, *reports)):
+        files.check_writable(path)
+    for path in reports:
+        writer_for(path)
+    return Settings(values)
+
+
+def conclude(entry: "Entry", arguments: argparse.Namespace, last_words: str = "") -> int:
+    from graphcheck.report.entries import Report
+    from graphcheck.report.plain import printable
+    from graphcheck.report.terminal import show
+    from graphcheck.report.text import describe
+    from graphcheck.report.writers import write_report
+    from graphcheck.workflows.comparing import with_reproducer
+
+    entry = with_reproducer(entry, arguments.reproducer)
+    for path in arguments.report:
+        write_report(Report((entry,)), path)
+    show("\n\n".join(filter(None, (describe(entry), printable(last_words)))))
+    return entry.status.exit_status

@@ -1,0 +1,46 @@
+import argparse
+
+from graphcheck.cli.arguments import Commands, add_command, add_report, add_settings, conclude, settings_from
+
+_EXAMPLES = """\
+graphcheck compare model.pb optimized.pb
+graphcheck compare saved_model/ model.tflite --data batch.npz --min-top1 0.99
+graphcheck compare model.onnx int8.onnx --shape input=1,3,224,224 --report report.html
+graphcheck compare model.pb --transforms 'fold_constants fold_batch_norms'"""
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "compare", compare, "BEFORE (AFTER | --transforms SPEC) [options]", _EXAMPLES)
+    parser.add_argument("before", metavar="BEFORE", help="a GraphDef, a SavedModel folder, an .onnx or a .tflite file")
+    parser.add_argument("after", metavar="AFTER", nargs="?", help="the rewritten model, in any of those formats")
+    parser.add_argument("--transforms", metavar="SPEC", help="in place of AFTER, check each step of this pipeline")
+    add_report(parser)
+    add_settings(parser)
+
+
+def compare(arguments: argparse.Namespace) -> int:
+    """Say whether two models compute the same thing.
+
+    The inputs, the outputs and the tolerance are worked out from the models.
+    Exit status: 0 equivalent, 1 different, 2 unusable input, 3 inconclusive.
+    """
+    if (arguments.after is None) == (arguments.transforms is None):
+        arguments.parser.error("give either a second model or --transforms")
+    settings = settings_from(arguments)
+    from dataclasses import replace
+
+    from graphcheck.report.terminal import progress
+
+    with progress() as tell:
+        before = settings.open(arguments.before)
+        if arguments.after is not None:
+            from graphcheck.workflows.comparing import compare_pair
+
+            entry = compare_pair(before, settings.open(arguments.after), settings, tell)
+            command = settings.command("compare", arguments.before, arguments.after)
+        else:
+            from graphcheck.workflows.rewriting import check_pipeline
+
+            entry = check_pipeline(before, arguments.transforms, settings, tell)
+            command = settings.pipeline_command(arguments.before, arguments.transforms)
+    return conclude(replace(entry, command=command), arguments)

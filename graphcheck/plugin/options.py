@@ -1,0 +1,98 @@
+"""The plugin's options, from the command line and from pytest's ini."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from graphcheck import files
+from graphcheck.errors import GraphcheckError
+from graphcheck.report.plain import printable
+from graphcheck.workflows.keys import KEYS, read_values
+
+FAILURES = "graphcheck-failures"
+
+_GENERAL = {name: key for name, key in KEYS.items() if key.group != "model"}
+_LISTS = (
+    ("--graphcheck", "MODEL", "check this model, and every pass and pipeline on it"),
+    ("--graphcheck-against", "AFTER", "instead, compare each model with this one"),
+    ("--graphcheck-report", "FILE", "write a .json, .md or .html report"),
+)
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup(
+        "graphcheck", "graphcheck: did this rewrite change my model? (pytest --graphcheck=model.pb)"
+    )
+    for flag, metavar, text in _LISTS:
+        group.addoption(flag, metavar=metavar, action="append", default=[], help=f"{text}; repeatable")
+    group.addoption("--graphcheck-transforms", metavar="SPEC", help="instead, check this pipeline step by step")
+    group.addoption("--graphcheck-update", action="store_true", help="record the baselines of the cases that run")
+    for name, key in KEYS.items():
+        action = "append" if key.repeated else "store"
+        group.addoption(
+            f"--graphcheck-{key.flag}", dest=f"graphcheck_{name}", metavar=key.metavar, action=action, help=key.help
+        )
+    for name in _GENERAL:
+        parser.addini(f"graphcheck_{name}", f"the default for --graphcheck-{KEYS[name].flag}", default=None)
+
+
+@dataclass(frozen=True)
+class Request:
+    models: tuple[str, ...]
+    against: tuple[str, ...]
+    transforms: str | None
+    update: bool
+    reports: tuple[Path, ...]
+    values: Mapping[str, Any]
+    """For the models named on the command line."""
+    failures: Path
+    """The folder in which each failure gets a folder of its own."""
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """For cases and the fixture, which name their own models."""
+        return {name: value for name, value in self.values.items() if name in _GENERAL}
+
+    @staticmethod
+    def of(config: pytest.Config) -> "Request":
+        try:
+            return _request(config)
+        except GraphcheckError as error:
+            raise pytest.UsageError(printable(error)) from None
+
+
+def _request(config: pytest.Config) -> Request:
+    option, here = config.option, config.invocation_params.dir
+    from_ini = read_values({name: _ini(config, name) for name in _GENERAL}, lambda key: f"graphcheck_{key.name}")
+    flags = {name: getattr(option, f"graphcheck_{name}") for name in KEYS}
+    given = read_values(flags, lambda key: f"--graphcheck-{key.flag}")
+    if not option.graphcheck:
+        for name in ("against", "transforms", *(KEYS.keys() - _GENERAL)):
+            if getattr(option, f"graphcheck_{name}"):
+                flag = KEYS[name].flag if name in KEYS else name
+                raise GraphcheckError(f"--graphcheck-{flag} needs --graphcheck MODEL; a case file states its own")
+    for path in option.graphcheck_report:
+        from graphcheck.report.writers import writer_for
+
+        writer_for(path)
+    values = from_ini | given
+    base = config.rootpath if "reproducer" in from_ini.keys() - given.keys() else here
+    return Request(
+        tuple(dict.fromkeys(option.graphcheck)),
+        tuple(dict.fromkeys(option.graphcheck_against)),
+        option.graphcheck_transforms,
+        option.graphcheck_update,
+        tuple(here / files.expand(path) for path in option.graphcheck_report),
+        values,
+        base / files.expand(values.get("reproducer", FAILURES)),
+    )
+
+
+def _ini(config: pytest.Config, name: str) -> object:
+    try:
+        return config.getini(f"graphcheck_{name}")
+    except TypeError:
+        raise GraphcheckError(f'graphcheck_{name} must be in quotes, as in graphcheck_{name} = "1"') from None

@@ -1,0 +1,1 @@
+"""One report, shown as terminal text or written to a file."""

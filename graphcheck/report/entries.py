@@ -1,0 +1,75 @@
+"""What every report is made from: a list of named entries. It is plain data, and survives a trip through JSON."""
+
+import enum
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graphcheck.verify.result import Result
+
+
+class Status(enum.StrEnum):
+    """The three verdicts, and the ways of having none. Ordered from the most pressing."""
+
+    DIFFERENT = "different"
+    ERROR = "error"
+    INCONCLUSIVE = "inconclusive"
+    KNOWN = "known difference"
+    UNVERIFIED = "unverified"
+    EQUIVALENT = "equivalent"
+    UNCHANGED = "unchanged"
+    SKIPPED = "skipped"
+
+    @staticmethod
+    def worst(statuses: Iterable["Status"]) -> "Status":
+        return min(statuses, key=list(Status).index, default=Status.UNCHANGED)
+
+    @property
+    def exit_status(self) -> int:
+        return {Status.DIFFERENT: 1, Status.ERROR: 2, Status.INCONCLUSIVE: 3}.get(self, 0)
+
+    @property
+    def failed(self) -> bool:
+        return self.exit_status != 0
+
+
+@dataclass(frozen=True)
+class Size:
+    nodes: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One check: of a pair, a pass, a pipeline or a case."""
+
+    name: str
+    model: str
+    status: Status
+    reason: str
+    """One line. It is the result's own unless there is more to say, such as which step failed."""
+    result: Result | None = None
+    before: Size | None = None
+    after: Size | None = None
+    fired: int = 0
+    messages: tuple[str, ...] = ()
+    """What the passes rewrote, and why they declined a near match."""
+    remarks: tuple[str, ...] = ()
+    """What the user should read whatever the verdict."""
+    steps: tuple["Entry", ...] = ()
+    """Of a pipeline, up to the first that failed."""
+    command: str = ""
+    """Repeats the check in a shell."""
+    reproducer: str = ""
+    """The case file of the reproducer, if one was written."""
+    reproduce: Callable[[Path], None] | None = field(default=None, repr=False, compare=False)
+    """Writes one into a folder. It is left out of reports."""
+
+
+@dataclass(frozen=True)
+class Report:
+    entries: tuple[Entry, ...]
+
+    @property
+    def status(self) -> Status:
+        return Status.worst(entry.status for entry in self.entries)

@@ -1,0 +1,73 @@
+"""Running a case: its comparison, then its baseline."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from graphcheck.engines.model import Model
+from graphcheck.errors import GraphcheckError
+from graphcheck.report.entries import Entry, Status
+from graphcheck.report.plain import shell_command
+from graphcheck.workflows import baselines
+from graphcheck.workflows.case_files import Case, nearby
+from graphcheck.workflows.comparing import compare_pair, failing
+from graphcheck.workflows.rewriting import check_pipeline
+from graphcheck.workflows.settings import Settings
+
+_OF_THE_INPUTS = ("inputs", "outputs", "data", "shapes", "ranges", "signature", "seed")
+
+
+def run_case(case: Case, defaults: Mapping[str, Any], *, update: bool = False) -> Entry:
+    """`defaults` hold for what the case does not set. With `update`, a case that holds records its baseline."""
+    settings = Settings({**defaults, **case.values})
+    model = settings.open(case.model)
+    entry = replace(_compare(case, model, settings), name=case.name)
+    if case.known_difference:
+        return _known(entry, case)
+    if case.has_baseline and not entry.status.failed:
+        return _with_baseline(entry, case, model, update)
+    return entry
+
+
+def _compare(case: Case, model: Model, settings: Settings) -> Entry:
+    if case.transforms:
+        entry = check_pipeline(model, case.transforms, settings)
+        return replace(entry, command=settings.pipeline_command(case.model, case.transforms))
+    entry = compare_pair(model, settings.open(case.against) if case.against else model, settings)
+    return replace(entry, command=settings.command("compare", case.model, case.against or case.model))
+
+
+def _known(entry: Entry, case: Case) -> Entry:
+    if entry.status is Status.DIFFERENT:
+        return replace(entry, status=Status.KNOWN, reason=f"{case.known_difference} ({entry.reason})")
+    if entry.status.failed:
+        return entry
+    reason = f"the known difference ({case.known_difference}) is gone; remove known_difference from {nearby(case.path)}"
+    return replace(entry, status=Status.ERROR, reason=reason, command="")
+
+
+def _with_baseline(entry: Entry, case: Case, model: Model, update: bool) -> Entry:
+    # Only the case's own settings, so that a seed or an engine given to the whole run leaves the baseline valid.
+    own = {name: case.values[name] for name in _OF_THE_INPUTS if name in case.values}
+    recipe = sorted((name, repr(value)) for name, value in own.items() if name != "data")
+    settings, path = Settings(own), nearby(case.baseline_path)
+    plain = settings.open(getattr(model, "graph", model))
+    new = baselines.measure(plain, settings.options, entry, recipe)
+    recording = shell_command(["pytest", nearby(case.path), "--graphcheck-update"])
+    if update:
+        baselines.write_baseline(new, path)
+        return _held(entry, f"recorded {path}")
+    try:
+        found = baselines.differences(baselines.read_baseline(path), new)
+    except baselines.StaleBaseline as why:
+        raise GraphcheckError(f"the baseline {path} cannot be used: {why}; record it with: {recording}") from None
+    if not found:
+        return _held(entry, "the baseline holds")
+    remarks = (*found[1:], f"if that is intended, record the baseline again with: {recording}")
+    moved = failing(entry, (found[0],))
+    return replace(moved, result=None, steps=(), remarks=remarks, command=shell_command(["pytest", nearby(case.path)]))
+
+
+def _held(entry: Entry, how: str) -> Entry:
+    """A pipeline that changed nothing proves nothing, but the baseline is a check of its own."""
+    return replace(entry, status=Status.EQUIVALENT, reason=f"{entry.reason}; {how}")

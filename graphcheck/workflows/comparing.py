@@ -1,0 +1,80 @@
+"""Comparing two models, and turning a result into an entry of a report."""
+
+import os
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from graphcheck import files
+from graphcheck.engines.model import Model
+from graphcheck.errors import GraphcheckError
+from graphcheck.passes.registry import EXACT, ROUNDING
+from graphcheck.report.entries import Entry, Size, Status
+from graphcheck.report.terminal import Progress, quiet
+from graphcheck.verify.comparison import compare_models
+from graphcheck.verify.reproducer import write_reproducer
+from graphcheck.verify.result import Result, Verdict
+from graphcheck.workflows.case_files import REPRODUCER_CASE, write_case
+from graphcheck.workflows.settings import Settings
+
+
+def compare_pair(before: Model, after: Model, settings: Settings, progress: Progress = quiet) -> Entry:
+    result = compare_models(before, after, settings.options, fidelity=settings.fidelity, progress=progress)
+    return within_size(entry_for(after.label, result, before, after, settings), settings)
+
+
+def entry_for(name: str, result: Result, before: Model, after: Model, settings: Settings) -> Entry:
+    reproduce = partial(_write_reproducer, result, before, after, settings) if result.evidence else None
+    sizes = Size(*before.size), Size(*after.size)
+    return Entry(name, before.label, Status(result.verdict), result.reason, result, *sizes, reproduce=reproduce)
+
+
+def with_reproducer(entry: Entry, folder: str | None) -> Entry:
+    """Writes one if there is a folder for it and an input that shows a difference."""
+    if not (folder and entry.reproduce and entry.status is Status.DIFFERENT):
+        return entry
+    try:
+        entry.reproduce(files.make_folder(folder))
+    except GraphcheckError as error:
+        return replace(entry, remarks=(*entry.remarks, f"no reproducer was written: {error}"))
+    return replace(entry, reproducer=os.path.join(folder, REPRODUCER_CASE))
+
+
+def _write_reproducer(result: Result, before: Model, after: Model, settings: Settings, folder: Path) -> None:
+    written = write_reproducer(result, before, after, folder)
+    write_case(
+        folder / REPRODUCER_CASE,
+        written.before,
+        against=written.after,
+        data=written.data,
+        layout=written.layout,
+        fidelity=result.fidelity if result.fidelity in (EXACT, ROUNDING) else None,
+        seed=result.seed,
+        rtol=settings.get("rtol"),
+        atol=settings.get("atol"),
+        baseline=False,
+        comment=result.reason,
+    )
+
+
+def within_size(entry: Entry, settings: Settings) -> Entry:
+    """The entry, made *different* if AFTER is larger than the budget allows."""
+    if not entry.after:
+        return entry
+    missed = tuple(
+        f"{actual:,} {unit} are more than the budget of {most:,}"
+        for unit, actual in (("nodes", entry.after.nodes), ("bytes", entry.after.bytes))
+        if (most := settings.get(f"max_{unit}")) is not None and actual > most
+    )
+    return failing(entry, missed)
+
+
+def failing(entry: Entry, missed: tuple[str, ...]) -> Entry:
+    """The entry with these demands of the user's marked as missed."""
+    if not missed:
+        return entry
+    reason = entry.reason if entry.status is Status.DIFFERENT else missed[0]
+    result = entry.result and replace(
+        entry.result, verdict=Verdict.DIFFERENT, reason=reason, over_budget=(*entry.result.over_budget, *missed)
+    )
+    return replace(entry, status=Status.DIFFERENT, reason=reason, result=result)

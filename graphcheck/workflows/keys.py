@@ -1,0 +1,172 @@
+"""The settings of a check, in one table that serves the command, the plugin, pytest's ini, case files and Python.
+
+The plugin reads it at start-up, so it imports nothing heavy.
+"""
+
+import math
+import numbers
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from graphcheck.errors import GraphcheckError, suggestion
+
+Reader = Callable[[Any], Any]
+"""Takes a value as text or as Python, and raises ValueError with what it should have been."""
+
+CASE_SUFFIX = ".graphcheck.toml"
+FIDELITIES = ("exact", "rounding", "approximate", "quantizing")
+
+
+def number(kind: type[int] | type[float], low: float = -math.inf, high: float = math.inf) -> Reader:
+    limits = f" from {low:g} to {high:g}" if high < math.inf else f" of at least {low:g}" if low > -math.inf else ""
+    wanted = f"a {'whole ' if kind is int else ''}number{limits}"
+
+    def read(value: Any) -> float:
+        fitting = isinstance(value, (str, numbers.Integral if kind is int else numbers.Real))
+        try:
+            found = kind(value) if fitting and not isinstance(value, bool) else math.nan
+            if math.isfinite(found) and low <= found <= high:
+                return found
+        except (ValueError, OverflowError):
+            pass
+        raise ValueError(wanted)
+
+    return read
+
+
+def choice(*words: str) -> Reader:
+    def read(value: Any) -> str:
+        if not isinstance(value, str) or value.lower() not in words:
+            raise ValueError(f"one of {', '.join(words)}")
+        return value.lower()
+
+    return read
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not str(value).strip():
+        raise ValueError("some text")
+    return str(os.fspath(value))
+
+
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    if isinstance(value, Mapping) or not isinstance(value, Iterable):
+        raise ValueError("a list")
+    return list(value)
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    items = _items(value)
+    if not all(isinstance(item, str) for item in items):
+        raise ValueError("a list of tensor names")
+    return tuple(dict.fromkeys(items))
+
+
+def _per_input(read_one: Reader, count: int | None, example: str) -> Reader:
+    def read(value: Any) -> dict[str, tuple[Any, ...]]:
+        try:
+            pairs = value.items() if isinstance(value, Mapping) else [each.rsplit("=", 1) for each in value]
+            found = {text(name).strip(): tuple(map(read_one, _items(items))) for name, items in pairs}
+            if count is None or all(len(ends) == count and ends[0] <= ends[1] for ends in found.values()):
+                return found
+        except (ValueError, TypeError, AttributeError):
+            pass
+        raise ValueError(example)
+
+    return read
+
+
+def _data(value: Any) -> Any:
+    if not isinstance(value, str | os.PathLike | Mapping):
+        raise ValueError("the path of an .npz file")
+    return value if isinstance(value, Mapping) else text(value)
+
+
+@dataclass(frozen=True)
+class Key:
+    name: str
+    """Its name in Python and in a case file."""
+    metavar: str
+    read: Reader
+    help: str
+    group: str = "model"
+    """Keys outside the group `model` make sense for any model, so they can have project-wide defaults."""
+
+    @property
+    def repeated(self) -> bool:
+        return "=" in self.metavar
+
+    @property
+    def flag(self) -> str:
+        """Without its dashes. A repeated flag gives one item each time, so it is in the singular."""
+        return (self.name.removesuffix("s") if self.repeated else self.name).replace("_", "-")
+
+
+_SHAPES = _per_input(number(int, 0), None, "an input's name and its sizes, such as x=1,224,224,3")
+_RANGES = _per_input(number(float), 2, "an input's name with its lowest and highest value, such as x=0,255")
+_SHARE = number(float, 0, 1)
+
+KEYS = {
+    key.name: key
+    for key in (
+        Key("inputs", "A,B", _names, "the tensors to feed (default: found from the model)"),
+        Key("outputs", "X,Y", _names, "the tensors that matter (default: found from the model)"),
+        Key("data", "FILE.npz", _data, "real inputs by tensor name; one more leading axis holds several samples"),
+        Key("shapes", "A=1,224,224,3", _SHAPES, "an input's shape; repeatable"),
+        Key("ranges", "A=0,255", _RANGES, "the range of an input's values; repeatable"),
+        Key("signature", "NAME", text, "the signature of a SavedModel (default: serving_default)"),
+        Key("layout", "nchw|nhwc", choice("nchw", "nhwc"), "AFTER's image layout, where BEFORE has the other"),
+        Key("fidelity", "CLASS", choice(*FIDELITIES), f"hold AFTER to one of {', '.join(FIDELITIES)}"),
+        Key("samples", "N", number(int, 1), "how many inputs to try (default: more for a small model)", "check"),
+        Key("seed", "N", number(int, 0), "the seed of the generated inputs (default: 0)", "check"),
+        Key("engine", "ENGINE", choice("reference", "onnxruntime"), "reference (default) or onnxruntime", "check"),
+        Key("rtol", "X", number(float, 0), "replace the derived tolerance with atol + rtol * |before|", "check"),
+        Key("atol", "X", number(float, 0), "the absolute part of that tolerance", "check"),
+        Key("reproducer", "DIR", text, "on a difference, write the part that differs and its inputs here", "check"),
+        Key("max_error", "X", number(float, 0), "the largest RMS error, relative to the output", "budget"),
+        Key("min_snr_db", "X", number(float), "the lowest signal-to-noise ratio", "budget"),
+        Key("min_cosine", "X", number(float, -1, 1), "the lowest cosine similarity", "budget"),
+        Key("min_top1", "X", _SHARE, "the lowest top-1 agreement, from 0 to 1", "budget"),
+        Key("min_top5", "X", _SHARE, "the lowest top-5 agreement, from 0 to 1", "budget"),
+        Key("max_nodes", "N", number(int, 0), "the most nodes that AFTER may have", "budget"),
+        Key("max_bytes", "N", number(int, 0), "the most bytes that AFTER may take", "budget"),
+    )
+}
+BUDGETS = tuple(name for name, key in KEYS.items() if key.group == "budget")
+
+
+def read_value(read: Reader, value: Any, what: str) -> Any:
+    try:
+        return read(value)
+    except ValueError as wanted:
+        raise GraphcheckError(f"{what} must be {wanted}, not {value!r}") from None
+
+
+def read_values(values: Mapping[str, Any], spell: Callable[[Key], str] = lambda key: key.name) -> dict[str, Any]:
+    """The values that are set, checked. `spell` gives a key as the user wrote it."""
+    for name in values:
+        if name not in KEYS:
+            raise GraphcheckError(f"there is no option {name!r}{suggestion(name, KEYS)}")
+    return {
+        name: read_value(KEYS[name].read, value, spell(KEYS[name]))
+        for name, value in values.items()
+        if value is not None
+    }
+
+
+def as_flags(values: Mapping[str, Any], prefix: str = "--") -> list[str]:
+    """The command-line arguments that give these values."""
+
+    def joined(value: Any) -> str:
+        return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+    words = []
+    for name, value in values.items():
+        key = KEYS[name]
+        for item in [f"{tensor}={joined(each)}" for tensor, each in value.items()] if key.repeated else [joined(value)]:
+            words.append(f"{prefix}{key.flag}={item}")
+    return words

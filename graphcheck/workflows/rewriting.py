@@ -1,0 +1,228 @@
+"""Running pipelines on a model, and checking each step at the fidelity that it declares."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, TypeAlias
+
+from graphcheck.engines.graph_model import GraphModel
+from graphcheck.engines.model import Model
+from graphcheck.errors import GraphcheckError
+from graphcheck.ir import Array, Graph, canonical, execution_order
+from graphcheck.ir.names import renamed_tensor
+from graphcheck.passes.driver import Step, apply
+from graphcheck.passes.job import Applied, Job
+from graphcheck.passes.pipeline import parse_pipeline
+from graphcheck.passes.registry import EDITING, Invocation, Pass
+from graphcheck.report.entries import Entry, Size, Status
+from graphcheck.report.plain import counted
+from graphcheck.report.terminal import Progress, quiet
+from graphcheck.report.text import LOSSY
+from graphcheck.verify.comparison import compare_models
+from graphcheck.verify.data import split_samples
+from graphcheck.verify.interface import choose_ends
+from graphcheck.verify.options import Budget, Options
+from graphcheck.verify.result import Result, Verdict
+from graphcheck.verify.steps import check_step
+from graphcheck.workflows.comparing import entry_for, failing, within_size
+from graphcheck.workflows.settings import Settings
+
+Transforms: TypeAlias = str | Pass | Invocation | Step | Iterable[str | Pass | Invocation | Step]
+
+FREEZE = "freeze_variables"
+_MOST_MESSAGES = 50
+
+
+def steps_of(transforms: Transforms) -> list[Step]:
+    if isinstance(transforms, str):
+        return parse_pipeline(transforms)
+    if isinstance(transforms, Pass | Invocation):
+        return [Step.of(transforms)]
+    if isinstance(transforms, Step):
+        return [transforms]
+    if not isinstance(transforms, Iterable):
+        raise GraphcheckError(f"transforms must be a pipeline string, a pass or a list of those, not {transforms!r}")
+    return [step for each in transforms for step in steps_of(each)]
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A graph on its way through a pipeline, with what the user said under the names that its tensors now have."""
+
+    graph: Graph
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    """What passes are told."""
+    options: Options
+    """What checks are told."""
+    notes: tuple[str, ...] = ()
+
+    def following(self, applied: Applied) -> "Stage":
+        if not applied.changed:
+            return self
+
+        def renamed(names: Iterable[str]) -> tuple[str, ...]:
+            return tuple(renamed_tensor(canonical(name), applied.renamed) for name in names)
+
+        def surviving(names: Iterable[str]) -> tuple[str, ...]:
+            return tuple(filter(applied.graph.has_tensor, renamed(names)))
+
+        def rekeyed(values: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: value for old, value in values.items() for name in surviving([old])}
+
+        old = self.options
+        options = replace(old, data=rekeyed(old.data), shapes=rekeyed(old.shapes), ranges=rekeyed(old.ranges))
+        options = replace(options, inputs=surviving(old.inputs), outputs=renamed(old.outputs))
+        return Stage(applied.graph, surviving(self.inputs), renamed(self.outputs), options, self.notes)
+
+
+class Rewriting:
+    """Pipelines that begin with the same steps share the work, and the checks."""
+
+    def __init__(self, model: Model, settings: Settings, *, verify: bool = True, progress: Progress = quiet) -> None:
+        if not isinstance(model, GraphModel):
+            raise GraphcheckError(f"{model.label}: passes rewrite GraphDefs and SavedModels, not {model.format} models")
+        self.model, self.settings, self.verify, self.progress = model, settings, verify, progress
+        self._open = lru_cache(maxsize=3)(settings.open)
+        self._applied: dict[tuple[Stage, str], tuple[Applied, Stage]] = {}
+        self._checked: dict[tuple[Stage, str], Entry] = {}
+
+    @cached_property
+    def start(self) -> Stage:
+        """The model, with the interface that the user named or that was chosen for them."""
+        given = self.settings.options
+        ends = choose_ends(self.model, given)
+        data = {name if self.model.find(name) else ends.inputs[0]: array for name, array in given.data.items()}
+        options = replace(given, inputs=ends.inputs, outputs=ends.outputs, data=data, budget=Budget())
+        return Stage(self.model.graph, ends.inputs, ends.outputs, options, ends.notes)
+
+    @cached_property
+    def cautious_start(self) -> Stage:
+        """For a graph that will be kept: nothing is cut away on the strength of a guess at the interface."""
+        graph, given = self.model.graph, self.settings.options
+        outputs = tuple(graph.resolve(name, "output") for name in given.outputs or graph.outputs)
+        inputs = tuple(graph.resolve(name, "input") for name in given.inputs or graph.inputs)
+        start = self.start if self.verify else Stage(graph, (), (), given)
+        outputs = outputs or tuple(dict.fromkeys([*Job((), ()).wanted(graph), *start.outputs]))
+        inputs = inputs or tuple(node.name for node in execution_order(graph, outputs) if node.op == "Placeholder")
+        return replace(start, inputs=inputs, outputs=outputs)
+
+    def frozen_first(self, steps: Sequence[Step]) -> list[Step]:
+        """Passes see constants, not variables."""
+        needed = self.model.graph.variables and not any(step.name == FREEZE for step in steps)
+        return [*parse_pipeline(FREEZE), *steps] if needed else list(steps)
+
+    def _model_of(self, graph: Graph) -> Model:
+        return self.model if graph is self.model.graph else self._open(graph)
+
+    def _samples(self, stage: Stage) -> Sequence[Mapping[str, Array]]:
+        return split_samples(self._model_of(stage.graph), stage.options.data) if stage.options.data else ()
+
+    def apply(self, stage: Stage, step: Step) -> tuple[Applied, Stage]:
+        key = (stage, repr(step))
+        if key not in self._applied:
+            applied = apply(step, stage.graph, stage.inputs, stage.outputs, data=self._samples(stage))
+            self._applied[key] = applied, stage.following(applied)
+        return self._applied[key]
+
+    def check(self, stage: Stage, step: Step) -> Entry:
+        key = (stage, repr(step))
+        if key not in self._checked:
+            applied, _ = self.apply(stage, step)
+            entry = self._judge(stage, applied)
+            messages = tuple(map(str, applied.messages[:_MOST_MESSAGES]))
+            remarks = (*applied.remarks, *entry.remarks)
+            self._checked[key] = replace(entry, fired=applied.times_fired, messages=messages, remarks=remarks)
+        return self._checked[key]
+
+    def forget(self, stage: Stage, step: Step) -> None:
+        """Free the graph that this step made."""
+        self._applied.pop((stage, repr(step)), None)
+
+    def _judge(self, stage: Stage, applied: Applied) -> Entry:
+        if not applied.changed:
+            declined = next((f"; it declined {each.node!r}: {each.text}" for each in applied.messages), "")
+            return Entry(applied.name, self.model.label, Status.UNCHANGED, f"changed nothing{declined}")
+        before, after = self._model_of(applied.before), self._model_of(applied.graph)
+        if not self.verify:
+            sizes = Size(*before.size), Size(*after.size)
+            return Entry(applied.name, self.model.label, Status.UNVERIFIED, "not checked", None, *sizes)
+        applied = replace(applied, fidelity=self.settings.fidelity or applied.fidelity)
+        result = check_step(
+            applied,
+            stage.options,
+            before,
+            self.settings.get("engine"),
+            after=after,
+            progress=lambda text: self.progress(f"{applied.name}: {text}"),
+        )
+        result = replace(result, notes=(*stage.notes, *result.notes))
+        if applied.fidelity is EDITING and result.verdict is Verdict.DIFFERENT:
+            result = replace(result, reason=f"{applied.name} is an edit, and changed the model: {result.reason}")
+        return entry_for(applied.name, result, before, after, self.settings)
+
+    def run(self, name: str, steps: Sequence[Step], start: Stage) -> tuple[Entry, Graph]:
+        """Stops at the first step that is not shown to be equivalent."""
+        stage, entries = start, []
+        for number, step in enumerate(steps, 1):
+            self.progress(f"step {number} of {len(steps)}: {step.name}")
+            entries.append(self.check(stage, step))
+            _, stage = self.apply(stage, step)
+            if entries[-1].status.failed:
+                return self._whole(name, entries, start, stage), stage.graph
+        entry = self._with_accuracy(self._whole(name, entries, start, stage), start, stage)
+        return within_size(entry, self.settings), stage.graph
+
+    def _whole(self, name: str, entries: Sequence[Entry], start: Stage, end: Stage) -> Entry:
+        """A pipeline's entry takes its result from the step that failed, or else from the one with the most error."""
+        status = Status.worst(entry.status for entry in entries)
+        sizes = [Size(*self._model_of(stage.graph).size) for stage in (start, end)]
+        fired = sum(entry.fired for entry in entries)
+        remarks = tuple(f"{entry.name}: {remark}" for entry in entries for remark in entry.remarks)
+        telling = max((e for e in entries if e.status is status), key=_error_of, default=None)
+        if telling is None or status is Status.UNCHANGED:
+            reason = entries[0].reason if len(entries) == 1 else "changed nothing"
+            result = Result(Verdict.EQUIVALENT, f"{name} {reason}", self.model.label, self.model.label, "exact")
+            telling = Entry(name, self.model.label, status, reason, result, messages=_messages(entries))
+        elif status.failed and not telling.reason.startswith(telling.name):
+            telling = replace(telling, reason=f"{telling.name}: {telling.reason}")
+        elif status is Status.EQUIVALENT and (count := sum(e.status is status for e in entries)) > 1:
+            telling = replace(telling, reason=f"each of the {counted(count, 'step')} that changed the graph holds")
+        steps = tuple(entries) if len(entries) > 1 else ()
+        return replace(telling, name=name, before=sizes[0], after=sizes[1], fired=fired, remarks=remarks, steps=steps)
+
+    def _with_accuracy(self, entry: Entry, start: Stage, end: Stage) -> Entry:
+        """Errors add up, so a budget is held against the whole pipeline rather than against each step."""
+        budget = self.settings.options.budget
+        lossy = sum(step.result.fidelity in LOSSY for step in entry.steps if step.result)
+        if entry.status is not Status.EQUIVALENT or not entry.result or (budget == Budget() and lossy < 2):
+            return entry
+        self.progress("measuring the accuracy of the whole pipeline")
+        before, after = self._model_of(start.graph), self._model_of(end.graph)
+        whole = compare_models(before, after, replace(start.options, budget=budget))
+        if budget != Budget() and not whole.accuracy:
+            reason = f"the budget could not be measured: {whole.reason}"
+            result = replace(entry.result, verdict=Verdict.INCONCLUSIVE, reason=reason)
+            return replace(entry, status=Status.INCONCLUSIVE, reason=reason, result=result)
+        result = replace(entry.result, accuracy=whole.accuracy, outputs=whole.outputs)
+        return failing(replace(entry, result=result), whole.over_budget)
+
+
+def _error_of(entry: Entry) -> float:
+    return max((each.error for each in entry.result.outputs), default=0.0) if entry.result else 0.0
+
+
+def _messages(entries: Iterable[Entry]) -> tuple[str, ...]:
+    return tuple(message for entry in entries for message in entry.messages)[:_MOST_MESSAGES]
+
+
+def check_pipeline(model: Model, transforms: Transforms, settings: Settings, progress: Progress = quiet) -> Entry:
+    """Check each step without keeping the result."""
+    rewriting, steps = Rewriting(model, settings, progress=progress), steps_of(transforms)
+    return rewriting.run(pipeline_name(transforms, steps), rewriting.frozen_first(steps), rewriting.start)[0]
+
+
+def pipeline_name(transforms: Transforms, steps: Sequence[Step]) -> str:
+    if isinstance(transforms, str) and transforms.strip().isidentifier():
+        return transforms.strip()
+    return steps[0].name if len(steps) == 1 else "pipeline"

@@ -1,0 +1,66 @@
+"""What the user said about a check, in the form that the workflows take."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+from graphcheck.engines.loading import open_model
+from graphcheck.engines.model import Model
+from graphcheck.ir import Array
+from graphcheck.ir.dtypes import as_array
+from graphcheck.passes.registry import Fidelity
+from graphcheck.report.plain import shell_command
+from graphcheck.verify.data import load_data
+from graphcheck.verify.options import Budget, Options
+from graphcheck.workflows.keys import BUDGETS, as_flags, read_values
+
+
+@dataclass(frozen=True)
+class Settings:
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """By the names in `KEYS`: only those that are set, already checked."""
+
+    @staticmethod
+    def of(**values: Any) -> "Settings":
+        return Settings(read_values(values))
+
+    def get(self, name: str) -> Any:
+        return self.values.get(name)
+
+    def without(self, *names: str) -> "Settings":
+        return Settings({name: value for name, value in self.values.items() if name not in names})
+
+    @cached_property
+    def options(self) -> Options:
+        def own(kind: Any) -> dict[str, Any]:
+            return {each.name: self.values[each.name] for each in fields(kind) if each.name in self.values}
+
+        return Options(**own(Options) | {"data": self._data(), "budget": Budget(**own(Budget))})
+
+    def _data(self) -> Mapping[str, Array]:
+        data = self.values.get("data", {})
+        return load_data(data) if isinstance(data, str) else {name: as_array(value) for name, value in data.items()}
+
+    @property
+    def fidelity(self) -> Fidelity | None:
+        return Fidelity(self.values["fidelity"]) if "fidelity" in self.values else None
+
+    @property
+    def has_budget(self) -> bool:
+        return not self.values.keys().isdisjoint(BUDGETS)
+
+    def open(self, source: object) -> Model:
+        return open_model(source, engine=self.get("engine"), signature=self.get("signature"))
+
+    def command(self, *words: object) -> str:
+        """The `graphcheck` command with these settings, or nothing if it would need something that is not a file."""
+        if not all(isinstance(word, str | os.PathLike) for word in (*words, self.values.get("data", ""))):
+            return ""
+        values = self.without("reproducer").values
+        return shell_command(["graphcheck", *words, *as_flags({**values, "seed": values.get("seed", 0)})])
+
+    def pipeline_command(self, model: object, transforms: object) -> str:
+        spec = " ".join(transforms.split()) if isinstance(transforms, str) else None
+        return self.command("compare", model, "--transforms", spec)

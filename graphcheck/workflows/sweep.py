@@ -1,0 +1,162 @@
+"""Everything that can be checked of one model without being told what: itself, each pass and each pipeline."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+from graphcheck.engines.graph_model import GraphModel
+from graphcheck.engines.model import Model
+from graphcheck.errors import GraphcheckError, InvalidModelError
+from graphcheck.passes.driver import Step
+from graphcheck.passes.pipeline import PIPELINES
+from graphcheck.passes.registry import EDITING, PASSES, Pass
+from graphcheck.report.entries import Entry, Status
+from graphcheck.verify.interface import choose_ends
+from graphcheck.workflows.comparing import compare_pair
+from graphcheck.workflows.keys import BUDGETS
+from graphcheck.workflows.rewriting import FREEZE, Rewriting, Stage, steps_of
+from graphcheck.workflows.running import main_feeds, require_valid
+from graphcheck.workflows.settings import Settings
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    run: Callable[["Sweep"], Entry]
+    asked_for: bool = False
+    """Whether the user named it, so that an inconclusive result is a failure."""
+
+
+def sweep_checks(model: Model) -> list[Check]:
+    checks = [Check("model", Sweep.check_model)]
+    if isinstance(model, GraphModel):
+        checks += [Check(name, partial(Sweep.check_pass, pass_=PASSES[name])) for name in sorted(PASSES)]
+        checks += [Check(name, partial(Sweep.check_named_pipeline, name=name)) for name in PIPELINES]
+    if model.format == "onnx":
+        from graphcheck.engines.onnx_runtime import OPTIMIZATION_LEVELS
+
+        checks += [Check(f"onnxruntime_{n}", partial(Sweep.check_level, level=n)) for n in OPTIMIZATION_LEVELS]
+    return checks
+
+
+def pipeline_checks(spec: str, settings: Settings) -> list[Check]:
+    """One for each step, and one for the whole if there is a budget to hold it to."""
+    steps = steps_of(spec)
+    if not steps:
+        raise GraphcheckError("--graphcheck-transforms needs at least one transform")
+    checks = [
+        Check(f"{count}-{step.name}", partial(Sweep.check_last_step, spec=spec, count=count), True)
+        for count, step in enumerate(steps, 1)
+    ]
+    return checks + [Check("budget", partial(Sweep.check_pipeline, spec=spec), True)] * settings.has_budget
+
+
+class Sweep:
+    """Holds what the checks of one model share: the loaded model, its runs, and the steps that pipelines begin with."""
+
+    def __init__(self, source: str, settings: Settings) -> None:
+        self.source, self.settings = source, settings
+        self.model = settings.open(source)
+        self.ends = choose_ends(self.model, settings.options)
+
+    @cached_property
+    def obstacle(self) -> str:
+        """Why nothing can be checked, if the model is invalid or does not run."""
+        try:
+            require_valid(self.model, self.ends.inputs, self.ends.outputs)
+            for feeds in main_feeds(self.model, self.settings.options):
+                self.model.run(feeds, self.ends.outputs)
+        except GraphcheckError as error:
+            return str(error)
+        return ""
+
+    @cached_property
+    def _rewriting(self) -> Rewriting:
+        return Rewriting(self.model, self.settings)
+
+    @cached_property
+    def _frozen(self) -> Stage:
+        """A model whose variables cannot be frozen is swept as it is."""
+        stage = self._rewriting.start
+        with suppress(GraphcheckError):
+            for step in self._rewriting.frozen_first([]):
+                _, stage = self._rewriting.apply(stage, step)
+        return stage
+
+    @cached_property
+    def _unbudgeted(self) -> Settings:
+        return self.settings.without(*BUDGETS)
+
+    def _skipped(self, name: str, reason: str) -> Entry:
+        return Entry(name, self.model.label, Status.SKIPPED, reason)
+
+    def _repeatable(self, entry: Entry, spec: str) -> Entry:
+        return replace(entry, command=self.settings.pipeline_command(self.source, spec))
+
+    def check_model(self) -> Entry:
+        """A graph is run on both engines. Another format has one runtime, so it is compared with itself."""
+        if not isinstance(self.model, GraphModel):
+            return compare_pair(self.model, self.model, self._unbudgeted)
+        graph = self.model.graph
+        reference = self.model if type(self.model) is GraphModel else GraphModel(graph)
+        other = Settings({"engine": "onnxruntime"}).open(graph.but(label=f"{graph.label} on onnxruntime"))
+        entry = compare_pair(reference, other, self._unbudgeted)
+        if entry.status is not Status.DIFFERENT:
+            return entry
+        reason = f"an engine fault, in graphcheck rather than the model: its two engines disagree: {entry.reason}"
+        # A reproducer's files would both be run on one engine, and so show nothing.
+        return replace(entry, reason=reason, reproduce=None)
+
+    def check_level(self, level: str) -> Entry:
+        from graphcheck.engines.onnx_model import OnnxModel
+
+        assert isinstance(self.model, OnnxModel)
+        return replace(compare_pair(self.model, self.model.optimized(level), self._unbudgeted), reproduce=None)
+
+    def check_against(self, after: str) -> Entry:
+        entry = compare_pair(self.model, self.settings.open(after), self.settings)
+        return replace(entry, command=self.settings.command("compare", self.source, after))
+
+    def check_pass(self, pass_: Pass) -> Entry:
+        if needed := pass_.required_parameters:
+            return self._skipped(pass_.name, f"needs {', '.join(needed)}: use --graphcheck-transforms")
+        if pass_.assumption:
+            return self._skipped(pass_.name, f"holds only under an assumption: {pass_.assumption}")
+        step, stage = Step.of(pass_), self._rewriting.start if pass_.name == FREEZE else self._frozen
+        if refusal := self._refusal([step], stage):
+            return self._skipped(pass_.name, refusal)
+        entry = self._rewriting.check(stage, step)
+        if pass_.name != FREEZE:
+            self._rewriting.forget(stage, step)
+        if entry.status is Status.DIFFERENT and entry.result and entry.result.fidelity == EDITING:
+            return self._skipped(pass_.name, entry.reason)
+        return self._repeatable(entry, pass_.name)
+
+    def check_named_pipeline(self, name: str) -> Entry:
+        steps = PIPELINES[name].steps()
+        if refusal := self._refusal(steps, self._frozen):
+            return self._skipped(name, refusal)
+        return self._repeatable(self._rewriting.run(name, steps, self._frozen)[0], name)
+
+    def _refusal(self, steps: Sequence[Step], stage: Stage) -> str:
+        """A pass that nobody asked for may well not suit the model. One that breaks the graph is still a failure."""
+        try:
+            for step in steps:
+                _, stage = self._rewriting.apply(stage, step)
+        except InvalidModelError:
+            return ""
+        except GraphcheckError as error:
+            return f"does not apply: {error}"
+        return ""
+
+    def check_last_step(self, spec: str, count: int) -> Entry:
+        *earlier, last = self._rewriting.frozen_first(steps_of(spec)[:count])
+        stage = self._rewriting.start
+        for step in earlier:
+            _, stage = self._rewriting.apply(stage, step)
+        return self._repeatable(self._rewriting.check(stage, last), spec)
+
+    def check_pipeline(self, spec: str) -> Entry:
+        steps = self._rewriting.frozen_first(steps_of(spec))
+        return self._repeatable(self._rewriting.run("pipeline", steps, self._rewriting.start)[0], spec)
