@@ -71,9 +71,12 @@ class Session:
 
 
 class Interpreter:
-    """With `precise`, every float tensor is computed in float64."""
+    """With `precise`, every float tensor is computed in float64. `kernels` run the nodes that they are named for."""
 
-    def __init__(self, graph: Graph, *, precise: bool = False) -> None:
+    def __init__(
+        self, graph: Graph, *, precise: bool = False, kernels: Mapping[str, Callable[..., Any]] | None = None
+    ) -> None:
+        self._kernels = kernels or {}
         self.graph = graph
         self.precise = precise
         self._plans: dict[object, _Plan] = {}
@@ -129,7 +132,8 @@ class Interpreter:
         if self.precise and node.op != "Bitcast":
             attrs = {name: _WIDER.get(each, each) if isinstance(each, DType) else each for name, each in attrs.items()}
         wants_context = "ctx" in (op.kernel.keywords or ())
-        return _Step(node, op.kernel.function, attrs, node.outputs, wants_context, GROWS in op.traits)
+        kernel = self._kernels.get(node.name, op.kernel.function)
+        return _Step(node, kernel, attrs, node.outputs, wants_context, GROWS in op.traits)
 
 
 class _Run:
