@@ -1,0 +1,94 @@
+"""A whole graph as one ONNX model."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from onnx import ModelProto
+
+from graphcheck.errors import UnsupportedError
+from graphcheck.formats.onnx_lowering.builder import RULES, OnnxNode
+from graphcheck.formats.onnx_lowering.flattening import flatten, writes_variables
+from graphcheck.formats.onnx_lowering.fusion import fold_into_convolutions
+from graphcheck.formats.onnx_lowering.lowering import Lowering, assemble, needed_nodes
+from graphcheck.ir import PLACEHOLDERS, Graph, Literal, Node, Shape, execution_order
+from graphcheck.ir.traversal import gated_nodes
+from graphcheck.ops.inference import KERNEL_FAULTS, as_outputs, infer, is_pure
+from graphcheck.ops.registry import GROWS, OPS
+from graphcheck.ops.static import Static
+
+_CHECKS = ("CheckNumerics", "CheckNumericsV2", "EnsureShape", "Print")
+
+
+def lower(
+    graph: Graph, inputs: Sequence[str], outputs: Sequence[str], shapes: Mapping[str, Shape] | None = None
+) -> ModelProto:
+    """The part between those tensors, under the same tensor names. `shapes` override what the inputs declare.
+
+    Assertions and logging are left out, and constant expressions are computed.
+    """
+    statics = infer(graph, wanted=inputs, fed=inputs)
+    given = {name: Static(statics[name].dtype, (shapes or {}).get(name, statics[name].shape)) for name in inputs}
+    lowering = Lowering(_for_inference(flatten(graph, inputs, outputs), inputs, outputs), given, outputs)
+    _refuse_declined(lowering)
+    b, renamed = lowering.builder, {}
+    for tensor in (*outputs, *lowering.values):
+        name = lowering.values[tensor].name if tensor in lowering.values else ""
+        if name not in given and (name not in b.constants or tensor not in outputs):
+            renamed.setdefault(name, tensor)
+    results = {}
+    for tensor in outputs:
+        value = lowering.values[tensor]
+        name = value.name
+        if renamed.get(name, name) != tensor:
+            name = b.outside(tensor, value).name
+            b.nodes.append(OnnxNode("Identity", (value.name,), (tensor,), {}))
+        results[name] = value.shape
+    nodes = fold_into_convolutions(b, needed_nodes(b.nodes, results), results)
+    return assemble(b, nodes, {name: static.shape for name, static in given.items()}, results, renamed)
+
+
+def _for_inference(graph: Graph, inputs: Sequence[str], outputs: Sequence[str]) -> Graph:
+    order = execution_order(graph, outputs, inputs)
+    if gated_nodes(graph).intersection(node.name for node in order) or any(writes_variables(graph, n) for n in order):
+        return graph
+    nodes = dict(graph.nodes)
+    for node in order:
+        plain = node.but(op="Identity", inputs=node.inputs[:1]) if node.op in _CHECKS else node
+        operands = [nodes[name].literal if name in nodes and name not in inputs else None for name in plain.inputs]
+        nodes[node.name] = _folded(plain, operands).but(controls=())
+    return graph.but(nodes=nodes)
+
+
+def _folded(node: Node, operands: Sequence[Literal | None]) -> Node:
+    """A constant, if the node only computes one: weights that are dequantized, scaled or transposed."""
+    arrays = [literal.array for literal in operands if literal]
+    if not arrays or len(arrays) < len(operands) or len(node.outputs) != 1 or not is_pure(node):
+        return node
+    op = OPS[node.op]
+    if GROWS in op.traits or "ctx" in (op.kernel.keywords or ()):
+        return node
+    try:
+        with np.errstate(all="ignore"):
+            (value,) = as_outputs(op.kernel.function(*arrays, **op.kernel.select(node.all_attrs)))
+    except KERNEL_FAULTS:
+        return node
+    if node.op in RULES and value.size > sum(array.size for array in arrays):
+        return node
+    literal = Literal.of(value, (node.output_dtypes or [None])[0])
+    return Node(node.name, "Const", (), {"dtype": literal.dtype, "value": literal})
+
+
+def _refuse_declined(lowering: Lowering) -> None:
+    graph, first_of_kind = lowering.graph, {}
+    for name, reason in lowering.declined.items():
+        node = graph[name]
+        if node.op in PLACEHOLDERS:
+            first_of_kind[name] = f"the input {name!r}, which is not among those chosen"
+        else:
+            kind = reason if name in lowering.gated else node.op
+            first_of_kind.setdefault(kind, f"{node.op} (node {name!r}: {reason})")
+    if first_of_kind:
+        raise UnsupportedError(
+            f"{graph.label} cannot be written as ONNX because of {', '.join(first_of_kind.values())}; "
+            "choose inputs and outputs that leave them out, or fix unknown sizes with --shape"
+        )

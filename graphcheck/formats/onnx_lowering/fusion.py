@@ -1,0 +1,52 @@
+"""Folding per-channel constants into the convolution before them, so that a runtime need not."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from graphcheck.formats.onnx_lowering.builder import Builder, OnnxNode
+from graphcheck.ir import Array, DType
+
+
+def fold_into_convolutions(b: Builder, nodes: Sequence[OnnxNode], outputs: Iterable[str]) -> list[OnnxNode]:
+    """(Conv(x, w) + bias) * scale + offset -> Conv(x, w * scale) + (bias * scale + offset)"""
+    reads = Counter([*outputs, *(name for node in nodes for name in node.inputs)])
+    kept: dict[str, OnnxNode] = {}
+    for node in nodes:
+        source = next((name for name in node.inputs if name not in b.constants), "")
+        conv = kept.get(source) if reads[source] == 1 else None
+        folded = _fold(b, conv, node) if conv and conv.op == "Conv" else None
+        if folded:
+            del kept[source]
+        kept[node.outputs[0]] = folded or node
+    return list(kept.values())
+
+
+def _fold(b: Builder, conv: OnnxNode, node: OnnxNode) -> OnnxNode | None:
+    if b.dtypes[conv.outputs[0]] is not DType.float32 or not all(name in b.constants for name in conv.inputs[1:]):
+        return None
+    weights, *biases = (b.constants[name] for name in conv.inputs[1:])
+    affine = _affine(b, node, weights)
+    if affine is None or not all(np.isfinite(each).all() for each in affine):
+        return None
+    scale, offset = affine
+    b.scope = conv.outputs[0]
+    bias = b.const(sum(biases, np.zeros(len(weights))) * scale + offset, DType.float32)
+    scaled = conv.inputs[1] if node.op == "Add" else b.const((weights.T * scale).T, DType.float32).name
+    return replace(conv, inputs=(conv.inputs[0], scaled, bias.name), outputs=node.outputs)
+
+
+def _affine(b: Builder, node: OnnxNode, weights: Array) -> tuple[Array, Array] | None:
+    """The scale and the offset that `node` applies to each channel, if that is all that it does."""
+    constants = [b.constants[name].astype(np.float64) for name in node.inputs if name in b.constants]
+    if node.op == "BatchNormalization" and len(constants) == 4 and node.inputs[0] not in b.constants:
+        gamma, beta, mean, variance = constants
+        with np.errstate(all="ignore"):
+            scale = gamma / np.sqrt(variance + node.attrs["epsilon"])
+            return scale, beta - mean * scale
+    per_channel = (1, len(weights), *[1] * (weights.ndim - 2))
+    if node.op not in ("Add", "Mul") or [each.shape for each in constants] != [per_channel]:
+        return None
+    return (np.ones(()), constants[0].ravel()) if node.op == "Add" else (constants[0].ravel(), np.zeros(()))
