@@ -7,6 +7,7 @@ import numpy as np
 
 from graphcheck.formats import graphdef
 from graphcheck.ir import FLOATS, INTEGERS, DType, Graph, GraphBuilder, ShapeAttr, canonical, is_float
+from graphcheck.ir.cutting import prune
 from graphcheck.ir.dtypes import COMPLEX, as_array
 from graphcheck.ir.signatures import signature_of
 
@@ -23,6 +24,8 @@ class Example:
     graph: Graph
     feeds: dict
     fetches: list
+    stand_in: "Example | None" = None
+    """What TensorFlow runs instead, where it has no plain CPU kernel for the example itself."""
 
     def __repr__(self):
         nodes = [
@@ -134,6 +137,12 @@ class Draft(GraphBuilder):
             v1.enable_control_flow_v2()
         fetches = [canonical(tensor.name) for tensor in tf.nest.flatten(results)]
         return Example(graphdef.from_bytes(graph.as_graph_def().SerializeToString()), feeds, fetches)
+
+    def meaning(self, tensor, spelt_out):
+        """An example of `tensor`, for which TensorFlow is asked for `spelt_out`."""
+        graph = self.build(tensor, spelt_out)
+        ours, theirs = (prune(graph, [each, *self.feeds]) for each in (tensor, spelt_out))
+        return Example(ours, self.feeds, [tensor], Example(theirs, self.feeds, [spelt_out]))
 
     def example(self, case):
         built = case.build(self)

@@ -34,6 +34,7 @@ def _plain(value):
 
 def outputs(tf, example):
     """The fetched arrays, or the error with which TensorFlow refuses the example."""
+    example = example.stand_in or example
     try:
         graph = _imported(tf, example.graph)
         feeds = dict(zip(_tensors(graph, example.feeds), example.feeds.values(), strict=True))
