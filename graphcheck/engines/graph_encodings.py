@@ -4,7 +4,7 @@ Codes mean what their readers take them to mean, so a tensor's range and mode co
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -55,7 +55,12 @@ class _Reading:
         if self.mode == _CENTRED:
             return centred_grid(Span.of(low, high, dtype.numpy)).quantization(dtype.numpy)
         grid = decoding_grid(low, high, dtype.numpy, self.mode, self.narrow)
-        return grid.quantization(dtype.numpy, None if self.axis == -1 else self.axis, self.narrow)
+        found = grid.quantization(dtype.numpy, None if self.axis == -1 else self.axis, self.narrow)
+        if self.mode != "MIN_FIRST" or np.size(found.scale) > 1 or not np.all(found.scale):
+            return found
+        # Some kernels move the range's low end onto the grid and some do not. On a tie they round it opposite ways.
+        moved = abs((float(np.squeeze(low / found.scale)) + 0.5) % 1 - 0.5)
+        return replace(found, slack=1.0 if moved > 0.499 else moved)
 
 
 def _coded_operands(node: Node) -> list[tuple[str, str, str]]:

@@ -28,6 +28,8 @@ class Quantization:
     lowest: int
     highest: int
     axis: int | None = None
+    slack: float = 0.0
+    """By how many steps the runtime's kernels disagree about where the grid lies."""
 
     def _along(self, values: Array | float, rank: int) -> Array:
         array = np.asarray(values, np.float64)

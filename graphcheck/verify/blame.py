@@ -41,8 +41,8 @@ def describe(sides: Sides, finding: Finding) -> tuple[Divergence | None, Evidenc
         deviation=finding.deviation,
         worst=None if expected is None or got is None else _worst(expected, got),
         looks_like="" if expected is None or got is None else looks_like(expected, got),
-        region_before=_views(sides.before, regions[0][-_MOST_NODES:], ours),
-        region_after=_views(sides.after, regions[1][-_MOST_NODES:], theirs),
+        region_before=_views(sides.before, regions[0][:_MOST_NODES], ours),
+        region_after=_views(sides.after, regions[1][:_MOST_NODES], theirs),
         around_before=_views(sides.before, _around(sides.before, link.before), ours),
         around_after=_views(sides.after, _around(sides.after, link.after), theirs),
         histogram=() if expected is None or got is None else _histogram(finite(difference(got, expected))),
@@ -82,9 +82,10 @@ def _computing(side: Side, tensor: str, cuts: set[str]) -> list[Operation]:
 
 
 def _blamed(side: Side, tensor: str, region: list[Operation], values: Values) -> NodeView:
-    """The last operation of the region that computes: a conversion after it only shows its result."""
-    computing = [each for each in region if each.role is not Role.CONVERT] or region
-    return _view(side, computing[-1], values, tensor) if computing else NodeView(tensor, "input", tensor)
+    """The region's first operation that computes, since no tensor after it could be shown to agree."""
+    computing = [each for each in region if each.role not in (Role.CONVERT, Role.MOVE)]
+    blamed = computing or [each for each in region if each.role is Role.MOVE] or region
+    return _view(side, blamed[0], values, tensor) if blamed else NodeView(tensor, "input", tensor)
 
 
 def _around(side: Side, tensor: str) -> list[Operation]:

@@ -15,8 +15,8 @@ from graphcheck.verify.measures import difference, dot, finite, largest, ratio, 
 from graphcheck.verify.noise import noise_in
 from graphcheck.verify.pairing import Link
 from graphcheck.verify.result import Deviation
-from graphcheck.verify.side import Side
-from graphcheck.verify.tally import Outcome, Tally
+from graphcheck.verify.side import Grid, Side
+from graphcheck.verify.tally import SIZE_MARGIN, Outcome, Tally
 from graphcheck.verify.trial import Finding, Sides, Trial
 
 Trials = Callable[[], Iterable[Trial]]
@@ -38,15 +38,17 @@ class CoarseCheck:
         self._before, self._after = sides.before, sides.after
         self._trials = trials
         self._seed = abs(seed) * 1000
-        references = list(islice(trials(), 4))
-        feeds = [(trial.before_feeds, trial.after_feeds) for trial in references]
-        ours = sides.before.run(feeds[0][0], sides.before.constants)
-        theirs = sides.after.run(feeds[0][1], sides.after.constants)
+        first = next(iter(trials()))
+        ours = sides.before.run(first.before_feeds, sides.before.constants)
+        theirs = sides.after.run(first.after_feeds, sides.after.constants)
         self._constants = {
             link: self._constant_deviation(link, ours, theirs)
             for link in match_constants(sides.before, sides.after, ours, theirs)
         }
-        activations = match_activations(sides.before, sides.after, feeds, coarse=True)
+        traces = (
+            (sides.before.trace(each.before_feeds), sides.after.trace(each.after_feeds)) for each in islice(trials(), 4)
+        )
+        activations = match_activations(sides.before, sides.after, traces, coarse=True)
         self.layers = Layers(sides.before, sides.after, [*self._constants, *activations], sides.ends)
         self.tallies: dict[Link, Tally] = {}
 
@@ -112,7 +114,7 @@ class CoarseCheck:
             outcome, tally = outcomes[link], tallies[link]
             if not self.layers.is_real(link, self._faults(link, trials(), outcome, tally.noise)):
                 self.layers.drop(link)
-            elif link == failing[0]:
+            elif link == failing[0] and not self._match_more():
                 run = max(self._faults(link, trials(), outcome, tally.noise), key=lambda each: rms(each[1]))[0]
                 expected, error, _ = self._signal_and_error(link, run)
                 relative = ratio(tally.error, tally.size)
@@ -122,6 +124,13 @@ class CoarseCheck:
             else:
                 break
         return bool(failing)
+
+    def _match_more(self) -> bool:
+        """Once the matched tensors are forced, those that had drifted too far apart to be recognised come close."""
+        runs = (self.layers.force(trial, whole=True) for trial in islice(self._trials(), 4))
+        return self.layers.extend(
+            match_activations(self._before, self._after, ((run.ours, run.theirs) for run in runs), coarse=True)
+        )
 
     def _faults(
         self, link: Link, trials: Iterable[Trial], outcome: Outcome, noise: float
@@ -141,12 +150,12 @@ class CoarseCheck:
             low, high = (self._arranged(link, np.broadcast_to(end, shape), whole) for end in (grid.low, grid.high))
             signal = np.clip(whole, low, high).astype(whole.dtype)
         error, clipped = np.nan_to_num(got - signal, nan=1e30, posinf=1e30, neginf=-1e30), signal - whole
-        for saturated in self._inner_saturation(link, run):
+        for _, saturated in self._inner_saturation(link, run):
             hit = self._arranged(link, saturated, whole)
             error, clipped = np.where(hit, 0, error), np.where(hit, clipped + error, clipped)
         return signal, error, clipped
 
-    def _inner_saturation(self, link: Link, run: Forced) -> Iterator[Array]:
+    def _inner_saturation(self, link: Link, run: Forced) -> Iterator[tuple[Grid, Array]]:
         """Where a tensor inside the layer, which BEFORE has no match for, was cut off by its range."""
         after, shape = self._after, run.theirs[link.after].shape
         own = after.conversions(link.after)
@@ -158,7 +167,7 @@ class CoarseCheck:
             grid = after.grid(tensor, run.theirs)
             if grid and after.is_real(source, run.theirs) and run.theirs[source].shape == shape:
                 reals = after.reals(source, run.theirs)
-                yield np.asarray((reals < grid.low - grid.step) | (reals > grid.high + grid.step))
+                yield grid, np.asarray((reals < grid.low - grid.step) | (reals > grid.high + grid.step))
 
     def _tally(self, trials: Iterable[Trial]) -> dict[Link, Tally]:
         tallies: dict[Link, Tally] = {}
@@ -169,13 +178,14 @@ class CoarseCheck:
             for link in links:
                 signal, error, clipped = self._signal_and_error(link, run)
                 grids = (self._after.grid(link.after, run.theirs), self._before.grid(link.before, run.ours))
-                step = max((grid.step for grid in grids if grid), key=rms, default=np.zeros(()))
+                grid = max(filter(None, grids), key=lambda each: each.variance, default=None)
                 tally = tallies.setdefault(link, Tally())
-                tally.add(signal, error, noises[link], finite(step), index % _REPLICATES)
+                tally.add(signal, error, noises[link], grid, index % _REPLICATES)
                 tally.clipped_squares += dot(clipped, clipped)
-                tally.clipped_count += int(np.count_nonzero(np.abs(clipped) > largest(step)))
-                if grids[0]:
-                    tally.limits = (float(np.min(grids[0].low)), float(np.max(grids[0].high)))
+                tally.clipped_count += int(np.count_nonzero(np.abs(clipped) > (largest(grid.step) if grid else 0)))
+                for each in (*(inner for inner, _ in self._inner_saturation(link, run)), grids[0]):
+                    if each and np.isfinite(each.high).any():
+                        tally.limits = (float(np.min(each.low)), float(np.max(each.high)))
         return tallies
 
     def _noises(self, run: Forced, links: list[Link], index: int) -> dict[Link, Array]:
@@ -214,7 +224,7 @@ class CoarseCheck:
                 moved = _dithered_run(side, feeds, values, {}, (), list(names.values()), (self._seed + index,) * 2)
                 for link, name in names.items():
                     grid = side.grid(name, values)
-                    rounding = rms(finite(grid.step)) ** 2 / 12 if grid else 0
+                    rounding = grid.variance if grid else 0
                     squares[link] += (rms(finite(moved[name])) ** 2 + rounding) * moved[name].size
                     counts[link] += moved[name].size if side is self._after or not self._after.is_coarse else 0
         return {link: math.sqrt(squares[link] / counts[link]) for link in squares if counts[link]}
@@ -222,19 +232,18 @@ class CoarseCheck:
     def deviations(self) -> list[Deviation]:
         """The error that each layer adds, that of its rounded weights included."""
         cuts, found = self.layers.cuts()[0], []
-        weights = {link.before: each.error for link, each in self._constants.items()}
+        weights = {link.before: each for link, each in self._constants.items()}
         for link, tally in self.tallies.items():
-            region = self._before.region(link.before, cuts)
             # A product errs by as much as its weights do, relatively. A bias is small beside what it is added to.
+            read = (tensor for each in self._before.region(link.before, cuts) for tensor in each.inputs)
             rounded = [
-                weights.get(tensor, 0.0)
-                for each in region
-                for tensor in each.inputs
-                if len(self._before.model.static(tensor).shape or ()) > 1
+                weights[each]
+                for each in read
+                if each in weights and len(self._before.model.static(each).shape or ()) > 1
             ]
-            error = math.hypot(ratio(math.hypot(tally.error, tally.clipping), tally.size), *rounded)
-            worst = tally.judge(sharp=True).ratio
-            tolerance = error / worst if worst and error else ratio(tally.noise, tally.size)
+            errors = [ratio(math.hypot(tally.error, tally.clipping), tally.size), *(each.error for each in rounded)]
+            error, worst = math.hypot(*errors), max([tally.judge(sharp=True).ratio, *(each.ratio for each in rounded)])
+            tolerance = error / worst if worst and error else ratio(SIZE_MARGIN * tally.noise, tally.size)
             found.append(Deviation(link.before, link.after, error, tolerance))
         return found
 

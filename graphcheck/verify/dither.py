@@ -29,6 +29,8 @@ def _dithered(side: Side, tensor: str, values: Values, step: Array, rng: np.rand
         # Codes are whole, so one in twelve moves by one, which has the variance of a rounding.
         quantization = encoding.read(values)
         moves = np.asarray(uniform > 23 / 24, np.int64) - (uniform < 1 / 24)
+        if quantization.slack >= 1:
+            moves += rng.choice([-1, 1])
         return np.asarray(np.clip(value + moves, quantization.lowest, quantization.highest)).astype(value.dtype)
     if value.itemsize == 2:
         return np.asarray(

@@ -40,10 +40,20 @@ class Layers:
         """`ends` are the outputs and what feeds a final softmax or argmax. A fault there needs no confirming."""
         self.before, self.after = before, after
         self.ends = list(ends)
-        by_tensor = {link.before: link for link in (*links, *ends)}
-        position = {tensor: index for index, tensor in enumerate(before.activations)}
-        self.links = sorted(by_tensor.values(), key=lambda link: position.get(link.before, -1))
+        self.links: list[Link] = []
+        self._tried: set[str] = set()
         self._forms: dict[object, dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]] = {}
+        self.extend([*ends, *links])
+
+    def extend(self, links: Iterable[Link]) -> bool:
+        """Adds the first match of each tensor that never had one, and says whether there were any."""
+        fresh = {link.before: link for link in reversed(list(links)) if link.before not in self._tried}
+        self._tried |= fresh.keys()
+        position = {tensor: index for index, tensor in enumerate(self.before.activations)}
+        self.links = sorted([*self.links, *reversed(fresh.values())], key=lambda link: position.get(link.before, -1))
+        if fresh:
+            self._forms.clear()
+        return bool(fresh)
 
     def _forms_for(self, feeds: Values) -> dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]:
         key = tuple(value.shape for value in feeds.values())

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array
-from graphcheck.verify.measures import finite, spread_out
+from graphcheck.verify.measures import distance, finite, spread_out
 from graphcheck.verify.pairing import Link
 from graphcheck.verify.side import Side
 
@@ -44,13 +44,16 @@ class _Sketches:
     def __post_init__(self) -> None:
         self.rows: dict[tuple[str, Axes], list[Array]] = {}
         self.sizes: dict[str, list[int]] = {}
+        self.limits: dict[str, tuple[float, float]] = {}
 
     def add(self, values: Values) -> None:
         for tensor in self.candidates:
             usable = self.side.is_real(tensor, values) and values[tensor].size
             self.sizes.setdefault(tensor, []).append(values[tensor].size if usable else 0)
             if usable:
-                reals = self.side.reals(tensor, values)
+                reals, grid = self.side.reals(tensor, values), self.side.grid(tensor, values)
+                if grid and np.isfinite(grid.high).all():
+                    self.limits[tensor] = float(np.min(grid.low)), float(np.max(grid.high))
                 for axes in [None, *(_LAYOUTS.get(reals.ndim, []) if self.layouts else [])]:
                     self.rows.setdefault((tensor, axes), []).append(_sketch(reals, axes))
 
@@ -65,7 +68,9 @@ class _Sketches:
         return np.stack([np.concatenate(self.rows[key]) for key in keys])
 
 
-def match_activations(before: Side, after: Side, feeds: Iterable[tuple[Values, Values]], *, coarse: bool) -> list[Link]:
+def match_activations(
+    before: Side, after: Side, traces: Iterable[tuple[Values, Values]], *, coarse: bool
+) -> list[Link]:
     """In BEFORE's execution order. With `coarse`, a chain of conversions counts as its last tensor."""
 
     def candidates(side: Side) -> list[str]:
@@ -74,9 +79,9 @@ def match_activations(before: Side, after: Side, feeds: Iterable[tuple[Values, V
     # Codes whose range is only known at run time cannot be written from outside.
     ours = _Sketches(before, [tensor for tensor in candidates(before) if not before.needs(tensor)], layouts=False)
     theirs = _Sketches(after, candidates(after), layouts=True)
-    for before_feeds, after_feeds in feeds:
-        ours.add(before.trace(before_feeds))
-        theirs.add(after.trace(after_feeds))
+    for our_values, their_values in traces:
+        ours.add(our_values)
+        theirs.add(their_values)
     links: dict[str, Link] = {}
     their_groups = theirs.by_size()
     for sizes, keys in ours.by_size().items():
@@ -97,13 +102,30 @@ def _match_group(
     spreads = np.linalg.norm(a - a.mean(1, keepdims=True), axis=1)
     ties = 1e-6 * np.sqrt(norms[:, 0])
     closest_to_theirs = gaps.min(0)
+    columns = {key: column for column, key in enumerate(their_keys)}
+    rows, taken = {}, set()
     for row, (tensor, _) in enumerate(our_keys):
         best = np.flatnonzero(gaps[row] <= gaps[row].min() + ties[row])
-        namesake = theirs.side.model.find(tensor)
-        column = next((each for each in best if their_keys[each] == (namesake, None)), best[0])
+        namesake = columns.get((theirs.side.model.find(tensor) or "", None))
+        column = namesake if namesake in best else best[0]
         mutual = gaps[row, column] <= closest_to_theirs[column] + ties[row]
         if mutual and spreads[row] > 0 and gaps[row, column] <= _NEAR * spreads[row]:
+            taken.add(their_keys[column][0])
             yield Link(tensor, *their_keys[column])
+        else:
+            rows[row] = namesake
+    # What is left may be clipped by its range, or be the very tensor that is wrong and known only by its name.
+    for column, (name, axes) in enumerate(their_keys):
+        if rows and name not in taken and name in theirs.limits:
+            distances = {row: distance(np.clip(a[row], *theirs.limits[name]), b[column]) for row in rows}
+            row = min(distances, key=distances.__getitem__)
+            if distances[row] <= _NEAR / 3 and b[column].std() > 0:
+                taken.add(name)
+                del rows[row]
+                yield Link(our_keys[row][0], name, axes)
+    for row, namesake in rows.items():
+        if namesake is not None and their_keys[namesake][0] not in taken and spreads[row] > 0:
+            yield Link(our_keys[row][0], *their_keys[namesake])
 
 
 def match_constants(before: Side, after: Side, before_values: Values, after_values: Values) -> list[Link]:

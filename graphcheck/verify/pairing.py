@@ -141,7 +141,7 @@ class _Matcher:
         needed = [name for name in ends.inputs if name in read]
         found = self._match(ends.inputs, needed, own, "input")
         if lost := [name for name in needed if name not in found]:
-            raise self._lost(lost, "input")
+            raise self._lost(lost, "input", self._later_start(ends, outputs))
         return tuple(self._link(name, found[name]) for name in ends.inputs if name in found)
 
     def reads(self, names: Sequence[str], outputs: Sequence[Link]) -> bool:
@@ -204,10 +204,17 @@ class _Matcher:
         shape = self._after.static(link.after).shape
         return tuple(shape[axis] for axis in link.axes) if shape and link.axes else shape
 
-    def _lost(self, names: Sequence[str], role: str) -> LostInterface:
+    def _later_start(self, ends: Ends, outputs: Sequence[Link]) -> str:
+        """A way out, where AFTER was cut to start at tensors inside BEFORE."""
+        starts = unfed_inputs(self._after, (), [link.after for link in outputs])
+        if all(map(self._before.find, starts)) and not set(starts) <= set(ends.inputs):
+            return f"; to compare from where it starts, give --inputs {','.join(starts)}"
+        return ""
+
+    def _lost(self, names: Sequence[str], role: str, hint: str = "") -> LostInterface:
         own = self._after.inputs if role == "input" else self._after.outputs
         listed = f"; its {role}s are {quoted(own)}" if own else ""
-        return LostInterface(f"{self._after.label} has lost the {role} {quoted(names)}{listed}")
+        return LostInterface(f"{self._after.label} has lost the {role} {quoted(names)}{hint or listed}")
 
     def check(self, inputs: Sequence[Link], outputs: Sequence[Link]) -> None:
         after, fed, fetched = self._after, [link.after for link in inputs], [link.after for link in outputs]

@@ -62,7 +62,7 @@ class Divergence:
     """Such as `a constant factor of 1.001`, where that is plain."""
     region_before: tuple[NodeView, ...] = ()
     region_after: tuple[NodeView, ...] = ()
-    """The operations since the last tensors on which the models agreed, ending with the node itself."""
+    """The operations since the last tensors on which the models agreed."""
     around_before: tuple[NodeView, ...] = ()
     around_after: tuple[NodeView, ...] = ()
     """A few nodes on either side, for a drawing."""

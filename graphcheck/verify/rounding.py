@@ -102,8 +102,9 @@ class RoundingCheck:
 
     @cached_property
     def _links(self) -> list[Link]:
-        feeds = ((trial.before_feeds, trial.after_feeds) for trial in self._references())
-        return match_activations(self._sides.before, self._sides.after, feeds, coarse=False)
+        before, after = self._sides.before, self._sides.after
+        traces = ((before.trace(trial.before_feeds), after.trace(trial.after_feeds)) for trial in self._references())
+        return match_activations(before, after, traces, coarse=False)
 
     def explain(self, finding: Finding) -> None:
         """Returns if amplified rounding explains the finding. Otherwise raises it, traced to a layer if possible."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphcheck.engines.model import Held, Model, Operation, Role, Values
 from graphcheck.ir import Array, DType, is_float
-from graphcheck.verify.measures import as_numbers
+from graphcheck.verify.measures import as_numbers, finite, rms
 
 _HALVES = (DType.float16, DType.bfloat16)
 _REMEMBERED_BYTES = 64 * 2**20
@@ -25,6 +25,13 @@ class Grid:
     step: Array
     low: Array | float = -np.inf
     high: Array | float = np.inf
+    slack: float = 0.0
+    """How far kernels may shift the whole grid."""
+
+    @property
+    def variance(self) -> float:
+        """Of the error that rounding to it leaves."""
+        return rms(finite(self.step)) ** 2 / 12 + self.slack**2
 
 
 class Side:
@@ -171,7 +178,7 @@ class Side:
         step, low, high = grids[0].step, grids[0].low, grids[0].high
         for grid in grids[1:]:
             step, low, high = np.maximum(step, grid.step), np.maximum(low, grid.low), np.minimum(high, grid.high)
-        return Grid(step, low, high)
+        return Grid(step, low, high, max(grid.slack for grid in grids))
 
     def _own_grid(self, tensor: str, values: Values) -> Grid | None:
         value, encoding = values.get(tensor), self.model.encoding(tensor)
@@ -181,7 +188,9 @@ class Side:
             return Grid(np.asarray(self.lattices[tensor]))
         if encoding and encoding.held is not Held.UNTIL_READ:
             quantization = encoding.read(values)
-            return Grid(quantization.step(value.ndim), *(() if encoding.dynamic else quantization.limits(value.ndim)))
+            ends = (-np.inf, np.inf) if encoding.dynamic else quantization.limits(value.ndim)
+            step = quantization.step(value.ndim)
+            return Grid(step, *ends, quantization.slack * float(np.max(step, initial=0)))
         if is_float(value.dtype) and value.itemsize == 2:
             kind = ml_dtypes.finfo(value.dtype)
             magnitude = np.maximum(np.nan_to_num(np.abs(value.astype(np.float32))), float(kind.smallest_normal))

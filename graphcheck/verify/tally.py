@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphcheck.ir import Array
-from graphcheck.verify.measures import dot, largest, ratio
+from graphcheck.verify.measures import dot, finite, largest, ratio
+from graphcheck.verify.side import Grid
 
 SIZE_MARGIN = 3.0
 """The RMS error of a layer may be this many times its predicted noise."""
@@ -70,18 +71,19 @@ class Tally:
     def __init__(self) -> None:
         self.errors = _Moments()
         self._noises: dict[int, _Moments] = {}
-        self._step_squares = 0.0
+        self._rounding_squares = 0.0
         self._largest_step = 0.0
         self.clipped_squares = 0.0
         self.clipped_count = 0
         self.limits = (-math.inf, math.inf)
 
-    def add(self, signal: Array, error: Array, noise: Array, step: Array, replicate: int) -> None:
+    def add(self, signal: Array, error: Array, noise: Array, grid: Grid | None, replicate: int) -> None:
         """Samples with the same `replicate` share one dithering of the weights."""
         self.errors.add(signal, error)
         self._noises.setdefault(replicate, _Moments()).add(signal, noise)
-        self._step_squares += float(np.mean(np.square(step, dtype=np.float64))) * signal.size
-        self._largest_step = max(self._largest_step, largest(step))
+        if grid:
+            self._rounding_squares += grid.variance * signal.size
+            self._largest_step = max(self._largest_step, largest(finite(grid.step)))
 
     @property
     def size(self) -> float:
@@ -97,7 +99,7 @@ class Tally:
 
     @property
     def noise(self) -> float:
-        squares = sum(each.error_squares for each in self._noises.values()) + self._step_squares / 12
+        squares = sum(each.error_squares for each in self._noises.values()) + self._rounding_squares
         return math.hypot(math.sqrt(squares / self.errors.count), _FLOAT_NOISE * self.size)
 
     @property
@@ -125,6 +127,6 @@ class Tally:
         offsets = self.errors.offsets(key)
         spread = math.sqrt(np.mean([np.square(each.offsets(key)).mean() for each in self._noises.values()]))
         # A channel that hardly varies rounds the same way every time.
-        rounding = math.sqrt(self._step_squares / self.errors.count) / 2
+        rounding = 1.5 * math.sqrt(self._rounding_squares / self.errors.count)
         allowed = _BIAS_MARGIN * spread + rounding + self.noise / 4
         return Outcome(ratio(math.sqrt(np.square(offsets).mean()), allowed), "offsets", offsets=(key[0], offsets))
