@@ -13,7 +13,7 @@ from graphcheck.verify.inputs import codes
 from graphcheck.verify.inputs.domains import Kind, Probe
 from graphcheck.verify.inputs.ends import Ends, find_ends, quoted, tensors_read, unfed_inputs
 from graphcheck.verify.inputs.flow import Flow
-from graphcheck.verify.inputs.matching import agree, by_name, by_shape, squeezed
+from graphcheck.verify.inputs.matching import agree, are_different_formats, by_name, by_shape, squeezed
 from graphcheck.verify.inputs.ranges import declared_domain, is_borrowed
 from graphcheck.verify.interface import Interface, choose_ends, choose_interface
 from graphcheck.verify.options import Options
@@ -123,7 +123,7 @@ class _Matcher:
             raise GraphcheckError(f"the layout must be nchw or nhwc, not {layout!r}")
         self._before, self._after, self._options = before, after, options
         self._axes = _TO_BEFORE[layout.lower()] if layout else None
-        self._across = before.format != after.format
+        self._across = are_different_formats(before, after)
         self.notes: list[str] = []
 
     def outputs(self, ends: Ends) -> tuple[Link, ...]:
@@ -150,7 +150,7 @@ class _Matcher:
         return len(fed) == len(names) and set(fed) <= tensors_read(self._after, fed, [link.after for link in outputs])
 
     def _match(self, names: Sequence[str], needed: Sequence[str], own: Sequence[str], role: str) -> dict[str, str]:
-        found = by_name(self._after, names, own, across=self._across)
+        found = by_name(self._before, self._after, names, own)
         declared = self._before.inputs if role == "input" else self._before.outputs
         if self._across:
             found = self._without_coincidences(found, own)
@@ -162,8 +162,9 @@ class _Matcher:
         if not (left and spare and self._across):
             return found
         stated = self._options.inputs if role == "input" else self._options.outputs
-        ordered = bool(stated or declared) and "tflite" not in (self._before.format, self._after.format)
-        placed = by_shape(left, spare, self._fit, ordered=ordered)
+        # The order of a TFLite file's interface is an accident, and so is that of what was discovered in a graph.
+        ours = bool(stated) or (bool(declared) and self._before.format != "tflite")
+        placed = by_shape(left, spare, self._fit, (ours, bool(self._after.outputs) and self._after.format != "tflite"))
         if placed is None:
             raise GraphcheckError(
                 f"cannot tell which {role}s belong together: {_listing(self._before, names)}, and "

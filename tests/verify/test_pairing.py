@@ -156,3 +156,15 @@ def test_a_fixed_size_on_which_before_cannot_run_is_a_finding():
     before, after = (model_of(lambda g, x: g.MatMul(x, weights(8, 2)), shape) for shape in (None, (1, 5)))
     with pytest.raises(LostInterface, match=r"takes only \[1,5\] for 'x', on which the graph does not run"):
         pair(before, after, Options())
+
+
+def test_an_after_that_starts_inside_before_names_the_option():
+    before, after = model_of(lambda g, x: g.Tanh(g.Neg(x, name="inner"))), model_of(name="inner")
+    with pytest.raises(LostInterface, match=r"lost the input 'x'.*give --inputs inner"):
+        pair(before, after, Options())
+    assert links(pair(before, after, Options(inputs=["inner"]))) == {"inner": "inner", "y": "y"}
+
+
+def test_a_saved_model_matches_the_graph_that_tensorflow_froze_from_it():
+    saved = parallel(["serving_default_x"], ["StatefulPartitionedCall"], [(2, 8)])
+    assert links(pair(saved, model_of(), Options())) == {"serving_default_x": "x", "StatefulPartitionedCall": "y"}

@@ -217,3 +217,9 @@ def test_given_settings_stay_as_they_are():
 def test_a_lone_given_number_varies_so_that_there_is_a_signal():
     values = values_of(drawn(model_of(shape=()), data={"x": np.float32(4)}))
     assert 2 <= values.min() < values.max() == 4
+
+
+def test_a_threshold_lets_everything_through_in_the_main_samples():
+    found = drawn(model_of(lambda g, x: g.Greater(g.Sigmoid(x), g.input("scoreThreshold", None))))
+    assert not values_of(found, "scoreThreshold", main=True).any()
+    assert 0.1 < values_of(found, "scoreThreshold").max() <= 1

@@ -142,6 +142,21 @@ class Switch(Domain):
         return np.full(shape, turn >> self.position & 1 if self.position < 3 else rng.integers(2))
 
 
+class Threshold(Domain):
+    """A detector finds nothing in noise unless its thresholds let everything through."""
+
+    is_setting = True
+
+    def __str__(self) -> str:
+        return "thresholds: 0, and others up to 1"
+
+    def answers(self, probe: Probe) -> bool:
+        return probe.kind in (Kind.SCALED, Kind.POSITIVE)
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        return np.asarray(rng.random(shape) * min(probe.scale, 1) * self.answers(probe))
+
+
 class Mask(Domain):
     def __str__(self) -> str:
         return "a mask of ones and zeros"

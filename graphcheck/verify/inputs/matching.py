@@ -12,13 +12,20 @@ _NUMBERED = re.compile(r"(?:Identity|(?:Stateful)?PartitionedCall(?:_\d+(?=:))?)
 _DECORATION = re.compile(r"^(serving_default_|import/)|(_int8|_uint8|_dequantized)$")
 
 
-def by_name(after: Model, names: Sequence[str], candidates: Sequence[str], *, across: bool) -> dict[str, str]:
+def are_different_formats(a: Model, b: Model) -> bool:
+    """A TensorFlow 2 SavedModel counts as another format than a GraphDef, as freezing renames its interface."""
+    return a.format != b.format or any(
+        "PartitionedCall" in "".join(saved.outputs[:1]) and not frozen.outputs for saved, frozen in ((a, b), (b, a))
+    )
+
+
+def by_name(before: Model, after: Model, names: Sequence[str], candidates: Sequence[str]) -> dict[str, str]:
     """`candidates` is AFTER's own interface. Across formats, the ways in which converters respell a name count."""
-    found = {}
+    found, across = {}, are_different_formats(before, after)
     for name in names:
         spellings = (name, f"{name}:0", canonical(name)) if across else (name,)
         exact = next(filter(None, map(after.find, spellings)), None)
-        alike = [each for each in candidates if _plain(each) == _plain(name)] if across else []
+        alike = [each for each in candidates if across and (_plain(each) == _plain(name) or before.find(each) == name)]
         # A converter may keep the name for an inner tensor, and put the real input or output next to it.
         if match := alike[0] if len(alike) == 1 and exact not in candidates else exact:
             found[name] = match
@@ -29,10 +36,12 @@ def _plain(name: str) -> str:
     return re.sub(r"\W", "_", _DECORATION.sub("", canonical(name))).lower()
 
 
-def by_shape(names: Sequence[str], candidates: Sequence[str], fit: Fit, *, ordered: bool) -> dict[str, str] | None:
+def by_shape(
+    names: Sequence[str], candidates: Sequence[str], fit: Fit, ordered: tuple[bool, bool]
+) -> dict[str, str] | None:
     """Each name with the one candidate that fits it, or None if that is ambiguous.
 
-    Position settles a tie only between interfaces that are `ordered` or numbered.
+    Position settles a tie only between interfaces that are each `ordered` or numbered.
     """
     if len(names) == len(candidates) == 1:
         return {names[0]: candidates[0]}
@@ -46,10 +55,11 @@ def by_shape(names: Sequence[str], candidates: Sequence[str], fit: Fit, *, order
     left, spare = [name for name in names if name not in found], [c for c in candidates if c not in found.values()]
     if not any(fit(name, each) for name in left for each in spare):
         return found
-    if (ours := _by_number(left)) and (theirs := _by_number(spare)):
-        left, spare, ordered = ours, theirs, True
-    if ordered and len(left) == len(spare) and all(map(fit, left, spare)):
-        return found | dict(zip(left, spare, strict=True))
+    ours, theirs = (
+        _by_number(side) or (side if known else []) for side, known in zip((left, spare), ordered, strict=True)
+    )
+    if ours and len(ours) == len(theirs) and all(map(fit, ours, theirs)):
+        return found | dict(zip(ours, theirs, strict=True))
     return None
 
 

@@ -40,7 +40,7 @@ _SETTINGS_BY_NAME: dict[str, Domain] = {
     r"sampl(e|ing)_?rate|sr": _RATE,
 }
 _FLOAT_SETTINGS_BY_NAME: dict[str, Domain] = {
-    r"thresh(old)?s?": Interval(0, 0.5, "thresholds", is_setting=True),
+    r"thresh(old)?s?": domains.Threshold(),
     r"factor|ratio|decay|momentum|temperature": Interval(0.5, 0.8, "fractions", is_setting=True),
     r"size|width|height": Interval(16, 32, "sizes", whole=True, is_setting=True),
 }
