@@ -16,8 +16,9 @@ from graphcheck.ir import Array, DType, FunctionRef, Graph, Node, execution_orde
 from graphcheck.ir.traversal import EXITS, MERGES, NEXT_ITERATIONS, SWITCHES, initializers_for
 from graphcheck.ops.control_flow import DEAD
 from graphcheck.ops.inference import KERNEL_FAULTS, as_outputs, infer_node
-from graphcheck.ops.registry import GROWS, OPS
+from graphcheck.ops.registry import GROWS, OPS, TAKES_REFERENCE, has_trait
 from graphcheck.ops.static import Static
+from graphcheck.ops.variables import reference_in
 
 Values = dict[str, Array]
 
@@ -195,7 +196,7 @@ class _Run:
                 if tensor not in feeds:
                     values[tensor] = value if value is DEAD else forced.get(tensor, value)
                     if tensor in wanted and value is not DEAD:
-                        results[tensor] = value
+                        results[tensor] = self._read(value)
             for tensor in expired:
                 values.pop(tensor, None)
         return results
@@ -224,6 +225,9 @@ class _Run:
     def _compute(self, step: _Step, inputs: list[Array]) -> list[Array]:
         node = self.node = step.node
         try:
+            if any(value.dtype.hasobject for value in inputs) and not node.op.startswith("Ref"):
+                kept = has_trait(node.op, TAKES_REFERENCE)
+                inputs = [*inputs[:kept], *map(self._read, inputs[kept:])]
             if step.grows:
                 self._check_size(node, inputs)
             attrs = {**step.attrs, "ctx": self} if step.wants_context else step.attrs
@@ -241,6 +245,12 @@ class _Run:
             # BLAS and NumPy add in an order that depends on strides, and the same values must give the same bits.
             outputs = [value if value.flags.c_contiguous else value.copy() for value in outputs]
         return list(map(_widen, outputs)) if self._interpreter.precise else outputs
+
+    def _read(self, tensor: Array) -> Array:
+        """The tensor, or the present value of the variable that it refers to."""
+        if (reference := reference_in(tensor)) is None:
+            return tensor
+        return _widen(reference.read(self)) if self._interpreter.precise else reference.read(self)
 
     def _check_size(self, node: Node, inputs: list[Array]) -> None:
         for static in infer_node(node, [Static.of(value) for value in inputs], self._graph):

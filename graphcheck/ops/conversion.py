@@ -12,7 +12,7 @@ from graphcheck.ops.static import Static, broadcast, merge_size, same_as_input
 def _truncated(x: Array, target: DType) -> Array:
     """`x` less the bits of its mantissa that `target` has no room for."""
     spare = ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(target.numpy).nmant
-    if spare <= 0:
+    if target.numpy.itemsize >= x.itemsize:
         return x
     cut = np.asarray(x.view(f"u{x.itemsize}") >> spare << spare).view(x.dtype)
     return np.where(np.isnan(x), x, cut)

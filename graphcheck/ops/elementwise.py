@@ -7,7 +7,7 @@ import numpy as np
 
 from graphcheck.ir import Array, Computed, Shape
 from graphcheck.ops.operands import at_least_single, dims_of_least_rank, dims_of_rank, outline, rounding_once, with_size
-from graphcheck.ops.registry import ELEMENTWISE, Refusal, op, require
+from graphcheck.ops.registry import ELEMENTWISE, op, require
 from graphcheck.ops.static import Static, broadcast, merge_shapes, merge_size, same_as_input
 
 Function = Callable[..., Computed]
@@ -141,13 +141,13 @@ for _name, _function in _BINARY.items():
 
 
 def _equality_shape(x: Static, y: Static, *, incompatible_shape_error: bool) -> Shape:
-    if incompatible_shape_error or () in (x.shape, y.shape):
+    """Without the error, shapes that do not broadcast give one scalar."""
+    if incompatible_shape_error:
         return broadcast(x, y)
-    try:
-        shape = broadcast(x, y)
-    except Refusal:
-        return ()
-    return None if None in x.dims + y.dims else shape
+    pairs = [pair for pair in zip(x.dims[::-1], y.dims[::-1], strict=False) if 1 not in pair]
+    if any(None in pair for pair in pairs):
+        return None
+    return broadcast(x, y) if all(a == b for a, b in pairs) else ()
 
 
 @op("Equal", shape=_equality_shape, traits={ELEMENTWISE})
@@ -175,10 +175,13 @@ def approximate_equal(x: Array, y: Array, *, tolerance: float) -> Computed:
     return np.abs(x - y) <= tolerance
 
 
-@op("AddN", "AccumulateNV2", shape=_one_shape, traits={ELEMENTWISE})
+@op("AddN", shape=_one_shape, traits={ELEMENTWISE})
 def add_n(*inputs: Array) -> Computed:
     _one_shape(*map(outline, inputs))
     return reduce(np.add, map(at_least_single, inputs)).astype(inputs[0].dtype, copy=False)
+
+
+op("AccumulateNV2", shape=lambda *inputs, shape: merge_shapes(_one_shape(*inputs), shape.dims))(add_n)
 
 
 def _channel_axis(rank: int, data_format: str) -> int:
@@ -187,7 +190,7 @@ def _channel_axis(rank: int, data_format: str) -> int:
 
 def _bias_shape(x: Static, bias: Static, *, data_format: str = "NHWC") -> Shape:
     (channels,) = dims_of_rank(bias, 1, "the bias")
-    dims = dims_of_least_rank(x, 2)
+    dims = dims_of_least_rank(x, 3 if data_format == "NCHW" else 2)
     axis = _channel_axis(x.rank, data_format)
     return with_size(dims, axis, merge_size(dims[axis], channels))
 

@@ -7,7 +7,7 @@ from graphcheck.ops.operands import check_indices, dims_of_least_rank, first_kno
 from graphcheck.ops.registry import GROWS, MOVES, op, require
 from graphcheck.ops.static import Static, merge_shapes, normal_axis
 
-FIRST_AXIS = np.array(0)
+_FIRST_AXIS = outline(np.array(0))
 
 
 def _gather_axes(axis: Array, batch_dims: int, params_rank: int, indices_rank: int) -> tuple[int, int]:
@@ -19,7 +19,7 @@ def _gather_axes(axis: Array, batch_dims: int, params_rank: int, indices_rank: i
     return index, batch
 
 
-def _gather_shape(params: Static, indices: Static, axis: Static = outline(FIRST_AXIS), *, batch_dims: int = 0) -> Shape:
+def gathered_shape(params: Static, indices: Static, axis: Static = _FIRST_AXIS, *, batch_dims: int = 0) -> Shape:
     if axis.value is None:
         return (None,) * (params.rank - 1 + (-batch_dims if batch_dims < 0 else indices.rank - batch_dims))
     index, batch = _gather_axes(axis.const, batch_dims, params.rank, indices.rank)
@@ -27,8 +27,8 @@ def _gather_shape(params: Static, indices: Static, axis: Static = outline(FIRST_
     return (*shared, *params.dims[batch:index], *indices.dims[batch:], *params.dims[index + 1 :])
 
 
-@op("Gather", "GatherV2", shape=_gather_shape, traits={MOVES, GROWS})
-def gather(params: Array, indices: Array, axis: Array = FIRST_AXIS, *, batch_dims: int = 0) -> Array:
+@op("Gather", "GatherV2", shape=gathered_shape, traits={MOVES, GROWS})
+def gather(params: Array, indices: Array, axis: Array = _FIRST_AXIS.const, *, batch_dims: int = 0) -> Array:
     index, batch = _gather_axes(axis, batch_dims, params.ndim, indices.ndim)
     merge_shapes(params.shape[:batch], indices.shape[:batch])
     if 0 not in params.shape[:index] + params.shape[index + 1 :]:

@@ -7,7 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphcheck.ir import Array, Computed, Dims, DType, Shape
-from graphcheck.ops.operands import at_least_single, dims_of_least_rank, dims_of_rank, outline, rounding_once
+from graphcheck.ops.operands import (
+    at_least_single,
+    dims_of_least_rank,
+    dims_of_rank,
+    first_known,
+    outline,
+    rounding_once,
+)
 from graphcheck.ops.registry import op, require
 from graphcheck.ops.static import Static, broadcast_dims, merge_shapes, merge_size
 
@@ -53,7 +60,8 @@ def batch_mat_mul_v2(a: Array, b: Array, *, adj_x: bool, adj_y: bool) -> Compute
 
 
 def _same_batch_shape(a: Static, b: Static, *, adj_x: bool, adj_y: bool) -> Shape:
-    left, right = dims_of_least_rank(a, 2), dims_of_least_rank(b, 2)
+    rank = first_known(*(None if x.shape is None else len(dims_of_least_rank(x, 2)) for x in (a, b)))
+    left, right = dims_of_rank(a, rank), dims_of_rank(b, rank)
     return (*(merge_shapes(left[:-2], right[:-2]) or ()), *_product_dims(left, right, adj_x, adj_y))
 
 
@@ -103,9 +111,16 @@ def _in_letters(equation: str) -> str:
 
 @op("Einsum", shape=_einsum_shape)
 def einsum(*operands: Array, equation: str) -> Array:
-    _einsum_shape(*map(outline, operands), equation=equation)
-    result = np.einsum(_in_letters(equation), *map(at_least_single, operands), optimize=True)
-    return np.asarray(result).astype(operands[0].dtype, copy=False)
+    shape = _einsum_shape(*map(outline, operands), equation=equation)
+    inputs, output = _in_letters(equation).split("->")
+    once = re.sub(r"(\w)(?=.*\1)", "", output)
+    product = np.asarray(np.einsum(f"{inputs}->{once}", *map(at_least_single, operands), optimize=True))
+    if once == output:
+        return product.astype(operands[0].dtype, copy=False)
+    # A label that the output repeats puts the values on a diagonal, of which einsum gives a writable view.
+    result = np.zeros(np.array(shape), operands[0].dtype)
+    np.einsum(f"{output}->{once}", result)[...] = product
+    return result
 
 
 @op("Cross", shape=lambda a, b: merge_shapes(a.shape, b.shape))

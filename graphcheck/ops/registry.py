@@ -24,9 +24,11 @@ class Trait(enum.Enum):
     RANDOM = enum.auto()
     OPAQUE = enum.auto()
     """Never evaluated ahead of time, though TensorFlow does not call it stateful."""
+    TAKES_REFERENCE = enum.auto()
+    """Input 0 may be a variable itself, where any other op is handed the variable's value."""
 
 
-ELEMENTWISE, MOVES, PASSES_THROUGH, GROWS, RANDOM, OPAQUE = Trait
+ELEMENTWISE, MOVES, PASSES_THROUGH, GROWS, RANDOM, OPAQUE, TAKES_REFERENCE = Trait
 
 
 class Refusal(ValueError):

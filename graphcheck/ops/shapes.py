@@ -39,7 +39,7 @@ def rank_of(x: Array) -> Array:
     return np.array(x.ndim, np.int32)
 
 
-def _reshape_shape(x: Static, shape: Static) -> Shape:
+def reshaped(x: Static, shape: Static) -> Shape:
     sizes = shape.ints
     conflict = f"the shape {shape_text(x.shape)} cannot become {shape_text(sizes)}"
     require(sizes.count(-1) <= 1 and all(size is None or size >= -1 for size in sizes), conflict)
@@ -56,7 +56,7 @@ def _reshape_shape(x: Static, shape: Static) -> Shape:
     return tuple(missing if size is None else size for size in dims)
 
 
-@op("Reshape", shape=_reshape_shape, traits={MOVES})
+@op("Reshape", shape=reshaped, traits={MOVES})
 def reshape(x: Array, shape: Array) -> Array:
     require(shape.ndim <= 1, "the shape must be a vector")
     sizes = shape.ravel().tolist()

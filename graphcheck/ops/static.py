@@ -30,6 +30,8 @@ class Static:
     value: Array | None = None
     partial: Array | None = None
     """An integer tensor of which only some elements are known, such as a shape with a free batch size."""
+    held: Shape = None
+    """The shape of what a variable's handle or a list holds."""
 
     @staticmethod
     def of(value: Array, dtype: DType | None = None) -> "Static":

@@ -48,6 +48,9 @@ def close(ulps=16, *, each=False):
     return rule
 
 
+_CLOSE = close()
+
+
 def within(codes):
     """Integers differ by at most `codes`, and floats are close."""
 
@@ -55,7 +58,7 @@ def within(codes):
         if got.dtype.kind in "iu":
             np.testing.assert_allclose(got.astype(np.int64), expected.astype(np.int64), rtol=0, atol=codes)
         else:
-            close()(got, expected)
+            _CLOSE(got, expected)
 
     return rule
 
@@ -70,7 +73,7 @@ class Case:
     name: str
     ops: tuple[str, ...]
     build: Callable
-    rule: Callable = close()
+    rule: Callable = _CLOSE
     shapes: bool = True
     weight: float = 1
 
