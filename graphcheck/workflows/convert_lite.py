@@ -1,7 +1,28 @@
 """Converting a model to TFLite, and checking the file in LiteRT before it is written."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import importlib.util
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphcheck import files
+from graphcheck.engines.graph_model import GraphModel
+from graphcheck.engines.loading import open_model
+from graphcheck.errors import GraphcheckError, UnsupportedError
+from graphcheck.ir import Array, DType, Graph, Shape, execution_order, shape_text
+from graphcheck.ir.cutting import cut
+from graphcheck.ir.validation import validate
+from graphcheck.ops.inference import ShapeConflict, infer
+from graphcheck.ops.static import Static
+from graphcheck.verify.comparison import compare_models
+from graphcheck.verify.interface import Interface, choose_interface
+from graphcheck.verify.options import Options
+from graphcheck.verify.result import Result
+from graphcheck.workflows.lite_quantizing import Spans, after, float_ops, quantized
+
+_INFERENCE_TYPES = ("FLOAT", "QUANTIZED_UINT8")
 
 
 @dataclass(frozen=True)
@@ -15,3 +36,121 @@ class LiteSettings:
     """For each input in turn, real = (code - mean) / std_dev."""
     default_ranges: tuple[float, float] | None = None
     """For the tensors to which neither a FakeQuant op nor the data gives a range."""
+
+    def __post_init__(self) -> None:
+        if self.inference_type not in _INFERENCE_TYPES:
+            raise GraphcheckError(f"--inference_type is {' or '.join(_INFERENCE_TYPES)}, not {self.inference_type!r}")
+        if not self.in_eight_bits and (self.mean_values or self.std_dev_values or self.default_ranges):
+            raise GraphcheckError("means, deviations and default ranges are for quantizing; add --quantize")
+        if not all(0 <= mean <= 255 for mean in self.mean_values):
+            raise GraphcheckError("--mean_values are the codes of real 0, so each must be from 0 to 255")
+        if not all(0 < deviation < math.inf for deviation in self.std_dev_values):
+            raise GraphcheckError("--std_dev_values must be above 0")
+
+    @property
+    def integer_interface(self) -> bool:
+        return self.inference_type == "QUANTIZED_UINT8"
+
+    @property
+    def in_eight_bits(self) -> bool:
+        return self.quantize or self.integer_interface
+
+    def input_ranges(self, inputs: Sequence[str]) -> Spans:
+        if not self.mean_values and not self.std_dev_values:
+            return {}
+        if not len(self.mean_values) == len(self.std_dev_values) == len(inputs):
+            raise GraphcheckError(f"--mean_values and --std_dev_values need one number for each of {', '.join(inputs)}")
+        stated = zip(inputs, self.mean_values, self.std_dev_values, strict=True)
+        return {name: (-mean / deviation, (255 - mean) / deviation) for name, mean, deviation in stated}
+
+
+def convert_to_tflite(
+    model_path: files.PathLike, out_path: files.PathLike, options: Options, settings: LiteSettings
+) -> Result:
+    """The file is written only if the verdict is *equivalent*."""
+    if importlib.util.find_spec("ai_edge_litert") is None:
+        raise GraphcheckError("converting to TFLite needs LiteRT: pip install 'pytest-graphcheck[tflite]'")
+    model = open_model(model_path)
+    if not isinstance(model, GraphModel):
+        raise GraphcheckError(f"{model.label}: only GraphDefs and SavedModels convert, not {model.format} models")
+    interface = choose_interface(model, options)
+    validate(model.graph, interface.outputs, interface.inputs)
+    ranges = {model.graph.resolve(name): span for name, span in options.ranges.items()}
+    ranges |= settings.input_ranges(interface.inputs)
+    content, notes = _converted(model, interface, options, ranges, settings)
+
+    from graphcheck.engines.tflite_model import TfliteModel
+    from graphcheck.formats.tflite_reader import TfliteFile
+
+    options = options if options.data else replace(options, ranges=ranges)
+    result = compare_models(model, TfliteModel(TfliteFile(content, str(out_path))), options)
+    if result.equivalent:
+        files.write_file(out_path, content)
+    return replace(result, notes=(*notes, *result.notes))
+
+
+def _converted(
+    model: GraphModel, interface: Interface, options: Options, ranges: Spans, settings: LiteSettings
+) -> tuple[bytes, list[str]]:
+    """Sizes that the model leaves free stay free, unless only fixed ones can be written."""
+    fixed: dict[str, Shape] = {name: spec.shape for name, spec in interface.specs.items()}
+    stated = {model.graph.resolve(name): shape for name, shape in options.shapes.items()}
+    free = {
+        name: _open_shape(stated.get(name, model.static(name).shape), interface.specs[name].shape) for name in fixed
+    }
+    try:
+        return _written(model.graph, interface, free, ranges, settings)
+    except UnsupportedError:
+        if free == fixed:
+            raise
+    content, notes = _written(model.graph, interface, fixed, ranges, settings)
+    listed = ", ".join(f"{name}{shape_text(shape)}" for name, shape in fixed.items())
+    return content, [f"free sizes could not be kept, so the model takes only {listed}", *notes]
+
+
+def _open_shape(declared: Shape, example: tuple[int, ...]) -> Shape:
+    if declared is None:
+        return (None, *example[1:]) if example else ()
+    return tuple(None if size is None or size < 0 else known for size, known in zip(declared, example, strict=True))
+
+
+def _written(
+    graph: Graph, interface: Interface, shapes: Mapping[str, Shape], ranges: Spans, settings: LiteSettings
+) -> tuple[bytes, list[str]]:
+    from graphcheck.formats import tflite_writer
+
+    specs = {name: (graph.dtype(name) or interface.specs[name].dtype, shape) for name, shape in shapes.items()}
+    graph = after("freeze_variables inline_partitionedcall", cut(graph, specs, interface.outputs))
+    checks = [node for node in execution_order(graph, graph.outputs) if node.op in ("Assert", "CheckNumerics")]
+    notes = [f"TFLite has no run-time checks, so {checks[0].name!r} and its like are left out"] if checks else []
+    graph = after("remove_tensorflow_assert(assume_true=true) lite", graph)
+    if settings.in_eight_bits:
+        floats = {name: span for name, span in ranges.items() if graph.dtype(name) is DType.float32}
+        graph = quantized(
+            graph, floats, _samples(interface), settings.default_ranges, integer_interface=settings.integer_interface
+        )
+        notes += [f"these ops stay in float: {', '.join(left)}"] if (left := float_ops(graph)) else []
+    return tflite_writer.to_bytes(graph, _starting_sizes(graph, interface, shapes)), notes
+
+
+def _samples(interface: Interface) -> list[dict[str, Array]]:
+    """The user's data. An input that it leaves out is drawn as the checker would draw it."""
+    rng = np.random.default_rng(0)
+    return [
+        {name: given[name] if name in given else spec.draw(rng, spec.shape) for name, spec in interface.specs.items()}
+        for given in interface.given
+    ]
+
+
+def _starting_sizes(graph: Graph, interface: Interface, shapes: Mapping[str, Shape]) -> dict[str, tuple[int, ...]]:
+    """A free batch size starts at 1, where the model allows that."""
+    examples = {name: spec.shape for name, spec in interface.specs.items()}
+    single = {
+        name: (1, *examples[name][1:]) if shape and len(shape) > 1 and shape[0] is None else examples[name]
+        for name, shape in shapes.items()
+    }
+    try:
+        infer(graph, {name: Static(graph.dtype(name), size) for name, size in single.items()}, strict=True)
+    except ShapeConflict:
+        return examples
+    return single

@@ -6,10 +6,10 @@ import numpy as np
 
 from graphcheck.ir import Array, Computed, Dims, DType
 from graphcheck.ir.signatures import declare
-from graphcheck.ops.convolution import conv_shape, convolve, convolve_depthwise
+from graphcheck.ops.convolution import conv_shape, convolve, convolve_depthwise, convolve_transposed
 from graphcheck.ops.lite.pointwise import ACTIVATION, activate
 from graphcheck.ops.pooling import window_max, window_mean
-from graphcheck.ops.registry import op, require
+from graphcheck.ops.registry import GROWS, op, require
 from graphcheck.ops.static import Static, merge_size
 from graphcheck.ops.windows import NHWC, Ints, Window
 
@@ -24,6 +24,7 @@ _SLIDING: dict[str, Any] = {**_LAYER, "strides": ("list(int)", (1, 1)), "padding
 declare("lite.FullyConnected", "x:T weights:T bias:N*T", "y:T", N="int", **_LAYER)
 for _name in ("lite.Conv", "lite.DepthwiseConv"):
     declare(_name, "x:T weights:T bias:N*T", "y:T", N="int", dilations=("list(int)", (1, 1)), **_SLIDING)
+declare("lite.TransposeConv", "sizes:int32 weights:T x:T", "y:T", T="type", strides="list(int)", padding="string")
 for _name in POOLS:
     declare(_name, "x:T", "y:T", ksize="list(int)", **_SLIDING)
 
@@ -76,6 +77,13 @@ def depthwise_conv(x: Array, weights: Array, *bias: Array, **attrs: Any) -> Comp
     filters = weights.reshape(*weights.shape[1:3], x.shape[-1], -1)
     y = convolve_depthwise(NHWC.to_last(x), filters, _window(weights.shape[1:3], attrs))
     return _finish(y, bias, attrs["activation"])
+
+
+@op("lite.TransposeConv", shape=lambda sizes, weights, x: sizes.ints, traits={GROWS})
+def transpose_conv(sizes: Array, weights: Array, x: Array, **attrs: Any) -> Array:
+    """The weights are [out, height, width, in], and `sizes` is the shape of the result."""
+    window = _window(weights.shape[1:3], attrs)
+    return convolve_transposed(x, weights.transpose(1, 2, 0, 3), window, tuple(sizes.tolist()))
 
 
 @op("lite.FullyConnected", shape=_dense_shape)

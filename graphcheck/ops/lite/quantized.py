@@ -17,16 +17,12 @@ from graphcheck.ops.registry import ELEMENTWISE, OPS, op
 from graphcheck.ops.static import Static, same_as_input
 
 KEEP_THE_GRID = frozenset(
-    "Reshape Squeeze ExpandDims Transpose Slice StridedSlice Split SplitV Unpack GatherV2 Pad MirrorPad Tile "
-    "SpaceToDepth DepthToSpace SpaceToBatchND BatchToSpaceND ResizeBilinear ResizeNearestNeighbor Max Min "
-    "MaxPool AvgPool lite.MaxPool lite.AveragePool Identity".split()
+    ["Reshape", "Squeeze", "ExpandDims", "Transpose", "Slice", "StridedSlice", "Split", "SplitV", "Unpack", "GatherV2", "Pad", "MirrorPad", "Tile", "SpaceToDepth", "DepthToSpace", "SpaceToBatchND", "BatchToSpaceND", "ResizeBilinear", "ResizeNearestNeighbor", "Max", "Min", "MaxPool", "AvgPool", "lite.MaxPool", "lite.AveragePool", "Identity"]
 )
 """Their integer kernels need the same parameters on the result as on the operand."""
 
 RESCALE = frozenset(
-    "lite.Conv lite.DepthwiseConv lite.FullyConnected lite.Add lite.Sub lite.Mul Add AddV2 Sub Mul ConcatV2 Mean "
-    "Relu Relu6 lite.Relu1 lite.PRelu lite.HardSwish LeakyRelu Minimum Maximum "
-    "Sigmoid Tanh Softmax LogSoftmax lite.L2Normalization".split()
+    ["lite.Conv", "lite.DepthwiseConv", "lite.FullyConnected", "lite.Add", "lite.Sub", "lite.Mul", "Add", "AddV2", "Sub", "Mul", "ConcatV2", "Mean", "Relu", "Relu6", "lite.Relu1", "lite.PRelu", "lite.HardSwish", "LeakyRelu", "Minimum", "Maximum", "Sigmoid", "Tanh", "Softmax", "LogSoftmax", "lite.L2Normalization"]
 )
 
 

@@ -1,0 +1,224 @@
+"""The tables of a TFLite file, filled in an operator at a time. Tensors go by their names in the graph."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import flatbuffers.flexbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from graphcheck.errors import UnsupportedError
+from graphcheck.ir import Array, DType, Graph, Literal
+from graphcheck.ir.names import NameSupply
+from graphcheck.ops.static import Static
+
+_SCHEMA_VERSION = 3
+_OMITTED = -1
+_ALIGNMENT = 16
+_STORABLE = frozenset(DType[name] for name in ["float32", "int8", "int16", "int32", "int64", "uint8", "bool"])
+_ENUMERATIONS = {
+    "padding": schema.Padding,
+    "fusedActivationFunction": schema.ActivationFunctionType,
+    "mode": schema.MirrorPadMode,
+    "weightsFormat": schema.FullyConnectedOptionsWeightsFormat,
+    "kernelType": schema.LSTMKernelType,
+}
+
+
+def _type_code(dtype: DType | None) -> int:
+    if dtype is None or dtype not in _STORABLE:
+        raise UnsupportedError(f"on {dtype or 'an unknown type'}")
+    return int(getattr(schema.TensorType, dtype.name.upper()))
+
+
+def _field(name: str, value: Any) -> Any:
+    if isinstance(value, DType):
+        return _type_code(value)
+    return getattr(_ENUMERATIONS[name], value) if isinstance(value, str) else value
+
+
+class _AlignedBuffer(schema.BufferT):  # type: ignore[misc]
+    """Kernels read weights in place, so they have to start on a boundary."""
+
+    def Pack(self, builder: Any) -> Any:
+        builder.Prep(_ALIGNMENT, 0 if self.data is None else len(self.data))
+        return super().Pack(builder)
+
+
+class Subgraph:
+    """`statics` leave free sizes open. `examples` fill them in, for the shapes that the model starts with."""
+
+    def __init__(self, graph: Graph, statics: Mapping[str, Static], examples: Mapping[str, Static]) -> None:
+        self._statics, self._examples = dict(statics), examples
+        self._names = NameSupply(graph.nodes)
+        self._constants = {node.name: node.literal for node in graph if node.literal and node.name not in graph.inputs}
+        self._same_as: dict[str, str] = {}
+        self._indices: dict[str, int] = {}
+        self._tensors: list[Any] = []
+        self._operators: list[Any] = []
+        self._codes: dict[tuple[str, str, int], int] = {}
+        self._buffers: dict[bytes, int] = {b"": 0}
+
+    # What entries ask
+
+    def static(self, tensor: str) -> Static:
+        return self._statics[tensor]
+
+    def value(self, tensor: str, what: str) -> Array:
+        if (value := self._statics[tensor].value) is None:
+            raise UnsupportedError(f"with {what} that is not constant")
+        return value
+
+    # What entries add
+
+    def scratch(self, stem: str, dtype: DType, shape: Sequence[int | None] | None) -> str:
+        """A tensor that the graph does not have."""
+        name = self._names.fresh(stem)
+        self._statics[name] = Static(dtype, None if shape is None else tuple(shape))
+        return name
+
+    def constant(self, stem: str, value: object, dtype: DType | None = None) -> str:
+        name, literal = self._names.fresh(stem), Literal.of(value, dtype)
+        self._constants[name], self._statics[name] = literal, Static.of(literal.array, literal.dtype)
+        return name
+
+    def state(self, stem: str, shape: Sequence[int], dtype: DType = DType.float32) -> str:
+        """A variable tensor: it starts at zero, and keeps from one run to the next what its operator writes."""
+        name = self.scratch(stem, dtype, shape)
+        self._tensors[self.index(name)].isVariable = True
+        return name
+
+    def as_int32(self, tensor: str) -> str:
+        static = self._statics[tensor]
+        if static.dtype is DType.int32:
+            return tensor
+        if static.value is not None:
+            return self.constant(tensor, static.value.clip(-(2**31), 2**31 - 1), DType.int32)
+        narrowed = self.scratch(tensor, DType.int32, static.shape)
+        self.emit("CAST", [tensor], [narrowed])
+        return narrowed
+
+    def alias(self, tensor: str, source: str) -> None:
+        """`tensor` needs no operator, because it is `source`."""
+        self._same_as[tensor] = self._same_as.get(source, source)
+
+    def quantized(self, tensor: str, scale: float, zero_point: int) -> None:
+        self._tensors[self.index(tensor)].quantization = _table(
+            "QuantizationParameters", scale=[scale], zeroPoint=[zero_point]
+        )
+
+    def emit(
+        self,
+        builtin: str,
+        inputs: Sequence[str | None],
+        outputs: Sequence[str],
+        options: str = "",
+        *,
+        version: int = 1,
+        **fields: Any,
+    ) -> None:
+        """Names are the schema's. An input of None is omitted, and an enumerated field is given as its name."""
+        operator = self._operator((builtin, "", version), inputs, outputs)
+        if options:
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, options)
+            operator.builtinOptions = _table(options, **{name: _field(name, each) for name, each in fields.items()})
+
+    def emit_custom(self, name: str, inputs: Sequence[str], outputs: Sequence[str], **options: int) -> None:
+        packed = flatbuffers.flexbuffers.Dumps(options)
+        self._operator(("CUSTOM", name, 1), inputs, outputs).customOptions = np.frombuffer(packed, np.uint8)
+
+    def _operator(self, code: tuple[str, str, int], inputs: Sequence[str | None], outputs: Sequence[str]) -> Any:
+        operator = _table(
+            "Operator",
+            opcodeIndex=self._codes.setdefault(code, len(self._codes)),
+            inputs=[_OMITTED if tensor is None else self.index(tensor) for tensor in inputs],
+            outputs=[self.index(tensor) for tensor in outputs],
+        )
+        self._operators.append(operator)
+        return operator
+
+    def index(self, tensor: str) -> int:
+        tensor = self._same_as.get(tensor, tensor)
+        if tensor not in self._indices:
+            self._tensors.append(self._tensor(tensor))
+            self._indices[tensor] = len(self._indices)
+        return self._indices[tensor]
+
+    def _tensor(self, name: str) -> Any:
+        static, literal = self._statics[name], self._constants.get(name)
+        table = _table("Tensor", name=name, type=_type_code(static.dtype), hasRank=static.shape is not None)
+        table.shape = [1 if size is None else size for size in self._examples.get(name, static).shape or ()]
+        if static.shape and None in static.shape and len(static.shape) == len(table.shape):
+            table.shapeSignature = [-1 if size is None else size for size in static.shape]
+        if literal:
+            table.buffer = self._buffers.setdefault(literal.array.tobytes(), len(self._buffers))
+        return table
+
+    # The whole
+
+    def _output(self, name: str, taken: Sequence[int]) -> int:
+        """An output that is another tensor under a second name renames it, or copies it if it must keep its own."""
+        source = self._same_as.get(name, name)
+        index = self.index(source)
+        if source in self._constants or (index in taken and source != name):
+            made = self.scratch(name, self.static(name).dtype or DType.float32, self.static(name).shape)
+            self.emit("RESHAPE", [source, self._shape_of(source)], [made])
+            self._tensors[index].name = self._names.fresh(name) if source == name else self._tensors[index].name
+            self._tensors[self.index(made)].quantization = self._tensors[index].quantization
+            index = self.index(made)
+        self._tensors[index].name = name
+        return index
+
+    def _shape_of(self, tensor: str) -> str:
+        dims = self.static(tensor).shape
+        if dims is not None and None not in dims:
+            return self.constant(f"{tensor}/shape", dims, DType.int32)
+        shape = self.scratch(f"{tensor}/shape", DType.int32, [dims and len(dims)])
+        self.emit("SHAPE", [tensor], [shape], "ShapeOptions", outType=DType.int32)
+        return shape
+
+    def to_bytes(self, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
+        fed = [self.index(name) for name in inputs]
+        taken = [*fed, *(self.index(name) for name in outputs if name not in self._same_as)]
+        fetched: list[int] = []
+        for name in outputs:
+            fetched.append(self._output(name, [*taken, *fetched]))
+        main = _table(
+            "SubGraph", name="main", tensors=self._tensors, operators=self._operators, inputs=fed, outputs=fetched
+        )
+        ends = {"inputs": zip(inputs, fed, strict=True), "outputs": zip(outputs, fetched, strict=True)}
+        maps = {side: [_table("TensorMap", name=n, tensorIndex=i) for n, i in pairs] for side, pairs in ends.items()}
+        model = _table(
+            "Model",
+            version=_SCHEMA_VERSION,
+            description="graphcheck",
+            subgraphs=[main],
+            operatorCodes=[_operator_code(*code) for code in self._codes],
+            buffers=[_buffer(content) for content in self._buffers],
+            signatureDefs=[_table("SignatureDef", signatureKey="serving_default", **maps)],
+        )
+        builder = flatbuffers.Builder(sum(map(len, self._buffers)) + 1024)
+        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+        return bytes(builder.Output())
+
+
+def _table(kind: str, /, **fields: Any) -> Any:
+    table = getattr(schema, f"{kind}T")()
+    if unknown := fields.keys() - vars(table).keys():
+        raise LookupError(f"the table {kind} has no field {min(unknown)}")
+    vars(table).update(fields)
+    return table
+
+
+def _buffer(content: bytes) -> Any:
+    buffer = _AlignedBuffer()
+    buffer.data = np.frombuffer(content, np.uint8) if content else None
+    return buffer
+
+
+def _operator_code(builtin: str, custom: str, version: int) -> Any:
+    number = getattr(schema.BuiltinOperator, builtin)
+    legacy = min(number, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
+    return _table(
+        "OperatorCode", builtinCode=number, deprecatedBuiltinCode=legacy, customCode=custom or None, version=version
+    )

@@ -1,0 +1,77 @@
+"""Giving a float lite graph its ranges, and putting it on integer kernels."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from graphcheck.engines.reference import Interpreter, Session
+from graphcheck.errors import GraphcheckError
+from graphcheck.ir import Annotation, Array, DType, Graph, Range, execution_order
+from graphcheck.passes.converter import phases
+from graphcheck.passes.converter.quantization import CODES, NO_RANGE
+from graphcheck.passes.converter.ranges import activations
+from graphcheck.passes.driver import Step
+from graphcheck.passes.pipeline import run_pipeline
+from graphcheck.passes.transforms.naming import rewired
+
+Spans = Mapping[str, tuple[float, float]]
+
+
+def after(steps: str | Iterable[Step], graph: Graph) -> Graph:
+    for applied in run_pipeline(steps, graph):
+        graph = applied.graph
+    return graph
+
+
+def quantized(
+    graph: Graph,
+    stated: Spans,
+    samples: Sequence[Mapping[str, Array]],
+    default: tuple[float, float] | None,
+    *,
+    integer_interface: bool,
+) -> Graph:
+    """A tensor takes the first range on offer: the user's, a FakeQuant's, the data's, its op's, or the default."""
+    graph = after(phases.ranges_from_fake_quants(), _with_ranges(graph, stated))
+    graph = after(phases.remaining_ranges(default), _with_ranges(graph, _observed(graph, samples)))
+    for applied in run_pipeline(phases.integer_kernels(integer_interface=integer_interface), graph):
+        if lacking := [reason for reason in applied.refusals if reason.endswith(NO_RANGE)]:
+            others = f", nor have {len(set(lacking)) - 1} more" if len(set(lacking)) > 1 else ""
+            raise GraphcheckError(
+                f"{graph.label}: the tensor {lacking[0]}{others}; "
+                "give --data, or --default_ranges_min and --default_ranges_max"
+            )
+        graph = applied.graph
+    return _under_float_names(graph)
+
+
+def float_ops(graph: Graph) -> list[str]:
+    """The ops that still compute on floats."""
+    computed = (node for node in execution_order(graph, graph.outputs, graph.inputs) if node.inputs)
+    return sorted({node.op for node in computed if graph.dtype(node.name) is DType.float32} - {"lite.Dequantize"})
+
+
+def _with_ranges(graph: Graph, spans: Spans) -> Graph:
+    notes = {tensor: graph.annotations.get(tensor, Annotation()) for tensor in spans}
+    added = {tensor: replace(note, range=Range(*spans[tensor])) for tensor, note in notes.items() if not note.range}
+    return graph.but(annotations={**graph.annotations, **added})
+
+
+def _observed(graph: Graph, samples: Sequence[Mapping[str, Array]]) -> Spans:
+    needed = {node.name for node in execution_order(graph, graph.outputs, graph.inputs)}
+    tensors = [tensor for tensor in activations(graph) if graph[tensor].name in needed or tensor in graph.inputs]
+    spans: dict[str, tuple[float, float]] = {}
+    interpreter, session = Interpreter(graph), Session(log=lambda line: None)
+    for sample in samples:
+        for tensor, value in interpreter.run(sample, tensors, session=session).items():
+            finite, (low, high) = np.isfinite(value), spans.get(tensor, (0, 0))
+            spans[tensor] = float(value.min(initial=low, where=finite)), float(value.max(initial=high, where=finite))
+    return spans
+
+
+def _under_float_names(graph: Graph) -> Graph:
+    """Codes take the name of the float tensor that they replaced, so that users and the checker can find them."""
+    stems = {node.name: node.name.removesuffix(CODES) for node in graph}
+    names = {name: stem for name, stem in stems.items() if stem not in graph.nodes and name not in graph.outputs}
+    return graph.with_nodes(rewired(node, names).but(name=names.get(node.name, node.name)) for node in graph)
