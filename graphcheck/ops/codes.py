@@ -6,6 +6,7 @@ the last bit decides where the whole grid lies.
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,12 +28,18 @@ def round_half_away(x: Computed) -> Computed:
     return whole + np.trunc(2 * (x - whole))
 
 
+@cache
 def code_limits(dtype: np.dtype[Any]) -> tuple[int, int]:
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
 def saturate(values: Computed, dtype: np.dtype[Any]) -> Computed:
     return np.clip(values, *code_limits(dtype)).astype(dtype)
+
+
+def through_float32(codes: Computed) -> Array:
+    """As int64. TensorFlow's scalar code widens a qint32 by way of float, which keeps only 24 bits."""
+    return np.asarray(codes).astype(np.float32).astype(np.int64)
 
 
 def require_kernel(wanted: DType, *given: DType | Array) -> None:
@@ -109,7 +116,8 @@ class Span:
         if self.low == self.high:
             return np.full(np.shape(codes), self.low)
         low = np.float64(round_half_away(self.low / self.step) * self.step)
-        return (low + (np.asarray(codes, np.float64) - self._lowest) * self._width / self._steps).astype(np.float32)
+        steps = through_float32(codes) - self._lowest
+        return (low + steps * self._width / self._steps).astype(np.float32)
 
     def code_of(self, reals: Computed) -> Computed:
         """Like `encode`, with float64 intermediates, and as int64 that does not saturate."""

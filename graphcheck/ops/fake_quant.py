@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from graphcheck.ir import Array, Computed, Quantization
@@ -10,6 +9,7 @@ from graphcheck.ops.codes import round_half_away
 from graphcheck.ops.quantize import along_axis, codes_per_unit
 from graphcheck.ops.registry import ELEMENTWISE, op, require
 from graphcheck.ops.static import same_as_input
+from graphcheck.ops.windows import lowest as most_negative
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def symmetric_grid(
         by_low = from_low < from_high
         scale = np.where(by_low, low / real(lowest), high / real(highest)).astype(real)
         low, high = np.where(by_low, low, real(lowest) * scale), np.where(by_low, real(highest) * scale, high)
-        inverse = np.minimum(np.minimum(from_low, from_high), ml_dtypes.finfo(real).max).astype(real)
+        inverse = np.minimum(np.minimum(from_low, from_high), -most_negative(x.dtype)).astype(real)
     return Symmetric(low, high, scale, inverse, lowest, highest)
 
 
@@ -148,6 +148,7 @@ def quantize_and_dequantize_v3(
     axis: int,
 ) -> Computed:
     require(num_bits.ndim == 0, "num_bits must be a scalar")
+    require(x.ndim, "the input must not be a scalar")
     return quantize_and_dequantize(
         x,
         low,

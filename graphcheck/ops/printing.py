@@ -10,7 +10,9 @@ from graphcheck.ops.context import Context
 from graphcheck.ops.registry import PASSES_THROUGH, op, require
 from graphcheck.ops.static import same_as_input, unknown
 
-_ESCAPES = {ord(plain): f"\\{letter}" for plain, letter in zip("\n\r\t\"'\\", "nrt\"'\\", strict=True)}
+_ESCAPES = {code: f"\\{code:03o}" for code in (*range(32), 127)} | {
+    ord(plain): f"\\{letter}" for plain, letter in zip("\n\r\t\"'\\", "nrt\"'\\", strict=True)
+}
 
 
 def _number_text(value: float, real: type[np.floating]) -> str:
@@ -25,7 +27,7 @@ def _element_texts(elements: Array) -> Iterator[str]:
         if is_float(elements.dtype):
             yield _number_text(element, np.float64 if elements.dtype == np.float64 else np.float32)
         elif isinstance(element, bytes):
-            yield "".join(_ESCAPES.get(byte, chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}") for byte in element)
+            yield element.decode(errors="backslashreplace").translate(_ESCAPES)
         else:
             yield str(int(element)) if isinstance(element, int) else "?"
 

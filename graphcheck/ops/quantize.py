@@ -25,7 +25,8 @@ def same_with_range(x: Static, *others: Static) -> list[Shape]:
 
 
 def _quantize_shape(x: Static, low: Static, high: Static, *, axis: int) -> list[Shape]:
-    ends: Shape = () if axis == -1 else (x.dims[axis],)
+    count = 1 if axis == -1 else low.size
+    ends: Shape = None if count is None else () if count == 1 else (count,)
     return [x.shape, ends, ends]
 
 
@@ -72,14 +73,14 @@ def quantize(
     ensure_minimum_range: float,
 ) -> Ranged:
     require(round_mode != "HALF_TO_EVEN" or mode == "SCALED", "HALF_TO_EVEN needs the mode SCALED")
-    require(axis == -1 or mode != "MIN_FIRST", "the mode MIN_FIRST takes no axis")
+    require(low.size == 1 or mode != "MIN_FIRST", "the mode MIN_FIRST takes only one range")
     low, high = (along_axis(end.astype(np.float32), x, axis) for end in (low, high))
     require(not np.any(high < low), "the range's maximum is below its minimum")
     least_width = np.maximum(1, np.maximum(np.abs(low), np.abs(high))) * np.float32(ensure_minimum_range)
     low = np.minimum(low, 0)
     high = np.maximum(0, np.maximum(high, low + least_width))
     if mode == "MIN_FIRST":
-        codes = Span.of(low, high, T.numpy).encode(x)
+        codes = Span.of(low.reshape(()), high.reshape(()), T.numpy).encode(x)
     elif mode == "MIN_COMBINED":
         codes = _min_combined(x, low, high, T.numpy)
     else:
@@ -88,7 +89,7 @@ def quantize(
         low, high = np.float32(lowest + narrow_range) / factor, np.float32(highest) / factor
         rounded = np.rint if round_mode == "HALF_TO_EVEN" else round_half_away
         codes = rounded(np.clip(x, low, high) * factor).astype(T.numpy)
-    return (codes, low, high) if axis == -1 else (codes, low.ravel(), high.ravel())
+    return codes, low.squeeze(), high.squeeze()
 
 
 def decoding_grid(low: Array, high: Array, dtype: np.dtype[Any], mode: str, narrow_range: bool = False) -> Grid:
@@ -109,7 +110,7 @@ def dequantize(
     codes: Array, low: Array, high: Array, *, mode: str, narrow_range: bool, axis: int, dtype: DType
 ) -> Computed:
     require(dtype is not DType.bfloat16 or mode == "MIN_COMBINED", "a bfloat16 result needs the mode MIN_COMBINED")
-    require(axis == -1 or mode != "MIN_FIRST", "the mode MIN_FIRST takes no axis")
+    require(low.size == 1 or mode != "MIN_FIRST", "the mode MIN_FIRST takes only one range")
     low, high = along_axis(low, codes, axis), along_axis(high, codes, axis)
     grid, real = decoding_grid(low, high, codes.dtype, mode, narrow_range), np.promote_types(dtype.numpy, np.float32)
     if mode == "MIN_COMBINED":

@@ -12,9 +12,8 @@ from graphcheck.ir import Array, Computed, Dims, DType, Shape
 from graphcheck.ir.signatures import signature_of
 from graphcheck.ops.codes import INT32, UINT8, Ranged, Span, product_span, require_kernel, saturate
 from graphcheck.ops.convolution import convolve
-from graphcheck.ops.quantize import same_with_range
 from graphcheck.ops.registry import OPS, op, require
-from graphcheck.ops.static import Static
+from graphcheck.ops.static import Static, Unknown, merge_shapes
 from graphcheck.ops.windows import NHWC, Ints, Window
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -31,7 +30,10 @@ def shape_of_float_op(name: str, operands: int) -> Callable[..., list[Shape]]:
 
 def float_shape(name: str, *inputs: Static, **attrs: Any) -> Shape:
     rule, signature = OPS[name].shape, signature_of(name)
-    result = rule.function(*inputs, **rule.select({**(signature.defaults if signature else {}), **attrs}))
+    try:
+        result = rule.function(*inputs, **rule.select({**(signature.defaults if signature else {}), **attrs}))
+    except Unknown:
+        return None
     shape: Shape = result.shape if isinstance(result, Static) else result
     return shape
 
@@ -49,7 +51,7 @@ def _centred(a: Array, b: Array, spans: tuple[Span, Span], terms: int) -> tuple[
     zeros = [int(span.code_of(0.0)) for span in spans]
     largest = math.prod(max(abs(zero), abs(255 - zero)) for zero in zeros)
     real = np.float32 if largest * terms <= _EXACT_IN_FLOAT32 else np.float64
-    return a.astype(real) - real(zeros[0]), b.astype(real) - real(zeros[1])
+    return np.subtract(a, zeros[0], dtype=real), np.subtract(b, zeros[1], dtype=real)
 
 
 def _wrapped(sums: Computed) -> Computed:
@@ -110,7 +112,8 @@ def broadcasts_in_eight_bits(x: Dims, y: Dims) -> bool:
 
 def _require_broadcast(x: Array, y: Array) -> None:
     np.broadcast_shapes(x.shape, y.shape)
-    require(broadcasts_in_eight_bits(x.shape, y.shape), "this broadcast is not supported in eight bits")
+    require(broadcasts_in_eight_bits(x.shape, y.shape), "TensorFlow's kernel refuses or garbles this broadcast")
+    require(len(broadcast_runs(x.shape, y.shape)) < 2 or (x.size and y.size), "an empty tensor cannot be broadcast")
 
 
 @op("QuantizedMul", shape=shape_of_float_op("Mul", 2))
@@ -143,7 +146,7 @@ def quantized_add(x: Array, y: Array, *ends: Array, Toutput: DType) -> Ranged:
     return total.ranged(terms[0] + terms[1])
 
 
-@op("QuantizedBiasAdd", shape=same_with_range)
+@op("QuantizedBiasAdd", shape=shape_of_float_op("BiasAdd", 2))
 def quantized_bias_add(x: Array, bias: Array, *ends: Array, out_type: DType) -> Ranged:
     require(x.dtype == bias.dtype and x.itemsize == 1, "TensorFlow has kernels only for two quint8 or two qint8")
     require_kernel(DType.qint32, out_type)
@@ -152,10 +155,17 @@ def quantized_bias_add(x: Array, bias: Array, *ends: Array, out_type: DType) -> 
     total = _sum_span(spans, 2**17)
     every_code = np.arange(256, dtype=UINT8).view(x.dtype)
     for_x, for_bias = (total.encode(span.decode(every_code)) for span in spans)
-    return total.ranged(for_x[x.view(UINT8)] + for_bias[bias.view(UINT8)])
+    return total.ranged(for_x[x.view(UINT8)] + for_bias[bias.view(UINT8)] + total.nearest(0.0))
 
 
-@op("QuantizedBatchNormWithGlobalNormalization", shape=same_with_range)
+def _batch_norm_shape(x: Static, *others: Static) -> list[Shape]:
+    shape = merge_shapes(x.shape, (None,) * 4)
+    for parameter in others[2::3]:
+        shape = merge_shapes(shape, (None, None, None, parameter.size))
+    return [shape, (), ()]
+
+
+@op("QuantizedBatchNormWithGlobalNormalization", shape=_batch_norm_shape)
 def quantized_batch_norm(
     *operands: Array, out_type: DType, variance_epsilon: float, scale_after_normalization: bool
 ) -> Ranged:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphcheck.ir import Array, Computed, DType, Shape
-from graphcheck.ops.codes import INT32, UINT8, Ranged, Span, require_kernel
+from graphcheck.ops.codes import INT32, UINT8, Ranged, Span, require_kernel, through_float32
 from graphcheck.ops.pooling import max_pool, window_counts, window_sum
 from graphcheck.ops.quantize import same_with_range
 from graphcheck.ops.quantized_arithmetic import float_shape, shape_of_float_op
@@ -40,20 +40,23 @@ def quantized_relu6(codes: Array, low: Array, high: Array, *, out_type: DType) -
     return quantized_relu_x(codes, np.asarray(6.0), low, high, out_type=out_type)
 
 
+def _pooled_span(codes: Array, low: Array, high: Array) -> Span:
+    require(codes.itemsize == 1, "TensorFlow has kernels only for quint8 and qint8 here")
+    return Span.of(low, high, codes.dtype)
+
+
 @op("QuantizedMaxPool", shape=shape_of_float_op("MaxPool", 1))
 def quantized_max_pool(codes: Array, low: Array, high: Array, *, ksize: Ints, strides: Ints, padding: str) -> Ranged:
-    require_kernel(DType.quint8, codes)
     pooled = max_pool(codes, ksize=ksize, strides=strides, padding=padding, data_format="NHWC")
-    return _span(codes, low, high).ranged(pooled)
+    return _pooled_span(codes, low, high).ranged(pooled)
 
 
 @op("QuantizedAvgPool", shape=shape_of_float_op("AvgPool", 1))
 def quantized_avg_pool(codes: Array, low: Array, high: Array, *, ksize: Ints, strides: Ints, padding: str) -> Ranged:
-    """The mean is rounded down."""
-    require_kernel(DType.quint8, codes)
+    """The mean is rounded toward code 0."""
     window = Window.of(NHWC.spatial_part(ksize, "ksize", 1), strides, padding)
-    means = window_sum(NHWC.to_last(codes).astype(INT32), window) // window_counts(codes.shape[1:3], window)
-    return _span(codes, low, high).ranged(means.astype(UINT8))
+    means = window_sum(NHWC.to_last(codes).astype(INT32), window) / window_counts(codes.shape[1:3], window)
+    return _pooled_span(codes, low, high).ranged(means.astype(codes.dtype))
 
 
 @op("QuantizedReshape", shape=shape_of_float_op("Reshape", 2))
@@ -112,7 +115,7 @@ def quantized_resize_bilinear(
     if images.dtype not in _WEIGHT_BITS:
         rows = images[:, :, left] + (images[:, :, right] - images[:, :, left]) * across
         return span.ranged(rows[:, above] + (rows[:, below] - rows[:, above]) * down)
-    bits, wide = _WEIGHT_BITS[images.dtype], images.astype(np.int64)
+    bits, wide = _WEIGHT_BITS[images.dtype], through_float32(images)
     across, down = ((fraction * 2**bits).astype(np.int64) for fraction in (across, down))
     rows = (wide[:, :, left] << bits) + (wide[:, :, right] - wide[:, :, left]) * across
     blended = rows[:, above] + _divide_toward_zero(rows[:, below] - rows[:, above], bits) * down

@@ -4,6 +4,7 @@ import tempfile
 import zlib
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -63,7 +64,7 @@ def chain_of_layers(g: Sketch) -> str:
 _WINDOW_MISSES = {"channels first": "channels last", "explicit": "explicit padding"}
 
 
-def _window_attrs(g: Sketch) -> dict[str, object]:
+def _window_attrs(g: Sketch) -> dict[str, Any]:
     if g.miss("explicit"):
         return {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 1, 0, 1, 0, 0, 0]}
     return {"padding": g.choice("SAME", "VALID"), "data_format": "NCHW" if g.miss("channels first") else "NHWC"}

@@ -63,15 +63,21 @@ def _frozen(graph: Graph, job: Job, ranges: Mapping[str, Limits]) -> Graph:
     def freeze(node: Node, rw: Rewriter) -> Replacement:
         rw.require(node.name in ranges, "no range was recorded for it")
         low, high = ranges[node.name]
-        ends = rw.const(low, name=f"{node.name}/frozen_min"), rw.const(high, name=f"{node.name}/frozen_max")
-        # The guard that keeps a measured maximum positive has nothing left to do.
-        for reader in rw.readers(node.outputs[1]):
-            least = rw.find_constant(reader.inputs[1]) if reader.op == "Maximum" else None
-            if least is not None and least.shape == () and least <= high:
-                rw.also_replace(reader.name, ends[1])
-        return ends
+        return rw.const(low, name=f"{node.name}/frozen_min"), rw.const(high, name=f"{node.name}/frozen_max")
 
-    return sweep_once(graph, job, {_MEASURE}, freeze)
+    return sweep_once(sweep_once(graph, job, {_MEASURE}, freeze), job, {"Maximum"}, _drop_needless_guard)
+
+
+def _drop_needless_guard(node: Node, rw: Rewriter) -> Replacement:
+    """The Maximum that keeps a measured range positive has nothing to do once that range is fixed."""
+    rw.match(node.inputs[0].endswith("/frozen_max"))
+    high, least = map(rw.find_constant, node.inputs)
+    rw.match(high is not None and least is not None and least.shape == () and np.all(least <= high))
+    return node.inputs[0]
+
+
+def _tally(ranges: Mapping[str, Limits]) -> str:
+    return f"froze {len(ranges)} range{'s' * (len(ranges) != 1)}"
 
 
 def _is_usable(limits: Limits) -> bool:
@@ -114,7 +120,9 @@ def freeze_requantization_ranges(
     for name, limits in ranges.items():
         _check_logged(name, limits, graph, min_max_log_file)
     clipped = [low < ranges[name][0] or high > ranges[name][1] for name in records for low, high in records[name]]
-    job.remarks.append(f"froze {len(ranges)} ranges; {sum(clipped)} of {len(clipped)} logged records reach beyond them")
+    job.remarks.append(
+        f"{_tally(ranges)}; {sum(clipped)} of {len(clipped)} logged records reach beyond the frozen ranges"
+    )
     return _frozen(graph, job, ranges)
 
 
@@ -145,6 +153,14 @@ def _observe(graph: Graph, job: Job) -> Records:
     return records
 
 
+def _with_zero_on_a_code(limits: Limits) -> Limits:
+    """Slightly wider. Requantize and its readers otherwise place the grid up to half a step apart, which is a bias."""
+    low, high = limits[0], max(limits[1], 0)
+    below = min(max(round(255 * low / (low - high)), low < 0), 255 - (high > 0))
+    step = max(-low / max(below, 1), high / max(255 - below, 1))
+    return -below * step, (255 - below) * step
+
+
 def _clipping(graph: Graph, job: Job) -> str:
     """How many of the values that reach a Requantize lie more than half a step outside its range."""
     nodes = _running(graph, job, "Requantize")
@@ -173,12 +189,14 @@ def calibrate_requantization_ranges(
     if not job.data:
         raise GraphcheckError(f"{job.pass_name} needs real inputs to measure ranges on; give them with --data FILE.npz")
     chosen = {name: percentiles.limits(records) for name, records in _observe(graph, job).items()}
-    ranges = {name: limits for name, limits in chosen.items() if _is_usable(limits)}
+    ranges = {name: _with_zero_on_a_code(limits) for name, limits in chosen.items() if _is_usable(limits)}
     frozen = _frozen(graph, job, ranges)
     if ranges:
-        job.remarks.append(f"froze {len(ranges)} ranges; on the calibration data {_clipping(frozen, job)}")
+        job.remarks.append(f"{_tally(ranges)}; on the calibration data {_clipping(frozen, job)}")
     if left := _running(frozen, job, _MEASURE):
-        job.remarks.append(f"the data gives no range for {len(left)} nodes, such as {left[0].name}; they stay dynamic")
+        job.remarks.append(
+            f"{len(left)} left dynamic, for want of a usable range in the data; the first is {left[0].name}"
+        )
     return frozen
 
 
