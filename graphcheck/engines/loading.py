@@ -1,4 +1,4 @@
-"""Any model that a user can name or hand over, as a `Model`. The runtimes are slow to import, so they wait until needed."""
+"""Any model that a user can name or hand over, as a `Model`. A runtime is imported only once it is needed."""
 
 import importlib.util
 import io
@@ -48,7 +48,7 @@ def _read(source: object, signature: str | None) -> Graph | Model:
     if isinstance(source, Message) and source.DESCRIPTOR.name == "ModelProto":
         return _onnx(source.SerializeToString(), "the ONNX model")
     raise GraphcheckError(
-        f"a {type(source).__name__} is not a model; give a path, a Graph, a GraphDef, an ONNX ModelProto or a file's bytes"
+        f"a {type(source).__name__} is not a model; give a path, a Graph, a GraphDef, an ONNX ModelProto or bytes"
     )
 
 
@@ -57,7 +57,7 @@ def _from_path(path: files.PathLike, signature: str | None) -> Graph | Model:
     if kind == "onnx":
         return _onnx(files.read_bytes(path), str(path), path)
     if kind == "tflite":
-        return _tflite(files.read_bytes(path), str(path), signature)
+        return _tflite(files.read_bytes(path), str(path), signature, probe=True)
     return load_graph(path, signature=signature)
 
 
@@ -75,10 +75,10 @@ def _onnx(data: bytes, label: str, path: files.PathLike | None = None) -> Model:
     return OnnxModel(onnx_reader.from_bytes(data, label, None if path is None else files.expand(path)))
 
 
-def _tflite(data: bytes, label: str, signature: str | None) -> Model:
+def _tflite(data: bytes, label: str, signature: str | None, *, probe: bool = False) -> Model:
     if importlib.util.find_spec("ai_edge_litert") is None:
         raise UnsupportedError(f"{label}: a TFLite model needs LiteRT; run: pip install 'pytest-graphcheck[tflite]'")
     from graphcheck.engines.tflite_model import TfliteModel
     from graphcheck.formats.tflite_reader import TfliteFile
 
-    return TfliteModel(TfliteFile(data, label, signature))
+    return TfliteModel(TfliteFile(data, label, signature), probe=probe)

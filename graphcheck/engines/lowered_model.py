@@ -25,7 +25,8 @@ class LoweredModel(GraphModel):
         super().__init__(graph)
         self.fallbacks: dict[str, str] = {}
         """The op of each node that has run on the interpreter for want of a lowering."""
-        self._refusals: dict[str, None] = {}
+        self.refusals: dict[str, None] = {}
+        """Why whole runs were left to the interpreter."""
         weights = [*graph.variables.values(), *(node.literal.array for node in graph if node.literal)]
         self._plans: Recent[tuple[Segmented, Mapping[str, str]]] = Recent(3 * sum(each.nbytes for each in weights))
 
@@ -58,7 +59,7 @@ class LoweredModel(GraphModel):
             refusal = str(error).removeprefix(f"{self.label}: ")
         # If the model is at fault, this raises, and names the graph's own node.
         results = super().run(feeds, fetches, forced=forced, seed=seed)
-        self._refusals[refusal] = None
+        self.refusals[refusal] = None
         return results
 
     @cached_property
@@ -86,7 +87,7 @@ class LoweredModel(GraphModel):
 
     def notes(self) -> list[str]:
         notes = [
-            f"{self.label}: a run fell back to the reference interpreter: {why}" for why in list(self._refusals)[:3]
+            f"{self.label}: a run fell back to the reference interpreter: {why}" for why in list(self.refusals)[:3]
         ]
         if self.fallbacks:
             ops = ", ".join(f"{count} {op}" for op, count in Counter(self.fallbacks.values()).most_common())

@@ -42,10 +42,11 @@ _OPERANDS: dict[str, tuple[_Positions, ...]] = {
 """For each tensor of codes that an op reads or makes: where it, its scale and its zero point are among the operands."""
 _BIASES = {"QLinearConv": 8, "QLinearConvTranspose": 8, "QGemm": 6}
 _QUANTIZE_INSIDE = ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
-_KEEP_CODES = frozenset(
+_MOVES_OF_CODES = (
     "Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Gather GatherElements GatherND Expand Tile Pad "
-    "MaxPool NhwcMaxPool GlobalMaxPool ReduceMax ReduceMin Resize DepthToSpace SpaceToDepth Relu Clip Concat".split()
+    "MaxPool NhwcMaxPool GlobalMaxPool ReduceMax ReduceMin Resize DepthToSpace SpaceToDepth Relu Clip Concat"
 )
+_KEEP_CODES = frozenset(_MOVES_OF_CODES.split())
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class OnnxEncodings:
             for name in step.inputs:
                 self._readers.setdefault(name, []).append(step)
         stated = [(step, name, grid) for step in self._steps for name, grid in self._stated_by(step)]
-        # What made a tensor knows best what its codes mean. Only a stored one is explained by its readers.
+        # What made a tensor knows best what its codes mean. Its readers explain the others.
         self._grids = {name: grid for step, name, grid in stated if name in step.outputs}
         self._carry_forward()
         for _, name, grid in stated:
@@ -156,7 +157,7 @@ class OnnxEncodings:
         return len(self._file.constants[constant].dims) if constant in self._file.constants else None
 
     def _weight_scale(self, step: Step) -> str | None:
-        """The sums are cast to float and multiplied by `input scale * weight scale`, where only the second is stored."""
+        """The sums are cast to float and multiplied by `input scale * weight scale`. Only the second is stored."""
         for expected in ("Cast", "Mul"):
             readers = self._readers.get(step.outputs[0], [])
             if [reader.op for reader in readers] == ["Add"]:

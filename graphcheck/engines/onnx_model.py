@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, TypeProto, ValueInfoProto, helper
+from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from graphcheck import files
-from graphcheck.engines.model import Encoding, Model, Operation, Role, Values, role_table, spelt_in
+from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Role, Values, role_table, spelt_in
 from graphcheck.engines.onnx_encodings import OnnxEncodings
 from graphcheck.engines.onnx_runtime import Session, check_level
 from graphcheck.engines.recent import Recent
@@ -209,7 +209,7 @@ class OnnxModel(Model):
                 results[name] = self._as_stored(name, value) if self._dtype(name) is DType.bfloat16 else value
         return results
 
-    def write_part(self, feeds: Values, outputs: Sequence[str], stem: Path) -> Path:
+    def write_part(self, feeds: Values, outputs: Sequence[str], stem: Path, names: Names = SAME_NAMES) -> Path:
         given = {
             name: helper.make_tensor_type_proto(self._given_type(name, value).tensor_type.elem_type, value.shape)
             for name, value in feeds.items()
@@ -219,6 +219,7 @@ class OnnxModel(Model):
         for entry, name in zip(model.graph.output, outputs, strict=True):
             value = self._as_fed(name, results[name])
             entry.type.CopyFrom(helper.make_tensor_type_proto(element_type_of(DType.of(value.dtype)), value.shape))
+        rename_tensors(model.graph, names)
         path = stem.with_suffix(".onnx")
         files.write_file(path, model.SerializeToString())
         return path
@@ -226,3 +227,13 @@ class OnnxModel(Model):
     @property
     def size(self) -> tuple[int, int]:
         return len(self.file.model.graph.node), self.file.size
+
+
+def rename_tensors(graph: GraphProto, names: Names) -> None:
+    """A tensor that already has one of the new names steps aside."""
+    names = {new: f"{new}_displaced" for new in names.values()} | dict(names)
+    for entry in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        entry.name = names.get(entry.name, entry.name)
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]

@@ -30,7 +30,6 @@ _ENUMERATED = {
     "fusedActivationFunction": _names_of(schema.ActivationFunctionType),
 }
 _PACKED = {"int4": (DType.int8, 4), "uint4": (DType.uint8, 4), "int2": (DType.int8, 2)}
-_POSITIVE_OPTIONS = ("stride", "dilation", "filter", "blockSize")
 _DAMAGE = (struct.error, ValueError, TypeError, IndexError, OverflowError, AttributeError, AssertionError)
 _RESOURCES = ("VAR_HANDLE", "HASHTABLE")
 

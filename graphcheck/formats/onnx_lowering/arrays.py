@@ -54,7 +54,7 @@ def expand_dims(b: Builder, x: Value, axis: Value) -> Value:
 @lowers("Squeeze")
 def squeeze(b: Builder, x: Value, *, squeeze_dims: tuple[int, ...]) -> Value:
     if not squeeze_dims or x.shape is None:
-        return b.Squeeze(x, list(squeeze_dims) or None)
+        return b.Squeeze(x, squeeze_dims) if squeeze_dims else b.Squeeze(x)
     stored, order = b.as_stored(x)
     axes = sorted({order[axis] for axis in squeeze_dims})
     return b.transpose(b.Squeeze(stored, axes), without_axes(order, axes))

@@ -1,6 +1,6 @@
 """What a lowering rule works with: values, a builder of ONNX nodes, and the table of rules."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -89,14 +89,23 @@ def _kernel_types() -> dict[str, list[dict[str, list[str]]]]:
 @cache
 def _has_kernel(op: str, dtypes: tuple[DType | None, ...]) -> bool:
     """ONNX allows many more types than ONNX Runtime runs. It computes float16 with its float32 kernels."""
-    formal = onnx.defs.get_schema(op, OPSET).inputs
+    schema = onnx.defs.get_schema(op, OPSET)
     wanted = {
-        formal[min(position, len(formal) - 1)].type_str: DType.float32 if dtype is DType.float16 else dtype
+        schema.inputs[min(position, len(schema.inputs) - 1)].type_str: _type_text(dtype)
         for position, dtype in enumerate(dtypes)
         if dtype
     }
-    spelt = {key: f"tensor({onnx.TensorProto.DataType.Name(element_type_of(t)).lower()})" for key, t in wanted.items()}
-    return any(all(text in kernel.get(key, [text]) for key, text in spelt.items()) for kernel in _kernel_types()[op])
+
+    def accepts(allowed: Mapping[str, Sequence[str]], types: Mapping[str, str]) -> bool:
+        return all(text in allowed.get(key, [text]) for key, text in types.items())
+
+    legal = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    computed = {key: text.replace("float16", "float") for key, text in wanted.items()}
+    return accepts(legal, wanted) and any(accepts(kernel, computed) for kernel in _kernel_types().get(op, ()))
+
+
+def _type_text(dtype: DType) -> str:
+    return f"tensor({onnx.TensorProto.DataType.Name(element_type_of(dtype)).lower()})"
 
 
 class Builder:
@@ -139,6 +148,8 @@ class Builder:
         """An operand is a Value, a number, a list of integers, or None to leave it out."""
         main = next(each for each in (operands[1:] if op == "Where" else operands) if isinstance(each, Value))
         values = [self._operand(each, main.type) for each in operands]
+        while values[-1] is None:
+            values.pop()
         only_if(_has_kernel(op, tuple(each and each.type for each in values)), f"ONNX Runtime has no {main.type} {op}")
         default = DType.bool if op in _BOOL_RESULTS else DType.int64 if op in _INDEX_RESULTS else main.type
         results = [self.outside(self._names.fresh(f"{self.scope}/{op}"), Static(each or default)) for each in dtypes]

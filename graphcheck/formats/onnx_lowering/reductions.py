@@ -15,6 +15,19 @@ def _plain(op: str) -> Reduce:
     return lambda b, x, axes, keep: b.op(op, x, axes, keepdims=int(keep))
 
 
+def _accumulated(op: str) -> Reduce:
+    """ONNX Runtime accumulates integers as floats and saturates, where TensorFlow wraps. Such a run fails instead."""
+
+    def reduce(b: Builder, x: Value, axes: Sequence[int], keep: bool) -> Value:
+        result = _plain(op)(b, x, axes, keep)
+        if not x.is_integer:
+            return result
+        bound = b.op(op, b.Abs(b.cast(x, DType.float64)), axes)
+        return b.refusing(result, b.Not(b.Less(bound, min(np.iinfo(x.type.numpy).max, 2**53))))
+
+    return reduce
+
+
 def _extreme(op: str) -> Reduce:
     """ONNX Runtime passes over a NaN, where TensorFlow gives one."""
 
@@ -34,8 +47,8 @@ def _mean(b: Builder, x: Value, axes: Sequence[int], keep: bool) -> Value:
 
 
 _REDUCTIONS: dict[str, Reduce] = {
-    "Sum": _plain("ReduceSum"),
-    "Prod": _plain("ReduceProd"),
+    "Sum": _accumulated("ReduceSum"),
+    "Prod": _accumulated("ReduceProd"),
     "Mean": _mean,
     "Max": _extreme("ReduceMax"),
     "Min": _extreme("ReduceMin"),
