@@ -55,7 +55,7 @@ def constant_predicate(g: Sketch) -> str:
 @pattern("resolve_tensorflow_switch", misses={"dead output": "not taken"})
 def fetched_port(g: Sketch) -> str:
     taken = g.flag()
-    return tensor_name(g.Switch(g.operand(g.shape()), taken), taken != g.miss("dead output"))
+    return tensor_name(g.Switch(g.operand(g.shape()), taken), int(taken != g.miss("dead output")))
 
 
 @pattern("resolve_tensorflow_merge", misses={"waits for a branch": "may not run"})

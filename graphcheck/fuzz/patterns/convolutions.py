@@ -14,6 +14,8 @@ _FUSING_MISSES = {
     "explicit": "explicit padding",
     "grouped": "is grouped",
     "wide": "too wide",
+    "two images": "several images",
+    "free batch": "several images",
     "fetched": "is an output",
 }
 _RESIZE_MISSES = {"centers": "half_pixel_centers", "bytes": "converts from uint8"}
@@ -151,8 +153,12 @@ def _fusable(g: Sketch, x: str) -> list[str]:
         attrs |= {"strides": _ONES, "data_format": "NCHW"}
     if g.miss("explicit"):
         attrs |= {"padding": "EXPLICIT", "explicit_paddings": (0, 0, 1, 0, 0, 1, 0, 0)}
-    weights = g.weights((g.size(1, 2), g.size(1, 2), 2 if g.miss("grouped") else 4, 2))
+    weights = g.weights((g.size(1, 2), g.size(1, 2), 2 if g.miss("grouped") else 4 + g.miss("channels"), 2))
     return _with_fetched(g, g.Conv2D(x, weights, **attrs), x)
+
+
+def _batch(g: Sketch) -> int | None:
+    return 2 if g.miss("two images") else None if g.miss("free batch") else 1
 
 
 def _width(g: Sketch) -> int:
@@ -160,18 +166,18 @@ def _width(g: Sketch) -> int:
 
 
 def _mirrored(g: Sketch, x: str) -> str:
-    paddings = [[int(g.miss("batch")), 0], [g.size(0, 2), g.size(0, 2)], [g.size(0, 2), g.size(0, 2)], [0, 0]]
+    paddings = [[0, 0], [g.size(0, 2), g.size(0, 2)], [g.size(0, 2), g.size(0, 2)], [int(g.miss("channels")), 0]]
     return g.MirrorPad(x, g.const(paddings, g.choice(DType.int32, DType.int64)), mode=g.choice("REFLECT", "SYMMETRIC"))
 
 
 def _resized(g: Sketch) -> str:
-    x, centers = g.operand((2, 3, 5, 4), DType.uint8 if g.miss("bytes") else DType.float32), g.miss("centers")
+    x, centers = g.operand((_batch(g), 3, 5, 4), DType.uint8 if g.miss("bytes") else DType.float32), g.miss("centers")
     return g.ResizeBilinear(x, [4, _width(g)], align_corners=not centers and g.flag(), half_pixel_centers=centers)
 
 
-@pattern("fuse_pad_and_conv", misses={**_FUSING_MISSES, "batch": "the batch or the channels"})
+@pattern("fuse_pad_and_conv", misses={**_FUSING_MISSES, "channels": "the batch or the channels"})
 def mirrored_convolution(g: Sketch) -> list[str]:
-    return _fusable(g, _mirrored(g, g.operand((2, 4, _width(g), 4))))
+    return _fusable(g, _mirrored(g, g.operand((_batch(g), 4, _width(g), 4))))
 
 
 @pattern("fuse_resize_and_conv", misses={**_FUSING_MISSES, **_RESIZE_MISSES})
@@ -179,6 +185,8 @@ def resized_convolution(g: Sketch) -> list[str]:
     return _fusable(g, _resized(g))
 
 
-@pattern("fuse_resize_pad_and_conv", misses={**_FUSING_MISSES, **_RESIZE_MISSES, "batch": "the batch or the channels"})
+@pattern(
+    "fuse_resize_pad_and_conv", misses={**_FUSING_MISSES, **_RESIZE_MISSES, "channels": "the batch or the channels"}
+)
 def resized_mirrored_convolution(g: Sketch) -> list[str]:
     return _fusable(g, _mirrored(g, _resized(g)))

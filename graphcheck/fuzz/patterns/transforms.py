@@ -14,7 +14,7 @@ def _layer(g: Sketch, **attrs: Any) -> str:
     return g.Relu(g.MatMul(g.operand((g.choice(2, None), width)), g.weights((width, g.size())), **attrs))
 
 
-@pattern("fold_constants", misses={"excluded": "", "too large": "max_constant_size_in_bytes", "default": ""})
+@pattern("fold_constants", misses={"excluded": "", "too large": "max_constant_size_in_bytes", "default": "can be fed"})
 def constant_factor(g: Sketch) -> str:
     dtype, shape = g.choice(DType.float32, DType.float64, DType.int32), g.shape()
     weights = g.weights(shape, dtype=dtype)

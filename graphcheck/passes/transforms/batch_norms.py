@@ -61,7 +61,7 @@ def fold_old_batch_norms(node: Node, rw: Rewriter) -> Replacement:
     """BatchNorm(conv(x, w)) -> conv(x, w * s) + (beta - mean * s), where s = gamma / sqrt(variance + epsilon)."""
     source = rw.producer(node.inputs[0], *_CONVOLUTIONS, "BatchToSpaceND", "ConcatV2", "BiasAdd")
     rw.require(not node.get("is_training"), "it is in training mode, so its statistics come from the batch")
-    scale, offset = _scale_and_offset(node, rw)
+    scale, offset = scale_and_offset(node, rw)
     axis, between = _channel_axis(node), []
     if source.op == "BiasAdd":
         rw.require(_channel_axis(source) == axis, "the bias is on another axis")
@@ -76,7 +76,7 @@ def fold_old_batch_norms(node: Node, rw: Rewriter) -> Replacement:
     return rw.BiasAdd(scaled, rw.const(offset, node["T"], name=bias_name), data_format=node.get("data_format", "NHWC"))
 
 
-def _scale_and_offset(node: Node, rw: Rewriter) -> tuple[Array, Array]:
+def scale_and_offset(node: Node, rw: Rewriter) -> tuple[Array, Array]:
     parameters = [rw.constant(tensor).astype(np.float64) for tensor in node.inputs[1:]]
     rw.match(all(each.shape == (parameters[0].size,) for each in parameters))
     if node.op == _GLOBAL:

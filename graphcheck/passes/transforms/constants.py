@@ -24,12 +24,16 @@ def fold_constants(
     exclude_op: Sequence[str] = (),
     exclude_node: Sequence[str] = (),
     max_constant_size_in_bytes: int = MAX_CONSTANT_BYTES,
+    freeze_defaults: bool = False,
 ) -> Graph:
-    """Replace what follows from constants and static shapes by its value, and drop what the outputs do not need."""
+    """Replace what follows from constants and static shapes by its value, and drop what the outputs do not need.
+
+    A PlaceholderWithDefault that is not listed as an input can still be fed, unless `freeze_defaults` is set.
+    """
     excluded = {node_of(graph.resolve(name, "node")) for name in exclude_node}
     excluded |= {node.name for node in graph if node.op in exclude_op}
     wanted = job.wanted(graph)
-    graph = graph.with_nodes(_prepared(node, job, clear_output_shapes) for node in graph)
+    graph = graph.with_nodes(_prepared(node, job, clear_output_shapes, freeze_defaults) for node in graph)
     order = execution_order(graph, [*wanted, *map(node_of, job.inputs)])
     folder = _Folder(graph, job, wanted, excluded, max_constant_size_in_bytes)
     for node in order:
@@ -43,11 +47,16 @@ def fold_constants(
     return folded
 
 
-def _prepared(node: Node, job: Job, clear_output_shapes: bool) -> Node:
+def _prepared(node: Node, job: Job, clear_output_shapes: bool, freeze_defaults: bool) -> Node:
     if clear_output_shapes and "_output_shapes" in node.attrs:
         node = node.with_attrs(_output_shapes=None)
-    if node.op == "PlaceholderWithDefault" and node.name in job.inputs:
+    if node.op != "PlaceholderWithDefault":
+        return node
+    if node.name in job.inputs:
         return node.but(op="Placeholder", inputs=(), controls=())
+    if freeze_defaults:
+        return node.but(op="Identity", attrs={"T": node["dtype"]})
+    job.declined(node.name, "it can be fed; set freeze_defaults=true to fix it at its default")
     return node
 
 

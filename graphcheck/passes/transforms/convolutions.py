@@ -32,27 +32,33 @@ def flatten_atrous_conv(node: Node, rw: Rewriter) -> Replacement:
     rw.match(added.shape == cropped.shape == (2, 2))
     margins = added - cropped
     rw.require(margins.min() >= 0, "more is cropped than was padded")
-    spread = _spread(taps, rates)
+    spread = spread_taps(taps, rates)
     is_same = margins.tolist() == [[(size - 1) // 2, size // 2] for size in spread.shape[:2]]
     if margins.any() and not is_same:
         x = rw.Pad(x, rw.const([[0, 0], *margins.tolist(), [0, 0]]))
     return rw.copy(conv, [x, rw.const(spread)], padding="SAME" if is_same else "VALID")
 
 
-def _spread(taps: Array, rates: Array) -> Array:
+def spread_taps(taps: Array, rates: Array) -> Array:
     height, width = (np.array(taps.shape[:2]) - 1) * rates + 1
     spread = np.zeros((height, width, *taps.shape[2:]), taps.dtype)
     spread[:: rates[0], :: rates[1]] = taps
     return spread
 
 
-def _require_fusable(conv: Node, rw: Rewriter) -> None:
+def _require_fusable(conv: Node, rw: Rewriter, single_image: bool) -> None:
     _require_plain(conv, rw)
     rw.require(conv["padding"] != "EXPLICIT", "the convolution has explicit padding")
     rw.require(conv["T"] in _FUSED_TYPES, f"the fused op cannot take {conv['T']}")
     image, taps = (rw.static(tensor).shape or (None,) * 4 for tensor in conv.inputs)
     rw.match(len(image) == len(taps) == 4)
     rw.require(None in (image[3], taps[2]) or image[3] == taps[2], "the convolution is grouped")
+    # The kernel does not clear its cache of rows between images, so it gives each the result of the first.
+    rw.require(
+        image[0] == 1 or (image[0] is None and single_image),
+        "TensorFlow's fused kernel is wrong for a batch of several images; if a free batch size is always 1, "
+        "set single_image=true",
+    )
     cached = product([taps[0], image[2], taps[2], conv["T"].numpy.itemsize]) or 0
     rw.require(cached <= _RESIZE_CACHE_BYTES, "the image is too wide for TensorFlow's fused kernel")
 
@@ -79,30 +85,30 @@ def _fused_with_resize(conv: Node, resize: Node, paddings: str, mode: str, rw: R
 
 
 @rule(roots={"Conv2D"}, fidelity=ROUNDING)
-def fuse_pad_and_conv(node: Node, rw: Rewriter) -> Replacement:
+def fuse_pad_and_conv(node: Node, rw: Rewriter, *, single_image: bool = False) -> Replacement:
     """Conv2D(MirrorPad(x)) -> FusedPadConv2D(x)."""
     pad = rw.producer(node.inputs[0], "MirrorPad")
-    _require_fusable(node, rw)
+    _require_fusable(node, rw, single_image)
     rw.require_private(pad)
     operands = pad.inputs[0], _paddings(pad, rw), node.inputs[1]
     return rw.FusedPadConv2D(*operands, mode=pad["mode"], strides=node["strides"], padding=node["padding"])
 
 
 @rule(roots={"Conv2D"}, fidelity=ROUNDING)
-def fuse_resize_and_conv(node: Node, rw: Rewriter) -> Replacement:
+def fuse_resize_and_conv(node: Node, rw: Rewriter, *, single_image: bool = False) -> Replacement:
     """Conv2D(ResizeBilinear(x)) -> FusedResizeAndPadConv2D(x), with no padding."""
     resize = rw.producer(node.inputs[0], "ResizeBilinear")
-    _require_fusable(node, rw)
+    _require_fusable(node, rw, single_image)
     rw.require_private(resize)
     paddings = rw.const(np.zeros((4, 2), np.int32), name=f"{node.name}_dummy_paddings")
     return _fused_with_resize(node, resize, paddings, "REFLECT", rw)
 
 
 @rule(roots={"Conv2D"}, fidelity=ROUNDING)
-def fuse_resize_pad_and_conv(node: Node, rw: Rewriter) -> Replacement:
+def fuse_resize_pad_and_conv(node: Node, rw: Rewriter, *, single_image: bool = False) -> Replacement:
     """Conv2D(MirrorPad(ResizeBilinear(x))) -> FusedResizeAndPadConv2D(x)."""
     pad = rw.producer(node.inputs[0], "MirrorPad")
     resize = rw.producer(pad.inputs[0], "ResizeBilinear")
-    _require_fusable(node, rw)
+    _require_fusable(node, rw, single_image)
     rw.require_private(pad, resize)
     return _fused_with_resize(node, resize, _paddings(pad, rw), pad["mode"], rw)
