@@ -42,9 +42,10 @@ def parse(data: bytes, label: str) -> Message:
         return message
     try:
         message = parse_text(GraphDef, data.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise GraphcheckError(f"{label}: not a GraphDef, or a truncated or damaged one; export it again") from None
     except ValueError as error:
+        # A small binary graph can be valid UTF-8, but text has no use for the tag of a node's op.
+        if isinstance(error, UnicodeDecodeError) or b"\x12" in data:
+            raise GraphcheckError(f"{label}: not a GraphDef, or a truncated or damaged one; export it again") from None
         raise GraphcheckError(f"{label}: neither a binary nor a text GraphDef (as text, {error})") from None
     if not message.node:
         raise GraphcheckError(f"{label}: the file is empty or holds no nodes; export the model again")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphcheck.ir import Array, Computed, Shape
-from graphcheck.ops.operands import at_least_single
+from graphcheck.ops.operands import at_least_single, dims_of_rank, outline
 from graphcheck.ops.registry import ELEMENTWISE, op, require
 from graphcheck.ops.static import Static, broadcast_dims, merge_size, same_as_input
 
@@ -82,22 +82,22 @@ def _cross_entropy_shapes(features: Static, labels: Static) -> list[Shape]:
 
 @op("SoftmaxCrossEntropyWithLogits", shape=_cross_entropy_shapes)
 def softmax_cross_entropy(features: Array, labels: Array) -> tuple[Computed, Computed]:
-    _cross_entropy_shapes(Static.of(features), Static.of(labels))
+    _cross_entropy_shapes(outline(features), outline(labels))
     logits, weights = np.broadcast_arrays(at_least_single(features), at_least_single(labels))
     loss = (weights * -log_softmax(logits)).sum(-1)
     return loss.astype(features.dtype), (softmax(logits) - weights).astype(features.dtype)
 
 
 def _sparse_cross_entropy_shapes(features: Static, labels: Static) -> list[Shape]:
-    require(features.rank == 2 and labels.rank == 1, "the logits must be a matrix and the labels a vector")
-    require(features.dims[1] != 0, "there must be at least one class")
-    batch = merge_size(features.dims[0], labels.dims[0])
-    return [(batch,), (batch, features.dims[1])]
+    batch, classes = dims_of_rank(features, 2, "the logits")
+    require(classes != 0, "there must be at least one class")
+    batch = merge_size(batch, dims_of_rank(labels, 1, "the labels")[0])
+    return [(batch,), (batch, classes)]
 
 
 @op("SparseSoftmaxCrossEntropyWithLogits", shape=_sparse_cross_entropy_shapes)
 def sparse_softmax_cross_entropy(features: Array, labels: Array) -> tuple[Computed, Computed]:
-    _sparse_cross_entropy_shapes(Static.of(features), Static.of(labels))
+    _sparse_cross_entropy_shapes(outline(features), outline(labels))
     chosen = labels[:, None] == np.arange(features.shape[1])
     require(chosen.any(-1).all(), f"a label is outside [0, {features.shape[1]})")
     return -log_softmax(features)[chosen], softmax(features) - chosen.astype(features.dtype)

@@ -18,6 +18,7 @@ def _state_dims(x: Dims, state: Static, *layers: tuple[Static, Static, int]) -> 
     """Each layer is its weights, its bias and its number of gates."""
     batch, cells = dims_of_rank(state, 2, "the state")
     for weights, bias, gates in layers:
+        cells = merge_size(cells, None if bias.size is None else bias.size // gates)
         merge_shapes(weights.shape, (total(x[-1], cells), product([gates, cells])))
         merge_shapes(bias.shape, (product([gates, cells]),))
     return (*x[:-2], merge_size(x[-2], batch), cells)

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphcheck import limits
 from graphcheck.ir import Array, Computed, Dims, Shape
-from graphcheck.ops.operands import at_least_single
+from graphcheck.ops.operands import at_least_single, dims_of_rank, outline
 from graphcheck.ops.registry import GROWS, op, require
 from graphcheck.ops.static import Static, merge_shapes, merge_size, product
 from graphcheck.ops.windows import NHWC, Ints, Layout, Window, lowest
@@ -199,14 +199,14 @@ def depthwise_conv_backprop_input(sizes: Array, filters: Array, y: Array, **attr
 
 
 def _dilation_shape(x: Static, filters: Static, *, strides: Ints, rates: Ints, padding: str) -> Shape:
-    require(filters.rank == 3, "the filter must have 3 dimensions")
-    return depthwise_shape(x, Static(shape=(*filters.dims, 1)), strides=strides, dilations=rates, padding=padding)
+    taps = Static(shape=(*dims_of_rank(filters, 3, "the filter"), 1))
+    return depthwise_shape(x, taps, strides=strides, dilations=rates, padding=padding)
 
 
 @op("Dilation2D", shape=_dilation_shape)
 def dilation_2d(x: Array, filters: Array, *, strides: Ints, rates: Ints, padding: str) -> Computed:
     """Greyscale dilation: the largest sum of an element and the tap over it."""
-    _dilation_shape(Static.of(x), Static.of(filters), strides=strides, rates=rates, padding=padding)
+    _dilation_shape(outline(x), outline(filters), strides=strides, rates=rates, padding=padding)
     window = Window.of(filters.shape[:2], strides, padding, NHWC, rates)
     patches, inside = window.patches(x), window.patches(np.ones((1, *x.shape[1:3], 1), bool))
     result = np.full((*patches.shape[:3], x.shape[3]), lowest(x.dtype), x.dtype)

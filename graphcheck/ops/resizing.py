@@ -1,6 +1,6 @@
 """Resizing and cropping images [batch, height, width, channels].
 
-Coordinates are worked out in float32 whatever the image's type, since TensorFlow's rounding decides which pixel is read.
+Coordinates are float32 whatever the image's type, since TensorFlow's rounding decides which pixel is read.
 """
 
 from collections.abc import Callable
@@ -39,7 +39,8 @@ def _axes(x: Array, size: Array) -> list[tuple[int, int, int]]:
 
 
 def _step(old: int, new: int, align_corners: bool) -> np.float32:
-    return np.float32(old - 1) / np.float32(new - 1) if align_corners and new > 1 else np.float32(old) / np.float32(new)
+    ends = int(align_corners and old > 1 and new > 1)
+    return np.float32(old - ends) / np.float32(new - ends)
 
 
 def _centres(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Computed:

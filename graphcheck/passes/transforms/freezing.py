@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from graphcheck import limits
-from graphcheck.ir import DType, Function, FunctionRef, Graph, Literal, Node, ShapeAttr, execution_order, node_of
+from graphcheck.ir import DType, Function, FunctionRef, Graph, Literal, Node, ShapeAttr, execution_order
 from graphcheck.ir.cutting import prune
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.traversal import CONTROL_FLOW, MERGES, SWITCHES, terminals
@@ -109,7 +109,7 @@ class _Freezer:
             elif node.op in VARIABLES:
                 self._keep(self._sharing.get(shared_key(node), ()), f"node {node.name!r} opens it by its shared name")
             elif any(taken):
-                replaced[node.name], given = self._reader(node, taken, names)
+                replaced[node.name], given = self._reader(node, taken, body, names)
                 held |= {tensor: name for tensor, name in zip(node.outputs, given, strict=False) if name}
         # Only now is it known what a loop feeds back to its Merge.
         for node in body:
@@ -122,7 +122,7 @@ class _Freezer:
             return node.with_attrs(dtype=value.dtype)
         return _constant(node.name, value, node.controls).but(device=node.device)
 
-    def _reader(self, node: Node, taken: Held, names: NameSupply) -> tuple[list[Node], Held]:
+    def _reader(self, node: Node, taken: Held, body: Graph, names: NameSupply) -> tuple[list[Node], Held]:
         """What replaces a node that takes a handle, and the handles that it gives."""
         is_reference = not any(map(self._is_resource, taken))
         if node.op in _CALLS | _BRANCHES | _LOOPS and not is_reference:
@@ -134,7 +134,7 @@ class _Freezer:
             return [_constant(node.name, Literal.of(True), tuple(node.predecessors()))], ()
         if is_reference and not writes_variable(node):
             return [node], ()
-        if taken[0] and (read := _plain_read(node, self._values[taken[0]].dtype, names)):
+        if taken[0] and (read := _plain_read(node, self._values[taken[0]].dtype, body, names)):
             return read, ()
         verb = "writes to" if writes_variable(node) else "needs the handle of"
         self._keep(taken, f"node {node.name!r} ({node.op}) {verb} it, so it cannot be a constant")
@@ -198,7 +198,7 @@ def _changed(node: Node, op: str = "", /, **attrs: Any) -> Node:
     return node.but(op=op or node.op, wire=b"").with_attrs(**{**attrs, **dict.fromkeys(_ABOUT_HANDLES)})
 
 
-def _plain_read(node: Node, dtype: DType, names: NameSupply) -> list[Node]:
+def _plain_read(node: Node, dtype: DType, body: Graph, names: NameSupply) -> list[Node]:
     """The nodes that do to a value what `node` does to a handle, if it only reads."""
     match node.op:
         case "ReadVariableOp":
@@ -208,7 +208,9 @@ def _plain_read(node: Node, dtype: DType, names: NameSupply) -> list[Node]:
         case "ResourceGatherNd":
             return [_changed(node, "GatherNd", Tparams=dtype, dtype=None)]
         case "ResourceGather":
-            waits = (node_of(node.inputs[1]),)  # which keeps it in the same loop or branch as the indices
+            # A constant is only inside a loop if it waits for something that is.
+            handle = body[node.inputs[0]]
+            waits = (handle.name,) if handle.op in _CARRIERS else ()
             axis = _constant(names.fresh(f"{node.name}/axis"), Literal.of(node["batch_dims"]), waits)
             gather = _changed(node, "GatherV2", Tparams=dtype, Taxis=DType.int32, dtype=None, validate_indices=None)
             return [axis, gather.but(inputs=(*node.inputs, axis.name))]
