@@ -108,7 +108,7 @@ class GraphModel(Model):
         return self._encodings.get(tensor)
 
     def _session(self, seed: int = 0) -> Session:
-        return Session(seed, log=lambda line: None, called=self.called)
+        return Session(seed, log=None, called=self.called)
 
     def run(
         self,

@@ -63,7 +63,7 @@ class Session:
     """The settings of a run, and the state that it leaves. Passing it to another run continues from that state."""
 
     seed: int = 0
-    log: Callable[[str], None] = _to_stderr
+    log: Callable[[str], None] | None = _to_stderr
     state: dict[str, Any] = field(default_factory=dict)
     streams: dict[str, np.random.Generator] = field(default_factory=dict)
     initialized: set[str] = field(default_factory=set)
@@ -157,8 +157,13 @@ class _Run:
             streams[name] = np.random.default_rng([self.session.seed % 2**64, zlib.crc32(name.encode())])
         return streams[name]
 
+    @property
+    def is_logging(self) -> bool:
+        return self.session.log is not None
+
     def log(self, line: str) -> None:
-        self.session.log(line)
+        if self.session.log:
+            self.session.log(line)
 
     def count_iteration(self) -> None:
         self._iterations_left -= 1

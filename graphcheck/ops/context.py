@@ -28,6 +28,10 @@ class Context(Protocol):
     def count_iteration(self) -> None:
         """Raises once the run's loops are past their limit."""
 
+    @property
+    def is_logging(self) -> bool:
+        """Whether anybody reads the log. Writing out tensors costs far more than computing them."""
+
     def log(self, line: str) -> None: ...
 
 

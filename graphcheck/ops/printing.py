@@ -49,7 +49,7 @@ def _summary(tensor: Array, limit: int) -> str:
 def print_tensors(x: Array, *data: Array, message: str, first_n: int, summarize: int, ctx: Context) -> Array:
     key = f"lines printed by {ctx.node.name}"
     printed = ctx.state.get(key, 0)
-    if first_n < 0 or printed < first_n:
+    if ctx.is_logging and (first_n < 0 or printed < first_n):
         ctx.state[key] = printed + 1
         ctx.log(message + "".join(f"[{_summary(tensor, summarize)}]" for tensor in data))
     return x
