@@ -20,7 +20,7 @@ def convert_model(
     elif lite == convert_lite.LiteSettings():
         from graphcheck.workflows.convert_onnx import convert_to_onnx
 
-        result = convert_to_onnx(source, out, settings.options)
+        result = convert_to_onnx(source, out, settings.options, signature=settings.get("signature"))
     else:
         raise GraphcheckError("quantizing is only for .tflite output")
     return Entry(out, source, Status(result.verdict), result.reason, result)
