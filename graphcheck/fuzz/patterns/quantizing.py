@@ -134,6 +134,14 @@ def lone_fake_quant(g: Sketch) -> str:
     return g.FakeQuantWithMinMaxVars(x, low, high, **attrs)
 
 
+@pattern("quantize_nodes", misses={"computed range": "range is not constant"})
+def fake_quant_of_an_input(g: Sketch) -> str:
+    x = g.operand((g.size(2, 4), 5))
+    return g.FakeQuantWithMinMaxVars(
+        x, -2.0, g.Max(x, [0, 1]) if g.miss("computed range") else g.Identity(g.const(2.5))
+    )
+
+
 def _bounded_layer(g: Sketch) -> tuple[str, float]:
     """A layer, and a size that its results stay within whatever the input."""
     weights = g.values((4, g.size(4, 8)))

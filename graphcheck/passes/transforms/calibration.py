@@ -22,9 +22,9 @@ from graphcheck.passes.pipeline import named_pipeline, parse_pipeline
 from graphcheck.passes.registry import QUANTIZING, graph_pass
 from graphcheck.passes.rewriter import Replacement, Rewriter
 from graphcheck.passes.transforms.logging import PRINT_SUFFIX
+from graphcheck.passes.transforms.precision import Limits
 from graphcheck.passes.transforms.sweeping import sweep_once
 
-Limits: TypeAlias = tuple[float, float]
 Records: TypeAlias = dict[str, list[Limits]]
 """For each RequantizationRange node, what it measured in each run."""
 

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from graphcheck.ir import FLOATS, Array, Graph, Node, execution_order
 from graphcheck.ops.registry import MOVES, PASSES_THROUGH, has_trait
+
+Limits: TypeAlias = tuple[float, float]
+"""The two ends of a range."""
 
 _EXACTING_OPERANDS = {
     op: positions

@@ -7,7 +7,7 @@ so an op finds the Dequantize of the one before it and reads its codes: no redun
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,10 +21,8 @@ from graphcheck.passes.job import Job
 from graphcheck.passes.registry import QUANTIZING, graph_pass
 from graphcheck.passes.rewriter import Replacement, Rewriter
 from graphcheck.passes.transforms.eight_bit_ops import EIGHT_BIT_OPS
-from graphcheck.passes.transforms.precision import Hazards, has_outliers, is_mask
+from graphcheck.passes.transforms.precision import Hazards, Limits, has_outliers, is_mask
 from graphcheck.passes.transforms.sweeping import sweep_once
-
-Limits: TypeAlias = tuple[float, float]
 
 _FAKE_QUANTS = ("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxArgs")
 _COMMUTE_WITH_ROUNDING = frozenset({"Relu", "Relu6", "MaxPool", "Reshape", "Identity"})

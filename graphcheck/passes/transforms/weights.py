@@ -18,7 +18,7 @@ _WIDTH_FOR_ZEROS = 0.01
 def _weights(node: Node, rw: Rewriter, hazards: Hazards, minimum_size: int, steps: int) -> Array:
     """The values of a Const that is large enough to be worth rounding, and can bear it."""
     rw.match(node.literal and node.literal.dtype is DType.float32 and node.literal.array.size >= max(minimum_size, 1))
-    values = rw.constant(node.name) if not rw.is_fed(node.name) else rw.decline(f"{node.name} is an input")
+    values = rw.constant(node.name)
     with np.errstate(all="ignore"):
         rw.require(np.isfinite(np.ptp(values)), "its range is not finite")
     rw.require(node.name not in hazards.delicate, "it is used as a variance, divisor, index or range")

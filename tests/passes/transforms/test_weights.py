@@ -78,7 +78,7 @@ def test_a_constant_that_is_fed_stays():
     g = GraphBuilder()
     graph = g.build(y=g.Neg(g.const(spread(-1, 1), name="w")))
 
-    assert apply(quantize_weights, graph, ["w"]).refusals == ["w is an input"]
+    assert apply(quantize_weights, graph, ["w"]).refusals == ["w is not constant"]
 
 
 @pytest.mark.parametrize("steps", [0, -4])
