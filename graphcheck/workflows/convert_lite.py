@@ -10,12 +10,10 @@ import numpy as np
 from graphcheck import files
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.loading import open_model
-from graphcheck.errors import GraphcheckError, UnsupportedError
-from graphcheck.ir import Array, DType, Graph, Shape, execution_order, shape_text
+from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError
+from graphcheck.ir import Array, DType, Shape, execution_order, shape_text
 from graphcheck.ir.cutting import cut
 from graphcheck.ir.validation import validate
-from graphcheck.ops.inference import ShapeConflict, infer
-from graphcheck.ops.static import Static
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface import Interface, choose_interface
 from graphcheck.verify.options import Options
@@ -99,11 +97,11 @@ def _converted(
         name: _open_shape(stated.get(name, model.static(name).shape), interface.specs[name].shape) for name in fixed
     }
     try:
-        return _written(model.graph, interface, free, ranges, settings)
+        return _written(model, interface, free, ranges, settings)
     except UnsupportedError:
         if free == fixed:
             raise
-    content, notes = _written(model.graph, interface, fixed, ranges, settings)
+    content, notes = _written(model, interface, fixed, ranges, settings)
     listed = ", ".join(f"{name}{shape_text(shape)}" for name, shape in fixed.items())
     return content, [f"free sizes could not be kept, so the model takes only {listed}", *notes]
 
@@ -115,12 +113,12 @@ def _open_shape(declared: Shape, example: tuple[int, ...]) -> Shape:
 
 
 def _written(
-    graph: Graph, interface: Interface, shapes: Mapping[str, Shape], ranges: Spans, settings: LiteSettings
+    model: GraphModel, interface: Interface, shapes: Mapping[str, Shape], ranges: Spans, settings: LiteSettings
 ) -> tuple[bytes, list[str]]:
     from graphcheck.formats import tflite_writer
 
-    specs = {name: (graph.dtype(name) or interface.specs[name].dtype, shape) for name, shape in shapes.items()}
-    graph = after("freeze_variables inline_partitionedcall", cut(graph, specs, interface.outputs))
+    specs = {name: (model.graph.dtype(name) or interface.specs[name].dtype, shape) for name, shape in shapes.items()}
+    graph = after("freeze_variables inline_partitionedcall", cut(model.graph, specs, interface.outputs))
     checks = [node for node in execution_order(graph, graph.outputs) if node.op in ("Assert", "CheckNumerics")]
     notes = [f"TFLite has no run-time checks, so {checks[0].name!r} and its like are left out"] if checks else []
     graph = after("remove_tensorflow_assert(assume_true=true) lite", graph)
@@ -130,7 +128,7 @@ def _written(
             graph, floats, _samples(interface), settings.default_ranges, integer_interface=settings.integer_interface
         )
         notes += [f"these ops stay in float: {', '.join(left)}"] if (left := float_ops(graph)) else []
-    return tflite_writer.to_bytes(graph, _starting_sizes(graph, interface, shapes)), notes
+    return tflite_writer.to_bytes(graph, _starting_sizes(model, interface, shapes)), notes
 
 
 def _samples(interface: Interface) -> list[dict[str, Array]]:
@@ -142,15 +140,17 @@ def _samples(interface: Interface) -> list[dict[str, Array]]:
     ]
 
 
-def _starting_sizes(graph: Graph, interface: Interface, shapes: Mapping[str, Shape]) -> dict[str, tuple[int, ...]]:
-    """A free batch size starts at 1, where the model allows that."""
+def _starting_sizes(model: GraphModel, interface: Interface, shapes: Mapping[str, Shape]) -> dict[str, tuple[int, ...]]:
+    """A free batch size starts at 1, if the model runs on that."""
     examples = {name: spec.shape for name, spec in interface.specs.items()}
     single = {
         name: (1, *examples[name][1:]) if shape and len(shape) > 1 and shape[0] is None else examples[name]
         for name, shape in shapes.items()
     }
-    try:
-        infer(graph, {name: Static(graph.dtype(name), size) for name, size in single.items()}, strict=True)
-    except ShapeConflict:
-        return examples
+    if single != examples:
+        rng = np.random.default_rng(0)
+        try:
+            model.run({name: interface.specs[name].draw(rng, size) for name, size in single.items()}, interface.outputs)
+        except InvalidModelError:
+            return examples
     return single

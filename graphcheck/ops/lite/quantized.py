@@ -16,14 +16,18 @@ from graphcheck.ops.inference import as_outputs
 from graphcheck.ops.registry import ELEMENTWISE, OPS, op
 from graphcheck.ops.static import Static, same_as_input
 
-KEEP_THE_GRID = frozenset(
-    ["Reshape", "Squeeze", "ExpandDims", "Transpose", "Slice", "StridedSlice", "Split", "SplitV", "Unpack", "GatherV2", "Pad", "MirrorPad", "Tile", "SpaceToDepth", "DepthToSpace", "SpaceToBatchND", "BatchToSpaceND", "ResizeBilinear", "ResizeNearestNeighbor", "Max", "Min", "MaxPool", "AvgPool", "lite.MaxPool", "lite.AveragePool", "Identity"]
-)
+_SELECTING = """
+    Identity Reshape Squeeze ExpandDims Transpose Slice StridedSlice Split SplitV Unpack Gather GatherV2 Pad MirrorPad
+    Tile SpaceToDepth DepthToSpace SpaceToBatchND BatchToSpaceND ResizeBilinear ResizeNearestNeighbor Max Min
+    MaxPool AvgPool lite.MaxPool lite.AveragePool
+"""
+_RESCALING = """
+    lite.Conv lite.DepthwiseConv lite.FullyConnected lite.Add lite.Sub lite.Mul Add AddV2 Sub Mul ConcatV2 Mean
+    Relu Relu6 lite.Relu1 lite.PRelu lite.HardSwish LeakyRelu Minimum Maximum
+    Sigmoid Tanh Softmax LogSoftmax lite.L2Normalization
+"""
+KEEP_THE_GRID = frozenset(_SELECTING.split())
 """Their integer kernels need the same parameters on the result as on the operand."""
-
-RESCALE = frozenset(
-    ["lite.Conv", "lite.DepthwiseConv", "lite.FullyConnected", "lite.Add", "lite.Sub", "lite.Mul", "Add", "AddV2", "Sub", "Mul", "ConcatV2", "Mean", "Relu", "Relu6", "lite.Relu1", "lite.PRelu", "lite.HardSwish", "LeakyRelu", "Minimum", "Maximum", "Sigmoid", "Tanh", "Softmax", "LogSoftmax", "lite.L2Normalization"]
-)
 
 
 def _integer_name(name: str) -> str:
@@ -31,7 +35,7 @@ def _integer_name(name: str) -> str:
     return f"lite.Quantized{name.removeprefix('lite.')}" if name.startswith("lite.") else f"lite.Quantized.{name}"
 
 
-INTEGER_OP: Mapping[str, str] = {name: _integer_name(name) for name in sorted(KEEP_THE_GRID | RESCALE)}
+INTEGER_OP: Mapping[str, str] = {name: _integer_name(name) for name in (_SELECTING + _RESCALING).split()}
 FLOAT_OP: Mapping[str, str] = {integer: name for name, integer in INTEGER_OP.items()}
 
 _OWN_ATTRS = ("Tcodes", "Tresult", "results", "scales", "zero_points", "shuffled")

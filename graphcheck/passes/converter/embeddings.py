@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphcheck.ir import Array, DType, Node
+from graphcheck.ir import Array, DType, Node, node_of
 from graphcheck.ops.registry import PASSES_THROUGH, has_trait
 from graphcheck.passes.registry import EXACT, rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
@@ -12,9 +12,9 @@ from graphcheck.passes.rewriter import Replacement, Rewriter
 def unpartition_embedding_lookup(node: Node, rw: Rewriter) -> Replacement:
     """Row id // n of shard id % n, looked up shard by shard and stitched -> Gather(interleaved shards, id)."""
     count = node["N"]
-    places = rw.producer(node.inputs[0], "DynamicPartition")
+    places = _partition(node.inputs[0], rw)
     gathers = [rw.producer(_behind_identities(each, rw), "Gather", "GatherV2") for each in node.inputs[count:]]
-    rows = rw.producer(gathers[0].inputs[1], "DynamicPartition")
+    rows = _partition(gathers[0].inputs[1], rw)
     in_order = list(node.inputs[:count]) == places.outputs and [each.inputs[1] for each in gathers] == rows.outputs
     rw.require(in_order, "the partitions are not stitched in order")
     rw.require(places.inputs[1] == rows.inputs[1], "the rows and their places are partitioned differently")
@@ -24,6 +24,10 @@ def unpartition_embedding_lookup(node: Node, rw: Rewriter) -> Replacement:
     rw.require_private(*gathers)
     table = _interleaved([rw.constant(each.inputs[0]) for each in gathers], rw)
     return rw.GatherV2(rw.const(table, node["T"]), ids, 0)
+
+
+def _partition(tensor: str, rw: Rewriter) -> Node:
+    return rw.producer(node_of(tensor), "DynamicPartition")
 
 
 def _behind_identities(tensor: str, rw: Rewriter) -> str:

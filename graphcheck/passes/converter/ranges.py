@@ -200,11 +200,13 @@ def propagate_default_min_max(
 
 def _storage_holds_the_levels(graph: Graph, values: Mapping[str, Array]) -> Iterator[str]:
     for tensor, note in graph.annotations.items():
-        if note.storage and graph.dtype(tensor) is not DType.float32:
+        if note.storage is None:
+            continue
+        levels = np.unique(values.get(tensor, ())).size if graph[tensor].op in _FAKE_QUANTS else 0
+        if graph.dtype(tensor) is not DType.float32:
             yield f"{tensor} has a storage type, but is not a float tensor"
-        elif note.storage and graph[tensor].op in _FAKE_QUANTS and tensor in values:
-            if np.unique(values[tensor]).size > 2 ** (8 * note.storage.numpy.itemsize):
-                yield f"{tensor} has more levels than {note.storage} holds"
+        elif levels > 2 ** (8 * note.storage.numpy.itemsize):
+            yield f"{tensor} has more levels than {note.storage} holds"
 
 
 @graph_pass(fidelity=ANNOTATION, aliases=("PropagateFakeQuantNumBits",), postcondition=_storage_holds_the_levels)
