@@ -1,5 +1,6 @@
 """The reference interpreter: runs a graph's NumPy kernels in order, and frees each tensor after its last use."""
 
+import math
 import sys
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -16,7 +17,7 @@ from graphcheck.ir import Array, DType, FunctionRef, Graph, Node, execution_orde
 from graphcheck.ir.traversal import EXITS, MERGES, NEXT_ITERATIONS, SWITCHES, initializers_for
 from graphcheck.ops.control_flow import DEAD
 from graphcheck.ops.inference import KERNEL_FAULTS, as_outputs, infer_node
-from graphcheck.ops.registry import GROWS, OPS, TAKES_REFERENCE, has_trait
+from graphcheck.ops.registry import GROWS, OPAQUE, OPS, TAKES_REFERENCE, has_trait
 from graphcheck.ops.static import Static
 from graphcheck.ops.variables import reference_in
 
@@ -29,6 +30,9 @@ _WIDER = {
     DType.complex64: DType.complex128,
 }
 _WIDER_ARRAYS = {narrow.numpy: wide.numpy for narrow, wide in _WIDER.items()}
+_WIDEST_ITEM = np.dtype(np.complex128).itemsize
+_NEED_THEIR_OWN_TYPES = frozenset({"Bitcast", "DecodeRaw", "RandomUniform", "Range"})
+"""Their types decide a layout of bits or a length, which must be the same in a float64 run."""
 _RAN = np.empty(0)
 
 
@@ -130,7 +134,7 @@ class Interpreter:
             node = node.but(op="PartitionedCall", attrs={"f": FunctionRef(node.op), "Tout": (None,) * results})
         op = OPS[node.op]
         attrs = op.kernel.select(node.all_attrs)
-        if self.precise and node.op != "Bitcast":
+        if self.precise and node.op not in _NEED_THEIR_OWN_TYPES:
             attrs = {name: _WIDER.get(each, each) if isinstance(each, DType) else each for name, each in attrs.items()}
         wants_context = "ctx" in (op.kernel.keywords or ())
         kernel = self._kernels.get(node.name, op.kernel.function)
@@ -150,6 +154,7 @@ class _Run:
         self.state = session.state
         self._iterations_left = limits.LOOP_ITERATIONS.value
         self._depth = 0
+        self._roomy = limits.TENSOR_BYTES.value // _WIDEST_ITEM
 
     def rng(self) -> np.random.Generator:
         name, streams = self.node.name, self.session.streams
@@ -233,7 +238,7 @@ class _Run:
             if any(value.dtype.hasobject for value in inputs) and not node.op.startswith("Ref"):
                 kept = has_trait(node.op, TAKES_REFERENCE)
                 inputs = [*inputs[:kept], *map(self._read, inputs[kept:])]
-            if step.grows:
+            if step.grows or (self._could_outgrow(inputs) and not has_trait(node.op, OPAQUE)):
                 self._check_size(node, inputs)
             attrs = {**step.attrs, "ctx": self} if step.wants_context else step.attrs
             outputs = as_outputs(step.kernel(*inputs, **attrs))
@@ -256,6 +261,10 @@ class _Run:
         if (reference := reference_in(tensor)) is None:
             return tensor
         return _widen(reference.read(self)) if self._interpreter.precise else reference.read(self)
+
+    def _could_outgrow(self, inputs: list[Array]) -> bool:
+        """A broadcast or a product has at most as many elements as all its operands multiplied."""
+        return len(inputs) > 1 and math.prod(value.size or self._roomy for value in inputs[:8]) >= self._roomy
 
     def _check_size(self, node: Node, inputs: list[Array]) -> None:
         for static in infer_node(node, [Static.of(value) for value in inputs], self._graph):

@@ -48,9 +48,13 @@ def _packed_dims(matrix: Static, k: Array) -> Dims:
     (low, high), (*batch, rows, columns) = _band(k), dims_of_least_rank(matrix, 2)
     longest = None
     if rows is not None and columns is not None:
-        require(all(not each or -rows < each < columns for each in (low, high)), "k is outside the matrix")
         longest = min(rows + min(high, 0), columns - max(low, 0))
     return (*batch, longest) if low == high else (*batch, high - low + 1, longest)
+
+
+def _check_band(matrix: Array, k: Array) -> None:
+    rows, columns = matrix.shape[-2:]
+    require(all(not each or -rows < each < columns for each in _band(k)), "k is outside the matrix")
 
 
 def _cells(matrix: Array, k: Array, align: str) -> tuple[Any, Any]:
@@ -71,6 +75,7 @@ def _matrix_diag_part_shape(x: Static, k: Static | None = None, *padding: Static
 
 @op("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3", shape=_matrix_diag_part_shape)
 def matrix_diag_part(x: Array, k: Array = _MAIN, padding: Array = _MAIN, *, align: str = "LEFT_LEFT") -> Array:
+    _check_band(x, k)
     packed = np.full(np.array(_packed_dims(outline(x), k)), scalar_of(padding, "the padding"), x.dtype)
     in_matrix, in_packed = _cells(x, k, align)
     packed[in_packed] = x[in_matrix]
@@ -78,19 +83,24 @@ def matrix_diag_part(x: Array, k: Array = _MAIN, padding: Array = _MAIN, *, alig
 
 
 def _matrix_set_diag_shape(x: Static, packed: Static, k: Static | None = None) -> Shape:
-    if None in (x.shape, packed.shape) or (k and k.value is None):
+    if packed.shape is None or (k and k.value is None and k.size != 1):
         return x.shape
-    merged = merge_shapes(_matrix_diag_part_shape(x, k), packed.shape) or ()
-    return (*merged[: x.rank - 2], *x.dims[-2:])
+    low, high = _band(_MAIN if k is None or k.size == 1 else k.const)
+    return merge_shapes(x.shape, (*packed.dims[: -1 if low == high else -2], None, None))
 
 
-@op("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3", shape=_matrix_set_diag_shape)
-def matrix_set_diag(x: Array, packed: Array, k: Array = _MAIN, *, align: str = "LEFT_LEFT") -> Array:
+def _with_band(x: Array, packed: Array, k: Array, align: str) -> Array:
     merge_shapes(_packed_dims(outline(x), k), packed.shape)
     in_matrix, in_packed = _cells(x, k, align)
     result = x.copy()
     result[in_matrix] = packed[in_packed]
     return result
+
+
+@op("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3", shape=_matrix_set_diag_shape)
+def matrix_set_diag(x: Array, packed: Array, k: Array = _MAIN, *, align: str = "LEFT_LEFT") -> Array:
+    _check_band(x, k)
+    return _with_band(x, packed, k, align)
 
 
 def _matrix_diag_shape(packed: Static, *settings: Static) -> Shape:
@@ -110,4 +120,4 @@ def _matrix_diag_shape(packed: Static, *settings: Static) -> Shape:
 def matrix_diag(packed: Array, *settings: Array, align: str = "LEFT_LEFT") -> Array:
     k, *_, padding = settings or (_MAIN, zeros((), packed.dtype))
     shape = np.array(_matrix_diag_shape(*map(outline, (packed, *settings))))
-    return matrix_set_diag(np.full(shape, scalar_of(padding, "the padding"), packed.dtype), packed, k, align=align)
+    return _with_band(np.full(shape, scalar_of(padding, "the padding"), packed.dtype), packed, k, align)

@@ -38,7 +38,7 @@ def _range_length(start: Array, limit: Array, delta: Array) -> int:
     require(first <= last if step > 0 else first >= last, "the step leads away from the limit")
     if isinstance(step, int):
         return len(range(first, last, step))
-    return math.ceil(np.abs((limit - start) / delta).item())
+    return math.ceil(float(np.abs((limit - start) / delta).item()))
 
 
 def _range_shape(*bounds: Static) -> Shape:
@@ -46,8 +46,9 @@ def _range_shape(*bounds: Static) -> Shape:
 
 
 @op("Range", shape=_range_shape, traits={GROWS})
-def range_(start: Array, limit: Array, delta: Array) -> Computed:
-    return start + np.arange(_range_length(start, limit, delta)).astype(start.dtype) * delta
+def range_(start: Array, limit: Array, delta: Array, *, Tidx: DType) -> Computed:
+    length = _range_length(*(each.astype(Tidx.numpy) for each in (start, limit, delta)))
+    return start + np.arange(length).astype(start.dtype) * delta
 
 
 @op("LinSpace", shape=lambda start, stop, count: (known_int(count),), traits={GROWS})

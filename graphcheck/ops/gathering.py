@@ -33,8 +33,8 @@ def gather(params: Array, indices: Array, axis: Array = _FIRST_AXIS.const, *, ba
     merge_shapes(params.shape[:batch], indices.shape[:batch])
     if 0 not in params.shape[:index] + params.shape[index + 1 :]:
         check_indices(indices, params.shape[index])
-    rows = np.indices(indices.shape, sparse=True)[:batch]
-    picked = np.moveaxis(params, index, batch)[(*rows, indices[...], ...)]
+    rows: Any = (*np.indices(indices.shape, sparse=True)[:batch], indices, ...)
+    picked = np.moveaxis(params, index, batch)[rows]
     between = range(indices.ndim, indices.ndim + index - batch)
     return np.moveaxis(picked, between, range(batch, index))
 
@@ -63,4 +63,5 @@ def gather_nd(params: Array, indices: Array, *, bad_indices_policy: str = "") ->
 
 @op("Where", shape=lambda x: (None, None if x.shape is None else x.rank))
 def where(x: Array) -> Array:
+    require(x.ndim, "the condition must not be a scalar")
     return np.argwhere(x).astype(np.int64, copy=False)

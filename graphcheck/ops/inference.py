@@ -98,7 +98,7 @@ def _with_holes(node: Node, op: Op, inputs: Sequence[Static]) -> list[Array | No
     def marked(static: Static, kind: str) -> Array | None:
         if static.value is not None or kind not in carried or static.dtype not in wide:
             return static.value
-        if static.partial is None and static.dtype in INTEGERS and static.size is not None and static.size <= 64:
+        if static.partial is None and static.dtype in INTEGERS and static.size and static.size <= 64:
             return np.full([size or 0 for size in static.dims], HOLE, static.dtype.numpy)
         return static.partial
 

@@ -81,7 +81,7 @@ def _split_sizes(sizes: Sequence[int | None], whole: int | None, count: int) -> 
 
 def _split_v_shape(x: Static, sizes: Static, axis: Static, *, num_split: int) -> Shape | list[Shape]:
     if axis.value is None:
-        return (None,) * x.rank
+        return x.shape if num_split == 1 else (None,) * x.rank
     index = normal_axis(axis.const, x.rank)
     given = [None] * num_split if sizes.size is None or (sizes.size > 64 and sizes.value is None) else sizes.ints
     return [with_size(x.dims, index, size) for size in _split_sizes(given, x.dims[index], num_split)]
@@ -90,6 +90,7 @@ def _split_v_shape(x: Static, sizes: Static, axis: Static, *, num_split: int) ->
 @op("SplitV", shape=_split_v_shape, traits={MOVES})
 def split_v(x: Array, sizes: Array, axis: Array, *, num_split: int) -> list[Array]:
     index = normal_axis(axis, x.ndim)
+    require(num_split > 1 or -1 not in sizes, "a single size cannot be -1")
     filled = np.array(_split_sizes(vector_of(sizes, "the sizes"), x.shape[index], num_split))
     return np.split(x, filled.cumsum()[:-1], index)
 

@@ -1,9 +1,10 @@
 """Reading operands as TensorFlow's kernels do."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from graphcheck.ir import Array, Computed, Dims, shape_text
@@ -78,6 +79,17 @@ def check_indices(indices: Array, limit: int, what: str = "an index") -> None:
 def zeros(shape: Any, dtype: np.dtype[Any]) -> Array:
     """The zero of strings is the empty one."""
     return np.full(shape, b"", object) if dtype.kind == "O" else np.zeros(shape, dtype)
+
+
+def float_facts(dtype: np.dtype[Any]) -> Any:
+    """`np.finfo`, for bfloat16 too."""
+    finfo: Callable[..., Any] = ml_dtypes.finfo
+    return finfo(dtype)
+
+
+def window(starts: Iterable[Any], sizes: Iterable[Any]) -> Any:
+    """The index of a block. It gives an array even at rank 0."""
+    return (*(slice(start, start + size) for start, size in zip(starts, sizes, strict=False)), ...)
 
 
 def at_least_single(x: Array) -> Array:

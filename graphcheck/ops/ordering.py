@@ -74,8 +74,10 @@ def _unique_axis(axis: Sequence[Array], x: Static) -> int:
 
 
 def _unique_shapes(x: Static, *axis: Static) -> list[Shape]:
-    if not axis:
+    if not axis or axis[0].size == 0:
         return [(None,), dims_of_rank(x, 1), (None,)]
+    if x.shape is None or axis[0].value is None:
+        return [x.shape and (None,) * x.rank, (None,), (None,)]
     index = _unique_axis([axis[0].const], x)
     return [with_size(x.dims, index, None), (x.dims[index],), (None,)]
 

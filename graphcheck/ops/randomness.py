@@ -3,13 +3,12 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from graphcheck import limits
 from graphcheck.ir import Array, Computed, DType, Shape
 from graphcheck.ops.context import Context
-from graphcheck.ops.operands import dims_of_rank, known_int, scalar_of, sizes_in, vector_of
+from graphcheck.ops.operands import dims_of_rank, float_facts, known_int, scalar_of, sizes_in, vector_of
 from graphcheck.ops.registry import GROWS, RANDOM, op, require
 from graphcheck.ops.static import Static, same_as_input
 
@@ -22,7 +21,7 @@ _BLOCKS_RESERVED_PER_ELEMENT = 256
 
 def _philox(count: int, seed: int, seed2: int, first_block: int) -> Array:
     """`count` words of Philox 4x32, which NumPy has only in its 64-bit form. `seed2` is the counter's upper half."""
-    blocks = np.arange(first_block, first_block + -(-count // 4), dtype=np.uint64)
+    blocks: Array = np.arange(first_block, first_block + -(-count // 4), dtype=np.uint64)
     a, b = blocks & _WORD, blocks >> 32
     c, d = (np.full_like(blocks, (seed2 >> shift) & _WORD) for shift in (0, 32))
     for turn in range(_PHILOX_ROUNDS):
@@ -49,13 +48,11 @@ def _first_operand_as_shape(shape: Static, *others: Static) -> Shape:
 
 
 @op("RandomUniform", shape=_first_operand_as_shape, traits={RANDOM, GROWS})
-def random_uniform(shape: Array, *, seed: int, seed2: int, ctx: Context) -> Computed:
-    # The node's own type, even in a float64 run: both runs must draw the same numbers.
-    dtype = ctx.node["dtype"].numpy
-    digits = ml_dtypes.finfo(dtype).nmant
+def random_uniform(shape: Array, *, dtype: DType, seed: int, seed2: int, ctx: Context) -> Computed:
+    digits = float_facts(dtype.numpy).nmant
     words = _words(ctx, shape, 2 if digits > 32 else 1, seed, seed2)
     bits = words[..., 0] << 32 | words[..., 1] if digits > 32 else words[..., 0]
-    return ((bits & (2**digits - 1)) / 2.0**digits).astype(dtype)
+    return ((bits & (2**digits - 1)) / 2.0**digits).astype(dtype.numpy)
 
 
 @op("RandomUniformInt", shape=_first_operand_as_shape, traits={RANDOM, GROWS})

@@ -15,10 +15,12 @@ from graphcheck.ops.operands import (
     outline,
     total,
     vector_of,
+    window,
+    with_size,
     zeros,
 )
 from graphcheck.ops.registry import GROWS, MOVES, op, require
-from graphcheck.ops.static import Static, merge_shapes, normal_axis, product, same_as_input
+from graphcheck.ops.static import Static, merge_shapes, merge_size, normal_axis, product, same_as_input
 
 
 def _margins(paddings: Static, count: int) -> list[Dims]:
@@ -39,7 +41,7 @@ def pad_v2(x: Array, paddings: Array, value: Array) -> Array:
     require(value.ndim == 0, "the padding value must be a scalar")
     shape: Any = _pad_shape(outline(x), outline(paddings))
     result = np.full(shape, value, x.dtype)
-    result[(*(slice(start, start + size) for start, size in zip(paddings[:, 0], x.shape, strict=True)), ...)] = x
+    result[window(paddings[:, 0], x.shape)] = x
     return result
 
 
@@ -58,16 +60,21 @@ def mirror_pad(x: Array, paddings: Array, *, mode: str) -> Array:
 
 @op("ReverseV2", shape=same_as_input, traits={MOVES})
 def reverse_v2(x: Array, axes: Array) -> Array:
-    return np.flip(x, vector_of(axes, "the axes")) if x.ndim and x.size else x
+    return np.flip(x, tuple(vector_of(axes, "the axes"))) if x.ndim and x.size else x
 
 
-@op("Reverse", shape=same_as_input, traits={MOVES})
+@op("Reverse", shape=lambda x, flags: x.shape if flags.size is None else dims_of_rank(x, flags.size), traits={MOVES})
 def reverse(x: Array, flags: Array) -> Array:
     require(flags.shape == (x.ndim,), "there must be one flag for each axis")
     return reverse_v2(x, np.flatnonzero(flags))
 
 
-@op("ReverseSequence", shape=same_as_input, traits={MOVES})
+def _reverse_sequence_shape(x: Static, lengths: Static, *, batch_dim: int) -> Shape:
+    axis = normal_axis(batch_dim, x.rank)
+    return with_size(x.dims, axis, merge_size(x.dims[axis], lengths.size))
+
+
+@op("ReverseSequence", shape=_reverse_sequence_shape, traits={MOVES})
 def reverse_sequence(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int) -> Array:
     require(min(seq_dim, batch_dim) >= 0, "seq_dim and batch_dim must not be negative")
     rows = np.moveaxis(x, (batch_dim, seq_dim), (0, 1))
@@ -134,7 +141,7 @@ def batch_to_space_nd(x: Array, block: Array, crops: Array) -> Array:
     end = len(block) + 1
     cells = np.moveaxis(x.reshape(*block, shape[0], *x.shape[1:]), range(end - 1), range(2, 2 * end, 2))
     whole = cells.reshape(shape[0], *map(math.prod, zip(x.shape[1:], block, strict=False)), *shape[end:])
-    return whole[:, *(slice(start, start + size) for start, size in zip(crops[:, 0], shape[1:], strict=False))]
+    return np.asarray(whole[window([0, *crops[:, 0]], shape)])
 
 
 def _register_square_blocks(name: str, general: Any, rule: Any, trait: Any) -> None:

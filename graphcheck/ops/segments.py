@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from graphcheck import limits
@@ -12,6 +11,7 @@ from graphcheck.ops.operands import (
     check_indices,
     dims_of_least_rank,
     dims_of_rank,
+    float_facts,
     known_int,
     outline,
     rounding_once,
@@ -85,7 +85,7 @@ def _register_unsorted(kind: str) -> None:
 def _neutral(kind: str, dtype: np.dtype[Any]) -> Any:
     if kind in ("Sum", "Prod"):
         return kind == "Prod"
-    bounds = np.iinfo(dtype) if dtype.kind in "iu" else ml_dtypes.finfo(dtype)
+    bounds = np.iinfo(dtype) if dtype.kind in "iu" else float_facts(dtype)
     return bounds.min if kind == "Max" else bounds.max
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphcheck.ir import Array, Dims, Shape
-from graphcheck.ops.operands import dims_of_rank, first_known, outline, total, vector_of
+from graphcheck.ops.operands import dims_of_rank, first_known, outline, total, vector_of, window
 from graphcheck.ops.registry import MOVES, op, require
 from graphcheck.ops.static import Static, merge_size, same_as_input
 
@@ -35,7 +35,7 @@ def _slice_shape(x: Static, begin: Static, size: Static) -> Dims:
 @op("Slice", shape=_slice_shape, traits={MOVES})
 def slice_(x: Array, begin: Array, size: Array) -> Array:
     sizes = _slice_shape(outline(x), outline(begin), outline(size))
-    return x[(*(slice(start, start + count) for start, count in zip(begin.tolist(), sizes, strict=True)), ...)]
+    return np.asarray(x[window(begin.tolist(), sizes)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +66,7 @@ def _index(begins: Any, ends: Any, strides: Any, masks: dict[str, Any]) -> tuple
     """The index, with exactly one ellipsis."""
     require(len(begins) == len(ends) == len(strides), "begin, end and strides must be equally long")
     index = [_entry(at, *bounds, masks) for at, bounds in enumerate(zip(begins, ends, strides, strict=True))]
-    require(index.count(...) <= 1, "there is more than one ellipsis")
+    require(masks["ellipsis_mask"].bit_count() <= 1, "there is more than one ellipsis")
     return tuple(index) if ... in index else (*index, ...)
 
 
@@ -101,7 +101,7 @@ def _sizes_left(entry: int | slice | _Unsure, size: int | None) -> Dims:
 
 @op("StridedSlice", shape=_strided_slice_shape, traits={MOVES})
 def strided_slice(x: Array, begin: Array, end: Array, strides: Array, **masks: Any) -> Array:
-    return x[strided_index(begin, end, strides, masks)]
+    return np.asarray(x[strided_index(begin, end, strides, masks)])
 
 
 @op("TensorStridedSliceUpdate", shape=same_as_input, traits={MOVES})

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphcheck.ir import Array, Computed, Dims
-from graphcheck.ops.operands import dims_of_least_rank, outline, rounding_once
+from graphcheck.ops.operands import dims_of_least_rank, dims_of_rank, first_known, outline, rounding_once
 from graphcheck.ops.products import adjoint_if
 from graphcheck.ops.registry import op
 from graphcheck.ops.static import Static, broadcast_dims, merge_shapes, merge_size
@@ -52,6 +52,8 @@ def _solution_shape(matrix: Static, right: Static) -> Dims:
 
 
 def _unbroadcast_solution_shape(matrix: Static, right: Static) -> Dims:
+    rank = first_known(*(None if x.shape is None else x.rank for x in (matrix, right)))
+    matrix, right = (Static(shape=dims_of_rank(x, rank)) for x in (matrix, right))
     return (*(merge_shapes(matrix.dims[:-2], right.dims[:-2]) or ()), *_solution_shape(matrix, right)[-2:])
 
 

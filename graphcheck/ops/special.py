@@ -70,7 +70,7 @@ def _digamma(x: Array) -> Computed:
     series = sum(number / (n * far**n) for n, number in _BERNOULLI.items())
     positive = np.log(far) - 0.5 / far - series - sum(1 / (z + step) for step in range(_SHIFT))
     fraction = wide - np.rint(wide)
-    return np.where(wide > 0, positive, np.where(fraction == 0, np.nan, positive - np.pi / np.tan(np.pi * fraction)))
+    return np.select([wide >= 0, fraction == 0], [positive, np.nan], positive - np.pi / np.tan(np.pi * fraction))
 
 
 for _name, _function in {"Erf": erf, "Erfc": erfc, "Lgamma": _log_gamma, "Digamma": _digamma}.items():

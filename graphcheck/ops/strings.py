@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from graphcheck.ir import Array, DType, Shape
-from graphcheck.ops.context import Context
 from graphcheck.ops.operands import dims_of_rank, scalar_of, vector_of
 from graphcheck.ops.registry import ELEMENTWISE, op, require
 from graphcheck.ops.static import Static, merge_shapes, same_as_input
@@ -86,13 +85,17 @@ def string_split(x: Array, delimiters: Array, *, skip_empty: bool) -> list[Array
 @op("StringSplitV2", shape=_split_shapes)
 def string_split_v2(x: Array, separator: Array, *, maxsplit: int) -> list[Array]:
     mark = scalar_of(separator, "the separator") or None
-    return _as_sparse([text.split(mark, maxsplit or -1) for text in vector_of(x, "the input")])
+
+    def words(text: bytes) -> list[bytes]:
+        found = text.split(mark, maxsplit) if maxsplit else [text]
+        # At whitespace, Python drops an empty remainder after the last split, and TensorFlow keeps it.
+        return [*found, b""] if mark is None and len(found) == maxsplit else found
+
+    return _as_sparse(list(map(words, vector_of(x, "the input"))))
 
 
 @op("DecodeRaw", shape=lambda x: (*x.dims, None))
-def decode_raw(x: Array, *, little_endian: bool, ctx: Context) -> Array:
-    # The node's own type, even in a float64 run: it says how the bytes are laid out.
-    dtype = ctx.node["out_type"].numpy
+def decode_raw(x: Array, *, out_type: DType, little_endian: bool) -> Array:
     require(len(set(map(len, x.flat))) <= 1, "the strings must be equally long")
-    numbers = np.frombuffer(b"".join(x.flat), dtype)
+    numbers = np.frombuffer(b"".join(x.flat), out_type.numpy)
     return (numbers if little_endian else numbers.byteswap()).reshape(*x.shape, numbers.size // max(x.size, 1))

@@ -152,7 +152,7 @@ def _register_arithmetic(name: str, function: np.ufunc) -> None:
 def _register_scatter(name: str, combine: Combine) -> None:
     def update(current: Array, indices: Array, updates: Array) -> Array:
         rows = updates if updates.ndim else np.broadcast_to(updates, indices.shape + current.shape[1:])
-        return scattered(current.astype(updates.dtype, copy=False), indices[..., None], rows, combine)
+        return scattered(current.astype(updates.dtype, copy=False), indices[None, ..., None], rows[None], combine)
 
     _register_update((f"Scatter{name}", f"ResourceScatter{name}"), update)
 

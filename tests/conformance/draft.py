@@ -9,6 +9,7 @@ from graphcheck.formats import graphdef
 from graphcheck.ir import FLOATS, INTEGERS, DType, Graph, GraphBuilder, ShapeAttr, canonical, is_float
 from graphcheck.ir.cutting import prune
 from graphcheck.ir.dtypes import COMPLEX, as_array
+from graphcheck.ir.graph import PRODUCER
 from graphcheck.ir.signatures import signature_of
 
 REAL = FLOATS | INTEGERS
@@ -64,6 +65,8 @@ class Draft(GraphBuilder):
         self.rng = np.random.default_rng(integer(0, 2**32))
         """For the contents of tensors."""
         self.feeds = {}
+        self.producer = PRODUCER
+        """The graph's version. TensorFlow runs a retired op only in a graph from before it was retired."""
 
     def choice(self, *options):
         return options[self.integer(0, len(options) - 1)]
@@ -149,4 +152,4 @@ class Draft(GraphBuilder):
         if isinstance(built, Example):
             return built
         fetches = self.outputs(built) if isinstance(built, str) else list(built)
-        return Example(self.build(*fetches), self.feeds, fetches)
+        return Example(self.build(*fetches).but(producer=self.producer), self.feeds, fetches)

@@ -17,8 +17,8 @@ from tests.conformance.draft import Draft
 
 SHARE_OF_THE_PROFILE = 0.5
 NARROW_FLOATS = {"float16", "bfloat16", "float32", "complex64"}
-INTERNAL = {"_Retval"}
-"""Ops that TensorFlow adds to a graph itself, and will not run in one that it is given."""
+WITHOUT_ORACLE = {"_Retval", "TopK"}
+"""Today's TensorFlow will not run these in a graph that it is given. tests/ops/test_core_ops.py checks them."""
 WITHOUT_KERNEL = {"QuantizedReluX"}
 """Ops that TensorFlow defines but cannot run. They are tested in tests/ops/."""
 
@@ -27,7 +27,7 @@ each_case = pytest.mark.parametrize("case", all_cases(), ids=str)
 
 def test_every_op_has_a_case():
     covered = {op for case in all_cases() for op in case.ops}
-    assert sorted(set(filter(is_tensorflow_op, OPS)) - covered - INTERNAL - WITHOUT_KERNEL) == []
+    assert sorted(set(filter(is_tensorflow_op, OPS)) - covered - WITHOUT_ORACLE - WITHOUT_KERNEL) == []
 
 
 @each_case

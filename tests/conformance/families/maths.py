@@ -66,8 +66,9 @@ def power(d, op):
     return d.op(op, with_edges(d, base, dtype), d.tensor(exponent, dtype, d.choice(0, 0, -2), 5))
 
 
-@case("Equal", "NotEqual")
+@case("Equal", "NotEqual", shapes=False)
 def equality(d, op):
+    """TensorFlow's own shape rule forgets that sizes which turn out to differ give a scalar."""
     dtype = d.dtype_for(op, PLAIN - COMPLEX)
     return d.op(op, *(with_edges(d, shape, dtype) for shape in broadcastable(d)), incompatible_shape_error=d.flag())
 
@@ -224,3 +225,38 @@ def einsum(d, op):
 def cross(d, op):
     dtype, shape = d.dtype_for(op), (*d.shape(0, 2), 3 - d.rarely())
     return d.op(op, d.tensor(shape, dtype), d.tensor(shape, dtype))
+
+
+@case("Erf", "Erfc", rule=close(256, each=True), weight=2)
+def error_function(d, op):
+    reach = d.choice(1e-6, 1, 5, 9)
+    return d.op(op, d.tensor((40,), d.dtype_for(op), -reach, reach))
+
+
+@case("Lgamma", "Digamma", rule=close(256))
+def gamma_function(d, op):
+    x = d.rng.integers(*d.choice((-20, 20), (1, 400)), 8) / 4
+    return d.op(op, d.feed(x.astype(d.dtype_for(op).numpy)))
+
+
+def well_conditioned(d, dtype, batch, size):
+    """Positive definite, but for a little asymmetry."""
+    noise = d.array((*batch, size, size), dtype, -1, 1)
+    return d.feed((noise @ noise.mT.conj() + 3 * np.eye(size) + np.triu(noise, 1) / 4).astype(dtype.numpy))
+
+
+@case("MatrixInverse", "MatrixDeterminant", "LogMatrixDeterminant", "Cholesky")
+def factorization(d, op):
+    dtype, size = d.dtype_for(op, {*WIDE_FLOATS, *COMPLEX}), d.integer(1, 4)
+    # Where Cholesky fails, TensorFlow leaves half of its output unwritten.
+    singular = op != "Cholesky" and d.rarely()
+    x = d.feed(np.zeros((size, size), np.float32)) if singular else well_conditioned(d, dtype, d.shape(0, 2), size)
+    return d.op(op, x, **{"adjoint": d.flag()} if op == "MatrixInverse" else {})
+
+
+@case("MatrixSolve", "MatrixTriangularSolve")
+def solve(d, op):
+    dtype, batch, size = d.dtype_for(op, {*WIDE_FLOATS, *COMPLEX}), d.shape(0, 2), d.integer(1, 4)
+    right = d.tensor((*d.choice(batch, batch, ()), size + d.rarely(), d.integer(1, 3)), dtype)
+    attrs = {"lower": d.flag()} if "Triangular" in op else {}
+    return d.op(op, well_conditioned(d, dtype, batch, size), right, adjoint=d.flag(), **attrs)
