@@ -33,7 +33,9 @@ _KEEP_THE_MODE = frozenset({"QuantizedReshape", "QuantizedMaxPool", "QuantizedAv
 _MEASURING = frozenset({"Min", "Max", "RequantizationRange", "QuantizeDownAndShrinkRange"})
 _FAKE_QUANTS = frozenset({"FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel"})
 _ROUND_TRIPS = frozenset(f"QuantizeAndDequantize{version}" for version in ("", "V2", "V3", "V4"))
-_CENTRED = "CENTRED"
+_FROM_ZERO = frozenset({"QuantizedConv2D", "QuantizedMatMul", "QuantizedMul", "QuantizedRelu", "QuantizedRelu6"})
+"""These count codes from the code of zero, which on a tie is not the one that Dequantize reads as zero."""
+_CENTRED, _ZERO_FIRST = "CENTRED", "ZERO_FIRST"
 
 
 @dataclass(frozen=True)
@@ -44,20 +46,26 @@ class _Reading:
     mode: str = "MIN_FIRST"
     narrow: bool = False
     axis: int = -1
+    summed: bool = False
 
     @staticmethod
     def by(node: Node, ends: Sequence[str]) -> "_Reading":
         if node.op in ("QuantizeV2", "Dequantize"):
             return _Reading(tuple(ends), node["mode"], node["narrow_range"] and node["mode"] == "SCALED", node["axis"])
-        return _Reading(tuple(ends))
+        return _Reading(tuple(ends), _ZERO_FIRST if node.op in _FROM_ZERO else "MIN_FIRST")
 
     def quantization(self, dtype: DType, low: Array, high: Array) -> Quantization:
         if self.mode == _CENTRED:
-            return centred_grid(Span.of(low, high, dtype.numpy)).quantization(dtype.numpy)
-        grid = decoding_grid(low, high, dtype.numpy, self.mode, self.narrow)
+            found = centred_grid(Span.of(low, high, dtype.numpy)).quantization(dtype.numpy)
+            # A sum's operands are widened by a whole number of steps for each of their own, which errs over 255.
+            return replace(found, slack=255.0) if self.summed else found
+        mode = "MIN_FIRST" if self.mode == _ZERO_FIRST else self.mode
+        grid = decoding_grid(low, high, dtype.numpy, mode, self.narrow)
         found = grid.quantization(dtype.numpy, None if self.axis == -1 else self.axis, self.narrow)
-        if self.mode != "MIN_FIRST" or np.size(found.scale) > 1 or not np.all(found.scale):
+        if mode != "MIN_FIRST" or np.size(found.scale) > 1 or np.any(low == high):
             return found
+        if self.mode == _ZERO_FIRST and dtype is DType.quint8:
+            found = replace(found, zero_point=float(Span.of(low, high, dtype.numpy).code_of(0)))
         # Some kernels move the range's low end onto the grid and some do not. On a tie they round it opposite ways.
         moved = abs((float(np.squeeze(low / found.scale)) + 0.5) % 1 - 0.5)
         return replace(found, slack=1.0 if moved > 0.499 else moved)
@@ -165,6 +173,7 @@ class _Recipe:
 def _recipes(graph: Graph, order: Sequence[Node]) -> Iterator[tuple[str, _Recipe]]:
     for tensor, reading in _readings(graph, order).items():
         if dtype := graph.dtype(tensor):
+            reading = replace(reading, summed=graph[tensor].op in ("QuantizedBiasAdd", "QuantizedAdd"))
             yield tensor, _Recipe(Held.CODES, partial(reading.quantization, dtype), reading.ends)
     for node in order:
         if node.op in _FAKE_QUANTS:

@@ -35,6 +35,7 @@ class Promises(TypedDict, total=False):
     aliases: tuple[str, ...]
     once: bool
     changes_interface: bool
+    calibrated: bool
     assumption: str
     bound: float
     postcondition: Postcondition
@@ -51,6 +52,8 @@ class Pass:
     once: bool = False
     """It would fire again on its own result, so it visits only the nodes that it was given."""
     changes_interface: bool = False
+    calibrated: bool = False
+    """Its result is fitted to inputs that the checker may never have been given."""
     assumption: str = ""
     """What must be true of the model or its inputs for the pass to be sound."""
     bound: float | None = None

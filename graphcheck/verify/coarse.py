@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
-from graphcheck.engines.model import Values
-from graphcheck.ir import Array
+from graphcheck.engines.model import Role, Values
+from graphcheck.ir import Array, is_float
 from graphcheck.verify.dither import dithering
 from graphcheck.verify.layers import Forced, Layers
 from graphcheck.verify.matching import arranged, match_activations, match_constants
 from graphcheck.verify.measures import difference, dot, finite, largest, ratio, rms
 from graphcheck.verify.noise import noise_in
 from graphcheck.verify.pairing import Link
-from graphcheck.verify.result import Deviation
+from graphcheck.verify.result import Clipping, Deviation
 from graphcheck.verify.side import Grid, Side
 from graphcheck.verify.tally import SIZE_MARGIN, Outcome, Tally
 from graphcheck.verify.trial import Finding, Sides, Trial
@@ -22,6 +23,7 @@ from graphcheck.verify.trial import Finding, Sides, Trial
 Trials = Callable[[], Iterable[Trial]]
 
 _REPLICATES = 4
+_CONFIRMING = 12
 _PROBE_MARGIN = 3.0
 """A probe is one sample, whose noise is predicted by one dithering, so it must fail by this much more."""
 _REASONS = {
@@ -37,6 +39,7 @@ class CoarseCheck:
         """`trials` gives the main trials afresh each time, so that none is kept."""
         self._before, self._after = sides.before, sides.after
         self._trials = trials
+        self._inner: dict[tuple[Link, int], list[str]] = {}
         self._seed = abs(seed) * 1000
         first = next(iter(trials()))
         ours = sides.before.run(first.before_feeds, sides.before.constants)
@@ -87,6 +90,10 @@ class CoarseCheck:
                 return
 
     def check_probe(self, trial: Trial) -> None:
+        # Half precision overflows on a large enough probe, which says nothing about the rewrite.
+        values = self._after.trace(trial.after_feeds).values()
+        if any(is_float(value.dtype) and value.itemsize == 2 and not np.isfinite(value).all() for value in values):
+            return
         while True:
             tallies = self._tally([trial])
             outcomes = {link: tally.judge(sharp=False) for link, tally in tallies.items()}
@@ -94,12 +101,12 @@ class CoarseCheck:
                 return
 
     def _settle_constant(self, link: Link, found: Deviation) -> None:
-        runs = map(self.layers.force, islice(self._trials(), 4))
-        faults = (
+        runs = list(map(self.layers.force, islice(self._trials(), 2)))
+        faults = [
             (run, self._beyond_half_a_step(link, self.layers.expected(link, run.ours), run.theirs)[0]) for run in runs
-        )
-        if self.layers.is_real(link, faults):
-            run = self.layers.force(next(iter(self._trials())))
+        ]
+        if self.layers.wrong_match(link, faults.copy) is None:
+            run = runs[0]
             reason = f"the constant {link.before!r} is further than half a step from its source"
             raise Finding(
                 reason, run.trial, link, self.layers.expected(link, run.ours), run.got[link], found, self.layers.links
@@ -112,16 +119,17 @@ class CoarseCheck:
         failing = [link for link in self.layers.links if link in outcomes and outcomes[link].ratio > margin]
         for link in failing:
             outcome, tally = outcomes[link], tallies[link]
-            if not self.layers.is_real(link, self._faults(link, trials(), outcome, tally.noise)):
-                self.layers.drop(link)
-            elif link == failing[0] and not self._match_more():
-                run = max(self._faults(link, trials(), outcome, tally.noise), key=lambda each: rms(each[1]))[0]
+            faults = partial(self._faults, link, trials, outcome, tally.noise)
+            wrong = self.layers.wrong_match(link, faults)
+            if wrong is None and link == failing[0] and not self._match_more():
+                run = max(faults(), key=lambda each: rms(each[1]))[0]
                 expected, error, _ = self._signal_and_error(link, run)
                 relative = ratio(tally.error, tally.size)
                 found = Deviation(link.before, link.after, relative, relative / outcome.ratio * margin)
                 reason = f"{link.before!r} {_REASONS[outcome.test]}"
                 raise Finding(reason, run.trial, link, expected, expected + error, found, self.layers.links)
-            else:
+            self.layers.drop(wrong)
+            if wrong != link:
                 break
         return bool(failing)
 
@@ -132,10 +140,8 @@ class CoarseCheck:
             match_activations(self._before, self._after, ((run.ours, run.theirs) for run in runs), coarse=True)
         )
 
-    def _faults(
-        self, link: Link, trials: Iterable[Trial], outcome: Outcome, noise: float
-    ) -> Iterator[tuple[Forced, Array]]:
-        for run in map(self.layers.force, trials):
+    def _faults(self, link: Link, trials: Trials, outcome: Outcome, noise: float) -> Iterator[tuple[Forced, Array]]:
+        for run in map(self.layers.force, islice(trials(), _CONFIRMING)):
             if link in run.got:
                 signal, error, _ = self._signal_and_error(link, run)
                 yield run, _systematic_part(signal, error, outcome, noise)
@@ -153,21 +159,32 @@ class CoarseCheck:
         for _, saturated in self._inner_saturation(link, run):
             hit = self._arranged(link, saturated, whole)
             error, clipped = np.where(hit, 0, error), np.where(hit, clipped + error, clipped)
+        if grid and grid.slack:
+            free = (clipped == 0) & (error != 0)
+            shift = error.sum() / max(free.sum(), 1)
+            error = error - free * np.clip(shift, -grid.slack - grid.step, grid.slack + grid.step)
         return signal, error, clipped
 
     def _inner_saturation(self, link: Link, run: Forced) -> Iterator[tuple[Grid, Array]]:
         """Where a tensor inside the layer, which BEFORE has no match for, was cut off by its range."""
         after, shape = self._after, run.theirs[link.after].shape
-        own = after.conversions(link.after)
-        for operation in after.region(link.after, self.layers.cuts()[1]):
-            tensor = operation.outputs[0]
-            source = after.conversions(tensor)[-1]
-            if tensor in own or source == tensor or tensor not in after.activations:
-                continue
-            grid = after.grid(tensor, run.theirs)
+        for tensor in self._inner_ranges(link):
+            source, grid = after.conversions(tensor)[-1], after.grid(tensor, run.theirs)
             if grid and after.is_real(source, run.theirs) and run.theirs[source].shape == shape:
                 reals = after.reals(source, run.theirs)
                 yield grid, np.asarray((reals < grid.low - grid.step) | (reals > grid.high + grid.step))
+
+    def _inner_ranges(self, link: Link) -> list[str]:
+        after, key = self._after, (link, self.layers.version)
+        if key not in self._inner:
+            made = (
+                each.outputs[0] for each in after.region(link.after, self.layers.cuts()[1]) if each.role is Role.CONVERT
+            )
+            own = after.conversions(link.after)
+            self._inner[key] = [
+                each for each in made if each not in own and each in after.activations and after.can_clip(each)
+            ]
+        return self._inner[key]
 
     def _tally(self, trials: Iterable[Trial]) -> dict[Link, Tally]:
         tallies: dict[Link, Tally] = {}
@@ -229,6 +246,17 @@ class CoarseCheck:
                     counts[link] += moved[name].size if side is self._after or not self._after.is_coarse else 0
         return {link: math.sqrt(squares[link] / counts[link]) for link in squares if counts[link]}
 
+    def clipping(self) -> dict[Link, Clipping]:
+        """The worst first."""
+        found = {
+            link: Clipping(
+                link.before, *tally.limits, tally.clipped_count / tally.errors.count, ratio(tally.clipping, tally.size)
+            )
+            for link, tally in self.tallies.items()
+            if tally.clipped_count
+        }
+        return dict(sorted(found.items(), key=lambda entry: -entry[1].effect))
+
     def deviations(self) -> list[Deviation]:
         """The error that each layer adds, that of its rounded weights included."""
         cuts, found = self.layers.cuts()[0], []
@@ -242,7 +270,10 @@ class CoarseCheck:
                 if each in weights and len(self._before.model.static(each).shape or ()) > 1
             ]
             errors = [ratio(math.hypot(tally.error, tally.clipping), tally.size), *(each.error for each in rounded)]
-            error, worst = math.hypot(*errors), max([tally.judge(sharp=True).ratio, *(each.ratio for each in rounded)])
+            error, worst = (
+                math.hypot(*errors),
+                max([tally.judge(sharp=True).ratio, *(1 / SIZE_MARGIN for _ in rounded)]),
+            )
             tolerance = error / worst if worst and error else ratio(SIZE_MARGIN * tally.noise, tally.size)
             found.append(Deviation(link.before, link.after, error, tolerance))
         return found

@@ -92,7 +92,7 @@ class _Comparison:
             self._run_all(judge)
             doubt = self._doubt() or judge.conclude(record)
             verdict = Verdict.INCONCLUSIVE if doubt else Verdict.EQUIVALENT
-            result = replace(result, verdict=verdict, reason=doubt or judge.agreement(record))
+            result = replace(result, verdict=verdict, reason=doubt or judge.agreement(record), faithful=not doubt)
         except Finding as finding:
             self._progress("finding where the models part")
             located = judge.locate(finding)
@@ -109,6 +109,7 @@ class _Comparison:
             layers=tuple(judge.layers()),
             clipping=tuple(judge.clipping),
             accuracy=tuple(accuracy),
+            faithful=result.faithful or judge.faithful,
             over_budget=tuple(missed),
             coverage=Coverage(
                 record.groups(),
@@ -121,7 +122,7 @@ class _Comparison:
 
     def _run_all(self, judge: Judge) -> None:
         sides, record = self._sides, self._record
-        sides.heads = find_heads(sides, list(islice(self._main_trials(), 2)))
+        sides.headed = find_heads(sides, list(islice(self._main_trials(), 2)))
         self._set_random_outputs_aside()
         refusal: BaseException | None = None
         for sample in self._samples():
@@ -160,7 +161,7 @@ class _Comparison:
             }
             self._random += [link for link in sides.outputs if link.before in varying]
             sides.outputs = [link for link in sides.outputs if link.before not in varying]
-            sides.heads = [link for link in sides.heads if link.before not in varying]
+            sides.headed = {output: head for output, head in sides.headed.items() if head.before not in varying}
 
     def _doubt(self) -> str:
         """Why agreement on these samples would prove nothing."""

@@ -17,7 +17,7 @@ def _step(side: Side, tensor: str, values: Values) -> Array | None:
         return None
     grid, encoding = side.grid(tensor, values), side.model.encoding(tensor)
     if encoding and encoding.held is Held.UNTIL_READ:
-        step = encoding.read(values).step(values[tensor].ndim)
+        step = side.quantization(tensor, values).step(values[tensor].ndim)
         return np.asarray(np.maximum(step, grid.step)) if grid else step
     return grid.step if grid else None
 
@@ -27,10 +27,8 @@ def _dithered(side: Side, tensor: str, values: Values, step: Array, rng: np.rand
     uniform = rng.random(value.shape, np.float32)
     if encoding and encoding.held is Held.CODES:
         # Codes are whole, so one in twelve moves by one, which has the variance of a rounding.
-        quantization = encoding.read(values)
+        quantization = side.quantization(tensor, values)
         moves = np.asarray(uniform > 23 / 24, np.int64) - (uniform < 1 / 24)
-        if quantization.slack >= 1:
-            moves += rng.choice([-1, 1])
         return np.asarray(np.clip(value + moves, quantization.lowest, quantization.highest)).astype(value.dtype)
     if value.itemsize == 2:
         return np.asarray(
@@ -64,7 +62,7 @@ def dithering(
 
     Weights are rounded once for all inputs, so they have a seed of their own.
     """
-    base = {**values, **cuts}
+    base = values if all(values.get(name) is value for name, value in cuts.items()) else {**values, **cuts}
     forced = {tensor: nudged(value, MARGIN, seed) for tensor, value in cuts.items() if tensor not in exact}
     for tensor, step in _roundings(side, base, cuts, exact):
         own_seed = seed if tensor in side.activations else weights_seed

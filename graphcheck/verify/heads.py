@@ -26,12 +26,15 @@ def _head(side: Side, output: str) -> tuple[str, int, bool] | None:
     return (found, axis, order_only) if found and found in side.producers else None
 
 
-def find_heads(sides: Sides, trials: list[Trial]) -> list[Link]:
+def find_heads(sides: Sides, trials: list[Trial]) -> dict[Link, Link]:
     """Leaves out a pair that differs only in ways that the softmax or argmax cannot see."""
-    heads = []
+    heads: dict[Link, Link] = {}
     for output in sides.outputs:
         ours, theirs = _head(sides.before, output.before), _head(sides.after, output.after)
-        if not ours or not theirs or any(link.before == ours[0] for link in (*heads, *sides.outputs)):
+        if not ours or not theirs:
+            continue
+        if known := [link for link in (*heads.values(), *sides.outputs) if link.before == ours[0]]:
+            heads[output] = known[0]
             continue
         try:
             runs = [
@@ -49,7 +52,7 @@ def find_heads(sides: Sides, trials: list[Trial]) -> list[Link]:
         if all(a.size == b.size > 1 and -a.ndim <= ours[1] < a.ndim for a, b in pairs) and _comparable(
             pairs, *ours[1:]
         ):
-            heads.append(Link(ours[0], theirs[0]))
+            heads[output] = Link(ours[0], theirs[0])
     return heads
 
 

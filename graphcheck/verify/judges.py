@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from statistics import median
@@ -17,14 +18,12 @@ from graphcheck.verify.options import Options
 from graphcheck.verify.pairing import Link
 from graphcheck.verify.record import Record
 from graphcheck.verify.result import Clipping, Deviation
-from graphcheck.verify.rounding import RoundingCheck, deviation
+from graphcheck.verify.rounding import SUSPICIOUS, RoundingCheck, deviation
 from graphcheck.verify.tally import SIZE_MARGIN
 from graphcheck.verify.trial import Finding, Sides, Trial, Unrunnable
 
-_SUSPICIOUS = 0.4
-"""The share of its tolerance from which an error is too large for noise, and worth trying to grow."""
-_RUINED = 0.5
-"""An error of half the signal (6 dB) leaves too little of the model to vouch for."""
+_RUINED = 0.3
+"""An error of this share of an output's size (10 dB) leaves too little of the model to vouch for."""
 _SLIGHT_CLIPPING = 0.125
 """Clipping that dwarfs the rounding still passes while it costs less than this share of the output (18 dB)."""
 
@@ -52,6 +51,7 @@ class Judge:
 
     def __init__(self, sides: Sides, trials: Trials) -> None:
         self.notes: list[str] = []
+        self.faithful = False
         self.clipping: list[Clipping] = []
         self._sides = sides
         self._trials = trials
@@ -77,7 +77,7 @@ class Judge:
 
     def _check_values(self, trial: Trial, unequal: list[Link]) -> None:
         share = self._rounding.check(trial)
-        if share > (self._closest_call[0] if self._closest_call else _SUSPICIOUS):
+        if share > (self._closest_call[0] if self._closest_call else SUSPICIOUS):
             self._closest_call = share, trial
 
     def search(self) -> None:
@@ -240,22 +240,29 @@ class CoarseJudge(Judge):
         except InvalidModelError as error:
             return f"the layers could not be checked one by one: {error}"
         self._check_unexposed(check)
+        self.faithful = True
         self._judge_clipping(check, record)
         if not any(math.isfinite(tally.limits[1]) for tally in check.tallies.values()):
             self._check_probes(check)
         for link, agreement in record.agreements.items():
-            if not agreement.discrete and agreement.error > _RUINED * (agreement.signal or agreement.size):
-                share = ratio(agreement.error, agreement.signal or agreement.size)
-                return f"the steps are too coarse to show anything: the error of {link.before!r} is {share:.0%} of its signal"
+            if agreement.discrete or link in self._sides.headed:
+                continue
+            signal = min(agreement.signal or math.inf, _RUINED * agreement.size)
+            if agreement.error > signal:
+                what = "its variation with the inputs" if signal == agreement.signal else "its size"
+                share = ratio(agreement.error, agreement.signal if signal == agreement.signal else agreement.size)
+                return (
+                    f"the steps are too coarse to show anything: the error of {link.before!r} is {share:.0%} of {what}"
+                )
         return ""
 
     def _check_probes(self, check: CoarseCheck) -> None:
         """With no fixed range, a quantized model has to hold at other scales too."""
+        self.faithful = False
         for probe in self._probes():
-            try:
+            with suppress(InvalidModelError):
                 check.check_probe(probe)
-            except InvalidModelError:
-                continue
+        self.faithful = True
 
     def _check_unexposed(self, check: CoarseCheck) -> None:
         """The layers were read from a copy of AFTER with every tensor exposed, which a runtime may fuse less."""
@@ -277,43 +284,26 @@ class CoarseJudge(Judge):
 
     def _judge_clipping(self, check: CoarseCheck, record: Record) -> None:
         """Every layer is faithful, so the error that rounding does not explain is what the ranges cut off."""
-        clipped = {link: tally for link, tally in check.tallies.items() if tally.clipped_count}
-        ranked = sorted(clipped, key=lambda link: -ratio(clipped[link].clipping, clipped[link].size))
-        for link in ranked:
-            tally = clipped[link]
-            self.clipping.append(
-                Clipping(
-                    link.before,
-                    *tally.limits,
-                    tally.clipped_count / tally.errors.count,
-                    ratio(tally.clipping, tally.size),
-                )
-            )
-        for end, noise in self._noise.items() if ranked else ():
+        clipped = check.clipping()
+        self.clipping = list(clipped.values())
+        for end, noise in self._noise.items() if clipped else ():
             agreement = record.agreements.get(end)
-            if agreement and agreement.error > max(2 * noise, _SLIGHT_CLIPPING * agreement.size):
-                worst, trial = self.clipping[0], next(iter(self._trials()))
-                run = check.layers.force(trial)
-                reason = (
-                    f"the range [{worst.low:.4g}, {worst.high:.4g}] of {worst.tensor!r} cuts off {worst.share:.0%} of its values, "
-                    f"and {end.before!r} errs by {ratio(agreement.error, agreement.size):.0%} "
-                    f"where rounding explains {ratio(noise, agreement.size):.1%}"
-                )
-                found = Deviation(
-                    end.before,
-                    end.after,
-                    ratio(agreement.error, agreement.size),
-                    max(ratio(2 * noise, agreement.size), _SLIGHT_CLIPPING),
-                )
-                raise Finding(
-                    reason,
-                    trial,
-                    ranked[0],
-                    check.layers.expected(ranked[0], run.ours),
-                    run.got.get(ranked[0]),
-                    found,
-                    check.layers.links,
-                )
+            if not agreement or agreement.error <= (allowed := max(2 * noise, _SLIGHT_CLIPPING * agreement.size)):
+                continue
+            link, worst = next(iter(clipped.items()))
+            error, allowed, noise = (ratio(each, agreement.size) for each in (agreement.error, allowed, noise))
+            reason = (
+                f"the range [{worst.low:.4g}, {worst.high:.4g}] of {worst.tensor!r} cuts off {worst.share:.0%} of its "
+                f"values, and {end.before!r} errs by {error:.0%} where rounding explains {noise:.1%}"
+            )
+            if self._sides.pairing.scalable:
+                self.notes.append("the inputs were generated; if real ones are smaller, give --data or --range")
+            run, found = (
+                check.layers.force(next(iter(self._trials()))),
+                Deviation(end.before, end.after, error, allowed),
+            )
+            expected = check.layers.expected(link, run.ours)
+            raise Finding(reason, run.trial, link, expected, run.got.get(link), found, check.layers.links)
 
     def outputs(self, record: Record) -> Iterator[Deviation]:
         for link in self._sides.outputs:

@@ -4,7 +4,7 @@ Each of BEFORE's layers then starts from just what AFTER's started from, so erro
 flipped does not spread. If every matched tensor agrees, AFTER's run is a run of BEFORE up to rounding.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +41,8 @@ class Layers:
         self.before, self.after = before, after
         self.ends = list(ends)
         self.links: list[Link] = []
+        self.version = 0
+        """Changes whenever the links do."""
         self._tried: set[str] = set()
         self._forms: dict[object, dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]] = {}
         self.extend([*ends, *links])
@@ -53,6 +55,7 @@ class Layers:
         self.links = sorted([*self.links, *reversed(fresh.values())], key=lambda link: position.get(link.before, -1))
         if fresh:
             self._forms.clear()
+            self.version += 1
         return bool(fresh)
 
     def _forms_for(self, feeds: Values) -> dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]:
@@ -92,18 +95,39 @@ class Layers:
     def cuts(self) -> tuple[set[str], set[str]]:
         return {link.before for link in self.links}, {link.after for link in self.links}
 
-    def drop(self, link: Link) -> None:
-        self.links.remove(link)
+    def drop(self, link: Link | None) -> None:
+        self.links = [each for each in self.links if each != link]
+        self.version += 1
 
-    def is_real(self, link: Link, faults: Iterable[tuple[Forced, Array]]) -> bool:
-        """Whether a disagreement is a defect, rather than a wrong match.
+    def wrong_match(self, link: Link, faults: Callable[[], Iterable[tuple[Forced, Array]]]) -> Link | None:
+        """The match that a disagreement at `link` is due to, or None if it is a defect.
 
-        A rewrite may move a factor or an activation to a later layer, which leaves two tensors alike but not equal.
-        Then the disagreement is undone or masked further on. A defect goes on into AFTER's later tensors just as
-        BEFORE would carry it, so the fault is sent through BEFORE, to the next matches and to the ends.
+        A rewrite may move a factor, a bias or an activation to another layer, which leaves two tensors alike but not
+        equal. `faults` gives some runs, each with the part of the error that is more than rounding.
         """
-        if link in self.ends:
-            return True
+        if link not in self.ends and not self._carries_on(link, faults()):
+            return link
+        cuts = self.cuts()[0]
+        read = {tensor for operation in self.before.region(link.before, cuts) for tensor in operation.inputs}
+        earlier = (each for each in self.links if each.before in read and each.before in self.before.activations)
+        return next((each for each in earlier if each not in self.ends and self._causes(each, link, faults())), None)
+
+    def _causes(self, earlier: Link, link: Link, faults: Iterable[tuple[Forced, Array]]) -> bool:
+        """Whether the fault goes away when BEFORE keeps its own value of an earlier tensor."""
+        cured = whole = 0.0
+        for run, error in faults:
+            kept = {tensor: value for tensor, value in run.forced.items() if tensor != earlier.before}
+            freed = self.before.run(run.trial.before_feeds, [link.before], forced=kept)
+            if link.before in freed and freed[link.before].shape == run.ours[link.before].shape:
+                change = finite(difference(self.expected(link, freed), self.expected(link, run.ours)))
+                cured, whole = cured + dot(change, finite(error)), whole + dot(finite(error), finite(error))
+        return cured > 0.7 * whole > 0
+
+    def _carries_on(self, link: Link, faults: Iterable[tuple[Forced, Array]]) -> bool:
+        """A defect goes on into AFTER's later tensors just as BEFORE would carry it, and is not undone or masked.
+
+        So the fault is sent through BEFORE, to the next matches and to the ends, and looked for there.
+        """
         later = self.before.downstream([link.before])
         others = {each.before for each in self.links} - {link.before}
         nearest = self.before.downstream([link.before], stop=others)

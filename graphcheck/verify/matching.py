@@ -1,5 +1,6 @@
 """Which tensors of AFTER hold the same values as which of BEFORE. Names break ties; values decide."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations
@@ -25,7 +26,7 @@ def arranged(values: Array, link: Link, shape: Sequence[int]) -> Array | None:
     """AFTER's tensor in BEFORE's layout and shape, if it can be."""
     if link.axes is not None and len(link.axes) == values.ndim:
         values = values.transpose(link.axes)
-    return values.reshape(shape) if values.size == np.prod(shape, dtype=int) else None
+    return values.reshape(shape) if values.size == math.prod(shape) else None
 
 
 def _sketch(values: Array, axes: Axes) -> Array:
@@ -74,7 +75,10 @@ def match_activations(
     """In BEFORE's execution order. With `coarse`, a chain of conversions counts as its last tensor."""
 
     def candidates(side: Side) -> list[str]:
-        return [tensor for tensor in side.activations if not coarse or side.is_last_encoding(tensor)]
+        # A range only says how codes are read, and may change while the values stay.
+        ranges = {end for tensor in side.activations if side.holds_codes(tensor) for end in side.needs(tensor)}
+        values = (tensor for tensor in side.activations if tensor not in ranges)
+        return [tensor for tensor in values if not coarse or side.is_last_encoding(tensor)]
 
     # Codes whose range is only known at run time cannot be written from outside.
     ours = _Sketches(before, [tensor for tensor in candidates(before) if not before.needs(tensor)], layouts=False)

@@ -146,6 +146,8 @@ class Result:
     """Matched tensors in execution order, each with the error that its own layer adds."""
     divergence: Divergence | None = None
     accuracy: tuple[Accuracy, ...] = ()
+    faithful: bool = False
+    """Whether every layer did what its rounding allows. Such a rewrite can still clip, be too coarse or miss a budget."""
     over_budget: tuple[str, ...] = ()
     """Each budget that was missed. The verdict is then *different*, though the rewrite may be faithful."""
     clipping: tuple[Clipping, ...] = ()

@@ -15,13 +15,16 @@ from graphcheck.errors import InvalidModelError
 from graphcheck.ir import Array
 from graphcheck.verify.layers import Forced, Layers
 from graphcheck.verify.matching import match_activations
-from graphcheck.verify.measures import difference, finite, ratio, rms
+from graphcheck.verify.measures import difference, finite, largest, ratio, rms
 from graphcheck.verify.noise import MARGIN, Nudger, Scale, noise_in, second_opinion, unit_roundoff
 from graphcheck.verify.pairing import Link
 from graphcheck.verify.result import Deviation
 from graphcheck.verify.trial import Finding, Sides, Trial
 
+SUSPICIOUS = 0.5
+"""The share of its tolerance from which an error is large for noise."""
 _NUDGES = 6
+_APPROXIMATED = frozenset({"sigmoid", "logistic", "tanh", "erf", "gelu", "softplus", "elu", "selu", "expm1", "log1p"})
 
 
 def deviation(link: Link, expected: Array, error: Array, tolerance: Array) -> Deviation:
@@ -56,7 +59,8 @@ class RoundingCheck:
         """The worst error as a share of its tolerance. Raises Finding if it is more than rounding."""
         errors = {link: self._error(trial, link) for link in trial.expected if trial.expected[link].dtype.kind == "f"}
         tolerances = {link: self._tolerance(trial, link) for link in errors}
-        if any(_exceeds(errors[link], tolerances[link]) for link in errors):
+        # The noise costs a run to measure, so the last figure is used for as long as errors stay well inside it.
+        if any(_exceeds(errors[link], SUSPICIOUS * tolerances[link]) for link in errors):
             tolerances = self._measured_tolerances(trial, list(errors))
         found = {link: deviation(link, trial.expected[link], errors[link], tolerances[link]) for link in errors}
         if failing := [link for link in errors if _exceeds(errors[link], tolerances[link])]:
@@ -155,13 +159,16 @@ class RoundingCheck:
             if not failing:
                 return run
             for link in failing:
-                fault = np.where(np.abs(errors[link]) > tolerances[link], errors[link], 0)
-                if layers.is_real(link, [(run, fault)]):
-                    if link != failing[0]:
-                        break  # Its error may be that of a wrong match, just dropped, which has to be run again.
+                faults = [(run, np.where(np.abs(errors[link]) > tolerances[link], errors[link], 0))]
+                wrong = layers.wrong_match(link, faults.copy)
+                if wrong is None and link == failing[0]:
                     reason = f"{link.before!r} differs by more than rounding"
                     expected = layers.expected(link, run.ours)
                     raise Finding(reason, trial, link, expected, run.got[link], found[link], layers.links)
+                if wrong != link:
+                    # What is left may only be the echo of a match that was dropped, so the layers are run again.
+                    layers.drop(wrong)
+                    break
                 layers.drop(link)
 
     def _layer_tolerances(self, layers: Layers, run: Forced, errors: dict[Link, Array]) -> dict[Link, Array]:
@@ -175,6 +182,10 @@ class RoundingCheck:
         tolerances = {link: scales[link].tolerance(levels[link], dtypes[link]) for link in errors}
         for link in errors.keys() & self._usual_size.keys() if not run.trial.sample.main else ():
             tolerances[link] = tolerances[link] + 4 * unit_roundoff(dtypes[link]) * self._usual_size[link]
+        for link in errors:
+            tolerances[link] = tolerances[link] + 4 * unit_roundoff(dtypes[link]) * _approximated(
+                layers, link, run.ours, cuts
+            )
         if not (doubtful := [link for link in errors if _exceeds(errors[link], tolerances[link])]):
             return tolerances
         names = [link.before for link in doubtful]
@@ -214,6 +225,17 @@ class RoundingCheck:
 def _widened(tolerance: Array, other: Array, noise: Array) -> Array:
     """An element that a nudge turned to NaN or infinity is on the edge of doing so in any evaluation."""
     return np.asarray(np.maximum(np.maximum(tolerance, other), 2 * np.abs(noise)))
+
+
+def _approximated(layers: Layers, link: Link, values: Values, cuts: set[str]) -> float:
+    """Runtimes compute some functions to an absolute error only. This is the size that the error is relative to."""
+    region = layers.before.region(link.before, cuts)
+    for operation in region:
+        if operation.op.lower() in _APPROXIMATED and operation.inputs[0] in values:
+            # Later in the layer, the result may be multiplied by its own argument, as in swish.
+            alone = operation is region[-1] and operation.role is Role.MONOTONE
+            return 1.0 if alone else max(1.0, largest(finite(values[operation.inputs[0]])))
+    return 0.0
 
 
 def _longest_sum(layers: Layers, link: Link, values: Values, cuts: set[str]) -> float:

@@ -4,13 +4,13 @@ import hashlib
 import weakref
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import ml_dtypes
 import numpy as np
 
 from graphcheck.engines.model import Held, Model, Operation, Role, Values
-from graphcheck.ir import Array, DType, is_float
+from graphcheck.ir import Array, DType, Quantization, is_float
 from graphcheck.verify.measures import as_numbers, finite, rms
 
 _HALVES = (DType.float16, DType.bfloat16)
@@ -28,10 +28,23 @@ class Grid:
     slack: float = 0.0
     """How far kernels may shift the whole grid."""
 
-    @property
+    def after(self, other: "Grid") -> "Grid":
+        low, high = np.maximum(self.low, other.low), np.minimum(self.high, other.high)
+        return Grid(np.maximum(self.step, other.step), low, high, self.slack + other.slack)
+
+    @cached_property
     def variance(self) -> float:
         """Of the error that rounding to it leaves."""
-        return rms(finite(self.step)) ** 2 / 12 + self.slack**2
+        return rms(finite(self.step)) ** 2 / 12 + (self.slack / 3) ** 2
+
+
+class Run(dict[str, Array]):
+    """The tensors of one run. Their grids are asked for again and again, so they are kept beside them."""
+
+    def __init__(self, values: Values) -> None:
+        super().__init__(values)
+        self.quantizations: dict[str, Quantization] = {}
+        self.grids: dict[str, Grid | None] = {}
 
 
 class Side:
@@ -39,6 +52,7 @@ class Side:
         self.model = model
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
+        self._fixed: dict[str, Quantization] = {}
         self.lattices: dict[str, float] = {}
         """The steps of float constants that were rounded without the model saying so."""
 
@@ -156,29 +170,39 @@ class Side:
     def is_real(self, tensor: str, values: Values) -> bool:
         return tensor in values and (is_float(values[tensor].dtype) or self.holds_codes(tensor))
 
+    def quantization(self, tensor: str, values: Values) -> Quantization:
+        """Of a tensor that has an encoding."""
+        encoding = self.model.encoding(tensor)
+        assert encoding is not None
+        fixed = not encoding.needs and not encoding.dynamic
+        known = self._fixed if fixed else values.quantizations if isinstance(values, Run) else {}
+        if tensor not in known:
+            known[tensor] = encoding.read(values)
+        return known[tensor]
+
+    def can_clip(self, tensor: str) -> bool:
+        encodings = map(self.model.encoding, self.conversions(tensor))
+        return any(each and not each.dynamic and each.held is not Held.UNTIL_READ for each in encodings)
+
     def reals(self, tensor: str, values: Values) -> Array:
         """The numbers that a tensor stands for."""
-        encoding = self.model.encoding(tensor)
-        if encoding and encoding.held is Held.CODES:
-            return encoding.read(values).decode(values[tensor]).astype(np.float32)
+        if self.holds_codes(tensor):
+            return self.quantization(tensor, values).decode(values[tensor]).astype(np.float32)
         return values[tensor] if values[tensor].dtype.kind in "OSU" else as_numbers(values[tensor])
 
     def storing(self, tensor: str, reals: Array, dtype: np.dtype[np.generic]) -> Array:
         """The inverse of `reals`, for a tensor with no range of its own at run time."""
-        encoding = self.model.encoding(tensor)
-        if encoding and encoding.held is Held.CODES:
-            return encoding.read({}).encode(reals, DType.of(dtype))
+        if self.holds_codes(tensor):
+            return self.quantization(tensor, {}).encode(reals, DType.of(dtype))
         return reals.astype(dtype, copy=False)
 
     def grid(self, tensor: str, values: Values) -> Grid | None:
         """The coarsest grid that the values have passed through since they were computed, and the tightest range."""
-        grids = [grid for each in self.conversions(tensor) if (grid := self._own_grid(each, values))]
-        if not grids:
-            return None
-        step, low, high = grids[0].step, grids[0].low, grids[0].high
-        for grid in grids[1:]:
-            step, low, high = np.maximum(step, grid.step), np.maximum(low, grid.low), np.minimum(high, grid.high)
-        return Grid(step, low, high, max(grid.slack for grid in grids))
+        known = values.grids if isinstance(values, Run) else {}
+        if tensor not in known:
+            grids = [grid for each in self.conversions(tensor) if (grid := self._own_grid(each, values))]
+            known[tensor] = reduce(Grid.after, grids) if grids else None
+        return known[tensor]
 
     def _own_grid(self, tensor: str, values: Values) -> Grid | None:
         value, encoding = values.get(tensor), self.model.encoding(tensor)
@@ -187,10 +211,13 @@ class Side:
         if tensor in self.lattices:
             return Grid(np.asarray(self.lattices[tensor]))
         if encoding and encoding.held is not Held.UNTIL_READ:
-            quantization = encoding.read(values)
+            quantization = self.quantization(tensor, values)
             ends = (-np.inf, np.inf) if encoding.dynamic else quantization.limits(value.ndim)
-            step = quantization.step(value.ndim)
-            return Grid(step, *ends, quantization.slack * float(np.max(step, initial=0)))
+            step, made_by = quantization.step(value.ndim), self.producers.get(tensor)
+            if made_by and made_by.role in (Role.MONOTONE, Role.SOFTMAX):
+                # Integer kernels read these functions from small tables, however many bits the result has.
+                step = step * max(1, (quantization.highest - quantization.lowest) / 1024)
+            return Grid(step, *ends, quantization.slack and quantization.slack * float(step.max()))
         if is_float(value.dtype) and value.itemsize == 2:
             kind = ml_dtypes.finfo(value.dtype)
             magnitude = np.maximum(np.nan_to_num(np.abs(value.astype(np.float32))), float(kind.smallest_normal))
@@ -213,7 +240,9 @@ class Side:
         known = {each: feeds[each] for each in wanted if each in feeds}
         known |= {each: self.stored[each] for each in wanted if each in self.stored}
         fetches = [each for each in wanted if each not in known]
-        return known | (self.model.run(feeds, fetches, forced=forced, precise=precise, seed=seed) if fetches else {})
+        if fetches:
+            known |= self.model.run(feeds, fetches, forced=forced, precise=precise, seed=seed)
+        return Run(known)
 
     def trace(self, feeds: Values, *, forced: Values | None = None, constants: bool = False) -> dict[str, Array]:
         return self.run(feeds, [*self.activations, *(self.constants if constants else ())], forced=forced)

@@ -1,7 +1,7 @@
 """Checking one step of a pipeline against what its passes promise."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +19,8 @@ from graphcheck.verify.pairing import pair
 from graphcheck.verify.result import Result, Verdict
 from graphcheck.verify.samples import samples
 from graphcheck.verify.side import Side
+
+_USUAL_RANGES = ((-1, 1), (0, 1), (0, 255), (-128, 127), (-10, 10), (-0.1, 0.1))
 
 
 def check_step(
@@ -40,12 +42,15 @@ def check_step(
     if fidelity in (Fidelity.EXACT, Fidelity.ANNOTATION) and engine not in (None, "reference"):
         fidelity = Fidelity.ROUNDING  # Only the reference interpreter promises the same bits for the same arithmetic.
 
-    def compared(model: Model) -> Result:
-        return compare_models(
-            before, model, options, fidelity=fidelity, bound=sum(bounds) if bounds else None, progress=progress
-        )
+    def compared(model: Model, options: Options = options) -> Result:
+        bound = sum(bounds) if bounds else None
+        return compare_models(before, model, options, fidelity=fidelity, bound=bound, progress=progress)
 
-    result = replace(compared(after), fidelity=str(applied.fidelity))
+    result = compared(after)
+    if result.faithful and not result.equivalent and any(each.calibrated for each in passes):
+        scalable = pair(before, after, options).scalable
+        result = _in_a_fitting_range(result, scalable, options, lambda options: compared(after, options))
+    result = replace(result, fidelity=str(applied.fidelity))
     if result.verdict is Verdict.DIFFERENT:
         return _with_culprit(result, applied, lambda graph: compared(open_model(graph, engine=engine)))
     for each in passes:
@@ -56,10 +61,22 @@ def check_step(
     return result
 
 
+def _in_a_fitting_range(
+    result: Result, inputs: Sequence[str], options: Options, compared: Callable[[Options], Result]
+) -> Result:
+    """With no word of the inputs that ranges were measured on, look for inputs that the ranges suit."""
+    for low, high in _USUAL_RANGES if inputs else ():
+        attempt = compared(replace(options, ranges={**options.ranges, **dict.fromkeys(inputs, (low, high))}))
+        if attempt.equivalent:
+            note = f"the ranges suit inputs in [{low:g}, {high:g}]; give --data to judge clipping on real inputs"
+            return replace(attempt, notes=(*attempt.notes, note))
+    return result
+
+
 def _with_culprit(result: Result, applied: Applied, compared: Callable[[Graph], Result]) -> Result:
     """Bisects the step's rule applications for the first after which the models differ."""
     firings = [message for message in applied.messages if message.fired]
-    if result.over_budget or not firings or applied.job is None:
+    if result.faithful or not firings or applied.job is None:
         return result
     if len(firings) > 1 and any(each.roots is None for each in applied.step.passes):
         return result  # A pass over the whole graph cannot be stopped half way.

@@ -73,6 +73,7 @@ class Tally:
         self._noises: dict[int, _Moments] = {}
         self._rounding_squares = 0.0
         self._largest_step = 0.0
+        self._slack_in_steps = 0.0
         self.clipped_squares = 0.0
         self.clipped_count = 0
         self.limits = (-math.inf, math.inf)
@@ -83,7 +84,9 @@ class Tally:
         self._noises.setdefault(replicate, _Moments()).add(signal, noise)
         if grid:
             self._rounding_squares += grid.variance * signal.size
-            self._largest_step = max(self._largest_step, largest(finite(grid.step)))
+            step = largest(finite(grid.step))
+            self._largest_step = max(self._largest_step, step)
+            self._slack_in_steps = max(self._slack_in_steps, ratio(grid.slack, step))
 
     @property
     def size(self) -> float:
@@ -108,7 +111,7 @@ class Tally:
         relative = ratio(self.noise, math.sqrt(self.errors.variance))
         spread = math.sqrt(np.mean([each.gain**2 for each in self._noises.values()]))
         by_chance = max(spread, relative / math.sqrt(self.errors.count))
-        return _BIAS_MARGIN * by_chance + relative / 4 + 2 * relative**2
+        return _BIAS_MARGIN * by_chance + relative / 4 + 2 * relative**2 + min(self._slack_in_steps, 3) / 255
 
     def judge(self, *, sharp: bool) -> Outcome:
         """The tests for a slope and for offsets need many samples, and are only made if `sharp`."""

@@ -53,8 +53,12 @@ class Sides:
             pairing.after, [link.after for link in pairing.inputs], [link.after for link in pairing.outputs]
         )
         self.outputs = list(pairing.outputs)
-        self.heads: list[Link] = []
-        """What feeds a final softmax or argmax."""
+        self.headed: dict[Link, Link] = {}
+        """For an output that is a softmax or an argmax, what feeds it."""
+
+    @property
+    def heads(self) -> list[Link]:
+        return [head for head in dict.fromkeys(self.headed.values()) if head not in self.outputs]
 
     @property
     def ends(self) -> list[Link]:

@@ -110,7 +110,7 @@ def _check_logged(name: str, limits: Limits, graph: Graph, path: str) -> None:
         )
 
 
-@graph_pass(fidelity=QUANTIZING, once=True)
+@graph_pass(fidelity=QUANTIZING, once=True, calibrated=True)
 def freeze_requantization_ranges(
     graph: Graph, job: Job, *, min_max_log_file: str, min_percentile: float = 5.0, max_percentile: float = 5.0
 ) -> Graph:
