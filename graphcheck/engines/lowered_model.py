@@ -43,10 +43,7 @@ class LoweredModel(GraphModel):
             return super().run(feeds, fetches, forced=forced, precise=True, seed=seed)
         forced = forced or {}
         # Lowering for the shapes at hand settles every size that the graph computes from them.
-        key = (
-            tuple(fetches),
-            *(frozenset((name, v.shape, v.dtype) for name, v in each.items()) for each in (feeds, forced)),
-        )
+        key = (tuple(fetches), _forms(feeds), _forms(forced))
         plan, stand_ins = self._plans.get(key, lambda: self._plan(feeds, fetches, forced))
         given = {**feeds, **{stand_in: forced[name] for name, stand_in in stand_ins.items()}}
         still_forced = {name: value for name, value in forced.items() if name not in stand_ins}
@@ -103,3 +100,7 @@ def _reading(node: Node, stand_ins: Mapping[str, str]) -> Node:
     if stand_ins.keys().isdisjoint(node.inputs):
         return node
     return node.but(inputs=tuple(stand_ins.get(tensor, tensor) for tensor in node.inputs))
+
+
+def _forms(values: Values) -> frozenset[object]:
+    return frozenset((name, value.shape, value.dtype) for name, value in values.items())

@@ -10,8 +10,20 @@ import numpy as np
 from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from graphcheck import files
-from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Role, Values, role_table, spelt_in
+from graphcheck.engines.model import (
+    SAME_NAMES,
+    Encoding,
+    Held,
+    Model,
+    Names,
+    Operation,
+    Role,
+    Values,
+    role_table,
+    spelt_in,
+)
 from graphcheck.engines.onnx_encodings import OnnxEncodings
+from graphcheck.engines.onnx_packed import PackedWeights, packed_weights
 from graphcheck.engines.onnx_runtime import Session, check_level
 from graphcheck.engines.recent import Recent
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError, suggestion
@@ -132,15 +144,26 @@ class OnnxModel(Model):
             return DType.variant
         return dtype_of(self._element_types.get(tensor, TensorProto.UNDEFINED))
 
+    @cached_property
+    def _packed(self) -> Mapping[str, PackedWeights]:
+        return packed_weights(self.file)
+
+    def _constant(self, name: str) -> Array | None:
+        return self._packed[name].codes if name in self._packed else self.file.value(name)
+
     def static(self, tensor: str) -> Static:
+        if (value := self._constant(tensor)) is not None:
+            return Static.of(value)
         shape = shape_of(self._types[tensor]) if tensor in self._types else None
-        return Static(self._dtype(tensor), shape, self.file.value(tensor))
+        return Static(self._dtype(tensor), shape)
 
     @cached_property
     def _encodings(self) -> OnnxEncodings:
         return OnnxEncodings(self.file, self._element_types)
 
     def encoding(self, tensor: str) -> Encoding | None:
+        if tensor in self._packed:
+            return Encoding(Held.CODES, lambda _: self._packed[tensor].quantization)
         return self._encodings.get(tensor)
 
     def _given_type(self, name: str, value: Array | None) -> TypeProto:
@@ -184,6 +207,8 @@ class OnnxModel(Model):
         return np.asarray(value, dtype.numpy if dtype else None)
 
     def _as_fed(self, name: str, value: Array) -> Array:
+        if name in self._packed:
+            return self._packed[name].pack(value)
         widened = self._dtype(name) is DType.bfloat16
         return value.astype(np.float32) if widened else self._as_stored(name, value)
 
@@ -199,7 +224,7 @@ class OnnxModel(Model):
         for name in (*feeds, *fetches):
             if name not in self.file.names:
                 raise GraphcheckError(f"{self.label} has no tensor {name!r}{suggestion(name, self.file.names)}")
-        known = {name: feeds[name] if name in feeds else self.file.value(name) for name in fetches}
+        known = {name: feeds[name] if name in feeds else self._constant(name) for name in fetches}
         results = {name: value for name, value in known.items() if value is not None}
         if wanted := [name for name in known if name not in results]:
             loaded, given = self._load(feeds, wanted, forced or {}, seed), {**feeds, **(forced or {})}
@@ -232,8 +257,10 @@ class OnnxModel(Model):
 def rename_tensors(graph: GraphProto, names: Names) -> None:
     """A tensor that already has one of the new names steps aside."""
     names = {new: f"{new}_displaced" for new in names.values()} | dict(names)
-    for entry in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+    for entry in (*graph.input, *graph.output, *graph.value_info):
         entry.name = names.get(entry.name, entry.name)
-    for node in graph.node:
+    for tensor in graph.initializer:
+        tensor.name = names.get(tensor.name, tensor.name)
+    for node in nested_nodes(graph.node):
         node.input[:] = [names.get(name, name) for name in node.input]
         node.output[:] = [names.get(name, name) for name in node.output]

@@ -25,8 +25,9 @@ def _stored_quantization(tensor: Tensor, dtype: DType | None, file: TfliteFile) 
     lowest = -(2 ** (tensor.bits - 1)) if dtype.numpy.kind == "i" else 0
     highest = lowest + 2**tensor.bits - 1
     if block := getattr(parameters.details, "blockSize", 0):
-        per_block = file.by_index[parameters.details.scales].value
-        if per_block is None:
+        index = parameters.details.scales
+        per_block = file.by_index[index].value if 0 <= index < len(file.by_index) else None
+        if per_block is None or per_block.size * block != math.prod(tensor.dims):
             return None
         return Quantization(per_block.astype(np.float64).repeat(block).reshape(tensor.dims), 0.0, lowest, highest)
     scales, zero_points = _scales(tensor), listed(parameters.zeroPoint) or [0]
@@ -81,7 +82,7 @@ def _fake_quantization(operator: Operator) -> Iterator[tuple[str, Encoding]]:
 
 
 def tflite_encodings(file: TfliteFile) -> dict[str, Encoding]:
-    encodings, signed = {}, signed_in_truth(file)
+    encodings, signed = dict[str, Encoding](), signed_in_truth(file)
     for operator in file.operators:
         if weights := _hybrid_weights(operator):
             encodings.update(_hybrid_input(operator, weights[0]))

@@ -97,7 +97,9 @@ class TfliteModel(Model):
         return has_source and tensor.dtype not in (None, DType.resource, DType.variant)
 
     def _operation(self, operator: Operator) -> Operation:
-        inputs = tuple(each.name for each in operator.operands if each and self._is_visible(each))
+        writes = self.file.effects_before(operator) if self.file.uses_resources(operator) else []
+        operands = (each for reader in (operator, *writes) for each in reader.operands)
+        inputs = tuple(each.name for each in operands if each and self._is_visible(each))
         outputs = tuple(each.name for each in operator.results if self._is_visible(each))
         attrs, role = operator.attrs, self._role(operator)
         if operator.op == "EMBEDDING_LOOKUP":

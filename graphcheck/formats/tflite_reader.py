@@ -5,6 +5,7 @@ import struct
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from ai_edge_litert import schema_py_generated as schema
 
 from graphcheck import limits
 from graphcheck.errors import GraphcheckError, suggestion
+from graphcheck.formats import bit_fields
 from graphcheck.ir import Array, DType, Shape
+from graphcheck.ir.dtypes import OBJECTS
 from graphcheck.ir.names import NameSupply
 
 OMITTED = -1
@@ -31,7 +34,8 @@ _ENUMERATED = {
 }
 _PACKED = {"int4": (DType.int8, 4), "uint4": (DType.uint8, 4), "int2": (DType.int8, 2)}
 _DAMAGE = (struct.error, ValueError, TypeError, IndexError, OverflowError, AttributeError, AssertionError)
-_RESOURCES = ("VAR_HANDLE", "HASHTABLE")
+_MOST_AXES = 32
+_RESOURCE_OPS = ("READ_VARIABLE", "ASSIGN_VARIABLE", "HASHTABLE_")
 
 
 def listed(vector: Any) -> list[Any]:
@@ -78,7 +82,7 @@ class Tensor:
 
     @property
     def is_dense_constant(self) -> bool:
-        return self.data is not None and not self.table.sparsity and bool(self.dtype) and self.dtype.numpy.kind != "O"
+        return self.data is not None and not self.table.sparsity and self.dtype not in (None, *OBJECTS)
 
     @cached_property
     def value(self) -> Array | None:
@@ -87,17 +91,13 @@ class Tensor:
         count, bits = math.prod(self.dims), self.bits
         if bits >= 8:
             return self.data[: count * bits // 8].view(self.dtype.numpy).reshape(self.dims)
-        # Each field is shifted to the top of a byte and back, which extends its sign.
-        fields = self.data[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-        return (fields.view(self.dtype.numpy) >> (8 - bits)).ravel()[:count].reshape(self.dims)
+        return bit_fields.unpack(self.data, bits, self.dtype.numpy)[:count].reshape(self.dims)
 
     def bytes_of(self, value: Array) -> Array:
         """`value` as this tensor would store it."""
-        raw = np.ascontiguousarray(value).astype((self.dtype or DType.uint8).numpy).reshape(-1).view(np.uint8)
-        if self.bits >= 8:
-            return raw
-        fields = np.pad(raw & (2**self.bits - 1), (0, -raw.size % (8 // self.bits))).reshape(-1, 8 // self.bits)
-        return np.asarray((fields << np.arange(0, 8, self.bits, dtype=np.uint8)).sum(axis=1, dtype=np.uint8))
+        if self.bits < 8:
+            return bit_fields.pack(value.ravel(), self.bits, -(-value.size * self.bits // 8))
+        return value.astype((self.dtype or DType.uint8).numpy).ravel().view(np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,7 +203,7 @@ class TfliteFile:
 
     def reachable(self, tables: Iterable[Any]) -> Iterator[Any]:
         """These operators, and those of the subgraphs that they call."""
-        pending, entered = list(tables), set()
+        pending, entered = list(tables), set[int]()
         while pending:
             table = pending.pop()
             yield table
@@ -211,19 +211,29 @@ class TfliteFile:
                 entered.add(index)
                 pending += listed(self.model.subgraphs[index].operators)
 
-    def between(self, fed: Collection[str], wanted: Iterable[str]) -> list[Operator]:
+    def between(self, fed: Collection[str], wanted: Collection[str]) -> list[Operator]:
         """The operators that the wanted tensors need, with those that set up or write the resources that they use."""
-        needed, kept = set(wanted), set()
-        effects = {each for each in self.operators if not each.results}
-        for with_effects in (False, True):
-            for operator in reversed(self.operators):
-                makes = any(each.name in needed and each.name not in fed for each in operator.results)
-                if makes or (with_effects and operator in effects):
-                    kept.add(operator)
-                    needed.update(each.name for each in operator.operands if each)
-            if not effects or not any(self.op_name(t) in _RESOURCES for t in self.reachable(op.table for op in kept)):
-                break
-        return [operator for operator in self.operators if operator in kept]
+        kept = self._needed(fed, wanted, ())
+        users = [operator for operator in kept if self.uses_resources(operator)]
+        if not users:
+            return kept
+        # A write after the last read only matters to the next step, and may need any of the model's inputs.
+        return self._needed(fed, wanted, self.effects_before(None if set(self.inputs) <= set(fed) else users[-1]))
+
+    def _needed(self, fed: Collection[str], wanted: Iterable[str], effects: Collection[Operator]) -> list[Operator]:
+        needed, kept = set(wanted), []
+        for operator in reversed(self.operators):
+            if operator in effects or any(each.name in needed and each.name not in fed for each in operator.results):
+                kept.append(operator)
+                needed.update(each.name for each in operator.operands if each)
+        return kept[::-1]
+
+    def uses_resources(self, operator: Operator) -> bool:
+        return any(self.op_name(table).startswith(_RESOURCE_OPS) for table in self.reachable([operator.table]))
+
+    def effects_before(self, last: Operator | None) -> list[Operator]:
+        """The operators that run only for what they do to resources."""
+        return [each for each in takewhile(lambda each: each is not last, self.operators) if not each.results]
 
     def _damage(self) -> Iterator[str]:
         subgraphs = listed(self.model.subgraphs)
@@ -242,20 +252,17 @@ class TfliteFile:
             for table in listed(subgraph.operators):
                 used += [index for index in (*listed(table.inputs), *listed(table.intermediates)) if index != OMITTED]
                 used += listed(table.outputs)
-                yield from (f"a {self.op_name(table)} operator {fault}" for fault in self._operator_damage(table))
+                if table.opcodeIndex >= len(self.model.operatorCodes):
+                    yield "an operator has no op"
+                if any(not 0 < index < len(subgraphs) for index in called_subgraphs(table)):
+                    yield "an operator calls a subgraph that does not exist"
             if any(index not in tensors for index in used):
                 yield "it uses a tensor that does not exist"
 
     def _tensor_damage(self, tensor: Tensor) -> Iterator[str]:
-        if not tensor.type_name or min(tensor.dims, default=0) < 0:
+        if not tensor.type_name or min(tensor.dims, default=0) < 0 or len(tensor.dims) > _MOST_AXES:
             yield "has no valid type and shape"
         size = -(-math.prod(tensor.dims) * tensor.bits // 8)
         limits.TENSOR_BYTES.check(size, f"{self.label}: the tensor {tensor.name!r}")
         if tensor.is_dense_constant and tensor.data is not None and tensor.data.size < size:
             yield f"needs {size} bytes but holds {tensor.data.size}"
-
-    def _operator_damage(self, table: Any) -> Iterator[str]:
-        if table.opcodeIndex >= len(self.model.operatorCodes):
-            raise IndexError
-        if any(not 0 < index < len(self.model.subgraphs) for index in called_subgraphs(table)):
-            yield "calls a subgraph that does not exist"

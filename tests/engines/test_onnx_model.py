@@ -208,6 +208,20 @@ def test_a_quantized_layer_gives_its_weights_and_bias_their_scales():
     assert model.static("codes").dtype is DType.uint8
 
 
+@pytest.mark.parametrize("zeros", ["", ", zeros"])
+def test_packed_weights_are_shown_and_forced_as_codes(zeros):
+    node = f"com.microsoft.MatMulNBits<K = 24, N = 3, bits = 4, block_size = 16>(x, w, scales{zeros})"
+    stored = np.random.default_rng(0).integers(256, size=(3, 2, 8), dtype=np.uint8)
+    model = open_model(
+        proto(f"(float[24, 24] x) => (float[24, 3] y) {{ y = {node} }}", w=stored, scales=SCALES, zeros=stored[:, 0, 0])
+    )
+    feeds, other = {"x": np.eye(24, dtype=np.float32)}, 15 - model.static("w").value
+    assert np.array_equal(model.run(feeds, ["y"])["y"].T, reals(model, "w"))
+    assert np.array_equal(
+        model.run(feeds, ["y"], forced={"w": other})["y"].T, model.encoding("w").read({}).decode(other)
+    )
+
+
 def test_dynamic_quantization():
     text = """(float[2, 3] x) => (float[2, 4] y, float[2, 4] fused) {
         codes, scale, zero = DynamicQuantizeLinear(x)

@@ -35,7 +35,9 @@ class Sketch:
         number = getattr(schema.BuiltinOperator, name)
         self.codes.append(schema.OperatorCodeT(min(number, 127), custom, 1, number))
         kind = getattr(schema.BuiltinOptions, type(options).__name__[:-1]) if options else 0
-        self.operators.append(schema.OperatorT(len(self.codes) - 1, inputs, [output], kind, options))
+        self.operators.append(
+            schema.OperatorT(len(self.codes) - 1, inputs, [] if output is None else [output], kind, options)
+        )
         return output
 
     def content(self, inputs, outputs, signatures=None):
@@ -112,6 +114,18 @@ def test_state_lasts_through_steps_but_not_from_run_to_run():
     assert model.is_stateful(["x"], ["y"])
     assert [each["y"][0, 0] for each in model.run_steps([{"x": X}] * 3, ["y"])] == [1, 2, 3]
     assert model.run({"x": X}, ["y"])["y"][0, 0] == 1
+
+
+def test_a_read_of_a_resource_variable_depends_on_what_was_written_to_it():
+    s = Sketch()
+    x = s.tensor("x", [2, 4])
+    handle = s.op("VAR_HANDLE", [], s.tensor("v", [], "resource"), schema.VarHandleOptionsT("", "v"))
+    s.op("ASSIGN_VARIABLE", [handle, s.op("NEG", [x], s.tensor("written", [2, 4]))], None)
+    read = s.op("READ_VARIABLE", [handle], s.tensor("read", [2, 4]))
+    model = open_model(s.content([x], [s.op("ABS", [read], s.tensor("y", [2, 4]))]))
+    assert [each.inputs for each in model.operations(["x"], ["y"])] == [("x",), ("written",), ("read",)]
+    assert np.array_equal(model.run({"written": X}, ["read"])["read"], X)
+    assert model.is_stateful(["x"], ["y"])
 
 
 def test_a_flex_op_is_unsupported_unless_it_is_left_out():

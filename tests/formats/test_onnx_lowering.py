@@ -154,6 +154,20 @@ def test_a_convolution_chain_is_transposed_once_and_has_its_constants_folded_in(
     assert check_lowering(Example(graph, {graph.inputs[0]: noise(3, 8, 8, 3)}, ["logits"]))
 
 
+@pytest.mark.parametrize(("padding", "dilated"), [("VALID", True), ("SAME", False)])
+def test_an_atrous_convolution_becomes_a_dilated_one(padding, dilated):
+    def atrous(g, x):
+        tiles = g.SpaceToBatchND(x, [2, 3], [[2, 2], [3, 6]])
+        return g.BatchToSpaceND(
+            g.Conv2D(tiles, noise(3, 3, 8, 2), strides=[1] * 4, padding=padding), [2, 3], [[0, 0], [0, 3]]
+        )
+
+    example = behind_transposes(example_of(atrous, IMAGE))
+    assert check_lowering(example)
+    nodes = lower(example.graph, list(example.feeds), example.fetches).graph.node
+    assert all(node.op_type != "Reshape" for node in nodes) == dilated
+
+
 def test_tensors_keep_their_names_and_free_sizes():
     graph = convolution_chain()
     model = open_model(lower(graph, graph.inputs, graph.outputs))

@@ -164,9 +164,14 @@ def range_(b: Builder, start: Value, limit: Value, delta: Value) -> Value:
     return b.Add(start, b.Mul(b.cast(b.Range(0, count, 1), start.type), delta))
 
 
+def _only_unseeded(seed: int, seed2: int) -> None:
+    only_if(not seed and not seed2, "its seed fixes its numbers, and ONNX Runtime would draw others")
+
+
 @lowers("RandomUniform")
-def random_uniform(b: Builder, sizes: Value, *, dtype: DType) -> Value:
+def random_uniform(b: Builder, sizes: Value, *, dtype: DType, seed: int, seed2: int) -> Value:
     """On TensorFlow's grid, so that 1 + u never rounds up to 2: dropout at a keep rate of 1 relies on that."""
+    _only_unseeded(seed, seed2)
     only_if(dtype is not DType.float16, "it has no lowering for float16")
     steps = 2.0 ** np.finfo(dtype.numpy).nmant
     drawn = b.RandomUniformLike(b.Expand(b.const(0, dtype), b.indices(sizes)), high=steps)
@@ -174,7 +179,8 @@ def random_uniform(b: Builder, sizes: Value, *, dtype: DType) -> Value:
 
 
 @lowers("RandomStandardNormal")
-def random_normal(b: Builder, sizes: Value, *, dtype: DType) -> Value:
+def random_normal(b: Builder, sizes: Value, *, dtype: DType, seed: int, seed2: int) -> Value:
+    _only_unseeded(seed, seed2)
     zeros = b.Expand(b.const(0, DType.float32), b.indices(sizes))
     return b.cast(b.RandomNormalLike(zeros), dtype)
 

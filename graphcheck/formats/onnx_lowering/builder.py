@@ -49,6 +49,8 @@ class Value(Static):
     name: str = ""
     transposes: "tuple[Value, Order] | None" = None
     """What it is a transpose of. Rules work on that where they can, so convolution chains stay channels-first."""
+    tiles: "tuple[Value, tuple[int, ...]] | None" = None
+    """What it is SpaceToBatch of, with the block's shape. A convolution of it is a dilated convolution of that."""
 
     @property
     def type(self) -> DType:

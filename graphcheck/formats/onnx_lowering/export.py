@@ -11,7 +11,7 @@ from graphcheck.formats.onnx_lowering.flattening import flatten, writes_variable
 from graphcheck.formats.onnx_lowering.fusion import fold_into_convolutions
 from graphcheck.formats.onnx_lowering.lowering import Lowering, assemble, needed_nodes
 from graphcheck.ir import PLACEHOLDERS, Graph, Literal, Node, Shape, execution_order
-from graphcheck.ir.traversal import gated_nodes
+from graphcheck.ir.traversal import CONTROL_FLOW, gated_nodes
 from graphcheck.ops.inference import KERNEL_FAULTS, as_outputs, infer, is_pure
 from graphcheck.ops.registry import GROWS, OPS
 from graphcheck.ops.static import Static
@@ -30,7 +30,7 @@ def lower(
     given = {name: Static(statics[name].dtype, (shapes or {}).get(name, statics[name].shape)) for name in inputs}
     lowering = Lowering(_for_inference(flatten(graph, inputs, outputs), inputs, outputs), given, outputs)
     _refuse_declined(lowering)
-    b, renamed = lowering.builder, {}
+    b, renamed = lowering.builder, dict[str, str]()
     for tensor in (*outputs, *lowering.values):
         name = lowering.values[tensor].name if tensor in lowering.values else ""
         if name not in given and (name not in b.constants or tensor not in outputs):
@@ -85,7 +85,7 @@ def _refuse_declined(lowering: Lowering) -> None:
         if node.op in PLACEHOLDERS:
             first_of_kind[name] = f"the input {name!r}, which is not among those chosen"
         else:
-            kind = reason if name in lowering.gated else node.op
+            kind = reason if name in lowering.gated or node.op in CONTROL_FLOW else node.op
             first_of_kind.setdefault(kind, f"{node.op} (node {name!r}: {reason})")
     if first_of_kind:
         raise UnsupportedError(

@@ -31,7 +31,7 @@ def flatten(graph: Graph, fed: Collection[str], wanted: Sequence[str]) -> Graph:
 
 
 def writes_variables(graph: Graph, node: Node) -> bool:
-    pending, entered = [node], set()
+    pending, entered = [node], set[str]()
     while pending:
         node = pending.pop()
         if node.op.startswith(_WRITES) and node.op != "ScatterNd":

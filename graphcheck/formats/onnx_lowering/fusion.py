@@ -1,4 +1,4 @@
-"""Folding per-channel constants into the convolution before them, so that a runtime need not."""
+"""Folding zero padding and per-channel constants into a convolution, so that a runtime need not."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,20 +11,34 @@ from graphcheck.ir import Array, DType
 
 
 def fold_into_convolutions(b: Builder, nodes: Sequence[OnnxNode], outputs: Iterable[str]) -> list[OnnxNode]:
-    """(Conv(x, w) + bias) * scale + offset -> Conv(x, w * scale) + (bias * scale + offset)"""
+    """Conv(Pad(x), w) * scale + offset -> Conv(x, w * scale, offset), with the padding as its own."""
     reads = Counter([*outputs, *(name for node in nodes for name in node.inputs)])
     kept: dict[str, OnnxNode] = {}
     for node in nodes:
         source = next((name for name in node.inputs if name not in b.constants), "")
-        conv = kept.get(source) if reads[source] == 1 else None
-        folded = _fold(b, conv, node) if conv and conv.op == "Conv" else None
+        earlier = kept.get(source) if reads[source] == 1 else None
+        folded = earlier and (_with_affine(b, earlier, node) or _with_padding(b, earlier, node))
         if folded:
             del kept[source]
         kept[node.outputs[0]] = folded or node
     return list(kept.values())
 
 
-def _fold(b: Builder, conv: OnnxNode, node: OnnxNode) -> OnnxNode | None:
+def _with_padding(b: Builder, pad: OnnxNode, conv: OnnxNode) -> OnnxNode | None:
+    if (pad.op, conv.op) != ("Pad", "Conv") or pad.outputs[0] != conv.inputs[0] or "pads" not in conv.attrs:
+        return None
+    if len(pad.inputs) != 2 or pad.attrs["mode"] != "constant" or pad.inputs[1] not in b.constants:
+        return None
+    amounts = b.constants[pad.inputs[1]].reshape(2, -1)
+    if amounts[:, :2].any():
+        return None
+    pads = (amounts[:, 2:].ravel() + conv.attrs["pads"]).tolist()
+    return replace(conv, inputs=(pad.inputs[0], *conv.inputs[1:]), attrs={**conv.attrs, "pads": pads})
+
+
+def _with_affine(b: Builder, conv: OnnxNode, node: OnnxNode) -> OnnxNode | None:
+    if conv.op != "Conv":
+        return None
     if b.dtypes[conv.outputs[0]] is not DType.float32 or not all(name in b.constants for name in conv.inputs[1:]):
         return None
     weights, *biases = (b.constants[name] for name in conv.inputs[1:])

@@ -1,6 +1,7 @@
 """Lowerings of convolution, pooling and normalization. ONNX has their channels first."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from graphcheck.formats.onnx_lowering.builder import RULES, Builder, Declined, Value, inverse, lowers, only_if
@@ -63,7 +64,13 @@ def _convolve(b: Builder, x: Value, filters: Value, attrs: dict[str, Any], group
         geometry = _geometry(window, stored.dims[2:])
         return b.Conv(stored, _onnx_filters(b, filters), group=count, dilations=window.dilations, **geometry)
 
-    return channels_first(b, x, attrs["data_format"], layer)
+    result = channels_first(b, x, attrs["data_format"], layer)
+    plain = window.padding == "VALID" and {*window.strides, *window.dilations} == {1}
+    if x.tiles and plain and attrs["data_format"].endswith("C") and len(x.tiles[1]) == len(window.sizes):
+        whole, blocks = x.tiles
+        dilated = _convolve(b, whole, filters, {**attrs, "dilations": (1, *blocks, 1)}, groups)
+        return replace(result, tiles=(dilated, blocks))
+    return result
 
 
 @lowers("Conv2D", "Conv3D")

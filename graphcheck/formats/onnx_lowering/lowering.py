@@ -43,7 +43,7 @@ class Lowering:
         statics = [Static(dtype) for dtype in node.output_dtypes or [None]]
         try:
             only_if(node.name not in self.gated and node.op not in CONTROL_FLOW, "it is part of a branch or a loop")
-            statics = infer_node(node, inputs, self.graph, strict=True)
+            statics = infer_node(node, inputs, self.graph, strict=True)[: len(node.outputs)]
             results = self._lower(node, inputs, statics)
             only_if(self._read.isdisjoint(node.outputs[len(results) :]), "only its first outputs have a lowering")
         except (Declined, Refusal, Unknown, *KERNEL_FAULTS) as reason:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from graphcheck.formats.onnx_lowering.arrays import shape_of, size_along, withou
 from graphcheck.formats.onnx_lowering.builder import Builder, Value, inverse, lowers, only_if
 from graphcheck.formats.onnx_lowering.layers import channels_first
 from graphcheck.ir import DType
+from graphcheck.ops.operands import total
 
 _FAR = 2**62
 """Past either end of any axis, and safe to add to."""
@@ -148,31 +150,46 @@ def _trailing_sizes(b: Builder, x: Value, start: int) -> Value:
 
 @lowers("SpaceToBatchND")
 def space_to_batch(b: Builder, x: Value, block_shape: Value, pairs: Value) -> Value:
-    blocks = block_shape.const.tolist()
+    blocks = tuple(block_shape.const.tolist())
     spatial = range(1, len(blocks) + 1)
-    padded = b.Pad(x, _flat_pads(b, pairs), None, list(spatial))
-    if x.shape is not None and pairs.value is not None:
-        added = [0, *pairs.value.sum(1).tolist(), *[0] * x.rank]
-        padded = padded.shaped(
-            [None if size is None else size + more for size, more in zip(x.dims, added, strict=False)]
-        )
+    if x.shape is None or pairs.value is None:
+        padded = b.Pad(x, _flat_pads(b, pairs), None, list(spatial)).shaped(x.shape and [None] * x.rank)
+    else:
+        amounts = np.pad(pairs.value, [(1, x.rank - len(blocks) - 1), (0, 0)])
+        padded = _pad(b, x, b.const(amounts)).shaped(list(map(total, x.dims, amounts.sum(1).tolist())))
     batch, rest = size_along(b, x, 0), _trailing_sizes(b, x, len(blocks) + 1)
     counts = [_scaled(b, size_along(b, padded, axis), over=block) for axis, block in zip(spatial, blocks, strict=True)]
-    apart = [each for count, block in zip(counts, blocks, strict=True) for each in (count, [block])]
+    apart = [each for count, block in zip(counts, blocks, strict=True) for each in (count, b.ints([block]))]
     tiles = b.reshape(padded, _sizes(b, batch, *apart, [-1]))
     moved = b.transpose(tiles, [*(2 * n for n in spatial), 0, *(2 * n - 1 for n in spatial), 2 * len(blocks) + 1])
-    return b.reshape(moved, _sizes(b, _scaled(b, batch, math.prod(blocks)), *counts, rest))
+    return replace(
+        b.reshape(moved, _sizes(b, _scaled(b, batch, math.prod(blocks)), *counts, rest)), tiles=(padded, blocks)
+    )
 
 
-@lowers("BatchToSpaceND")
-def batch_to_space(b: Builder, x: Value, block_shape: Value, crops: Value) -> Value:
-    blocks = block_shape.const.tolist()
+def _untiled(b: Builder, x: Value, blocks: tuple[int, ...]) -> Value:
+    if x.tiles and x.tiles[1] == blocks:
+        return x.tiles[0]
     count, spatial = len(blocks), range(1, len(blocks) + 1)
     batch = _scaled(b, size_along(b, x, 0), over=math.prod(blocks))
     sizes = [size_along(b, x, axis) for axis in spatial]
     tiles = b.reshape(x, _sizes(b, blocks, batch, *sizes, [-1]))
     moved = b.transpose(tiles, [count, *(axis for n in spatial for axis in (count + n, n - 1)), 2 * count + 1])
     grown = [_scaled(b, size, block) for size, block in zip(sizes, blocks, strict=True)]
-    whole = b.reshape(moved, _sizes(b, batch, *grown, _trailing_sizes(b, x, count + 1)))
-    before, after = (b.Gather(b.indices(crops), b.const(side, DType.int64), axis=1) for side in (0, 1))
-    return b.Slice(whole, before, b.Sub(_sizes(b, *grown), after), list(spatial))
+    return b.reshape(moved, _sizes(b, batch, *grown, _trailing_sizes(b, x, count + 1)))
+
+
+@lowers("BatchToSpaceND")
+def batch_to_space(b: Builder, x: Value, block_shape: Value, crops: Value) -> Value:
+    whole, spatial = _untiled(b, x, tuple(block_shape.const.tolist())), range(1, block_shape.const.size + 1)
+    if crops.value is None:
+        before, after = (b.Gather(b.indices(crops), b.const(side, DType.int64), axis=1) for side in (0, 1))
+        ends = b.Where(b.Equal(after, 0), _FAR, b.Neg(after))
+    elif crops.value.any():
+        before, ends = b.ints(crops.value[:, 0]), b.ints(-each or _FAR for each in crops.value[:, 1].tolist())
+    else:
+        return whole
+    if not whole.transposes:
+        return b.Slice(whole, before, ends, list(spatial))
+    stored, order = b.as_stored(whole)
+    return b.transpose(b.Slice(stored, before, ends, [order[axis] for axis in spatial]), order)
