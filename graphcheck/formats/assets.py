@@ -49,6 +49,6 @@ class Assets:
 def _column(lines: list[bytes], initializer: Node, role: str, dtype: DType) -> Array:
     index = initializer[f"{role}_index"]
     if index == _LINE_NUMBER:
-        return np.arange(len(lines), dtype=dtype.numpy) + int(initializer.get("offset", 0))
+        return np.arange(initializer["offset"], initializer["offset"] + len(lines), dtype=dtype.numpy)
     cells = lines if index == _WHOLE_LINE else [line.split(initializer["delimiter"].encode())[index] for line in lines]
     return np.array(cells, object) if dtype is DType.string else np.array(cells).astype(dtype.numpy)

@@ -71,8 +71,8 @@ class _Checkpoint(Mapping[str, Array]):
             stored = self._entries.get(_slice_key(key, extents))
             if stored is None or len(extents) != len(shape):
                 raise ValueError("a slice is missing")
-            place = (*(slice(start, None if length < 0 else start + length) for start, length in extents), ...)
-            whole[place] = self._elements(stored, dtype, whole[place].size).reshape(whole[place].shape)
+            place = tuple(slice(start, None if length < 0 else start + length) for start, length in extents)
+            whole[place] = self._elements(stored, dtype, np.size(whole[place])).reshape(np.shape(whole[place]))
             filled[place] = True
         if not filled.all():
             raise ValueError("the slices do not cover the tensor")
@@ -124,4 +124,4 @@ def _slice_key(name: bytes, extents: list[tuple[int, int]]) -> bytes:
 def _ordered(number: int) -> bytes:
     """Two's complement, with as many leading bits flipped as it has bytes."""
     size = max(number, ~number).bit_length() // 7 + 1
-    return ((number % 256**size) ^ ((2**size - 1) << 7 * size)).to_bytes(size, "big")
+    return ((number % (1 << 8 * size)) ^ (((1 << size) - 1) << 7 * size)).to_bytes(size, "big")

@@ -38,7 +38,7 @@ def to_message(graph: Graph) -> Message:
 def parse(data: bytes, label: str) -> Message:
     """Binary or text, whichever it is."""
     message = parse_binary(GraphDef, data)
-    if message is not None and message.node and all(node.name and node.op for node in message.node):
+    if message is not None and any(node.name and node.op for node in message.node):
         return message
     try:
         message = parse_text(GraphDef, data.decode("utf-8-sig"))

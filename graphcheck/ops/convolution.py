@@ -45,8 +45,13 @@ def convolve_depthwise(x: Array, filters: Array, window: Window) -> Array:
     patches = window.patches(at_least_single(x.repeat(multiplier, -1) if multiplier != 1 else x))
     weights = at_least_single(filters).reshape(height, width, 1, channels * multiplier)
     result = _new_result((*patches.shape[:3], channels * multiplier), patches.dtype)
-    # With a filter for every column, a whole row of the image is one inner loop.
-    np.einsum("nhwijc,ijwc->nhwc", patches, weights.repeat(result.shape[2], 2), out=result)
+    if window.strides[1] == 1 and result.size:
+        # With a filter for every column, a whole row of the image is one inner loop.
+        rows = np.moveaxis(patches, 2, 4).reshape(*result.shape[:2], height, width, -1)
+        row_weights = weights.repeat(result.shape[2], 2).reshape(height, width, -1)
+        np.einsum("nhijx,ijx->nhx", rows, row_weights, out=result.reshape(*result.shape[:2], -1))
+    else:
+        np.einsum("nhwijc,ijwc->nhwc", patches, weights, out=result)
     return result.astype(x.dtype, copy=False)
 
 

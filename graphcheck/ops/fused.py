@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graphcheck.errors import UnsupportedError
 from graphcheck.ir import Array, Computed, Dims
 from graphcheck.ops import activation
 from graphcheck.ops.convolution import conv, conv_shape
@@ -82,6 +83,8 @@ def _register_fused(name: str, first: str) -> None:
     def fused(a: Array, b: Array, *arguments: Array, **attrs: Any) -> Computed:
         require(attrs["fused_ops"], "there must be at least one of the fused_ops")
         require(attrs.get("filter_format", "HWIO") == "HWIO", "only the filter format HWIO runs on a CPU")
+        if attrs.get("padding_list"):
+            raise UnsupportedError("padding_list is not supported; optimise the graph without oneDNN")
         return _then_fused_ops(_run(first, a, b, **attrs), arguments, attrs)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from graphcheck import limits
 from graphcheck.ir import Array, Computed, Dims, DType, Shape
 from graphcheck.ops.operands import dims_of_least_rank, dims_of_rank, outline, scalar_of, sizes_in
 from graphcheck.ops.registry import GROWS, op, require
@@ -47,11 +48,11 @@ def _register_transforms(suffix: str, rank: int) -> None:
 
     @op(f"FFT{suffix}", shape=same_shape)
     def fft(x: Array, *, Tcomplex: DType) -> Array:
-        return run(np.fft.fftn, x, *[same_shape(outline(x))] * 3, dtype=Tcomplex)
+        return run(np.fft.fftn, x, x.shape, x.shape, same_shape(outline(x)), Tcomplex)
 
     @op(f"IFFT{suffix}", shape=same_shape)
     def ifft(x: Array, *, Tcomplex: DType) -> Array:
-        return run(np.fft.ifftn, x, *[same_shape(outline(x))] * 3, dtype=Tcomplex)
+        return run(np.fft.ifftn, x, x.shape, x.shape, same_shape(outline(x)), Tcomplex)
 
     @op(f"RFFT{suffix}", shape=spectrum_shape, traits={GROWS})
     def rfft(x: Array, lengths: Array, *, Tcomplex: DType) -> Array:
@@ -125,6 +126,7 @@ def mfcc(
     dims_of_rank(outline(power), 3, "the spectrogram")
     count = filterbank_channel_count
     require(0 < dct_coefficient_count <= count, "dct_coefficient_count must be from 1 to filterbank_channel_count")
+    limits.check_tensor((count, max(power.shape[2], dct_coefficient_count)), 8, "the filterbank")
     hertz = scalar_of(rate, "the sample rate")
     filters = _mel_filters(power.shape[2], hertz, count, lower_frequency_limit, upper_frequency_limit)
     energies = np.log(np.maximum(np.sqrt(power, dtype=np.float64) @ filters, _LOG_FLOOR))

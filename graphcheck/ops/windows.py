@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
-import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
@@ -20,7 +19,7 @@ Item = TypeVar("Item")
 
 def lowest(dtype: np.dtype[Any]) -> Any:
     """What TensorFlow starts a maximum from: the most negative finite value."""
-    return ml_dtypes.finfo(dtype).min if is_float(dtype) else np.iinfo(dtype).min
+    return np.nextafter(dtype.type(-np.inf), dtype.type(0)) if is_float(dtype) else np.iinfo(dtype).min
 
 
 @dataclass(frozen=True)

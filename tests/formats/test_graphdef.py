@@ -89,6 +89,12 @@ def test_a_faulty_graph_has_its_cause_named(old, new, cause):
         graphdef.from_bytes(AWKWARD.replace(old, new).encode(), "model.pb")
 
 
+def test_a_node_without_an_op_is_left_for_validation_to_name():
+    message = parse_text(GraphDef, AWKWARD)
+    message.node[0].op = ""
+    assert graphdef.from_bytes(serialize(message))["later"].op == ""
+
+
 def test_what_tensorflow_wrote_is_written_back_the_same(tf):
     @tf.function
     def model(x):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from graphcheck import limits
+from graphcheck.errors import InvalidModelError
 from graphcheck.ir import DType, Function, FunctionRef, Graph, Literal, Node, ShapeAttr, execution_order
 from graphcheck.ir.cutting import prune
 from graphcheck.ir.names import NameSupply
@@ -167,6 +168,8 @@ class _Freezer:
 
     def _copy(self, name: str, arguments: Held) -> tuple[str, Held]:
         """The name of a copy of the function that takes values for these handles, and the handles that it returned."""
+        if name not in self._functions:
+            raise InvalidModelError(f"{self._graph.label}: the function {name!r} is called, but is not in the library")
         if (name, arguments) not in self._copies:
             self._depth += 1
             limits.CALL_DEPTH.check(self._depth, f"{self._graph.label}: the call of {name!r}")
