@@ -147,6 +147,8 @@ class Commit:
         if node.name in editor.protected:
             return f"{node.name} is an output"
         sources = [node_of(tensor) for tensor in tensors if tensor]
+        if not editor.updated_variables.isdisjoint(sources):
+            return f"{node.name} reads a variable that the graph updates"
         on_switch = any(name in editor and editor.op_of(name) in SWITCHES for name in sources)
         if on_switch and editor.waiters(node.name) and not editor.is_needless_pivot(node.name):
             return f"{node.name} is the pivot of a branch"

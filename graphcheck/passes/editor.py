@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
-from graphcheck.ir import Graph, Node, node_of, split_name
+from graphcheck.ir import Graph, Node, execution_order, node_of, split_name
 from graphcheck.ir.cutting import without_lost_colocation
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.traversal import NEXT_ITERATIONS, gated_nodes
 from graphcheck.ops.inference import infer_node
 from graphcheck.ops.static import Static
+from graphcheck.passes.effects import writes_state
 from graphcheck.passes.job import Job
 from graphcheck.passes.pivots import needless_pivots
 
@@ -60,6 +62,13 @@ class Editor:
 
     def is_used(self, name: str) -> bool:
         return bool(self._uses[name]) or name in self.protected
+
+    @cached_property
+    def updated_variables(self) -> set[str]:
+        """The reference variables that a run writes to, so that it matters when they are read."""
+        variables = {node.name for node in self.graph if node.op in ("Variable", "VariableV2")}
+        running = execution_order(self.graph, self.fetched, self.fed) if variables else ()
+        return {node.inputs[0] for node in running if node.inputs and writes_state(node)} & variables
 
     def is_needless_pivot(self, name: str) -> bool:
         """Known only for the graph as it was given, so not once a node is added or another waits for the pivot."""

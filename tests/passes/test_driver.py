@@ -242,3 +242,11 @@ def test_pivot_goes_only_if_its_branch_is_decided_without_it(arm, pivots):
     applied = transformed("remove_nodes(op=Identity) remove_unused_op", branches(arm, negated))
     assert applied.graph.compute_ops().count("Identity") == pivots
     assert run(applied.graph, feeds_for(applied.graph))[0].shape == (3,)
+
+
+def test_reading_of_a_variable_keeps_its_place_among_the_updates(g):
+    counter = g.VariableV2(shape=(), dtype=DType.float32)
+    old = g.Identity(counter, name="old")
+    graph = g.build(y=g.Sub(g.AssignAdd(counter, 1.0, controls=[old]), old), z=g.Neg(old))
+    assert transformed("remove_nodes(op=Identity)", graph).refusals == ["old reads a variable that the graph updates"]
+    assert transformed("remove_nodes(op=Identity)", graph, outputs=["z"]).graph["z"].inputs == (counter,)

@@ -1,5 +1,7 @@
 """Patterns of the passes that record static facts, or put constant operands into canonical form."""
 
+from typing import Any
+
 import numpy as np
 import numpy.typing as npt
 
@@ -47,7 +49,7 @@ def transposed(g: Sketch) -> str:
 @pattern("resolve_reduce_attributes", misses={**_SHARED, "no rank": "is not known"})
 def reduced(g: Sketch) -> str:
     x = g.operand(None if g.miss("no rank") else g.shape(3, 3))
-    axes = [0, 2] if g.miss("canonical") else g.choice([-1, 0], 1, [], [2, -2])
+    axes: Any = [0, 2] if g.miss("canonical") else g.choice([-1, 0], 1, [], [2, -2])
     return g.op(g.choice("Sum", "Mean", "Max", "Min", "Prod"), x, *_spelt(g, axes), keep_dims=g.flag())
 
 

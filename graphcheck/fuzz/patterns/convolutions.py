@@ -68,8 +68,8 @@ def _batch_norm(g: Sketch, x: str, channels: int = 3, layout: str = "NHWC") -> s
     gamma, beta, mean = (g.weights((channels,)) for _ in range(3))
     variance = g.const(-np.ones(channels, np.float32)) if g.miss("negative") else g.weights((channels,), 0.001, 2)
     op = g.choice("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-    settings = {"epsilon": g.choice(1e-3, 0.1), "is_training": g.miss("training"), "data_format": layout}
-    return g.op(op, x, gamma, beta, mean, variance, **settings)
+    epsilon = g.choice(1e-3, 0.1)
+    return g.op(op, x, gamma, beta, mean, variance, epsilon=epsilon, is_training=g.miss("training"), data_format=layout)
 
 
 @pattern(

@@ -68,13 +68,9 @@ def reshaped_and_transposed(g: Sketch) -> list[str]:
 @pattern("reorder_elementwise_unary", misses={**_PRIVATE, "cast": "changes the type", "softmax": ""})
 def moved_and_applied(g: Sketch) -> list[str]:
     x = g.operand((g.choice(1, None), 2, 2, 4))
-    moved = g.choice(
-        lambda: g.Reshape(x, [-1, 8]),
-        lambda: g.Transpose(x, [0, 3, 1, 2]),
-        lambda: g.ExpandDims(x, 1),
-        lambda: g.SpaceToDepth(x, block_size=2),
-        lambda: g.DepthToSpace(x, block_size=2),
-    )()
+    move = g.choice("Reshape", "Transpose", "ExpandDims", "SpaceToDepth", "DepthToSpace")
+    operands = {"Reshape": [-1, 8], "Transpose": [0, 3, 1, 2], "ExpandDims": 1}
+    moved = g.op(move, x, operands[move]) if move in operands else g.op(move, x, block_size=2)
     if g.miss("cast"):
         return [g.Cast(moved, DstT=DType.int32)]
     op = "Softmax" if g.miss("softmax") else g.choice("Relu", "Tanh", "Neg", "Square", "LeakyRelu")

@@ -26,8 +26,8 @@ def _with_literals(node: Node, rw: Rewriter, operands: Mapping[int, npt.ArrayLik
     if tuple(inputs) == node.inputs and all(node.get(name) == value for name, value in changes.items()):
         return None
     arguments = node.signature.inputs if node.signature else ()
-    types = {arguments[index].type: DType.int32 for index in operands if arguments[index].type != "int32"}
-    return rw.copy(node, inputs, **types, **changes)
+    changes |= {arguments[index].type: DType.int32 for index in operands if arguments[index].type != "int32"}
+    return rw.copy(node, inputs, **changes)
 
 
 def _axes(tensor: str, rank: int, rw: Rewriter) -> Array:

@@ -7,6 +7,7 @@ from graphcheck.ir import DType, Graph, Literal, Node
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.signatures import signature_of
 from graphcheck.ir.traversal import CONTROL_FLOW
+from graphcheck.ops.static import Static
 from graphcheck.passes.job import Job
 from graphcheck.passes.registry import EXACT, graph_pass, rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
@@ -36,6 +37,8 @@ def backport_tensor_array_v3(graph: Graph, job: Job) -> Graph:
     flows = {f"{node.name}:1": names.fresh(f"{node.name}/flow") for node in makers}
     for tensor in flows.keys() & set(job.wanted(graph)):
         raise GraphcheckError(f"backport_tensor_array_v3: the output {tensor!r} is a flow, which V2 does not make")
+    if any(map(_learns_element_shape, makers)):
+        job.remarks.append("V2 has no identical_element_shapes: reading an element that was never written now fails")
 
     def backported(node: Node) -> Iterator[Node]:
         node = node.but(inputs=tuple(flows.get(tensor, tensor) for tensor in node.inputs))
@@ -51,6 +54,10 @@ def backport_tensor_array_v3(graph: Graph, job: Job) -> Graph:
     # TensorFlow refuses the V2 ops in a graph that claims to be newer than they are.
     result = graph.with_nodes(new for node in graph for new in backported(node))
     return result.but(producer=min(graph.producer, _LAST_PRODUCER_WITH_V2_ARRAYS))
+
+
+def _learns_element_shape(array: Node) -> bool:
+    return bool(array.get("identical_element_shapes")) and Static(shape=array["element_shape"].dims).size is None
 
 
 def _is_v3(node: Node) -> bool:

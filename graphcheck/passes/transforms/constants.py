@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import PLACEHOLDERS, DType, Graph, Literal, Node, Origin, execution_order, node_of, tensor_name
 from graphcheck.ir.cutting import prune
@@ -60,6 +62,11 @@ def _prepared(node: Node, job: Job, clear_output_shapes: bool, freeze_defaults: 
     return node
 
 
+def _does_nothing(node: Node, inputs: Sequence[Static]) -> bool:
+    condition = inputs[0].value if node.op == "Assert" and inputs else None
+    return node.op == "NoOp" or (condition is not None and bool(condition.all()))
+
+
 class _Folder:
     """Learns each node's values in execution order, and then says what becomes of each."""
 
@@ -82,7 +89,7 @@ class _Folder:
     def learn(self, node: Node) -> None:
         inputs = [self._statics.get(tensor, Static()) for tensor in node.inputs]
         outputs = infer_node(node, inputs, self._graph)
-        if node.name in self._opaque or not (is_pure(node) or node.op == "NoOp"):
+        if node.name in self._opaque or not (is_pure(node) or _does_nothing(node, inputs)):
             outputs = [Static(each.dtype, each.shape) for each in outputs]
         else:
             if any(each.value is None for each in outputs) and all(each.value is not None for each in inputs):
@@ -125,7 +132,7 @@ class _Folder:
 
     def _plan(self, node: Node, outputs: Sequence[Static]) -> None:
         tensors = node.outputs
-        if node.op in ("Const", "NoOp") or any(each.value is None for each in outputs):
+        if node.op == "Const" or not outputs or any(each.value is None for each in outputs):
             return
         if not self._wanted.isdisjoint(tensors[1:]):
             self._job.declined(node.name, "a constant cannot stand for an output other than the first")
@@ -150,7 +157,7 @@ class _Folder:
         controls = tuple(dict.fromkeys(self._pivots[name] if through else name for name, through in waits))
         origin = Origin(self._job.pass_name, node.origin.sources if node.origin else (node.name,))
         for tensor, name in zip(node.outputs, self._folded[node.name], strict=True):
-            literal = Literal.of(self._statics[tensor].const, self._statics[tensor].dtype)
+            literal = Literal.of(np.asarray(self._statics[tensor].const, order="C"), self._statics[tensor].dtype)
             yield Node(name, "Const", (), {"dtype": literal.dtype, "value": literal}, controls, node.device, origin)
 
     def _pivot(self, port: str) -> Iterator[Node]:

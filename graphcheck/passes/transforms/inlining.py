@@ -19,7 +19,8 @@ def inline_partitionedcall(node: Node, rw: Rewriter) -> Replacement:
     rw.match(len(function.body.inputs) == len(node.inputs))
     rw.require(not called.attrs, "the function is a template, with attributes of its own")
     rw.require(not _is_recursive(function, functions), "the function calls itself")
-    arguments, entry = list(node.inputs), ()
+    arguments = list(node.inputs)
+    entry: tuple[str, ...] = ()
     if node.controls or rw.is_gated(node.name):
         # Nothing in the body may run unless the whole call would have.
         entry = (_joined(arguments, node.controls, f"{node.name}/arguments", rw),)

@@ -88,10 +88,14 @@ def _placeholder_spec(tensor: str, actual: Static, asked: Static, job: Job) -> t
 def remove_nodes(node: Node, rw: Rewriter, *, op: Sequence[str], max_inputs: int = 1) -> Replacement:
     """op(x, ...) -> x, for the listed ops."""
     rw.match(node.op in op and node.inputs)
-    rw.require(len(node.inputs) <= max_inputs, f"it has {len(node.inputs)} inputs, more than max_inputs")
+    rw.require(
+        len(node.inputs) <= max_inputs or node.op == "Assert", f"it has {len(node.inputs)} inputs, more than max_inputs"
+    )
     rw.require(not any(map(rw.is_fetched, node.outputs)), f"{node.name} is an output")
     if node.op == "IdentityN":
         return node.inputs
+    if node.op == "Assert":
+        return []
     if not has_trait(node.op, PASSES_THROUGH) and node.op != "EnsureShape":
         rw.changes_meaning(f"{node.op} is no identity, so removing it changes what the graph computes")
     return [node.inputs[0]] * (2 if node.op in SWITCHES else 1)
@@ -159,7 +163,7 @@ def sort_by_execution_order(graph: Graph, job: Job) -> Graph:
 @graph_pass(fidelity=EXACT)
 def remove_control_dependencies(graph: Graph, job: Job) -> Graph:
     """Delete control edges, except those that tie a node to its branch or loop."""
-    gated, after_write = gated_nodes(graph), set()
+    gated, after_write = gated_nodes(graph), set[str]()
     for node in execution_order(graph):
         if writes_state(node) or not after_write.isdisjoint(node.predecessors()):
             after_write.add(node.name)

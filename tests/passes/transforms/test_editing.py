@@ -176,3 +176,9 @@ def test_sparsify_reads_a_partitioned_variable_from_its_checkpoint(tf, tmp_path)
     result = transformed(f'sparsify_gather(input_checkpoint="{tmp_path}/model") strip_unused_nodes', before).graph
     assert "group_deps" in result.nodes
     np.testing.assert_array_equal(run_in_tensorflow(tf, result, {"i": np.arange(3)})[0], column[3:])
+
+
+def test_backport_says_when_an_array_can_no_longer_learn_its_element_shape(g):
+    array = g.TensorArrayV3(2, dtype=DType.float32, identical_element_shapes=True)
+    applied = transformed("backport_tensor_array_v3", g.build(y=g.TensorArraySizeV3(array, f"{array}:1")))
+    assert "no identical_element_shapes" in applied.remarks[0]

@@ -114,3 +114,9 @@ def test_free_batch_is_fused_only_if_the_user_vouches_for_it():
     graph = g.build(y=g.Conv2D(padded, np.ones((3, 3, 1, 1), np.float32), strides=[1] * 4, padding="VALID"))
     assert not transformed("fuse_pad_and_conv", graph).changed
     assert transformed("fuse_pad_and_conv(single_image=true)", graph).graph.compute_ops() == ["FusedPadConv2D"]
+
+
+@pytest.mark.parametrize(("rank", "left"), [(2, ["Neg"]), (3, ["Assert", "Neg"])])
+def test_assert_goes_if_it_is_sure_to_hold(g, rank, left):
+    graph = g.build(y=g.Neg("x", controls=[g.Assert(g.Equal(g.Rank("x"), rank), ["x"])]))
+    assert transformed("fold_constants", graph).graph.compute_ops() == left

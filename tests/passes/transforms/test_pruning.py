@@ -110,3 +110,12 @@ def test_no_longer_waiting_for_a_check_is_exact():
 def test_sorted_nodes_come_after_their_inputs():
     names = list((graph := on_pattern("sort_by_execution_order", "listed_backwards", 0).graph).nodes)
     assert all(names.index(source) < names.index(node.name) for node in graph for source in node.predecessors())
+
+
+@pytest.mark.parametrize(("ops", "kept"), [("op=Identity", True), ("op=Identity, op=Assert", False)])
+def test_assert_outlives_the_identity_that_waited_for_it_unless_it_is_listed(g, ops, kept):
+    check = g.Assert(g.Less(g.Max("x", [0, 1]), 9.0), ["x"])
+    result = transformed(f"remove_nodes({ops})", g.build(y=g.Neg(g.Identity("x", controls=[check])))).graph
+    assert (result["y"].controls, result.compute_ops()[:-1]) == (
+        ((check,), ["Max", "Less", "Assert"]) if kept else ((), [])
+    )
