@@ -89,7 +89,9 @@ class _Folder:
     def learn(self, node: Node) -> None:
         inputs = [self._statics.get(tensor, Static()) for tensor in node.inputs]
         outputs = infer_node(node, inputs, self._graph)
-        if node.name in self._opaque or not (is_pure(node) or _does_nothing(node, inputs)):
+        if node.name not in self._opaque and _does_nothing(node, inputs):
+            self._waits[node.name] = self._waits_of(node)
+        elif node.name in self._opaque or not is_pure(node):
             outputs = [Static(each.dtype, each.shape) for each in outputs]
         else:
             if any(each.value is None for each in outputs) and all(each.value is not None for each in inputs):
@@ -132,7 +134,7 @@ class _Folder:
 
     def _plan(self, node: Node, outputs: Sequence[Static]) -> None:
         tensors = node.outputs
-        if node.op == "Const" or not outputs or any(each.value is None for each in outputs):
+        if node.op == "Const" or any(each.value is None for each in outputs):
             return
         if not self._wanted.isdisjoint(tensors[1:]):
             self._job.declined(node.name, "a constant cannot stand for an output other than the first")

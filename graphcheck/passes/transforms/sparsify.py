@@ -45,7 +45,8 @@ def sparsify_gather(
     if not initializers:
         return graph
     result = editor.finish().with_node(group.but(controls=(*group.controls, *initializers)))
-    return result.but(initializers=(*graph.initializers, *initializers))
+    # A group that was there already may also reset variables, so only a new one is run as a whole.
+    return result.but(initializers=(*graph.initializers, *(initializers if group.controls else [group.name])))
 
 
 def _column(gather: Node, rw: Rewriter, saved: Mapping[str, Array] | None) -> Array:
