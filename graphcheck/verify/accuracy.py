@@ -10,16 +10,34 @@ from graphcheck.verify.options import Budget
 from graphcheck.verify.result import Accuracy
 
 
+class _Spread:
+    """How much arrays vary from sample to sample."""
+
+    def __init__(self) -> None:
+        # For each shape: the first sample, how many there were, and the sums of their offsets from it and its squares.
+        self.by_shape: dict[tuple[int, ...], tuple[Array, int, Array, float]] = {}
+
+    def add(self, values: Array) -> None:
+        first, count, sums, squares = self.by_shape.get(values.shape, (values, 0, np.zeros(()), 0.0))
+        offsets = np.asarray(values - first)
+        self.by_shape[values.shape] = first, count + 1, sums + offsets, squares + dot(offsets, offsets)
+
+    @property
+    def rms(self) -> float:
+        squares = sum(squares - dot(sums, sums) / count for _, count, sums, squares in self.by_shape.values())
+        freedom = sum(first.size * (count - 1) for first, count, _, _ in self.by_shape.values())
+        return math.sqrt(max(squares, 0) / freedom) if freedom else 0.0
+
+
 class Agreement:
     def __init__(self) -> None:
         self.count = 0
+        self.has_finite = False
+        self.discrete = False
         self._ours = self._theirs = self._shared = self._errors = 0.0
         self._rows = self._top1 = self._top5 = 0
         self._has_top5 = False
-        # For each shape: the first sample, how many there were, and the sums of their offsets from it and its squares.
-        self._spreads: dict[tuple[int, ...], tuple[Array, int, Array, float]] = {}
-        self.has_finite = False
-        self.discrete = False
+        self._signal, self._noise = _Spread(), _Spread()
 
     def add(self, expected: Array, got: Array, *, discrete: bool) -> None:
         self.discrete = discrete
@@ -27,14 +45,14 @@ class Agreement:
         expected, got = (
             np.where(np.isfinite(expected), finite(each), 0).astype(np.float64) for each in (expected, got)
         )
+        error = np.asarray(got - expected)
         self.count += expected.size
         self._ours += dot(expected, expected)
         self._theirs += dot(got, got)
         self._shared += dot(expected, got)
-        self._errors += dot(got - expected, got - expected)
-        first, count, sums, squares = self._spreads.get(expected.shape, (expected, 0, np.zeros(()), 0.0))
-        offsets = expected - first
-        self._spreads[expected.shape] = first, count + 1, sums + offsets, squares + dot(offsets, offsets)
+        self._errors += dot(error, error)
+        self._signal.add(expected)
+        self._noise.add(error)
         if discrete:
             self._rows += expected.size
             self._top1 += int((expected == got).sum())
@@ -59,13 +77,16 @@ class Agreement:
     @property
     def signal(self) -> float:
         """The RMS by which the output varies from sample to sample."""
-        squares = sum(squares - dot(sums, sums) / count for _, count, sums, squares in self._spreads.values())
-        freedom = sum(first.size * (count - 1) for first, count, _, _ in self._spreads.values())
-        return math.sqrt(max(squares, 0) / freedom) if freedom else 0.0
+        return self._signal.rms
+
+    @property
+    def noise(self) -> float:
+        """The same of the error."""
+        return self._noise.rms
 
     @property
     def varies(self) -> bool:
-        return self.signal > 0 or len(self._spreads) > 1
+        return self.signal > 0 or len(self._signal.by_shape) > 1
 
     def summary(self, output: str) -> Accuracy:
         error = ratio(self.error, self.size)

@@ -1,7 +1,7 @@
 """The check for quantized, rounded and half-precision models: is each layer as right as its steps allow?"""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 
@@ -9,21 +9,22 @@ import numpy as np
 
 from graphcheck.engines.model import Role, Values
 from graphcheck.ir import Array, is_float
-from graphcheck.verify.dither import dithering
+from graphcheck.verify.dither import Ditherer
 from graphcheck.verify.layers import Forced, Layers
-from graphcheck.verify.matching import arranged, match_activations, match_constants
-from graphcheck.verify.measures import difference, dot, finite, largest, ratio, rms
-from graphcheck.verify.noise import noise_in
+from graphcheck.verify.matching import arranged, match_activations
+from graphcheck.verify.measures import dot, finite, largest, ratio, rms
 from graphcheck.verify.pairing import Link
 from graphcheck.verify.result import Clipping, Deviation
 from graphcheck.verify.side import Grid, Side
 from graphcheck.verify.tally import SIZE_MARGIN, Outcome, Tally
 from graphcheck.verify.trial import Finding, Sides, Trial
+from graphcheck.verify.weights import Weights, match_weights
 
 Trials = Callable[[], Iterable[Trial]]
 
 _REPLICATES = 4
 _CONFIRMING = 12
+_SEEDS = 1000
 _PROBE_MARGIN = 3.0
 """A probe is one sample, whose noise is predicted by one dithering, so it must fail by this much more."""
 _REASONS = {
@@ -40,49 +41,28 @@ class CoarseCheck:
         self._before, self._after = sides.before, sides.after
         self._trials = trials
         self._inner: dict[tuple[Link, int], list[str]] = {}
-        self._seed = abs(seed) * 1000
+        self._seed = abs(seed) * _SEEDS
         first = next(iter(trials()))
         ours = sides.before.run(first.before_feeds, sides.before.constants)
         theirs = sides.after.run(first.after_feeds, sides.after.constants)
-        self._constants = {
-            link: self._constant_deviation(link, ours, theirs)
-            for link in match_constants(sides.before, sides.after, ours, theirs)
-        }
-        traces = (
-            (sides.before.trace(each.before_feeds), sides.after.trace(each.after_feeds)) for each in islice(trials(), 4)
-        )
-        activations = match_activations(sides.before, sides.after, traces, coarse=True)
-        self.layers = Layers(sides.before, sides.after, [*self._constants, *activations], sides.ends)
+        self.layers = Layers(sides.before, sides.after, [], sides.ends)
+        self._weights = {each.link.before: each for each in match_weights(sides.before, sides.after, ours, theirs)}
+        for name, weights in self._weights.items():
+            self.layers.substitutes[name] = sides.before.storing(name, weights.substitute, ours[name].dtype)
+        self._sources = ours
         self.tallies: dict[Link, Tally] = {}
-
-    def _constant_deviation(self, link: Link, ours: Values, theirs: Values) -> Deviation:
-        source = self._before.reals(link.before, ours)
-        excess, half_steps = self._beyond_half_a_step(link, source, theirs)
-        error = finite(self._arranged(link, self._after.reals(link.after, theirs), source) - source)
-        relative = ratio(rms(error), rms(finite(source)))
-        worst = 1 + largest(excess / half_steps) if excess.any() else min(largest(error / half_steps), 1)
-        return Deviation(link.before, link.after, relative, ratio(relative, worst))
-
-    def _beyond_half_a_step(self, link: Link, source: Array, theirs: Values) -> tuple[Array, Array]:
-        """A constant's error where it is more than its rounding, and that allowance."""
-        reals, grid = self._after.reals(link.after, theirs), self._after.grid(link.after, theirs)
-        assert grid is not None
-        # A range whose zero point was rounded can miss the extreme weights by a further half step.
-        at_end = (reals <= reals.min()) | (reals >= reals.max())
-        allowed = self._arranged(link, grid.step * np.where(at_end, 1.02, 0.51) + 1e-6 * np.abs(reals) + 1e-37, source)
-        error = difference(self._arranged(link, reals, source), source)
-        return np.where(np.abs(error) > allowed, error, 0), allowed
-
-    @staticmethod
-    def _arranged(link: Link, values: Array, like: Array) -> Array:
-        result = arranged(values, link, like.shape)
-        return np.zeros_like(like) if result is None else result
+        self._match_more()
+        cuts = self.layers.cuts()[1]
+        if any(
+            each not in cuts and sides.after.is_last_encoding(each) and sides.after.can_clip(each)
+            for each in sides.after.activations
+        ):
+            self._match_more()
 
     def check(self) -> None:
         """Raises Finding at the first layer that is wrong on the main trials."""
-        for link, found in list(self._constants.items()):
-            if found.ratio > 1:
-                self._settle_constant(link, found)
+        for weights in [each for each in self._weights.values() if each.excess is not None]:
+            self._settle_weights(weights)
         while True:
             self.tallies = self._tally(self._trials())
             outcomes = {link: tally.judge(sharp=True) for link, tally in self.tallies.items()}
@@ -100,19 +80,15 @@ class CoarseCheck:
             if not self._settle(outcomes, tallies, lambda: [trial], _PROBE_MARGIN):
                 return
 
-    def _settle_constant(self, link: Link, found: Deviation) -> None:
-        runs = list(map(self.layers.force, islice(self._trials(), 2)))
-        faults = [
-            (run, self._beyond_half_a_step(link, self.layers.expected(link, run.ours), run.theirs)[0]) for run in runs
-        ]
-        if self.layers.wrong_match(link, faults.copy) is None:
-            run = runs[0]
+    def _settle_weights(self, weights: Weights) -> None:
+        link, layers = weights.link, self.layers
+        assert weights.excess is not None
+        runs = [layers.force(trial, whole=True) for trial in islice(self._trials(), 2)]
+        if layers.carries_on(link, [(run, weights.excess) for run in runs]):
             reason = f"the constant {link.before!r} is further than half a step from its source"
-            raise Finding(
-                reason, run.trial, link, self.layers.expected(link, run.ours), run.got[link], found, self.layers.links
-            )
-        self.layers.drop(link)
-        del self._constants[link]
+            source = layers.expected(link, self._sources)
+            raise Finding(reason, runs[0].trial, link, source, weights.substitute, weights.deviation, layers.links)
+        del self._weights[link.before], layers.substitutes[link.before]
 
     def _settle(self, outcomes: dict[Link, Outcome], tallies: dict[Link, Tally], trials: Trials, margin: float) -> bool:
         """Raises for a failure that is real. Drops those that are wrong matches, and says whether there were any."""
@@ -153,11 +129,11 @@ class CoarseCheck:
         shape, grid = run.theirs[link.after].shape, self._after.grid(link.after, run.theirs)
         signal = whole
         if grid and np.isfinite(grid.high).any():
-            low, high = (self._arranged(link, np.broadcast_to(end, shape), whole) for end in (grid.low, grid.high))
+            low, high = (_arranged(link, np.broadcast_to(end, shape), whole) for end in (grid.low, grid.high))
             signal = np.clip(whole, low, high).astype(whole.dtype)
         error, clipped = np.nan_to_num(got - signal, nan=1e30, posinf=1e30, neginf=-1e30), signal - whole
         for _, saturated in self._inner_saturation(link, run):
-            hit = self._arranged(link, saturated, whole)
+            hit = _arranged(link, saturated, whole)
             error, clipped = np.where(hit, 0, error), np.where(hit, clipped + error, clipped)
         if grid and grid.slack:
             free = (clipped == 0) & (error != 0)
@@ -190,7 +166,7 @@ class CoarseCheck:
         tallies: dict[Link, Tally] = {}
         for index, trial in enumerate(trials):
             run = self.layers.force(trial, whole=self._before.is_coarse)
-            links = [link for link in run.got if link not in self._constants and run.got[link].size]
+            links = [link for link in run.got if run.got[link].size]
             noises = self._noises(run, links, index)
             for link in links:
                 signal, error, clipped = self._signal_and_error(link, run)
@@ -208,43 +184,38 @@ class CoarseCheck:
     def _noises(self, run: Forced, links: list[Link], index: int) -> dict[Link, Array]:
         seeds = (self._seed + index % _REPLICATES, self._seed + index)
         cuts = {link.after: run.theirs[link.after] for link in links if self._after.is_real(link.after, run.theirs)}
-        exact = [link.after for link in self._constants]
-        moved = _dithered_run(
-            self._after, run.trial.after_feeds, run.theirs, cuts, exact, [link.after for link in links], seeds
-        )
-        noises = {link: self._arranged(link, finite(moved[link.after]), run.got[link]) for link in links}
+        ditherer = Ditherer(self._after, {each.link.after: each.doubt for each in self._weights.values()})
+        moved = ditherer.moves(run.trial.after_feeds, run.theirs, cuts, [link.after for link in links], *seeds)
+        noises = {link: _arranged(link, moved[link.after], run.got[link]) for link in links}
         if self._before.is_coarse:
-            exact = [link.before for link in self._constants]
-            wanted = [link.before for link in links]
-            moved = _dithered_run(
-                self._before,
-                run.trial.before_feeds,
-                run.ours,
-                run.forced,
-                exact,
-                wanted,
-                (seeds[0] + 500, seeds[1] + 500),
-            )
-            noises = {link: noise + finite(moved[link.before]) for link, noise in noises.items()}
+            ditherer = Ditherer(self._before, dict.fromkeys(self._weights, np.zeros(())))
+            wanted, others = [link.before for link in links], (seed + _SEEDS // 2 for seed in seeds)
+            moved = ditherer.moves(run.trial.before_feeds, run.ours, run.forced, wanted, *others)
+            noises = {link: noise + moved[link.before] for link, noise in noises.items()}
         return noises
 
     def end_to_end_noise(self, trials: Iterable[Trial]) -> dict[Link, float]:
         """The RMS error that rounding alone would leave in each output."""
-        squares, counts = dict.fromkeys(self.layers.ends, 0.0), dict.fromkeys(self.layers.ends, 0)
+        variances: dict[Link, list[float]] = {}
         for index, trial in enumerate(trials):
-            for side, feeds in ((self._after, trial.after_feeds), (self._before, trial.before_feeds)):
-                if not (side.is_coarse or side.lattices):
-                    continue
-                values = side.trace(feeds, constants=True)
-                names = {link: link.after if side is self._after else link.before for link in squares}
-                names = {link: name for link, name in names.items() if side.is_real(name, values)}
-                moved = _dithered_run(side, feeds, values, {}, (), list(names.values()), (self._seed + index,) * 2)
-                for link, name in names.items():
-                    grid = side.grid(name, values)
-                    rounding = grid.variance if grid else 0
-                    squares[link] += (rms(finite(moved[name])) ** 2 + rounding) * moved[name].size
-                    counts[link] += moved[name].size if side is self._after or not self._after.is_coarse else 0
-        return {link: math.sqrt(squares[link] / counts[link]) for link in squares if counts[link]}
+            ours = self._variances(self._before, trial.before_feeds, [link.before for link in self.layers.ends], index)
+            theirs = self._variances(self._after, trial.after_feeds, [link.after for link in self.layers.ends], index)
+            for link in self.layers.ends:
+                if link.before in ours or link.after in theirs:
+                    variances.setdefault(link, []).append(ours.get(link.before, 0) + theirs.get(link.after, 0))
+        return {link: math.sqrt(np.mean(each)) for link, each in variances.items()}
+
+    def _variances(self, side: Side, feeds: Values, tensors: list[str], index: int) -> dict[str, float]:
+        if not (side.is_coarse or side.lattices):
+            return {}
+        values, seed = side.trace(feeds, constants=True), self._seed + index
+        moved = Ditherer(side, {}).moves(
+            feeds, values, {}, [each for each in tensors if side.is_real(each, values)], seed, seed
+        )
+        return {
+            name: rms(move) ** 2 + (grid.variance if (grid := side.grid(name, values)) else 0)
+            for name, move in moved.items()
+        }
 
     def clipping(self) -> dict[Link, Clipping]:
         """The worst first."""
@@ -260,7 +231,7 @@ class CoarseCheck:
     def deviations(self) -> list[Deviation]:
         """The error that each layer adds, that of its rounded weights included."""
         cuts, found = self.layers.cuts()[0], []
-        weights = {link.before: each for link, each in self._constants.items()}
+        weights = self._weights
         for link, tally in self.tallies.items():
             # A product errs by as much as its weights do, relatively. A bias is small beside what it is added to.
             read = (tensor for each in self._before.region(link.before, cuts) for tensor in each.inputs)
@@ -279,20 +250,6 @@ class CoarseCheck:
         return found
 
 
-def _dithered_run(
-    side: Side,
-    feeds: Values,
-    values: Values,
-    cuts: Values,
-    exact: Collection[str],
-    wanted: list[str],
-    seeds: tuple[int, int],
-) -> dict[str, Array]:
-    """How each wanted tensor moves."""
-    moved = side.run(feeds, wanted, forced=dithering(side, values, cuts, exact, *seeds))
-    return {tensor: noise_in(side, tensor, values, moved) for tensor in wanted}
-
-
 def _systematic_part(signal: Array, error: Array, outcome: Outcome, noise: float) -> Array:
     """The part of an error that made the test fail, without the rounding around it."""
     if outcome.test == "gain":
@@ -305,3 +262,8 @@ def _systematic_part(signal: Array, error: Array, outcome: Outcome, noise: float
         axis, offsets = outcome.offsets
         return np.broadcast_to(offsets.reshape(-1, *[1] * (signal.ndim - 1 - axis)), signal.shape)
     return np.where(np.abs(error) > 2.5 * noise, error, 0)
+
+
+def _arranged(link: Link, values: Array, like: Array) -> Array:
+    result = arranged(values, link, like.shape)
+    return np.zeros_like(like) if result is None else result

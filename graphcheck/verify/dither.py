@@ -1,13 +1,14 @@
 """Predicting quantization noise: a model is run again with each rounding replaced by a fresh one of the same size."""
 
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
 from graphcheck.engines.model import Held, Role, Values
 from graphcheck.ir import Array
-from graphcheck.verify.noise import MARGIN, nudged
+from graphcheck.verify.measures import finite
+from graphcheck.verify.noise import MARGIN, noise_in, nudged
 from graphcheck.verify.side import Side
 
 
@@ -22,19 +23,19 @@ def _step(side: Side, tensor: str, values: Values) -> Array | None:
     return grid.step if grid else None
 
 
-def _dithered(side: Side, tensor: str, values: Values, step: Array, rng: np.random.Generator) -> Array:
-    value, encoding = values[tensor], side.model.encoding(tensor)
+def _dithered(side: Side, tensor: str, values: Values, step: Array, share: Array, rng: np.random.Generator) -> Array:
+    """Moved by as much as a rounding to `share` of its step."""
+    value = values[tensor]
     uniform = rng.random(value.shape, np.float32)
-    if encoding and encoding.held is Held.CODES:
-        # Codes are whole, so one in twelve moves by one, which has the variance of a rounding.
-        quantization = side.quantization(tensor, values)
-        moves = np.asarray(uniform > 23 / 24, np.int64) - (uniform < 1 / 24)
-        return np.asarray(np.clip(value + moves, quantization.lowest, quantization.highest)).astype(value.dtype)
-    if value.itemsize == 2:
-        return np.asarray(
-            value.astype(np.float32) + step * (np.asarray(uniform > 11 / 12, np.float32) - (uniform < 1 / 12))
-        ).astype(value.dtype)
-    return np.asarray(value + step * (uniform - 0.5)).astype(value.dtype)
+    if value.itemsize > 2 and not side.holds_codes(tensor):
+        return np.asarray(value + (step * share).astype(value.dtype) * (uniform - 0.5)).astype(value.dtype, copy=False)
+    # These can only move by whole steps, so one in twelve does, which has the variance of a rounding.
+    moves = np.asarray(uniform < share**2 / 24, np.int8) - (uniform > 1 - share**2 / 24)
+    if not side.holds_codes(tensor):
+        return np.asarray(value.astype(np.float32) + step * moves).astype(value.dtype)
+    quantization = side.quantization(tensor, values)
+    wide = value.astype(np.int16 if value.itemsize == 1 else np.int64)
+    return np.asarray(np.clip(wide + moves, quantization.lowest, quantization.highest)).astype(value.dtype)
 
 
 def _roundings(
@@ -55,18 +56,28 @@ def _roundings(
             yield tensor, step
 
 
-def dithering(
-    side: Side, values: Values, cuts: Values, exact: Collection[str], weights_seed: int, seed: int
-) -> dict[str, Array]:
-    """What to force for a dithered run. The `cuts` start each layer, and the `exact` constants are left alone.
+class Ditherer:
+    def __init__(self, side: Side, doubts: Values) -> None:
+        """`doubts` has, for some constants, the share of their step that is still to be accounted for."""
+        self._side = side
+        self._doubts = doubts
+        self._exact = {tensor for tensor, doubt in doubts.items() if not doubt.any()}
 
-    Weights are rounded once for all inputs, so they have a seed of their own.
-    """
-    base = values if all(values.get(name) is value for name, value in cuts.items()) else {**values, **cuts}
-    forced = {tensor: nudged(value, MARGIN, seed) for tensor, value in cuts.items() if tensor not in exact}
-    for tensor, step in _roundings(side, base, cuts, exact):
-        own_seed = seed if tensor in side.activations else weights_seed
-        rng = np.random.default_rng([own_seed, zlib.crc32(tensor.encode())])
-        forced[tensor] = _dithered(side, tensor, base, step, rng)
-    ranges = {each: values[each] for tensor in forced for each in side.needs(tensor) if each not in side.stored}
-    return {**cuts, **forced, **ranges}
+    def moves(
+        self, feeds: Values, values: Values, cuts: Values, wanted: Sequence[str], weights_seed: int, seed: int
+    ) -> dict[str, Array]:
+        """How each wanted tensor moves from its `values` in a dithered run, in which the `cuts` start each layer.
+
+        Weights are rounded once for all inputs, so they have a seed of their own.
+        """
+        side = self._side
+        base = values if all(values.get(name) is value for name, value in cuts.items()) else {**values, **cuts}
+        forced = {tensor: nudged(value, MARGIN, seed) for tensor, value in cuts.items() if tensor in side.activations}
+        for tensor, step in _roundings(side, base, cuts, self._exact):
+            rng = np.random.default_rng(
+                [seed if tensor in side.activations else weights_seed, zlib.crc32(tensor.encode())]
+            )
+            forced[tensor] = _dithered(side, tensor, base, step, self._doubts.get(tensor, np.ones((), np.float32)), rng)
+        ranges = {each: values[each] for tensor in forced for each in side.needs(tensor) if each not in side.stored}
+        moved = side.run(feeds, wanted, forced={**cuts, **forced, **ranges})
+        return {tensor: finite(noise_in(side, tensor, values, moved)) for tensor in wanted}

@@ -24,6 +24,8 @@ from graphcheck.verify.trial import Finding, Sides, Trial, Unrunnable
 
 _RUINED = 0.3
 """An error of this share of an output's size (10 dB) leaves too little of the model to vouch for."""
+_DROWNED = 0.9
+"""An AFTER that ignored its inputs would err by the whole of the output's variation."""
 _SLIGHT_CLIPPING = 0.125
 """Clipping that dwarfs the rounding still passes while it costs less than this share of the output (18 dB)."""
 
@@ -236,7 +238,7 @@ class CoarseJudge(Judge):
         try:
             self._check = check = CoarseCheck(self._sides, self._trials, self._seed)
             check.check()
-            self._noise = check.end_to_end_noise(islice(self._trials(), 8))
+            self._noise = check.end_to_end_noise(islice(self._trials(), max(2, record.main_count // 4)))
         except InvalidModelError as error:
             return f"the layers could not be checked one by one: {error}"
         self._check_unexposed(check)
@@ -247,13 +249,13 @@ class CoarseJudge(Judge):
         for link, agreement in record.agreements.items():
             if agreement.discrete or link in self._sides.headed:
                 continue
-            signal = min(agreement.signal or math.inf, _RUINED * agreement.size)
-            if agreement.error > signal:
-                what = "its variation with the inputs" if signal == agreement.signal else "its size"
-                share = ratio(agreement.error, agreement.signal if signal == agreement.signal else agreement.size)
-                return (
-                    f"the steps are too coarse to show anything: the error of {link.before!r} is {share:.0%} of {what}"
-                )
+            for error, whole, most, what in (
+                (agreement.error, agreement.size, _RUINED, "its size"),
+                (agreement.noise, agreement.signal, _DROWNED, "its variation with the inputs"),
+            ):
+                if error > most * whole > 0:
+                    share = f"{error / whole:.0%} of {what}"
+                    return f"the steps are too coarse to show anything: the error of {link.before!r} is {share}"
         return ""
 
     def _check_probes(self, check: CoarseCheck) -> None:

@@ -41,6 +41,8 @@ class Layers:
         self.before, self.after = before, after
         self.ends = list(ends)
         self.links: list[Link] = []
+        self.substitutes: dict[str, Array] = {}
+        """Constants of BEFORE that are replaced by AFTER's rounded ones."""
         self.version = 0
         """Changes whenever the links do."""
         self._tried: set[str] = set()
@@ -67,9 +69,9 @@ class Layers:
 
     def force(self, trial: Trial, *, whole: bool = False) -> Forced:
         """With `whole`, all of BEFORE's tensors are kept, not only the matched ones."""
-        theirs = self.after.trace(trial.after_feeds, constants=True)
+        theirs = self.after.trace(trial.after_feeds, constants=self.after.is_coarse or bool(self.after.lattices))
         forms = self._forms_for(trial.before_feeds)
-        got, forced = {}, {}
+        got, forced = {}, dict(self.substitutes)
         for link in self.links:
             if link.after not in theirs or link.before not in forms or theirs[link.after].dtype.kind in "OSU":
                 continue
@@ -105,7 +107,7 @@ class Layers:
         A rewrite may move a factor, a bias or an activation to another layer, which leaves two tensors alike but not
         equal. `faults` gives some runs, each with the part of the error that is more than rounding.
         """
-        if link not in self.ends and not self._carries_on(link, faults()):
+        if link not in self.ends and not self.carries_on(link, faults()):
             return link
         cuts = self.cuts()[0]
         read = {tensor for operation in self.before.region(link.before, cuts) for tensor in operation.inputs}
@@ -123,7 +125,7 @@ class Layers:
                 cured, whole = cured + dot(change, finite(error)), whole + dot(finite(error), finite(error))
         return cured > 0.7 * whole > 0
 
-    def _carries_on(self, link: Link, faults: Iterable[tuple[Forced, Array]]) -> bool:
+    def carries_on(self, link: Link, faults: Iterable[tuple[Forced, Array]]) -> bool:
         """A defect goes on into AFTER's later tensors just as BEFORE would carry it, and is not undone or masked.
 
         So the fault is sent through BEFORE, to the next matches and to the ends, and looked for there.

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import permutations
 
 import numpy as np
 
@@ -29,7 +28,7 @@ def arranged(values: Array, link: Link, shape: Sequence[int]) -> Array | None:
     return values.reshape(shape) if values.size == math.prod(shape) else None
 
 
-def _sketch(values: Array, axes: Axes) -> Array:
+def sketch(values: Array, axes: Axes) -> Array:
     laid_out = values if axes is None else values.transpose(axes)
     return finite(np.asarray(laid_out.flat[spread_out(values.size, _SKETCH)], np.float64))
 
@@ -56,7 +55,7 @@ class _Sketches:
                 if grid and np.isfinite(grid.high).all():
                     self.limits[tensor] = float(np.min(grid.low)), float(np.max(grid.high))
                 for axes in [None, *(_LAYOUTS.get(reals.ndim, []) if self.layouts else [])]:
-                    self.rows.setdefault((tensor, axes), []).append(_sketch(reals, axes))
+                    self.rows.setdefault((tensor, axes), []).append(sketch(reals, axes))
 
     def by_size(self) -> dict[tuple[int, ...], list[tuple[str, Axes]]]:
         groups: dict[tuple[int, ...], list[tuple[str, Axes]]] = {}
@@ -130,42 +129,3 @@ def _match_group(
     for row, namesake in rows.items():
         if namesake is not None and their_keys[namesake][0] not in taken and spreads[row] > 0:
             yield Link(our_keys[row][0], *their_keys[namesake])
-
-
-def match_constants(before: Side, after: Side, before_values: Values, after_values: Values) -> list[Link]:
-    """Each coarse constant of AFTER with its source, where nearly all of it is within half a step of one."""
-    sources: dict[int, list[str]] = {}
-    for tensor in before.constants:
-        if before.is_last_encoding(tensor) and before.is_real(tensor, before_values) and not before.needs(tensor):
-            sources.setdefault(before_values[tensor].size, []).append(tensor)
-    links: dict[str, Link] = {}
-    for tensor in after.constants:
-        grid = (
-            after.is_last_encoding(tensor) and after.is_real(tensor, after_values) and after.grid(tensor, after_values)
-        )
-        if not grid or after_values[tensor].size < 2:
-            continue
-        reals = after.reals(tensor, after_values)
-        steps = np.broadcast_to(grid.step, reals.shape)
-        scored = []
-        for source in sources.get(reals.size, ()):
-            original = before.reals(source, before_values)
-            for axes in _arrangements(reals.shape, original.shape):
-                errors = np.abs(_sketch(reals, axes) - _sketch(original, None))
-                if source not in links and np.mean(errors <= 0.51 * _sketch(steps, axes)) >= 0.9:
-                    scored.append((float(errors.sum()), Link(source, tensor, axes)))
-        if scored:
-            link = min(scored, key=lambda each: each[0])[1]
-            links[link.before] = link
-    return list(links.values())
-
-
-def _arrangements(shape: tuple[int, ...], wanted: tuple[int, ...]) -> list[Axes]:
-    """The plain reshape, and each transposition that gives the wanted sizes."""
-
-    def long(sizes: Iterable[int]) -> list[int]:
-        return [size for size in sizes if size != 1]
-
-    orders = permutations(range(len(shape))) if len(shape) <= 5 else ()
-    distinct = {tuple(axis for axis in axes if shape[axis] != 1): axes for axes in orders}
-    return [None, *(axes for axes in distinct.values() if long(shape[axis] for axis in axes) == long(wanted))]

@@ -147,7 +147,7 @@ class Result:
     divergence: Divergence | None = None
     accuracy: tuple[Accuracy, ...] = ()
     faithful: bool = False
-    """Whether every layer did what its rounding allows. Such a rewrite can still clip, be too coarse or miss a budget."""
+    """Every layer did what its rounding allows. The rewrite can still clip, be too coarse or miss a budget."""
     over_budget: tuple[str, ...] = ()
     """Each budget that was missed. The verdict is then *different*, though the rewrite may be faithful."""
     clipping: tuple[Clipping, ...] = ()

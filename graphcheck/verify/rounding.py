@@ -66,7 +66,7 @@ class RoundingCheck:
         if failing := [link for link in errors if _exceeds(errors[link], tolerances[link])]:
             link = failing[0]
             reason = f"{link.before!r} differs by more than rounding"
-            self.explain(Finding(reason, trial, link, trial.expected[link], trial.got[link], found[link]))
+            self._explain(trial, Finding(reason, trial, link, trial.expected[link], trial.got[link], found[link]))
             self.amplified += 1
         for link in errors.keys() - failing:
             if link not in self.deviations or found[link].ratio > self.deviations[link].ratio:
@@ -110,10 +110,8 @@ class RoundingCheck:
         traces = ((before.trace(trial.before_feeds), after.trace(trial.after_feeds)) for trial in self._references())
         return match_activations(before, after, traces, coarse=False)
 
-    def explain(self, finding: Finding) -> None:
+    def _explain(self, trial: Trial, finding: Finding) -> None:
         """Returns if amplified rounding explains the finding. Otherwise raises it, traced to a layer if possible."""
-        trial, link = finding.trial, finding.link
-        assert trial is not None and link is not None
         try:
             run = self._trace_to_a_layer(trial)
         except InvalidModelError:

@@ -1,0 +1,157 @@
+"""Each quantized constant of AFTER against its source in BEFORE.
+
+Where the source is found, BEFORE can be run with the very weights that AFTER has. Their rounding then drops out of
+the layer's error, and the layer's tolerance shrinks to that of its activations.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+
+from graphcheck.engines.model import Values
+from graphcheck.ir import Array
+from graphcheck.verify.matching import Axes, sketch
+from graphcheck.verify.measures import difference, finite, largest, ratio, rms
+from graphcheck.verify.pairing import Link
+from graphcheck.verify.result import Deviation
+from graphcheck.verify.side import Side
+
+_HALF = 0.51
+_MOSTLY = 0.9
+
+
+@dataclass(frozen=True)
+class Weights:
+    link: Link
+    substitute: Array
+    """AFTER's values as BEFORE would hold them."""
+    doubt: Array
+    """The share of each step that the substitute does not account for, in AFTER's layout."""
+    error: float
+    """Relative, RMS."""
+    excess: Array | None = None
+    """The errors that are more than half a step, if there are any."""
+    worst: float = 0.0
+
+    @property
+    def deviation(self) -> Deviation:
+        return Deviation(self.link.before, self.link.after, self.error, ratio(self.error, self.worst))
+
+
+def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> list[Weights]:
+    sources: dict[int, dict[str, Array]] = {}
+    for tensor in before.constants:
+        if before.is_last_encoding(tensor) and before.is_real(tensor, ours) and not before.needs(tensor):
+            sources.setdefault(ours[tensor].size, {})[tensor] = before.reals(tensor, ours)
+    found = []
+    for tensor in after.constants:
+        grid = after.is_last_encoding(tensor) and after.is_real(tensor, theirs) and after.grid(tensor, theirs)
+        if not grid or theirs[tensor].size < 2:
+            continue
+        reals, unclaimed = after.reals(tensor, theirs), sources.get(theirs[tensor].size, {})
+        steps = np.broadcast_to(grid.step, reals.shape)
+        candidates = [
+            (Link(name, tensor, axes), source)
+            for name, source in unclaimed.items()
+            for axes in _arrangements(reals.shape, source.shape)
+        ]
+        if weights := _as_stored(candidates, reals, steps) or next(_rescaled(candidates, reals, steps), None):
+            found.append(weights)
+            del unclaimed[weights.link.before]
+    return found
+
+
+def _arrangements(shape: tuple[int, ...], wanted: tuple[int, ...]) -> list[Axes]:
+    """The plain reshape, and each transposition that gives the wanted sizes."""
+
+    def long(sizes: Iterable[int]) -> list[int]:
+        return [size for size in sizes if size != 1]
+
+    orders = permutations(range(len(shape))) if len(shape) <= 5 else ()
+    distinct = {tuple(axis for axis in axes if shape[axis] != 1): axes for axes in orders}
+    return [None, *(axes for axes in distinct.values() if long(shape[axis] for axis in axes) == long(wanted))]
+
+
+def _laid_out(values: Array, link: Link, like: Array) -> Array:
+    return (values if link.axes is None else values.transpose(link.axes)).reshape(like.shape)
+
+
+def _as_stored(candidates: list[tuple[Link, Array]], reals: Array, steps: Array) -> Weights | None:
+    """The source of which nearly all is within half a step."""
+    close = []
+    for link, source in candidates:
+        errors = np.abs(sketch(reals, link.axes) - sketch(source, None))
+        if np.mean(errors <= _HALF * sketch(steps, link.axes)) >= _MOSTLY:
+            close.append((float(errors.sum()), link, source))
+    if not close:
+        return None
+    _, link, source = min(close, key=lambda each: each[0])
+    # A range whose zero point was rounded can miss the extreme weights by a further half step.
+    at_end = (reals <= reals.min()) | (reals >= reals.max())
+    allowed = _laid_out(steps * np.where(at_end, 2 * _HALF, _HALF) + 1e-6 * np.abs(finite(reals)) + 1e-37, link, source)
+    substitute = _laid_out(reals, link, source)
+    error = difference(substitute, source)
+    worst = largest(error / allowed)
+    excess = np.where(np.abs(error) > allowed, error, 0) if worst > 1 else None
+    return Weights(link, substitute, np.zeros(()), ratio(rms(finite(error)), rms(finite(source))), excess, worst)
+
+
+def _rescaled(candidates: list[tuple[Link, Array]], reals: Array, steps: Array) -> Iterator[Weights]:
+    """Sources that fit once each output channel is scaled, as by a folded batch norm.
+
+    The factors are only fitted, not trusted: BEFORE still applies its own, so a wrong one shows in the layer.
+    """
+    for link, source in candidates:
+        if source.ndim < 2 or not np.isfinite(source).all():
+            continue
+        rounded, step = _laid_out(reals, link, source), _laid_out(steps, link, source)
+        # Channels come last in TensorFlow (last two in a depthwise filter), and first in ONNX and TFLite.
+        for others in dict.fromkeys(
+            [tuple(range(source.ndim - 1)), tuple(range(1, source.ndim)), tuple(range(source.ndim - 2))]
+        ):
+            if math.prod(source.shape[axis] for axis in others) < 4:
+                continue
+            corner = tuple(slice(None) if axis in others else slice(8) for axis in range(source.ndim))
+            if _mostly_fits(*_factor_bounds(source[corner], rounded[corner], step[corner], others)):
+                low, high = _factor_bounds(source, rounded, step, others)
+                if _mostly_fits(low, high):
+                    yield _substituted(link, source, rounded, step, others, low, high, reals.shape)
+
+
+def _factor_bounds(source: Array, rounded: Array, step: Array, others: tuple[int, ...]) -> tuple[Array, Array]:
+    """For each channel, the factors that put every weight within half a step. There are none if low > high."""
+    usable = (source != 0) & (rounded > rounded.min()) & (rounded < rounded.max())
+    centre, reach = rounded / source, (_HALF * step + 1e-6 * np.abs(rounded)) / np.abs(source)
+    low = np.where(usable, centre - reach, -np.inf).max(others, keepdims=True)
+    high = np.where(usable, centre + reach, np.inf).min(others, keepdims=True)
+    return low, high
+
+
+def _mostly_fits(low: Array, high: Array) -> bool:
+    return bool(np.mean(low <= high) >= _MOSTLY)
+
+
+def _substituted(
+    link: Link,
+    source: Array,
+    rounded: Array,
+    step: Array,
+    others: tuple[int, ...],
+    low: Array,
+    high: Array,
+    shape: tuple[int, ...],
+) -> Weights:
+    factor = (low + high) / 2
+    # What the factor's uncertainty does to the channel, as a share of what its rounding does.
+    size = np.sqrt(np.square(source, dtype=np.float64).mean(others, keepdims=True))
+    doubt = (high - low) * size / np.sqrt(np.square(step).mean(others, keepdims=True) / 12)
+    residual = np.abs(rounded - factor * source) / step
+    known = (low <= high) & (low * high > 0) & (doubt < 1) & (residual.max(others, keepdims=True) <= 2 * _HALF)
+    substitute = np.where(known, rounded / factor, source)
+    doubts = np.broadcast_to(np.where(known, doubt, 1).astype(np.float32), source.shape)
+    if link.axes is not None:
+        doubts = doubts.reshape([shape[axis] for axis in link.axes]).transpose(np.argsort(link.axes))
+    return Weights(link, substitute, doubts.reshape(shape), ratio(rms(step) / math.sqrt(12), rms(rounded)))
