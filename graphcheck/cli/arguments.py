@@ -17,9 +17,14 @@ Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 _GROUPS = {"model": "the model", "check": "the check", "budget": "budgets (a miss makes the verdict different)"}
 
 
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=32)
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, **keywords: Any) -> None:
-        super().__init__(**keywords, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter)
+        super().__init__(**keywords, allow_abbrev=False, formatter_class=_Formatter)
 
     def error(self, message: str) -> NoReturn:
         raise GraphcheckError(f"{message} (see `{self.prog} --help`)")

@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from graphcheck.report.entries import Entry, Report, Size, Status
-from graphcheck.report.plain import byte_count, counted, printable, some, table
+from graphcheck.report.plain import byte_count, counted, printable, shell_command, some, table
 from graphcheck.verify.result import Accuracy, Deviation, Divergence, NodeView, Result
 
 LOSSY = ("approximate", "quantizing")
 """The fidelities at which an error is more than rounding."""
 
+_DULL_ATTRS = ("T", "use_cudnn_on_gpu")
 _MOST_ROWS = 5
 _MOST_OUTPUTS = 12
 
@@ -25,7 +26,14 @@ def describe(entry: Entry) -> str:
         blocks += _findings(entry.result)
     notes = [*entry.remarks, *(entry.result.notes if entry.result else ())]
     blocks.append([f"Note: {printable(note)}" for note in dict.fromkeys(notes)])
-    blocks.append(table(_filled(("Reproducer:", entry.reproducer), ("Repeat with:", _command(entry)))))
+    blocks.append(
+        table(
+            _filled(
+                ("Reproducer:", entry.reproducer and shell_command(["pytest", entry.reproducer])),
+                ("Repeat with:", _command(entry)),
+            )
+        )
+    )
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
@@ -110,7 +118,7 @@ def _findings(result: Result) -> list[list[str]]:
     return [
         _section(f"The models first part on {where.sample}", _divergence(where)) if where else [],
         _section("Over budget", table(([miss] for miss in result.over_budget), indent="  ")),
-        _section("Outputs (RMS error, relative to the output)", _outputs(result)),
+        _section("Outputs (errors are RMS, relative to the output)", _outputs(result)),
         _section("Layers that add the most error", _layers(result.layers) if result.fidelity in LOSSY else []),
         _section("Clipping", _clipping(result)),
         _section("What was tried", table(_coverage(result), indent="  ") if result.coverage.samples else []),
@@ -118,7 +126,8 @@ def _findings(result: Result) -> list[list[str]]:
 
 
 def _divergence(where: Divergence) -> list[str]:
-    rows = [*_node("before", where.before, where.region_before), *_node("after", where.after, where.region_after)]
+    rows = [*_node("before", where.before, where.region_before, None)]
+    rows += _node("after", where.after, where.region_after, where.before)
     if found := where.deviation:
         times = f" ({found.ratio:,.{0 if found.ratio > 10 else 1}f} times)" if math.isfinite(found.ratio) else ""
         rows.append(("error", f"{_error(found.error)} against a tolerance of {_error(found.tolerance)}{times}"))
@@ -127,18 +136,30 @@ def _divergence(where: Divergence) -> list[str]:
     return table(_filled(*rows, ("looks like", where.looks_like)), indent="  ")
 
 
-def _node(side: str, node: NodeView, region: Iterable[NodeView]) -> Iterator[tuple[str, str]]:
-    yield side, f"{node.name} ({node.op}{f', made by {node.rewrite}' if node.rewrite else ''})"
-    yield "", node.shapes
-    yield "", ", ".join(f"{name}={value}" for name, value in node.attrs.items())
-    leading = [f"{each.name} ({each.op})" for each in region if each.name != node.name]
-    yield "", (leading and f"together with {some(leading[::-1], 3)}") or ""
+def _node(side: str, node: NodeView, region: Iterable[NodeView], shown: NodeView | None) -> Iterator[tuple[str, str]]:
+    """Of a node like the one already `shown`, only what sets it apart."""
+    attrs = {name: value for name, value in node.attrs.items() if name not in _DULL_ATTRS}
+    alike = shown is not None and shown.op == node.op
+    if shown and alike:
+        attrs = {name: value for name, value in attrs.items() if shown.attrs.get(name) != value}
+    same = (
+        ", with the same shapes and attributes" if shown and alike and shown.shapes == node.shapes and not attrs else ""
+    )
+    yield side, f"{node.name} ({node.op}{f', made by {node.rewrite}' if node.rewrite else ''}){same}"
+    yield "", "" if same else node.shapes
+    yield "", ", ".join(f"{name}={value}" for name, value in attrs.items())
+    if others := [f"{each.name} ({each.op})" for each in region if each.name != node.name]:
+        yield "", f"together with {some(others[::-1], 3)}"
 
 
 def _outputs(result: Result) -> list[str]:
-    deviations = {each.before: each for each in sorted(result.outputs, key=lambda each: -each.ratio)}
+    """A run that found a difference ends there, so it has an accuracy but no tolerance."""
     accuracy = {each.output: each for each in result.accuracy}
-    rows = [(name, *_errors(deviations.get(name)), *_accuracy(accuracy.get(name))) for name in deviations | accuracy]
+    complete = () if result.divergence else result.outputs
+    deviations = {each.before: each for each in sorted(complete, key=lambda each: -each.ratio)}
+    errors = {name: (_error(each.error), "") for name, each in accuracy.items()}
+    errors |= {name: _errors(each) for name, each in deviations.items()}
+    rows = [(name, *errors[name], *_accuracy(accuracy.get(name))) for name in deviations | accuracy]
     if not rows:
         return []
     header = ("output", "error", "tolerance", "SNR", "cosine", "top-1", "top-5")
@@ -155,7 +176,7 @@ def _accuracy(found: Accuracy | None) -> tuple[str, ...]:
 
 def _layers(layers: Sequence[Deviation]) -> list[str]:
     worst = sorted((each for each in layers if each.error), key=lambda each: -each.error)[:_MOST_ROWS]
-    rows = [(_change(each.before, each.after), *_errors(each)) for each in worst]
+    rows = [(each.before, *_errors(each)) for each in worst]
     return table([("layer", "error", "tolerance"), *rows], right=(1, 2), indent="  ") if rows else []
 
 
@@ -170,7 +191,7 @@ def _clipping(result: Result) -> list[str]:
 def _coverage(result: Result) -> Iterator[tuple[str, str]]:
     coverage = result.coverage
     yield from _listed("inputs", [f"{name}: {text}" for name, text in result.inputs.items()])
-    yield "samples", f"{some(coverage.samples, 10)}; seed {result.seed}"
+    yield "samples", f"{some(coverage.samples, 6)}; seed {result.seed}"
     yield from _listed("set aside", coverage.set_aside)
     if coverage.unexercised:
         yield "never ran", some(coverage.unexercised)

@@ -2,7 +2,7 @@
 
 import importlib.util
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from graphcheck import files
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.loading import open_model
+from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError
 from graphcheck.ir import Array, DType, Shape, execution_order, shape_text
 from graphcheck.ir.cutting import cut
@@ -63,12 +64,17 @@ class LiteSettings:
 
 
 def convert_to_tflite(
-    model_path: files.PathLike, out_path: files.PathLike, options: Options, settings: LiteSettings
+    source: files.PathLike | Model,
+    out_path: files.PathLike,
+    options: Options,
+    settings: LiteSettings,
+    *,
+    compare: Callable[[Model, Model, Options], Result] = compare_models,
 ) -> Result:
     """The file is written only if the verdict is *equivalent*."""
     if importlib.util.find_spec("ai_edge_litert") is None:
         raise GraphcheckError("converting to TFLite needs LiteRT: pip install 'pytest-graphcheck[tflite]'")
-    model = open_model(model_path)
+    model = open_model(source)
     if not isinstance(model, GraphModel):
         raise GraphcheckError(f"{model.label}: only GraphDefs and SavedModels convert, not {model.format} models")
     interface = choose_interface(model, options)
@@ -81,7 +87,7 @@ def convert_to_tflite(
     from graphcheck.formats.tflite_reader import TfliteFile
 
     options = options if options.data else replace(options, ranges=ranges)
-    result = compare_models(model, TfliteModel(TfliteFile(content, str(out_path))), options)
+    result = compare(model, TfliteModel(TfliteFile(content, str(out_path))), options)
     if result.equivalent:
         files.write_file(out_path, content)
     return replace(result, notes=(*notes, *result.notes))

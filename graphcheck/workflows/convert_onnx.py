@@ -1,9 +1,11 @@
 """Converting a graph to ONNX, and checking the file in ONNX Runtime before it is written."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from graphcheck import files
 from graphcheck.engines.graph_model import GraphModel
+from graphcheck.engines.model import Model
 from graphcheck.engines.onnx_model import OnnxModel
 from graphcheck.formats import onnx_reader
 from graphcheck.formats.loading import load_graph
@@ -17,7 +19,12 @@ from graphcheck.verify.result import Result
 
 
 def convert_to_onnx(
-    model_path: files.PathLike, out_path: files.PathLike, options: Options, *, signature: str | None = None
+    model_path: files.PathLike,
+    out_path: files.PathLike,
+    options: Options,
+    *,
+    signature: str | None = None,
+    compare: Callable[[Model, Model, Options], Result] = compare_models,
 ) -> Result:
     """Nothing is written unless the verdict is *equivalent*."""
     before = GraphModel(load_graph(model_path, signature=signature))
@@ -26,7 +33,7 @@ def convert_to_onnx(
     shapes = {name: _exported_shape(before, interface, options, name) for name in interface.inputs}
     data = lower(before.graph, interface.inputs, interface.outputs, shapes).SerializeToString()
     after = OnnxModel(onnx_reader.from_bytes(data, str(out_path)))
-    result = compare_models(before, after, replace(options, inputs=interface.inputs, outputs=interface.outputs))
+    result = compare(before, after, replace(options, inputs=interface.inputs, outputs=interface.outputs))
     if result.equivalent:
         files.write_file(out_path, data)
     return result

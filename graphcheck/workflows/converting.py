@@ -1,10 +1,17 @@
 """A verified conversion to the format that the output's name asks for."""
 
+from dataclasses import replace
+
 from graphcheck import files
+from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError
-from graphcheck.report.entries import Entry, Status
+from graphcheck.report.entries import Entry
 from graphcheck.report.terminal import Progress, quiet
+from graphcheck.verify.comparison import compare_models
+from graphcheck.verify.options import Options
+from graphcheck.verify.result import Result
 from graphcheck.workflows import convert_lite
+from graphcheck.workflows.comparing import entry_for, within_size
 from graphcheck.workflows.settings import Settings
 
 
@@ -14,13 +21,21 @@ def convert_model(
     suffix = files.expand(out).suffix.lower()
     if suffix not in (".tflite", ".onnx"):
         raise GraphcheckError(f"{out}: the output's name must end in .tflite or .onnx")
+    entries: list[Entry] = []
+
+    def compare(before: Model, after: Model, options: Options) -> Result:
+        """The converters write the file only if this finds it equivalent, so the size budgets count too."""
+        result = compare_models(before, after, options, progress=progress)
+        entries.append(within_size(entry_for(out, result, before, after, settings), settings))
+        return entries[-1].result or result
+
     progress(f"converting {source}")
     if suffix == ".tflite":
-        result = convert_lite.convert_to_tflite(source, out, settings.options, lite)
+        result = convert_lite.convert_to_tflite(settings.open(source), out, settings.options, lite, compare=compare)
     elif lite == convert_lite.LiteSettings():
         from graphcheck.workflows.convert_onnx import convert_to_onnx
 
-        result = convert_to_onnx(source, out, settings.options, signature=settings.get("signature"))
+        result = convert_to_onnx(source, out, settings.options, signature=settings.get("signature"), compare=compare)
     else:
         raise GraphcheckError("quantizing is only for .tflite output")
-    return Entry(out, source, Status(result.verdict), result.reason, result)
+    return replace(entries[-1], result=result)

@@ -143,7 +143,8 @@ def read_value(read: Reader, value: Any, what: str) -> Any:
     try:
         return read(value)
     except ValueError as wanted:
-        raise GraphcheckError(f"{what} must be {wanted}, not {value!r}") from None
+        shown = value[0] if isinstance(value, list) and len(value) == 1 else value
+        raise GraphcheckError(f"{what} must be {wanted}, not {shown!r}") from None
 
 
 def read_values(values: Mapping[str, Any], spell: Callable[[Key], str] = lambda key: key.name) -> dict[str, Any]:

@@ -29,6 +29,9 @@ class Settings:
     def get(self, name: str) -> Any:
         return self.values.get(name)
 
+    def with_defaults(self, **values: Any) -> "Settings":
+        return Settings({**values, **self.values})
+
     def without(self, *names: str) -> "Settings":
         return Settings({name: value for name, value in self.values.items() if name not in names})
 

@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from graphcheck.engines.graph_model import GraphModel
-from graphcheck.engines.model import Model
+from graphcheck.engines.model import Model, Values
 from graphcheck.errors import GraphcheckError, InvalidModelError
+from graphcheck.ir import DType
+from graphcheck.ops.inference import infer
+from graphcheck.ops.static import Static
 from graphcheck.passes.driver import Step
 from graphcheck.passes.pipeline import PIPELINES
 from graphcheck.passes.registry import EDITING, PASSES, Pass
@@ -18,6 +21,10 @@ from graphcheck.workflows.keys import BUDGETS
 from graphcheck.workflows.rewriting import FREEZE, Rewriting, Stage, steps_of
 from graphcheck.workflows.running import main_feeds, require_valid
 from graphcheck.workflows.settings import Settings
+
+_FEWEST_SAMPLES, _MOST_SAMPLES = 2, 12
+_WORK_OF_A_NODE, _WORK_OF_A_CHECK = 30_000, 100_000_000
+"""Work is counted in tensor elements."""
 
 
 @dataclass(frozen=True)
@@ -61,18 +68,38 @@ class Sweep:
         self.ends = choose_ends(self.model, settings.options)
 
     @cached_property
+    def _feeds(self) -> Values:
+        return main_feeds(self.model, self.settings.options)[0]
+
+    @cached_property
     def obstacle(self) -> str:
         """Why nothing can be checked, if the model is invalid or does not run."""
         try:
             require_valid(self.model, self.ends.inputs, self.ends.outputs)
-            for feeds in main_feeds(self.model, self.settings.options):
-                self.model.run(feeds, self.ends.outputs)
+            self.model.run(self._feeds, self.ends.outputs)
         except GraphcheckError as error:
             return str(error)
         return ""
 
     @cached_property
+    def _thrifty(self) -> Settings:
+        """A sweep makes dozens of comparisons, so each gets fewer samples than one that was asked for.
+
+        The count follows from the graph and not from a clock, so that every machine gives the same verdicts.
+        """
+        if not isinstance(self.model, GraphModel):
+            return self.settings
+        given = {name: Static(DType.of(value.dtype), value.shape) for name, value in self._feeds.items()}
+        statics = infer(self.model.graph, given, wanted=self.ends.outputs).values()
+        work = sum((static.size or 0) + _WORK_OF_A_NODE for static in statics)
+        return self.settings.with_defaults(samples=min(max(_WORK_OF_A_CHECK // work, _FEWEST_SAMPLES), _MOST_SAMPLES))
+
+    @cached_property
     def _rewriting(self) -> Rewriting:
+        return Rewriting(self.model, self._thrifty)
+
+    @cached_property
+    def _asked_for(self) -> Rewriting:
         return Rewriting(self.model, self.settings)
 
     @cached_property
@@ -86,13 +113,13 @@ class Sweep:
 
     @cached_property
     def _unbudgeted(self) -> Settings:
-        return self.settings.without(*BUDGETS)
+        return self._thrifty.without(*BUDGETS)
 
     def _skipped(self, name: str, reason: str) -> Entry:
         return Entry(name, self.model.label, Status.SKIPPED, reason)
 
     def _repeatable(self, entry: Entry, spec: str) -> Entry:
-        return replace(entry, command=self.settings.pipeline_command(self.source, spec))
+        return replace(entry, command=self._thrifty.pipeline_command(self.source, spec))
 
     def check_model(self) -> Entry:
         """A graph is run on both engines. Another format has one runtime, so it is compared with itself."""
@@ -151,12 +178,12 @@ class Sweep:
         return ""
 
     def check_last_step(self, spec: str, count: int) -> Entry:
-        *earlier, last = self._rewriting.frozen_first(steps_of(spec)[:count])
-        stage = self._rewriting.start
+        *earlier, last = self._asked_for.frozen_first(steps_of(spec)[:count])
+        stage = self._asked_for.start
         for step in earlier:
-            _, stage = self._rewriting.apply(stage, step)
-        return self._repeatable(self._rewriting.check(stage, last), spec)
+            _, stage = self._asked_for.apply(stage, step)
+        return replace(self._asked_for.check(stage, last), command=self.settings.pipeline_command(self.source, spec))
 
     def check_pipeline(self, spec: str) -> Entry:
-        steps = self._rewriting.frozen_first(steps_of(spec))
-        return self._repeatable(self._rewriting.run("pipeline", steps, self._rewriting.start)[0], spec)
+        entry, _ = self._asked_for.run("pipeline", self._asked_for.frozen_first(steps_of(spec)), self._asked_for.start)
+        return replace(entry, command=self.settings.pipeline_command(self.source, spec))

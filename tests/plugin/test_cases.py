@@ -1,0 +1,106 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graphcheck
+from tests.small_models import scaled, two_layers
+
+SAMPLES = Path(__file__).parent / "version_1"
+RECORDING = "*pytest gate.graphcheck.toml --graphcheck-update"
+
+
+@pytest.fixture
+def case(project):
+    def write(text, name="gate"):
+        (project.path / f"{name}.graphcheck.toml").write_text(f'model = "model.pb"\nsamples = 3\n{text}')
+
+    return write
+
+
+def fails_with(result, *lines):
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(list(lines))
+
+
+def test_record_pass_then_change_a_weight(project, case):
+    case('transforms = "deploy"')
+    fails_with(project.runpytest(), "*does not exist yet" + RECORDING)
+    project.runpytest("--graphcheck-update").assert_outcomes(passed=1)
+    project.runpytest("--graphcheck-seed=5", "--graphcheck-engine=onnxruntime").assert_outcomes(passed=1)
+    graphcheck.save(scaled(two_layers(), "w1"), "model.pb")
+    fails_with(project.runpytest(), "*the first layer that changed is 'dense1'", "*the output 'y'*moved*", RECORDING)
+
+
+def test_rounding_does_not_move_a_baseline(project, case):
+    case("")
+    project.runpytest("--graphcheck-update")
+    graphcheck.save(graphcheck.transform("model.pb", "fold_constants fold_batch_norms", verify=False), "model.pb")
+    project.runpytest().assert_outcomes(passed=1)
+
+
+def test_a_figure_that_gets_worse_fails(project, case):
+    case('transforms = "deploy"')
+    project.runpytest("--graphcheck-update")
+    case('transforms = "fold_constants"')
+    fails_with(project.runpytest(), "*'nodes' got worse: it was 7 and is 9*")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda case: case('data = "data.npz"\noutputs = ["relu"]'), "the case has changed"),
+        (lambda case: np.savez("data.npz", x=np.float32([[1, 2, 3, 4], [-4, 3, -2, 1]])), "other inputs"),
+        (lambda case: Path("gate.baseline.json").write_text("<<<<<<< HEAD"), "damaged"),
+        (lambda case: Path("gate.baseline.json").write_text('{"version": 2}'), "of version 2"),
+    ],
+)
+def test_a_stale_baseline_fails_with_the_command_that_makes_it(project, case, spoil, words):
+    case('data = "data.npz"')
+    project.runpytest("--graphcheck-update")
+    spoil(case)
+    fails_with(project.runpytest(), f"*{words}{RECORDING}")
+
+
+def test_a_case_that_fails_records_no_baseline(project, case):
+    case('against = "wrong.pb"')
+    fails_with(project.runpytest("--graphcheck-update"), "DIFFERENT: 'dense2'*")
+    assert not list(project.path.glob("*.json"))
+
+
+def test_a_fixed_case_takes_its_reproducer_away(project, case):
+    case('against = "wrong.pb"\nbaseline = false')
+    project.runpytest()
+    assert list(project.path.glob("graphcheck-failures/*/data.npz"))
+    shutil.copy("model.pb", "wrong.pb")
+    project.runpytest().assert_outcomes(passed=1)
+    assert not (project.path / "graphcheck-failures").exists()
+
+
+def test_a_known_difference_must_keep_failing(project, case):
+    case('against = "wrong.pb"\nknown_difference = "bug 12"')
+    project.runpytest().assert_outcomes(xfailed=1)
+    shutil.copy("model.pb", "wrong.pb")
+    fails_with(project.runpytest(), "*known difference (bug 12) is gone*")
+
+
+def test_a_pipeline_that_changes_nothing_is_not_shown_as_passed(project, case):
+    case('transforms = "fold_old_batch_norms"\nbaseline = false')
+    project.runpytest().assert_outcomes(skipped=1)
+
+
+def test_a_case_overrides_the_projects_defaults(project, case):
+    project.makepyprojecttoml("[tool.pytest.ini_options]\ngraphcheck_max_nodes = 3")
+    case('transforms = "deploy"\nbaseline = false', "inherits")
+    case('transforms = "deploy"\nbaseline = false\nmax_nodes = 7', "overrides")
+    result = project.runpytest()
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["FAILED inherits*"])
+
+
+def test_files_of_version_1_still_hold_from_any_working_directory(project, monkeypatch):
+    folder = shutil.copytree(SAMPLES, project.path / "models")
+    (folder / "sample.toml").rename(folder / "sample.graphcheck.toml")
+    monkeypatch.chdir(project.mkdir("elsewhere"))
+    project.runpytest("../models").assert_outcomes(passed=1)
