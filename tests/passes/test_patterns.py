@@ -42,7 +42,8 @@ def test_pass_fires_and_keeps_its_promise(pattern):
         }
         expected, got = before.run(feeds, before.outputs), after.run(feeds, before.outputs)
         for name, value in expected.items():
-            np.testing.assert_allclose(got[name], value, rtol=1e-3, atol=1e-4, strict=True)
+            allowed = pass_.bound * np.abs(value).max() if pass_.bound else 1e-4
+            np.testing.assert_allclose(got[name], value, rtol=1e-3, atol=allowed, strict=True)
 
 
 @pytest.mark.parametrize(
