@@ -27,7 +27,7 @@ from graphcheck.engines.onnx_packed import PackedWeights, packed_weights
 from graphcheck.engines.onnx_runtime import Session, check_level
 from graphcheck.engines.recent import Recent
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError, suggestion
-from graphcheck.formats.onnx_parts import CROSSING, Part, inferred_types, skeleton
+from graphcheck.formats.onnx_parts import CROSSING, Part, inferred_types, saturating_weights, skeleton
 from graphcheck.formats.onnx_reader import OnnxFile, Step, dtype_of, element_type_of, nested_nodes, shape_of
 from graphcheck.ir import FLOATS, Array, DType
 from graphcheck.ops.static import Static
@@ -78,6 +78,8 @@ class OnnxModel(Model):
     def problems(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
         try:
             self.file.between((), self.file.producers)
+            if not self._runs_unchanged and TensorProto.BFLOAT16 not in self._element_types.values():
+                Session(self.file.model, self.label, self.optimization)
             self._load(dict.fromkeys(self.inputs), self.outputs, {}, seed=0)
         except InvalidModelError as error:
             return [str(error).removeprefix(f"{self.label}: ")]
@@ -199,6 +201,8 @@ class OnnxModel(Model):
 
     @cached_property
     def _runs_unchanged(self) -> bool:
+        if any(saturating_weights(step, self._element_types) for step in self.file.steps):
+            return False
         interface = {self._element_types.get(name) for name in (*self.inputs, *self.outputs)}
         return TensorProto.BFLOAT16 not in self._element_types.values() and interface.isdisjoint(CROSSING)
 

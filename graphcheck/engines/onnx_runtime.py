@@ -80,6 +80,8 @@ class Session:
         options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.inter_op.allow_spinning", "0")
+        # Keeps the integer products that its own fusions make from saturating on some processors.
+        options.add_session_config_entry("session.x64quantprecision", "1")
         onnxruntime.set_default_logger_severity(_ONLY_FATAL)
         onnxruntime.set_seed(seed % 2**31)
         with _refusals(label, "load"):

@@ -94,11 +94,11 @@ class TfliteModel(Model):
     def _is_visible(self, tensor: Tensor) -> bool:
         """State, resources and sparse or string constants stay inside the operators that use them."""
         has_source = tensor.is_dense_constant or tensor.name in self._made or tensor.name in self.inputs
-        return has_source and tensor.dtype not in (None, DType.resource, DType.variant)
+        return has_source and not tensor.table.isVariable and tensor.dtype not in (None, DType.resource, DType.variant)
 
     def _operation(self, operator: Operator) -> Operation:
         writes = self.file.effects_before(operator) if self.file.uses_resources(operator) else []
-        operands = (each for reader in (operator, *writes) for each in reader.operands)
+        operands = (each for reader in (operator, *writes, *self.file.state_writers_before(operator)) for each in reader.operands)
         inputs = tuple(each.name for each in operands if each and self._is_visible(each))
         outputs = tuple(each.name for each in operator.results if self._is_visible(each))
         attrs, role = operator.attrs, self._role(operator)

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+import numpy as np
 import onnx
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from graphcheck.errors import GraphcheckError
 from graphcheck.formats.onnx_reader import CARRIERS, OnnxFile, Step, nested_nodes, subgraphs
+from graphcheck.ir import Array
 from graphcheck.ir.names import NameSupply
 
 CROSSING = CARRIERS | {TensorProto.BFLOAT16: TensorProto.FLOAT}
@@ -15,6 +17,22 @@ CROSSING = CARRIERS | {TensorProto.BFLOAT16: TensorProto.FLOAT}
 
 _SHAPE_OPERAND_SIZE = 1024
 _FIRST_IR_WITH_UNLISTED_INITIALIZERS = 4
+_INTEGER_PRODUCTS = {
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), ((3, 5),)),
+    **dict.fromkeys(("MatMulInteger", "DynamicQuantizeMatMul"), ((1, 3),)),
+    "MatMulIntegerToFloat": ((1, 5),),
+    "QAttention": ((1, 7),),
+    "DynamicQuantizeLSTM": ((1, 9), (2, 11)),
+}
+"""Where each op has its weights and their zero point."""
+
+
+def saturating_weights(step: Step, element_types: Mapping[str, int]) -> list[tuple[int, int]]:
+    """Signed weights that meet unsigned codes. On x86 without VNNI, ONNX Runtime clips their products to 16 bits."""
+    if element_types.get(step.operand(0)) == TensorProto.INT8:
+        return []
+    pairs = _INTEGER_PRODUCTS.get(step.op, ())
+    return [pair for pair in pairs if element_types.get(step.operand(pair[0])) == TensorProto.INT8]
 
 
 def _shell(file: OnnxFile) -> ModelProto:
@@ -131,6 +149,30 @@ class Part:
         node.name = step.name
         _rename_reads(node, seen_as)
         node.output[:] = [self._names.fresh(f"{name}/unused") if name in fed else name for name in node.output]
+        for positions in saturating_weights(step, self._element_types):
+            node.input.extend([""] * (max(positions) + 1 - len(node.input)))
+            for position in positions:
+                node.input[position] = self._unsigned(node.input[position])
+        self._add_node(step, node)
+
+    def _constant(self, stem: str, value: Array) -> str:
+        name = self._names.fresh(stem)
+        self.model.graph.initializer.append(numpy_helper.from_array(value, name))
+        return name
+
+    def _unsigned(self, name: str) -> str:
+        """Codes and their zero point stand for the same reals with 128 added to both, and then nothing saturates."""
+        stored = np.zeros((), np.int8) if not name else None if name in self.inputs else self._file.value(name)
+        if stored is not None:
+            return self._constant(f"{name}/unsigned", np.asarray(stored.astype(np.uint8) ^ 128))
+        wide, shifted, unsigned = (self._names.fresh(f"{name}/{role}") for role in ("wide", "shifted", "unsigned"))
+        offset = self._constant("offset", np.array(128, np.int32))
+        self._cast(name, wide, TensorProto.INT32)
+        self.model.graph.node.append(helper.make_node("Add", [wide, offset], [shifted]))
+        self._cast(shifted, unsigned, TensorProto.UINT8)
+        return unsigned
+
+    def _add_node(self, step: Step, node: NodeProto) -> None:
         narrow = {
             name for name in (*step.inputs, *step.outputs) if self._element_types.get(name) == TensorProto.BFLOAT16
         }

@@ -138,6 +138,11 @@ def called_subgraphs(table: Any) -> list[int]:
     return [index for value in values for index in (value if isinstance(value, tuple) else (value,))]
 
 
+def _written(operator: Operator) -> list[Tensor]:
+    """A recurrent kernel also overwrites its variable tensors."""
+    return [*operator.results, *(each for each in operator.operands if each and each.table.isVariable)]
+
+
 class TfliteFile:
     def __init__(self, data: bytes, label: str, signature: str | None = None) -> None:
         self.data, self.label = data, label
@@ -223,13 +228,19 @@ class TfliteFile:
     def _needed(self, fed: Collection[str], wanted: Iterable[str], effects: Collection[Operator]) -> list[Operator]:
         needed, kept = set(wanted), []
         for operator in reversed(self.operators):
-            if operator in effects or any(each.name in needed and each.name not in fed for each in operator.results):
+            if operator in effects or any(each.name in needed and each.name not in fed for each in _written(operator)):
                 kept.append(operator)
                 needed.update(each.name for each in operator.operands if each)
         return kept[::-1]
 
     def uses_resources(self, operator: Operator) -> bool:
         return any(self.op_name(table).startswith(_RESOURCE_OPS) for table in self.reachable([operator.table]))
+
+    def state_writers_before(self, operator: Operator) -> list[Operator]:
+        """The operators that have a hand, earlier in the same run, in the variable tensors that this one reads."""
+        state = {each.name for each in operator.operands if each and each.table.isVariable}
+        earlier = takewhile(lambda each: each is not operator, self.operators) if state else ()
+        return [each for each in earlier if any(tensor.name in state for tensor in _written(each))]
 
     def effects_before(self, last: Operator | None) -> list[Operator]:
         """The operators that run only for what they do to resources."""

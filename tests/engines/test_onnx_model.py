@@ -222,6 +222,14 @@ def test_packed_weights_are_shown_and_forced_as_codes(zeros):
     )
 
 
+@pytest.mark.parametrize("forced", [{}, {"w": np.full((64, 16), -128, np.int8)}], ids=["stored", "forced"])
+def test_integer_products_do_not_saturate_on_any_processor(forced):
+    text = "(uint8[4, 64] x) => (int32[4, 16] y) { y = MatMulInteger(x, w) }"
+    model = open_model(proto(text, w=np.full((64, 16), 127, np.int8)))
+    sums = model.run({"x": np.full((4, 64), 255, np.uint8)}, ["y"], forced=forced)["y"]
+    assert (sums == 64 * 255 * (-128 if forced else 127)).all()
+
+
 def test_dynamic_quantization():
     text = """(float[2, 3] x) => (float[2, 4] y, float[2, 4] fused) {
         codes, scale, zero = DynamicQuantizeLinear(x)

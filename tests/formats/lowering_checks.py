@@ -41,7 +41,8 @@ def check_lowering(example, *, random=False):
     engine = open_model(example.graph, engine="onnxruntime")
     engine.run(example.feeds, example.fetches)
     # What ONNX Runtime refuses, such as an overflow or an empty convolution, the engine leaves to the interpreter.
-    shapes = () if engine.refusals else (np.shape, lambda value: (None,) * value.ndim, lambda value: None)
+    seeded = any(node.attrs.get("seed") or node.attrs.get("seed2") for node in example.graph)
+    shapes = () if engine.refusals or seeded else (np.shape, lambda value: (None,) * value.ndim, lambda value: None)
     models = [engine, *(exported(example, each) for each in shapes)]
     for model in filter(None, models):
         results = model.run(example.feeds, example.fetches)

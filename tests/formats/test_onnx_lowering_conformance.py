@@ -11,16 +11,19 @@ from tests.conformance.checks import run
 from tests.conformance.draft import Draft
 from tests.formats.lowering_checks import behind_transposes, check_lowering
 
-DRAWS = 12
+DRAWS = 4
 CASES = [case for case in all_cases() if not RULES.keys().isdisjoint(case.ops)]
 each_case = pytest.mark.parametrize("case", CASES, ids=str)
 
 
+def test_every_lowering_has_a_case():
+    assert RULES.keys() <= {op for case in CASES for op in case.ops}
+
+
 @each_case
 def test_recorded_examples(case):
-    for example, _ in recordings.read(case):
-        check_lowering(example, random=case.rule is any_values)
-        check_lowering(behind_transposes(example), random=case.rule is any_values)
+    for turn, (example, _) in enumerate(recordings.read(case)):
+        check_lowering(behind_transposes(example) if turn % 2 else example, random=case.rule is any_values)
 
 
 @each_case

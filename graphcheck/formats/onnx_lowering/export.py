@@ -10,12 +10,13 @@ from graphcheck.formats.onnx_lowering.builder import RULES, OnnxNode
 from graphcheck.formats.onnx_lowering.flattening import flatten, writes_variables
 from graphcheck.formats.onnx_lowering.fusion import fold_into_convolutions
 from graphcheck.formats.onnx_lowering.lowering import Lowering, assemble, needed_nodes
-from graphcheck.ir import PLACEHOLDERS, Graph, Literal, Node, Shape, execution_order
+from graphcheck.ir import FLOATS, INTEGERS, PLACEHOLDERS, DType, Graph, Literal, Node, Shape, execution_order
 from graphcheck.ir.traversal import CONTROL_FLOW, gated_nodes
 from graphcheck.ops.inference import KERNEL_FAULTS, as_outputs, infer, is_pure
 from graphcheck.ops.registry import GROWS, OPS
 from graphcheck.ops.static import Static
 
+_INTERFACE_TYPES = FLOATS | INTEGERS | {DType.bool, DType.string}
 _CHECKS = ("CheckNumerics", "CheckNumericsV2", "EnsureShape", "Print")
 
 
@@ -30,6 +31,12 @@ def lower(
     given = {name: Static(statics[name].dtype, (shapes or {}).get(name, statics[name].shape)) for name in inputs}
     lowering = Lowering(_for_inference(flatten(graph, inputs, outputs), inputs, outputs), given, outputs)
     _refuse_declined(lowering)
+    for name in (*inputs, *outputs):
+        if (dtype := lowering.values.get(name, Static()).dtype) not in _INTERFACE_TYPES:
+            raise UnsupportedError(
+                f"{graph.label} cannot be written as ONNX because {name!r} is {dtype or 'no tensor of a known type'}; "
+                "choose other inputs and outputs"
+            )
     b, renamed = lowering.builder, dict[str, str]()
     for tensor in (*outputs, *lowering.values):
         name = lowering.values[tensor].name if tensor in lowering.values else ""
@@ -54,6 +61,8 @@ def _for_inference(graph: Graph, inputs: Sequence[str], outputs: Sequence[str]) 
     nodes = dict(graph.nodes)
     for node in order:
         plain = node.but(op="Identity", inputs=node.inputs[:1]) if node.op in _CHECKS else node
+        # ONNX cannot repeat a seeded stream. Whether its numbers matter is for a comparison to say.
+        plain = plain.with_attrs(seed=None, seed2=None) if "seed2" in plain.attrs else plain
         operands = [nodes[name].literal if name in nodes and name not in inputs else None for name in plain.inputs]
         nodes[node.name] = _folded(plain, operands).but(controls=())
     return graph.but(nodes=nodes)
