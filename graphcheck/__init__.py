@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         save,
         transform,
     )
+    from graphcheck.workflows.fuzzing import assert_sound, fuzz_rewrite
     from graphcheck.workflows.user_ops import op
 
 __all__ = [
@@ -34,7 +35,9 @@ __all__ = [
     "TransformGraph",
     "Verdict",
     "assert_equivalent",
+    "assert_sound",
     "compare",
+    "fuzz_rewrite",
     "graph_pass",
     "load",
     "op",
@@ -52,6 +55,8 @@ _HOMES = {
     "rule": "passes.registry",
     "Result": "verify.result",
     "Verdict": "verify.result",
+    "assert_sound": "workflows.fuzzing",
+    "fuzz_rewrite": "workflows.fuzzing",
     "op": "workflows.user_ops",
 }
 

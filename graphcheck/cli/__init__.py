@@ -7,12 +7,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from graphcheck.cli import compare, convert, passes, run, summarize, transform
+from graphcheck.cli import compare, convert, fuzz, passes, run, summarize, transform
 from graphcheck.cli.arguments import Parser
 from graphcheck.errors import GraphcheckError
 from graphcheck.report.plain import printable
 
-_COMMANDS = (compare, transform, convert, run, summarize, passes)
+_COMMANDS = (compare, transform, convert, run, summarize, passes, fuzz)
 _UNUSABLE = 2
 _EPILOG = """\
 examples:

@@ -1,0 +1,61 @@
+import argparse
+
+from graphcheck.cli.arguments import Commands, add_command
+from graphcheck.report.plain import counted
+from graphcheck.workflows.keys import choice, number, read_value
+
+_EXAMPLES = """\
+graphcheck fuzz --examples 200
+graphcheck fuzz fold_batch_norms deploy
+graphcheck fuzz my_passes.py:fuse_gelu --like gelu.pb --save cases/
+graphcheck fuzz --command 'python convert.py {before} {after}'
+graphcheck fuzz --command 'onnxsim {before} {after}' --format onnx"""
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "fuzz", fuzz, "[PASS ...] [--command COMMAND] [options]", _EXAMPLES)
+    add = parser.add_argument
+    add("passes", metavar="PASS", nargs="*", help="a pass, a pipeline, or FILE.py:NAME of your own pass or function")
+    add("--command", help="a tool to run with no shell; {before}, {after}, {inputs} and {outputs} are filled in")
+    add("--like", metavar="MODEL", help="vary this small graph, on which the rewrite fires")
+    add("--examples", metavar="N", default=100, help="how many graphs to try on each (default: 100)")
+    add("--seed", metavar="N", default=0, help="the seed of the graphs (default: 0)")
+    add("--seconds", metavar="X", help="draw no more graphs for a rewrite after this long")
+    add("--format", metavar="graphdef|onnx", default="graphdef", help="what the tool takes (default: graphdef)")
+    add("--timeout", metavar="X", default=60, help="the seconds that one run of the command may take (default: 60)")
+    add("--save", metavar="DIR", help="write each counterexample here, as a case that pytest collects")
+
+
+def fuzz(arguments: argparse.Namespace) -> int:
+    """Search for a graph that a pass or another tool gets wrong.
+
+    With no PASS and no command, every pass is fuzzed, and then random orders of passes.
+    Exit status: 0 nothing found, 1 a fault or a rewrite that never fired, 2 unusable input.
+    """
+    if arguments.passes and arguments.command is not None:
+        arguments.parser.error("give either passes or --command")
+    if arguments.like and not arguments.passes and arguments.command is None:
+        arguments.parser.error("--like needs a pass or a command to try")
+    readers = {"examples": number(int, 1), "seed": number(int, 0), "format": choice("graphdef", "onnx")}
+    readers |= {"seconds": number(float, 0.001)} if arguments.seconds is not None else {}
+    options = {name: read_value(read, getattr(arguments, name), f"--{name}") for name, read in readers.items()}
+    timeout = read_value(number(float, 0.001), arguments.timeout, "--timeout")
+    from graphcheck.fuzz.tools import Command
+    from graphcheck.passes.registry import PASSES, Pass
+    from graphcheck.workflows.fuzzing import ORDERS, fuzz_rewrite, load_rewrite
+
+    if arguments.command is not None:
+        rewrites: list[object] = [Command(arguments.command, timeout)]
+    else:
+        rewrites = [*map(load_rewrite, arguments.passes)] or [*sorted(PASSES), ORDERS]
+    campaigns = []
+    for rewrite in rewrites:
+        is_tool = callable(rewrite) and not isinstance(rewrite, Pass)
+        report = fuzz_rewrite(rewrite, arguments.like, keep_going=is_tool, save=arguments.save, **options)
+        print(report, flush=True)
+        campaigns.append(report.campaign)
+    failed, count = sum(not each.passed for each in campaigns), sum(each.examples for each in campaigns)
+    rate = count / max(sum(each.cpu_seconds for each in campaigns), 1e-3)
+    speed = "" if arguments.command else f" ({rate:.0f} a second)"
+    print(f"\n{failed} of {len(campaigns)} failed, on {counted(count, 'graph')}{speed} from seed {options['seed']}")
+    return int(failed > 0)

@@ -1,0 +1,88 @@
+"""What came of one example, and of a whole run."""
+
+import enum
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from graphcheck.fuzz.examples import Example
+from graphcheck.verify.result import Result, Verdict
+
+
+class Kind(enum.StrEnum):
+    HELD = "held"
+    UNCHANGED = "unchanged"
+    INCONCLUSIVE = "inconclusive"
+    REFUSED = "refusal"
+    WRONG = "wrong result"
+    CRASH = "crash"
+    INVALID = "invalid result"
+    INTERFACE = "changed interface"
+    MUTATED = "changed its input"
+    UNSTEADY = "not deterministic"
+    RESTLESS = "does not settle"
+    UNSAVED = "lost in saving"
+    NEAR_MISS = "fired on a near miss"
+
+    @property
+    def is_fault(self) -> bool:
+        return self not in (Kind.HELD, Kind.UNCHANGED, Kind.INCONCLUSIVE, Kind.REFUSED)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kind: Kind
+    example: Example
+    """Of several steps, only the one at fault."""
+    reason: str = ""
+    place: str = ""
+    """The op at which the models part."""
+    made: tuple[str, bytes] | None = None
+    """The suffix and content of the model that another tool made."""
+
+    @staticmethod
+    def of(result: Result, example: Example) -> "Outcome":
+        # A faithful rewrite differs only where a range clips, and the fuzzer's inputs were fitted to no range.
+        if result.verdict is not Verdict.DIFFERENT or result.faithful:
+            return Outcome(Kind.HELD if result.equivalent else Kind.INCONCLUSIVE, example, result.reason)
+        place = result.divergence.before.op if result.divergence else ""
+        sample = f", on {result.divergence.sample}" if result.divergence else ""
+        return Outcome(Kind.WRONG, example, result.reason + sample, place)
+
+    @property
+    def symptom(self) -> tuple[Kind, str]:
+        """Equal for repeats of one fault, whatever the names and numbers."""
+        return self.kind, self.place or re.sub(r"""'[^']*'|"[^"]*"|\[[^\]]*\]|\S*[\d/_]\S*""", "", self.reason)[:100]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The smallest example of a fault that was found."""
+
+    outcome: Outcome
+    count: int = 1
+    case: str = ""
+    """Where it was saved."""
+
+
+@dataclass
+class Campaign:
+    name: str
+    kinds: Counter[Kind] = field(default_factory=Counter)
+    """How the examples ended, not counting those that were tried in shrinking."""
+    findings: list[Finding] = field(default_factory=list)
+    declines: Counter[str] = field(default_factory=Counter)
+    """The reasons for which examples were refused or left unchanged."""
+    cpu_seconds: float = 0.0
+
+    @property
+    def examples(self) -> int:
+        return self.kinds.total()
+
+    @property
+    def fired(self) -> int:
+        return self.examples - self.kinds[Kind.UNCHANGED] - self.kinds[Kind.REFUSED]
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.fired) and not self.findings

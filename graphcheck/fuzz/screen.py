@@ -1,0 +1,101 @@
+"""A cheap first look at two graphs on a few inputs. Only what it cannot clear goes to the checker."""
+
+import enum
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from graphcheck.engines.graph_model import GraphModel
+from graphcheck.engines.model import Values
+from graphcheck.errors import GraphcheckError
+from graphcheck.ir import FLOATS, INTEGERS, Array, DType, Graph
+from graphcheck.verify.measures import finite, largest
+from graphcheck.verify.noise import Scale, unit_roundoff
+
+Domain = tuple[float, float] | None
+"""The range that float inputs are confined to, if they are."""
+
+_RECIPES = ((1.0, 2), (1e-3, 3), (100.0, 1), (None, 2))
+"""The scale of the floats (None for around the graphs' constants), and the size of free axes."""
+_GROSS = 0.01
+
+
+class Look(enum.IntEnum):
+    ALIKE = 0
+    UNSURE = 1
+    APART = 2
+
+
+def _landmarks(graphs: Sequence[Graph]) -> Array:
+    literals = (node.literal for graph in graphs for node in graph)
+    numbers = [each.array.item() for each in literals if each and each.dtype in FLOATS and each.array.size == 1]
+    return np.asarray(np.outer(finite(np.array([0, 1, -1, 6, *numbers], np.float64)), [1, 1.001, 0.999]).ravel())
+
+
+def feeds_for(graph: Graph, domain: Domain = None, others: Sequence[Graph] = ()) -> Iterator[Values]:
+    """The first is an ordinary one. There are none if an input has no rank or holds neither numbers nor flags."""
+    specs = {name: (graph.dtype(name), getattr(graph[name].get("shape"), "dims", None)) for name in graph.inputs}
+    if any(dims is None or dtype not in (*FLOATS, *INTEGERS, DType.bool) for dtype, dims in specs.values()):
+        return
+    rng = np.random.default_rng(len(graph))
+    for turn, (scale, free) in enumerate(_RECIPES):
+        feeds = {}
+        for name, (dtype, dims) in specs.items():
+            assert dtype is not None and dims is not None
+            shape = [free if size is None else size for size in dims]
+            if dtype is DType.bool:
+                values = rng.random(shape) < 0.5 if shape else turn != 1
+            elif dtype in INTEGERS:
+                values = rng.integers(*((0, 2), (0, 4), (0, 12), (-4, 5))[turn], shape)
+            elif domain:
+                values = rng.uniform(*domain, shape)
+            else:
+                values = rng.normal(0, scale, shape) if scale else rng.choice(_landmarks([graph, *others]), shape)
+            with np.errstate(all="ignore"):
+                feeds[name] = np.asarray(values).astype(dtype.numpy)
+        yield feeds
+
+
+def runs(graph: Graph) -> bool:
+    """Whether it gives finite outputs on an ordinary input."""
+    for feeds in feeds_for(graph, (0.1, 1)):
+        with suppress(GraphcheckError):
+            results = GraphModel(graph).run(feeds, graph.outputs).values()
+            return all(np.isfinite(value).all() for value in results if value.dtype.kind == "f")
+        return False
+    return True
+
+
+def screen(before: GraphModel, after: GraphModel, domain: Domain, *, exact: bool) -> Look:
+    looks = []
+    for feeds in feeds_for(before.graph, domain, [after.graph]):
+        try:
+            expected = before.run(feeds, before.outputs)
+        except GraphcheckError:
+            continue
+        try:
+            got = after.run({name: feeds[name] for name in feeds if after.find(name)}, before.outputs)
+        except (GraphcheckError, KeyError):
+            return Look.APART
+        if expected.keys() != got.keys():
+            return Look.APART
+        with np.errstate(all="ignore"):
+            looks.append(max((_look(expected[name], got[name], exact) for name in expected), default=Look.UNSURE))
+        if looks[-1] is Look.APART:
+            break
+    return max(looks, default=Look.UNSURE)
+
+
+def _look(expected: Array, got: Array, exact: bool) -> Look:
+    if (expected.shape, expected.dtype) != (got.shape, got.dtype):
+        return Look.APART
+    is_float = expected.dtype.kind == "f"
+    if np.array_equal(expected, got) or (is_float and np.array_equal(expected, got, equal_nan=True)):
+        return Look.ALIKE
+    if exact or not is_float:
+        return Look.APART
+    error = np.abs(got.astype(np.float64) - expected)
+    if (error <= Scale.of(expected).tolerance(unit_roundoff(expected.dtype), expected.dtype)).all():
+        return Look.ALIKE
+    return Look.APART if (error > _GROSS * largest(finite(expected))).any() else Look.UNSURE
