@@ -98,6 +98,7 @@ def _conv_3d(node: Node, out: Subgraph) -> None:
 
 @writes("lite.FullyConnected")
 def _fully_connected(node: Node, out: Subgraph) -> None:
+    _require(node["N"] or node.get("Tresult") is not DType.int16, "with a 16-bit result and no bias")
     inputs, outputs = [*node.inputs, None][:3], node.outputs
     fields: dict[str, Any] = {"fusedActivationFunction": node["activation"]}
     if node.get("shuffled"):

@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from graphcheck.errors import UnsupportedError
-from graphcheck.ir import Array, DType, Graph, Literal
+from graphcheck.ir import Array, DType, Graph, Literal, execution_order
 from graphcheck.ir.names import NameSupply
 from graphcheck.ops.static import Static
 
@@ -16,6 +16,20 @@ _SCHEMA_VERSION = 3
 _OMITTED = -1
 _ALIGNMENT = 16
 _STORABLE = frozenset(DType[name] for name in ["float32", "int8", "int16", "int32", "int64", "uint8", "bool"])
+_FLOAT_KERNELS = """
+    AVERAGE_POOL_2D BATCH_MATMUL CONV_3D MAX_POOL_2D RELU RELU6 RESIZE_NEAREST_NEIGHBOR ROUND SQUARE
+"""
+_NARROW_KERNELS = """
+    ABS ADD_N ARG_MAX ARG_MIN DIV FLOOR_DIV POW SEGMENT_SUM SIGN SQUARED_DIFFERENCE UNPACK
+    UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM
+"""
+_NO_KERNEL = {
+    DType.int32: frozenset(_FLOAT_KERNELS.split()),
+    DType.int64: frozenset((_FLOAT_KERNELS + _NARROW_KERNELS).split()),
+    DType.bool: frozenset({"DEPTH_TO_SPACE", "PACK", "REVERSE_SEQUENCE", "SPACE_TO_DEPTH", "SPLIT_V"}),
+}
+"""By the type of the first operand, the builtins that TensorFlow can run on it and LiteRT cannot."""
+
 _ENUMERATIONS = {
     "padding": schema.Padding,
     "fusedActivationFunction": schema.ActivationFunctionType,
@@ -52,12 +66,17 @@ class Subgraph:
         self._statics, self._examples = dict(statics), examples
         self._names = NameSupply(graph.nodes)
         self._constants = {node.name: node.literal for node in graph if node.literal and node.name not in graph.inputs}
+        running = execution_order(graph, graph.outputs, graph.inputs)
+        self._needed = {*graph.outputs, *(tensor for node in running for tensor in node.inputs)}
         self._same_as: dict[str, str] = {}
         self._indices: dict[str, int] = {}
         self._tensors: list[Any] = []
         self._operators: list[Any] = []
         self._codes: dict[tuple[str, str, int], int] = {}
         self._buffers: dict[bytes, int] = {b"": 0}
+
+    def _fresh(self, stem: str) -> str:
+        return self._names.fresh(stem.replace(":", "_"))
 
     # What entries ask
 
@@ -69,22 +88,30 @@ class Subgraph:
             raise UnsupportedError(f"with {what} that is not constant")
         return value
 
+    def is_needed(self, tensor: str) -> bool:
+        return tensor in self._needed
+
+    def is_state(self, tensor: str) -> bool:
+        return bool(self._tensors[self.index(tensor)].isVariable)
+
     # What entries add
 
     def scratch(self, stem: str, dtype: DType, shape: Sequence[int | None] | None) -> str:
         """A tensor that the graph does not have."""
-        name = self._names.fresh(stem)
+        name = self._fresh(stem)
         self._statics[name] = Static(dtype, None if shape is None else tuple(shape))
         return name
 
     def constant(self, stem: str, value: object, dtype: DType | None = None) -> str:
-        name, literal = self._names.fresh(stem), Literal.of(value, dtype)
+        name, literal = self._fresh(stem), Literal.of(value, dtype)
         self._constants[name], self._statics[name] = literal, Static.of(literal.array, literal.dtype)
         return name
 
-    def state(self, stem: str, shape: Sequence[int], dtype: DType = DType.float32) -> str:
+    def state(self, stem: str, like: str) -> str:
         """A variable tensor: it starts at zero, and keeps from one run to the next what its operator writes."""
-        name = self.scratch(stem, dtype, shape)
+        name = self._names.fresh(stem)
+        self._statics[name] = Static(self._statics[like].dtype, self._statics[like].shape)
+        self._examples = {**self._examples, name: self._examples.get(like, self._statics[name])}
         self._tensors[self.index(name)].isVariable = True
         return name
 
@@ -118,6 +145,9 @@ class Subgraph:
         **fields: Any,
     ) -> None:
         """Names are the schema's. An input of None is omitted, and an enumerated field is given as its name."""
+        dtype = self._statics[inputs[0]].dtype if inputs and inputs[0] else None
+        if dtype and builtin in _NO_KERNEL.get(dtype, ()):
+            raise UnsupportedError(f"on {dtype}")
         operator = self._operator((builtin, "", version), inputs, outputs)
         if options:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, options)
@@ -163,7 +193,7 @@ class Subgraph:
         if source in self._constants or (index in taken and source != name):
             made = self.scratch(name, self.static(name).dtype or DType.float32, self.static(name).shape)
             self.emit("RESHAPE", [source, self._shape_of(source)], [made])
-            self._tensors[index].name = self._names.fresh(name) if source == name else self._tensors[index].name
+            self._tensors[index].name = self._fresh(name) if source == name else self._tensors[index].name
             self._tensors[self.index(made)].quantization = self._tensors[index].quantization
             index = self.index(made)
         self._tensors[index].name = name
@@ -173,7 +203,7 @@ class Subgraph:
         dims = self.static(tensor).shape
         if dims is not None and None not in dims:
             return self.constant(f"{tensor}/shape", dims, DType.int32)
-        shape = self.scratch(f"{tensor}/shape", DType.int32, [dims and len(dims)])
+        shape = self.scratch(f"{tensor}/shape", DType.int32, [len(dims) if dims else None])
         self.emit("SHAPE", [tensor], [shape], "ShapeOptions", outType=DType.int32)
         return shape
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphcheck.fuzz.sketch import Sketch, pattern
+from graphcheck.ir import Dims
 
 NOT_FLOAT32 = {"float64": "lite ops compute in float32"}
 _SLIDING = {**NOT_FLOAT32, "NCHW": "not NHWC", "explicit": "explicit padding"}
@@ -104,9 +105,8 @@ def matrix_product(g: Sketch) -> str:
 @pattern("unroll_batch_matmul", misses={"complex": "not floats", "many": "1 to 64 products", "free": "not static"})
 def batched_product(g: Sketch) -> str:
     dtype = "complex64" if g.miss("complex") else g.choice("float32", "float64")
-    left, right = g.choice(((2,), (2,)), ((2, 1), (3,)), ((3,), ()), ((1,), (2, 2)))
-    if g.miss("many") or g.miss("free"):
-        left, right = (65 if g.miss("many") else None,), ()
+    batches: list[tuple[Dims, Dims]] = [((2,), (2,)), ((2, 1), (3,)), ((3,), ()), ((1,), (2, 2))]
+    left, right = ((65,), ()) if g.miss("many") else ((None,), ()) if g.miss("free") else g.choice(*batches)
     rows, depth, columns, flip_a, flip_b = g.size(), g.size(), g.size(), g.flag(), g.flag()
     a = g.operand((*left, *((depth, rows) if flip_a else (rows, depth))), dtype)
     b = g.operand((*right, *((columns, depth) if flip_b else (depth, columns))), dtype)
@@ -225,7 +225,18 @@ def function_that_tflite_lacks(g: Sketch) -> str:
     )
     if op in ("Reciprocal", "Log1p"):
         return g.op(op, g.Exp(x))
-    return g.op(op, x, *{"DivNoNan": [g.Floor(x)], "MulNoNan": [g.Floor(x)], "ClipByValue": [-0.5, 0.7]}.get(op, []))
+    if op.endswith("NoNan"):
+        return g.op(op, x, g.Floor(x))
+    return g.ClipByValue(x, -0.5, 0.7) if op == "ClipByValue" else g.op(op, x)
+
+
+@pattern("expand_for_tflite", misses={"diagonal": "repeats a label", "summed alone": "sums over an axis"})
+def einsum(g: Sketch) -> str:
+    equation = g.choice("abc,cd->abd", "...c,cde->...de", "aecd,abcd->acbe", "ab,cd->dacb", "ab,ab->")
+    equation = "aa,ab->b" if g.miss("diagonal") else "ab,bc->c" if g.miss("summed alone") else equation
+    sizes = {"a": g.choice(2, None), "b": 3, "c": 4, "d": 2, "e": 5}
+    terms = equation.replace("...", "ab").partition("->")[0].split(",")
+    return g.Einsum([g.operand([sizes[label] for label in term]) for term in terms], equation=equation)
 
 
 @pattern("expand_for_tflite")

@@ -58,7 +58,8 @@ def op_with_an_implied_range(g: Sketch) -> str:
     kind = g.choice("Reshape", "ConcatV2", "Sum", "Mean", "Softmax", "Sigmoid", "Tanh", "Relu", "Relu6")
     if kind == "ConcatV2":
         return g.ConcatV2([x, g.weights((1, 3), -3, 3)], 0)
-    return g.op(kind, x, *{"Reshape": [[-1]], "Sum": [g.choice(0, [0, 1])], "Mean": [1]}.get(kind, []))
+    operands = {"Reshape": [-1], "Sum": g.choice([0], [0, 1]), "Mean": [1]}
+    return g.op(kind, x, operands[kind]) if kind in operands else g.op(kind, x)
 
 
 @pattern("hardcode_min_max", misses={"free": "number of terms"})
@@ -126,8 +127,8 @@ def ranged_op(g: Sketch) -> str:
     return _ranged(g, result)
 
 
-def _codes(g: Sketch, tensor: str, scale: float, zero_point: int, dtype: DType = DType.uint8) -> str:
-    return g.annotate(tensor, quantization=grid_of(scale, zero_point, dtype))
+def _codes(g: Sketch, tensor: str, scale: float, zero_point: int) -> str:
+    return g.annotate(tensor, quantization=grid_of(scale, zero_point, g.dtype(tensor) or DType.uint8))
 
 
 def _integer_op(
@@ -136,20 +137,23 @@ def _integer_op(
     """Quantize, the integer op and Dequantize. `grids` are those of the input, the constants and the result."""
     (scale, zero_point), dtype = grids[-1], attrs.pop("Tresult", DType.uint8)
     x = g.op("lite.Quantize", g.operand(shape), scale=grids[0][0], zero_point=grids[0][1])
-    operands = [_codes(g, each, *grid) for each, grid in zip([x, *map(g.const, constants)], grids[:-1], strict=True)]
+    operands = [x, *map(g.const, constants)]
+    for operand, grid in zip(operands, grids[:-1], strict=True):
+        _codes(g, operand, *grid)
     scales, zero_points = zip(*grids, strict=True)
     if op == "lite.FullyConnected":
-        attrs = {"N": 0, "activation": "NONE", **attrs}
+        attrs = {"N": 1, "activation": "NONE", **attrs}
     made = g.op(
         INTEGER_OP[op], operands, scales=scales, zero_points=zero_points, Tresult=dtype, T=DType.float32, **attrs
     )
-    return g.op("lite.Dequantize", _codes(g, made, scale, zero_point, dtype), scale=scale, zero_point=zero_point)
+    return g.op("lite.Dequantize", _codes(g, made, scale, zero_point), scale=scale, zero_point=zero_point)
 
 
 def _dense(g: Sketch, codes: Any, batch: int = 4, weights_zero: int = 128, **attrs: Any) -> str:
     result = attrs.pop("result", (0.25, 128))
-    grids = [(1 / 32, 128), (1 / 128, weights_zero), result]
-    return _integer_op(g, "lite.FullyConnected", (batch, codes.shape[1]), [codes], grids, **attrs)
+    grids = [(1 / 32, 128), (1 / 128, weights_zero), (1 / 4096, 0), result]
+    bias = g.values([len(codes)], -4096, 4096, DType.int32)
+    return _integer_op(g, "lite.FullyConnected", (batch, codes.shape[1]), [codes, bias], grids, **attrs)
 
 
 def _weight_codes(g: Sketch, shape: tuple[int, int] = (4, 16)) -> Any:
@@ -164,9 +168,11 @@ def integer_layer(g: Sketch) -> str:
 
 @pattern("dequantize", misses={"misread": "other parameters"})
 def round_trip(g: Sketch) -> str:
-    grid = {"scale": 1 / 32, "zero_point": g.choice(128, 100)}
-    codes = _codes(g, g.op("lite.Quantize", g.operand(g.shape()), **grid), grid["scale"], int(grid["zero_point"]))
-    return g.op("lite.Dequantize", codes, **grid | ({"zero_point": 3} if g.miss("misread") else {}))
+    zero_point = g.choice(128, 100)
+    codes = _codes(
+        g, g.op("lite.Quantize", g.operand(g.shape()), scale=1 / 32, zero_point=zero_point), 1 / 32, zero_point
+    )
+    return g.op("lite.Dequantize", codes, scale=1 / 32, zero_point=3 if g.miss("misread") else zero_point)
 
 
 @pattern("remove_final_dequantize_op", misses={"read": "has readers"})

@@ -22,7 +22,7 @@ ACTIVATION_OPS: Mapping[str, str] = {"RELU": "Relu", "RELU_N1_TO_1": "lite.Relu1
 ACTIVATION = ("string", "NONE")
 
 _ARITHMETIC = {"lite.Add": np.add, "lite.Sub": np.subtract, "lite.Mul": np.multiply, "lite.Div": np.divide}
-_SMOOTHING = {"NONE": lambda total, _: total, "ADD": np.add, "MAXIMUM": np.maximum}
+_SMOOTHING: Mapping[str, np.ufunc] = {"ADD": np.add, "MAXIMUM": np.maximum}
 
 
 def activate(x: Computed, activation: str) -> Computed:
@@ -67,4 +67,4 @@ def l2_normalization(x: Array, *, form: str, epsilon: float) -> Computed:
     """`form` says how epsilon joins the sum of squares. The defaults are all that TFLite's own kernel can do."""
     require(x.ndim >= 1, "the input must not be a scalar")
     total = np.square(x).sum(-1, keepdims=True)
-    return x / np.sqrt(_SMOOTHING[form](total, x.dtype.type(epsilon)))
+    return x / np.sqrt(total if form == "NONE" else _SMOOTHING[form](total, x.dtype.type(epsilon)))

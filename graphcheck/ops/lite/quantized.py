@@ -13,7 +13,8 @@ import numpy as np
 from graphcheck.ir import Array, DType, Node, Quantization
 from graphcheck.ir.signatures import declare
 from graphcheck.ops.inference import as_outputs
-from graphcheck.ops.registry import ELEMENTWISE, OPS, op
+from graphcheck.ops.registry import ELEMENTWISE, OPS, Keyworded, op
+from graphcheck.ops.resizing import resize_bilinear
 from graphcheck.ops.static import Static, same_as_input
 
 _SELECTING = """
@@ -39,6 +40,7 @@ INTEGER_OP: Mapping[str, str] = {name: _integer_name(name) for name in (_SELECTI
 FLOAT_OP: Mapping[str, str] = {integer: name for name, integer in INTEGER_OP.items()}
 
 _OWN_ATTRS = ("Tcodes", "Tresult", "results", "scales", "zero_points", "shuffled")
+_WITHOUT_CONTEXT = {"ResizeBilinear": Keyworded.of(resize_bilinear)}
 _BLOCK = (4, 16)
 
 
@@ -90,7 +92,7 @@ def _register(name: str) -> None:
             np.asarray(scale * (codes.astype(np.float64) - zero)) if scale else codes
             for codes, scale, zero in zip(operands, scales[:-1], zero_points[:-1], strict=True)
         ]
-        kernel, dtype = OPS[name].kernel, attrs["Tresult"]
+        kernel, dtype = _WITHOUT_CONTEXT.get(name) or OPS[name].kernel, attrs["Tresult"]
         results = as_outputs(kernel.function(*reals, **kernel.select(attrs)))
         return [grid_of(scales[-1], zero_points[-1], dtype).encode(each, dtype) for each in results]
 

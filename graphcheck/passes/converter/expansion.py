@@ -1,10 +1,12 @@
 """Writing the ops and forms that TFLite lacks with those that it has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from graphcheck.ir import DType, Node
+from graphcheck.ir.signatures import signature_of
 from graphcheck.ops.activation import SELU_ALPHA, SELU_SCALE
 from graphcheck.ops.fake_quant import nudge
 from graphcheck.passes.converter.lite_forms import require_float32, reshaped, sliding_attrs, transposed
@@ -14,6 +16,7 @@ from graphcheck.passes.registry import ROUNDING, rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+_PLAIN_ACTIVATIONS = ("Relu", "Relu6", "Elu", "LeakyRelu", "Tanh", "Sigmoid")
 _FLOOR_OF_L2 = ("MAXIMUM", float(np.float32(1e-12)))
 
 _FORMULAS: dict[str, Callable[..., str]] = {
@@ -26,6 +29,7 @@ _FORMULAS: dict[str, Callable[..., str]] = {
     "Softsign": lambda rw, x: rw.RealDiv(x, rw.AddV2(rw.Abs(x), 1)),
     "Softplus": lambda rw, x: rw.AddV2(rw.Relu(x), rw.Log1p(rw.Exp(rw.Neg(rw.Abs(x))))),
     "Selu": lambda rw, x: rw.Mul(rw.SelectV2(rw.Less(x, 0), rw.Mul(rw.Elu(x), SELU_ALPHA), x), SELU_SCALE),
+    "L2Loss": lambda rw, x: rw.Mul(rw.Sum(rw.Square(rw.Reshape(x, [-1])), 0), 0.5),
     "OnesLike": lambda rw, x: rw.AddV2(rw.ZerosLike(x), 1),
 }
 _EXPANSIONS: dict[str, Spelling] = {}
@@ -69,6 +73,49 @@ def _size(node: Node, rw: Rewriter) -> str:
     return rw.Prod(rw.Shape(*node.inputs, out_type=node["out_type"]), 0)
 
 
+@expands("ShapeN")
+def _shapes(node: Node, rw: Rewriter) -> list[str]:
+    return [rw.Shape(tensor, out_type=node["out_type"]) for tensor in node.inputs]
+
+
+@expands("AddN")
+def _sum_of_one(node: Node, rw: Rewriter) -> str:
+    rw.match(len(node.inputs) == 1)
+    return node.inputs[0]
+
+
+@expands("Square")
+def _integer_square(node: Node, rw: Rewriter) -> str:
+    rw.match(node["T"] in (DType.int32, DType.int64))
+    return rw.Mul(*node.inputs, *node.inputs)
+
+
+@expands("_FusedConv2D", "_FusedDepthwiseConv2dNative", "_FusedMatMul")
+def _fused_by_grappler(node: Node, rw: Rewriter) -> str:
+    first, *later = node["fused_ops"] or ("",)
+    rw.match(first == "BiasAdd" and len(node.inputs) == 3 and not node.get("padding_list"))
+    rw.require(set(later) <= set(_PLAIN_ACTIVATIONS), "it fuses more than a bias and an activation")
+    y = _with_attrs_of(node, node.op.removeprefix("_Fused"), node.inputs[:2], rw)
+    y = rw.BiasAdd(y, reshaped(node.inputs[2], [-1], rw), data_format=node.get("data_format", "NHWC"))
+    for op in later:
+        y = rw.LeakyRelu(y, alpha=node["leakyrelu_alpha"]) if op == "LeakyRelu" else rw.op(op, y)
+    return y
+
+
+@expands("FusedPadConv2D", "FusedResizeAndPadConv2D")
+def _fused_with_padding(node: Node, rw: Rewriter) -> str:
+    require_float32(node, rw)
+    x, *size, paddings, filters = node.inputs
+    if size:
+        x = rw.ResizeBilinear(x, *size, align_corners=node["resize_align_corners"])
+    return _with_attrs_of(node, "Conv2D", [rw.MirrorPad(x, paddings, mode=node["mode"]), filters], rw)
+
+
+def _with_attrs_of(node: Node, op: str, operands: Sequence[str], rw: Rewriter) -> str:
+    signature = signature_of(op)
+    return rw.op(op, *operands, **{k: v for k, v in node.all_attrs.items() if signature and k in signature.attrs})
+
+
 @expands("BiasAdd", "BiasAddV1")
 def _bias_add(node: Node, rw: Rewriter) -> str:
     x, bias = node.inputs
@@ -83,7 +130,7 @@ def _plain_layout(node: Node, rw: Rewriter) -> str:
     x, *others = node.inputs
     if node["data_format"] == "NCHW":
         lists = {name: node[name] for name in ("ksize", "strides", "dilations", "explicit_paddings") if node.get(name)}
-        moved = {
+        moved: dict[str, Any] = {
             name: tuple(np.reshape(each, (4, -1))[list(_TO_LAST)].ravel().tolist()) for name, each in lists.items()
         }
         return rw.Transpose(rw.copy(node, [rw.Transpose(x, _TO_LAST), *others], data_format="NHWC", **moved), _TO_FIRST)

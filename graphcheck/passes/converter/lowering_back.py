@@ -1,6 +1,7 @@
 """Turning float lite ops back into TensorFlow's, so that a GraphDef can hold them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def lower_lite_ops(node: Node, rw: Rewriter) -> Replacement:
     return _SPELLINGS[node.op](node, rw)
 
 
-def _window(node: Node) -> dict[str, object]:
+def _window(node: Node) -> dict[str, Any]:
     steps = {name: (1, *node[name], 1) for name in ("ksize", "strides", "dilations") if node.get(name)}
     return {"padding": node["padding"], **steps}
 
@@ -49,12 +50,12 @@ def _finished(y: str, node: Node, rw: Rewriter) -> str:
     return activated(rw.BiasAdd(y, node.inputs[2]) if node["N"] else y, node["activation"], rw)
 
 
-def _size(tensor: str, axis: int, rw: Rewriter) -> int | str:
+def size_of(tensor: str, axis: int, rw: Rewriter) -> int | str:
     shape = rw.static(tensor).shape
     return (shape and shape[axis]) or rw.GatherV2(rw.Shape(tensor), axis, 0)
 
 
-def _reshaped(tensor: str, sizes: list[int | str], rw: Rewriter) -> str:
+def reshaped_to(tensor: str, sizes: list[int | str], rw: Rewriter) -> str:
     known = [size for size in sizes if isinstance(size, int)]
     return reshaped(tensor, known, rw) if known == sizes else rw.Reshape(tensor, rw.Pack(sizes, T=DType.int32))
 
@@ -71,7 +72,7 @@ def _depthwise_conv(node: Node, rw: Rewriter) -> str:
     if set(node["dilations"]) != {1} and (taps := rw.find_constant(weights)) is not None:
         weights = rw.const(convolutions.spread_taps(taps[0], np.array(node["dilations"]))[None])
         del window["dilations"]
-    filters = _reshaped(weights, [_size(weights, 1, rw), _size(weights, 2, rw), _size(x, 3, rw), -1], rw)
+    filters = reshaped_to(weights, [size_of(weights, 1, rw), size_of(weights, 2, rw), size_of(x, 3, rw), -1], rw)
     return _finished(rw.DepthwiseConv2dNative(x, filters, **window), node, rw)
 
 
@@ -84,8 +85,8 @@ def _transpose_conv(node: Node, rw: Rewriter) -> str:
 @in_tensorflow("lite.FullyConnected")
 def _fully_connected(node: Node, rw: Rewriter) -> str:
     x, weights = node.inputs[:2]
-    depth = _size(weights, 1, rw)
-    rows = x if (rw.static(x).shape or ())[1:] == (depth,) else _reshaped(x, [-1, depth], rw)
+    depth = size_of(weights, 1, rw)
+    rows = x if (rw.static(x).shape or ())[1:] == (depth,) else reshaped_to(x, [-1, depth], rw)
     return _finished(rw.MatMul(rows, weights, transpose_b=True), node, rw)
 
 
