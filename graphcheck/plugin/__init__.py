@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import pytest
 
+from graphcheck.errors import GraphcheckError
 from graphcheck.plugin.options import Request, add_options
 from graphcheck.plugin.recorder import Recorder
 from graphcheck.workflows.keys import CASE_SUFFIX
@@ -71,7 +72,10 @@ def graph_equivalence(pytestconfig: pytest.Config) -> GraphEquivalence:
 
     def check(before: object, after: object, **options: Any) -> "Result":
         __tracebackhide__ = True
-        entry = api.check(before, after, recorder.fixture_settings(options))
+        try:
+            entry = api.check(before, after, recorder.fixture_settings(options))
+        except GraphcheckError as error:
+            raise error.with_traceback(None) from None  # The message says it all.
         recorder.note(entry)
         return api.equivalent_result(entry)
 

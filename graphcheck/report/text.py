@@ -61,7 +61,7 @@ def _entry_row(entry: Entry) -> tuple[str, ...]:
         entry.name,
         fired,
         *sizes,
-        *_errors(result and result.worst),
+        *_errors(result.worst if result else None),
         result.fidelity if result else "",
         entry.status,
     )
@@ -211,7 +211,9 @@ def closing_table(report: Report) -> list[str]:
         by_model.setdefault(entry.model, []).append(entry)
     lines = []
     for model, entries in by_model.items():
-        idle = Counter(entry.status for entry in entries if entry.status in (Status.UNCHANGED, Status.SKIPPED))
+        idle: Counter[Status] = Counter(
+            entry.status for entry in entries if entry.status in (Status.UNCHANGED, Status.SKIPPED)
+        )
         lines += [printable(model), *entry_table([e for e in entries if e.status not in idle], "check", indent="  ")]
         words = {Status.UNCHANGED: "changed nothing", Status.SKIPPED: "did not apply"}
         if idle:

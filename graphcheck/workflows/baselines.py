@@ -8,7 +8,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -32,7 +32,7 @@ _SAMPLES = 2
 _KEPT_OF_AN_OUTPUT = 128
 _KEPT_OF_AN_INPUT = 8
 _INPUT_SLACK = 1e-4
-_WORSE = {
+_WORSE: Mapping[str, Callable[[float, float], bool]] = {
     "nodes": lambda old, new: new > old,
     "bytes": lambda old, new: new > old * 1.01,
     # Another CPU rounds some codes the other way, which moves these two a little.

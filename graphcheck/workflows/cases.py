@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError
 from graphcheck.report.entries import Entry, Status
@@ -51,7 +52,7 @@ def _with_baseline(entry: Entry, case: Case, model: Model, update: bool) -> Entr
     own = {name: case.values[name] for name in _OF_THE_INPUTS if name in case.values}
     recipe = sorted((name, repr(value)) for name, value in own.items() if name != "data")
     settings, path = Settings(own), nearby(case.baseline_path)
-    plain = settings.open(getattr(model, "graph", model))
+    plain = GraphModel(model.graph) if isinstance(model, GraphModel) else model
     new = baselines.measure(plain, settings.options, entry, recipe)
     recording = shell_command(["pytest", nearby(case.path), "--graphcheck-update"])
     if update:

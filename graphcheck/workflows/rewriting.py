@@ -79,10 +79,20 @@ class Stage:
 class Rewriting:
     """Pipelines that begin with the same steps share the work, and the checks."""
 
-    def __init__(self, model: Model, settings: Settings, *, verify: bool = True, progress: Progress = quiet) -> None:
+    def __init__(
+        self,
+        model: Model,
+        settings: Settings,
+        *,
+        verify: bool = True,
+        calibrate: bool = True,
+        progress: Progress = quiet,
+    ) -> None:
+        """Without `calibrate`, the user's data serves only the checks."""
         if not isinstance(model, GraphModel):
             raise GraphcheckError(f"{model.label}: passes rewrite GraphDefs and SavedModels, not {model.format} models")
         self.model, self.settings, self.verify, self.progress = model, settings, verify, progress
+        self._calibrate = calibrate
         self._open = lru_cache(maxsize=3)(settings.open)
         self._applied: dict[tuple[Stage, str], tuple[Applied, Stage]] = {}
         self._checked: dict[tuple[Stage, str], Entry] = {}
@@ -116,7 +126,9 @@ class Rewriting:
         return self.model if graph is self.model.graph else self._open(graph)
 
     def _samples(self, stage: Stage) -> Sequence[Mapping[str, Array]]:
-        return split_samples(self._model_of(stage.graph), stage.options.data) if stage.options.data else ()
+        if not (self._calibrate and stage.options.data):
+            return ()
+        return split_samples(self._model_of(stage.graph), stage.options.data)
 
     def apply(self, stage: Stage, step: Step) -> tuple[Applied, Stage]:
         key = (stage, repr(step))
@@ -146,7 +158,14 @@ class Rewriting:
         before, after = self._model_of(applied.before), self._model_of(applied.graph)
         if not self.verify:
             sizes = Size(*before.size), Size(*after.size)
-            return Entry(applied.name, self.model.label, Status.UNVERIFIED, "not checked", None, *sizes)
+            return Entry(
+                applied.name,
+                self.model.label,
+                Status.UNVERIFIED,
+                "the graph was rewritten, and nothing was run to check it",
+                None,
+                *sizes,
+            )
         applied = replace(applied, fidelity=self.settings.fidelity or applied.fidelity)
         result = check_step(
             applied,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -40,7 +40,7 @@ class Settings:
         def own(kind: Any) -> dict[str, Any]:
             return {each.name: self.values[each.name] for each in fields(kind) if each.name in self.values}
 
-        return Options(**own(Options) | {"data": self._data(), "budget": Budget(**own(Budget))})
+        return replace(Options(**own(Options)), data=self._data(), budget=Budget(**own(Budget)))
 
     def _data(self) -> Mapping[str, Array]:
         data = self.values.get("data", {})

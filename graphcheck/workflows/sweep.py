@@ -96,7 +96,8 @@ class Sweep:
 
     @cached_property
     def _rewriting(self) -> Rewriting:
-        return Rewriting(self.model, self._thrifty)
+        """Calibration holds only if the data is typical, which is an assumption."""
+        return Rewriting(self.model, self._thrifty, calibrate=False)
 
     @cached_property
     def _asked_for(self) -> Rewriting:
@@ -174,7 +175,8 @@ class Sweep:
         except InvalidModelError:
             return ""
         except GraphcheckError as error:
-            return f"does not apply: {error}"
+            calibrates = "--data" in str(error)
+            return "calibrates: use --graphcheck-transforms, with data" if calibrates else f"does not apply: {error}"
         return ""
 
     def check_last_step(self, spec: str, count: int) -> Entry:
