@@ -15,6 +15,8 @@ from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedErr
 from graphcheck.ir import Array, DType, Shape, execution_order, shape_text
 from graphcheck.ir.cutting import cut
 from graphcheck.ir.validation import validate
+from graphcheck.passes.converter.phases import LSTM_CELLS
+from graphcheck.passes.pipeline import parse_pipeline
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface import Interface, choose_interface
 from graphcheck.verify.options import Options
@@ -127,7 +129,8 @@ def _written(
     graph = after("freeze_variables inline_partitionedcall", cut(model.graph, specs, interface.outputs))
     checks = [node for node in execution_order(graph, graph.outputs) if node.op in ("Assert", "CheckNumerics")]
     notes = [f"TFLite has no run-time checks, so {checks[0].name!r} and its like are left out"] if checks else []
-    graph = after("remove_tensorflow_assert(assume_true=true) lite", graph)
+    steps = parse_pipeline("remove_tensorflow_assert(assume_true=true) lite")
+    graph = after([step for step in steps if step.name != LSTM_CELLS or not settings.in_eight_bits], graph)
     if settings.in_eight_bits:
         floats = {name: span for name, span in ranges.items() if graph.dtype(name) is DType.float32}
         graph = quantized(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 from graphcheck import limits
 from graphcheck.errors import UnsupportedError
+from graphcheck.formats.tflite_writer.held_state import with_held_state
 from graphcheck.formats.tflite_writer.subgraph import Subgraph
 from graphcheck.ir import Graph, Node, execution_order
 from graphcheck.ops.inference import infer
@@ -29,7 +30,7 @@ def to_bytes(graph: Graph, sizes: Mapping[str, tuple[int, ...]] | None = None) -
 
     TFLite has no control edges, so a node that only they refer to is left out.
     """
-    graph = graph.with_nodes(node.but(controls=()) for node in graph)
+    graph = graph.with_nodes(node.but(controls=()) for node in with_held_state(graph))
     statics = infer(graph, fed=graph.inputs)
     given = {name: Static(statics[name].dtype, size) for name, size in (sizes or {}).items()}
     out = Subgraph(graph, statics, infer(graph, given, fed=graph.inputs) if given else {})

@@ -18,7 +18,7 @@ _GENERAL = """
     convert_trivial_pack_to_reshape convert_trivial_tile_to_concat convert_trivial_transpose_to_reshape
     remove_tensorflow_identity remove_trivial_binary_operator remove_trivial_concatenation
     remove_trivial_concatenation_input remove_trivial_slice remove_trivial_reshape resolve_squeeze_attributes
-    resolve_reorder_axes convert_reorder_axes resolve_tensorflow_matmul unroll_batch_matmul
+    resolve_reorder_axes convert_reorder_axes resolve_tensorflow_matmul unroll_batch_matmul drop_im2col_arrays
     fuse_binary_into_preceding_affine fuse_binary_into_following_affine fuse_broadcast_into_following_binary
     merge_reshape_into_preceding_transpose reorder_reshape_transpose reorder_elementwise_unary
     move_binary_operator_before_reshape resolve_batch_normalization propagate_activation_function_into_constants
@@ -32,6 +32,12 @@ _GENERAL = """
     expand_for_tflite
 """
 _FINISH = "fuse_activation_functions convert_pure_conv_to_depthwise ensure_bias_vectors"
+_GROUP = """
+    group_bidirectional_sequence_lstm group_bidirectional_sequence_rnn
+    group_dynamic_bidirectional_sequence_lstm group_dynamic_bidirectional_sequence_rnn
+"""
+LSTM_CELLS = "lite: LSTM cells"
+"""The name of a phase that an eight-bit conversion leaves out: a cell's separate ops quantize on any ranges."""
 
 
 def phase(name: str, passes: str) -> Step:
@@ -42,13 +48,15 @@ def phase(name: str, passes: str) -> Step:
 def lite() -> list[Step]:
     """The float conversion to TFLite's ops."""
     return [
-        *parse_pipeline(f"inline_partitionedcall remove_unused_op {_FOLD}"),
+        *parse_pipeline(f"inline_partitionedcall remove_unused_op resolve_svdf_cluster {_FOLD}"),
         phase("lite: prepare", _PREPARE),
         *parse_pipeline(_FOLD),
         # Patterns are recognised before the general set rearranges their parts.
         phase("lite: identify", _IDENTIFY),
         phase("lite: lower and simplify", _GENERAL),
+        phase(LSTM_CELLS, "identify_lstm_cell merge_lstm_cell_inputs"),
         phase("lite: fuse activations", _FINISH),
+        phase("lite: group directions", _GROUP),
     ]
 
 
