@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pytest
 
 from graphcheck.errors import GraphcheckError
-from graphcheck.plugin.options import Request, add_options
+from graphcheck.plugin.options import Request, add_options, misled_arguments
 from graphcheck.plugin.recorder import Recorder
 from graphcheck.workflows.keys import CASE_SUFFIX
 
@@ -23,6 +23,13 @@ class GraphEquivalence(Protocol):
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add_options(parser)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    if arguments := misled_arguments(config):
+        return pytest.main(arguments, list(config.invocation_params.plugins or ()))
+    return None
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -1,5 +1,6 @@
 """The plugin's options, from the command line and from pytest's ini."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from graphcheck.workflows.keys import KEYS, read_values
 
 FAILURES = "graphcheck-failures"
 
+_UPDATE = "--graphcheck-update"
 _GENERAL = {name: key for name, key in KEYS.items() if key.group != "model"}
 _LISTS = (
     ("--graphcheck", "MODEL", "check this model, and every pass and pipeline on it"),
@@ -29,7 +31,7 @@ def add_options(parser: pytest.Parser) -> None:
     for flag, metavar, text in _LISTS:
         group.addoption(flag, metavar=metavar, action="append", default=[], help=f"{text}; repeatable")
     group.addoption("--graphcheck-transforms", metavar="SPEC", help="instead, check this pipeline step by step")
-    group.addoption("--graphcheck-update", action="store_true", help="record the baselines of the cases that run")
+    group.addoption(_UPDATE, action="store_true", help="record the baselines of the cases that run")
     for name, key in KEYS.items():
         action = "append" if key.repeated else "store"
         group.addoption(
@@ -37,6 +39,24 @@ def add_options(parser: pytest.Parser) -> None:
         )
     for name in _GENERAL:
         parser.addini(f"graphcheck_{name}", f"the default for --graphcheck-{KEYS[name].flag}", default=None)
+
+
+def misled_arguments(config: pytest.Config) -> list[str] | None:
+    """The arguments to start again with, if a model's path has led pytest away from the project.
+
+    pytest chooses its root before it knows our options, so in `--graphcheck /models/a.pb` it sees a test's path. It
+    would miss the project's ini, and write its cache beside the model. `--graphcheck=/models/a.pb` cannot mislead it.
+    """
+    here, given = config.invocation_params.dir, list(config.invocation_params.args)
+    if config.rootpath == here or (config.inipath and config.rootpath in here.parents):
+        return None
+    joined: list[str] = []
+    for word in given:
+        if joined and re.fullmatch(r"--graphcheck[\w-]*", joined[-1]) and joined[-1] != _UPDATE:
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined if joined != given else None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -60,6 +61,13 @@ def test_a_budget_is_held_against_the_whole_pipeline(project):
     project.makeini("[pytest]\ngraphcheck_max_nodes = 3")
     result = project.runpytest("--graphcheck=model.pb", "--graphcheck-transforms=fold_constants", "-v")
     assert outcomes(result) == {"1-fold_constants": "PASSED", "budget": "FAILED"}
+
+
+def test_a_model_outside_the_project_is_held_to_the_projects_ini(project, tmp_path):
+    project.makeini("[pytest]\ngraphcheck_max_nodes = 3")
+    model = shutil.copy("model.pb", tmp_path)
+    project.runpytest_subprocess("--graphcheck", model, "--graphcheck-against", model).assert_outcomes(failed=1)
+    assert (project.path / ".pytest_cache").exists()
 
 
 def test_inconclusive_skips_in_the_sweep_but_fails_what_was_asked_for(project):
