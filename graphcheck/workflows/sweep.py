@@ -13,7 +13,7 @@ from graphcheck.ops.inference import infer
 from graphcheck.ops.static import Static
 from graphcheck.passes.driver import Step
 from graphcheck.passes.pipeline import PIPELINES
-from graphcheck.passes.registry import EDITING, PASSES, Pass
+from graphcheck.passes.registry import EDITING, PASSES, QUANTIZING, Pass
 from graphcheck.report.entries import Entry, Status
 from graphcheck.verify.interface import choose_ends
 from graphcheck.workflows.comparing import compare_pair
@@ -25,6 +25,8 @@ from graphcheck.workflows.settings import Settings
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 12
 _WORK_OF_A_NODE, _WORK_OF_A_CHECK = 30_000, 100_000_000
 """Work is counted in tensor elements."""
+_MOST_WORK_TO_QUANTIZE = 60_000_000
+"""Checking a quantizing step takes some hundred runs, however few the samples."""
 
 
 @dataclass(frozen=True)
@@ -82,17 +84,20 @@ class Sweep:
         return ""
 
     @cached_property
-    def _thrifty(self) -> Settings:
-        """A sweep makes dozens of comparisons, so each gets fewer samples than one that was asked for.
-
-        The count follows from the graph and not from a clock, so that every machine gives the same verdicts.
-        """
-        if not isinstance(self.model, GraphModel):
-            return self.settings
+    def _work(self) -> int:
+        """Of one run. It follows from the graph and not from a clock, so that every machine gives the same verdicts."""
+        assert isinstance(self.model, GraphModel)
         given = {name: Static(DType.of(value.dtype), value.shape) for name, value in self._feeds.items()}
         statics = infer(self.model.graph, given, wanted=self.ends.outputs).values()
-        work = sum((static.size or 0) + _WORK_OF_A_NODE for static in statics)
-        return self.settings.with_defaults(samples=min(max(_WORK_OF_A_CHECK // work, _FEWEST_SAMPLES), _MOST_SAMPLES))
+        return sum((static.size or 0) + _WORK_OF_A_NODE for static in statics)
+
+    @cached_property
+    def _thrifty(self) -> Settings:
+        """A sweep makes dozens of comparisons, so each gets fewer samples than one that was asked for."""
+        if not isinstance(self.model, GraphModel):
+            return self.settings
+        affordable = _WORK_OF_A_CHECK // self._work
+        return self.settings.with_defaults(samples=min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES))
 
     @cached_property
     def _rewriting(self) -> Rewriting:
@@ -152,9 +157,8 @@ class Sweep:
         if pass_.assumption:
             return self._skipped(pass_.name, f"holds only under an assumption: {pass_.assumption}")
         step, stage = Step.of(pass_), self._rewriting.start if pass_.name == FREEZE else self._frozen
-        if refusal := self._refusal([step], stage):
-            return self._skipped(pass_.name, refusal)
-        entry = self._rewriting.check(stage, step)
+        refusal = self._refusal([step], stage)
+        entry = self._skipped(pass_.name, refusal) if refusal else self._rewriting.check(stage, step)
         if pass_.name != FREEZE:
             self._rewriting.forget(stage, step)
         if entry.status is Status.DIFFERENT and entry.result and entry.result.fidelity == EDITING:
@@ -171,13 +175,19 @@ class Sweep:
         """A pass that nobody asked for may well not suit the model. One that breaks the graph is still a failure."""
         try:
             for step in steps:
-                _, stage = self._rewriting.apply(stage, step)
+                applied, stage = self._rewriting.apply(stage, step)
+                if applied.changed and applied.fidelity is QUANTIZING and self._too_large_to_quantize:
+                    return "quantizing a model this large takes minutes to check: give --graphcheck-samples to do so"
         except InvalidModelError:
             return ""
         except GraphcheckError as error:
             calibrates = "--data" in str(error)
             return "calibrates: use --graphcheck-transforms, with data" if calibrates else f"does not apply: {error}"
         return ""
+
+    @property
+    def _too_large_to_quantize(self) -> bool:
+        return self._work > _MOST_WORK_TO_QUANTIZE and not self.settings.get("samples")
 
     def check_last_step(self, spec: str, count: int) -> Entry:
         *earlier, last = self._asked_for.frozen_first(steps_of(spec)[:count])
