@@ -105,7 +105,7 @@ class _Writer:
             return f"const({', '.join([_elements(node.literal.array), spelt(node.literal.dtype), *options])})"
         options += [f"device={node.device!r}"] if node.device else []
         operands, implied = self._operands(node)
-        options += [_keyword(name, value) for name, value in node.attrs.items() if name not in implied]
+        options += [_keyword(node, name, value) for name, value in node.attrs.items() if name not in implied]
         head = f"{node.op}(" if re.fullmatch(r"[A-Z]\w*", node.op) else f"op({node.op!r}, "
         return f"{head}{', '.join([*operands, *options])})"
 
@@ -123,8 +123,8 @@ class _Writer:
         return operands, implied
 
 
-def _keyword(name: str, value: Any) -> str:
-    if name.startswith("_"):  # No signature tells the builder what kind of value this is.
+def _keyword(node: Node, name: str, value: Any) -> str:
+    if not node.signature or name not in node.signature.attrs:  # Nothing tells the builder what kind of value this is.
         return (
             f"{name}=({''.join(f'{_record(item)}, ' for item in value)})"
             if isinstance(value, tuple)

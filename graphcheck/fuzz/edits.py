@@ -50,7 +50,12 @@ class Draft(Sketch):
 
     def tensors(self, nodes: Iterable[Node] | None = None) -> list[str]:
         """Each node's first output and those that are read, if they hold numbers. Others may be scratch space."""
-        made = ((node, tensor) for node in (self.steady if nodes is None else nodes) for tensor in node.outputs)
+        made = (
+            (node, tensor)
+            for node in (self.steady if nodes is None else nodes)
+            for tensor in node.outputs
+            if not node.stateful
+        )
         return [t for node, t in made if self.dtype(t) in _NUMBERS and (t == node.name or t in self.graph.readers)]
 
     def constants(self, *, floats: bool) -> list[Node]:

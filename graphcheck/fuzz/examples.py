@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import TypeVar
 
 from hypothesis import reject
@@ -14,7 +13,7 @@ from graphcheck.fuzz.edits import Edit, edited, shapes_agree
 from graphcheck.fuzz.growth import DTYPES, Grower, Limits
 from graphcheck.fuzz.screen import Domain, runs
 from graphcheck.fuzz.sketch import Pattern, Pick, Sketch, registered_patterns
-from graphcheck.fuzz.surroundings import STRUCTURAL, SURROUNDINGS
+from graphcheck.fuzz.surroundings import READERS, STRUCTURAL, SURROUNDINGS
 from graphcheck.fuzz.variation import OF_SIZE, VARIATIONS
 from graphcheck.ir import Array, DType, Graph
 from graphcheck.ir.validation import problems
@@ -40,15 +39,14 @@ class Example:
     """Set if the pass must decline it."""
 
 
-@cache
-def _indices(count: int) -> st.SearchStrategy[int]:
-    return st.integers(0, count - 1)
-
-
 def from_picks(build: Callable[[Pick], T]) -> st.SearchStrategy[T]:
+    """Picks from `st.randoms` shrink like any others. Had each its own strategy, Hypothesis would spend most examples
+    on copying one pick over another."""
+
     @st.composite
     def picked(draw: st.DrawFn) -> T:
-        return build(lambda count: draw(_indices(count)) if count > 1 else 0)
+        random = draw(st.randoms(use_true_random=False))
+        return build(lambda count: random.randrange(count) if count > 1 else 0)
 
     return picked()
 
@@ -83,6 +81,12 @@ class _Surrounded(Sketch):
         return graph
 
 
+def _surroundings_for(pass_: Pass) -> Sequence[Edit]:
+    edits = STRUCTURAL if pass_.assumption or pass_.calibrated else SURROUNDINGS
+    # A bound is stated for the pattern's own result. What reads that may amplify the error without limit.
+    return [edit for edit in edits if pass_.bound is None or edit not in READERS]
+
+
 def patterns_of(pass_: Pass) -> list[Pattern]:
     return [pattern for pattern in registered_patterns() if pattern.pass_name == pass_.name]
 
@@ -94,7 +98,7 @@ def pattern_example(pick: Pick, patterns: Sequence[Pattern]) -> Example:
         cases = [(pattern, None) for pattern in patterns]
     pattern, miss = cases[pick(len(cases))]
     pass_ = PASSES[pattern.pass_name]
-    sketch = _Surrounded(pick, miss, STRUCTURAL if pass_.assumption or pass_.calibrated else SURROUNDINGS)
+    sketch = _Surrounded(pick, miss, _surroundings_for(pass_))
     drawn = pattern.draw(sketch)
     step = Step.of(pass_(**drawn.arguments))
     return Example(drawn.graph, (step,), drawn.data, near_miss=miss if sketch.is_bare else None)

@@ -193,11 +193,14 @@ class Grower(Sketch):
         return self._statics[tensor]
 
     def _grown(self) -> Iterator[Tensor]:
-        for _ in range(self.size(1, self.limits.max_ops)):
+        for _ in range(self.limits.max_ops):
             op = self.choice(*self.limits.ops)
             with suppress(Unfit):
                 self._tensors.append(GROWTH[op](self, op))
                 yield self._tensors[-1]
+                # Asking after each op, rather than for a count, lets shrinking delete an op from the middle.
+                if not self.size(0, self.limits.max_ops - 1):
+                    return
 
     def grow(self) -> Graph | None:
         """None if no op that was drawn found operands."""

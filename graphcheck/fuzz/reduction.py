@@ -88,9 +88,9 @@ def _smaller_sizes(graph: Graph) -> Iterator[Graph]:
     for size in reversed(sizes_in(graph)):
         yield from (resized(graph, {size: smaller}) for smaller in range(1, min(size, 4)))
     for node in graph:
-        dims = node["shape"].dims if node.op == "Placeholder" else None
-        for axis, size in enumerate(dims or ()):
-            for smaller in range(1, min(size or 3, 3)) if dims else ():
+        dims = (node["shape"].dims or ()) if node.op == "Placeholder" else ()
+        for axis, size in enumerate(dims):
+            for smaller in range(1, min(size or 3, 3)):
                 yield graph.with_node(node.with_attrs(shape=ShapeAttr((*dims[:axis], smaller, *dims[axis + 1 :]))))
 
 

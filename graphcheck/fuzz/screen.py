@@ -41,9 +41,10 @@ def feeds_for(graph: Graph, domain: Domain = None, others: Sequence[Graph] = ())
     rng = np.random.default_rng(len(graph))
     for turn, (scale, free) in enumerate(_RECIPES):
         feeds = {}
+        values: Array | bool
         for name, (dtype, dims) in specs.items():
-            assert dtype is not None and dims is not None
-            shape = [free if size is None else size for size in dims]
+            assert dtype is not None
+            shape = [free if size is None else size for size in dims or ()]
             if dtype is DType.bool:
                 values = rng.random(shape) < 0.5 if shape else turn != 1
             elif dtype in INTEGERS:

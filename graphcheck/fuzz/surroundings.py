@@ -89,11 +89,11 @@ def make_a_constant_special(d: Draft) -> None:
     d.put(with_value(node, value))
 
 
+READERS: tuple[Edit, ...] = (add_a_reader, read_an_output)
 STRUCTURAL: tuple[Edit, ...] = (
-    add_a_reader,
+    *READERS,
     fetch_an_interior,
     share_a_constant,
-    read_an_output,
     compute_an_operand,
     read_from_a_second_port,
     insert_an_identity,

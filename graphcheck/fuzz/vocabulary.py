@@ -182,7 +182,7 @@ def _strided_slice(g: Grower, op: str) -> Tensor:
 @grows("Pad", "MirrorPad")
 def _pad(g: Grower, op: str) -> Tensor:
     x = g.tensor(ranks=range(1, 6))
-    mode = {"mode": g.choice("SYMMETRIC", "REFLECT")} if op == "MirrorPad" else {}
+    mode: dict[str, Any] = {"mode": g.choice("SYMMETRIC", "REFLECT")} if op == "MirrorPad" else {}
     most = [min(2, n - (mode.get("mode") == "REFLECT")) if n else 0 for n in x.dims]
     return g.apply(op, x, [[g.size(0, n), g.size(0, n)] for n in most], **mode, span=span_of(0, *_same(x)))
 

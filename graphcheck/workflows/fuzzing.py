@@ -198,7 +198,8 @@ def _lines(campaign: Campaign) -> Iterator[str]:
     for finding in campaign.findings:
         outcome = finding.outcome
         times = f" ({finding.count} times)" if finding.count > 1 else ""
-        yield f"\n{outcome.kind}{times}, on {counted(len(outcome.example.graph), 'node')}: {printable(outcome.reason)}\n"
+        nodes = counted(len(outcome.example.graph), "node")
+        yield f"\n{outcome.kind}{times}, on {nodes}: {printable(outcome.reason)}\n"
         yield _reproducer(outcome, campaign.name)
         yield f"\nsaved as {printable(finding.case)}\n" if finding.case else ""
 

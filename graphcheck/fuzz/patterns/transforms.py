@@ -46,6 +46,15 @@ def constants_on_branches(g: Sketch) -> str:
     )
 
 
+@pattern("fold_constants")
+def size_on_a_branch(g: Sketch) -> str:
+    """Nothing but its operand ties the Size to its branch."""
+    taken = g.operand((), DType.bool)
+    return conditional(
+        g, g.operand(g.shape()), taken, lambda port, pivot: g.const(-1, controls=[pivot]), lambda port, _: g.Size(port)
+    )
+
+
 @pattern("fold_constants", "merge_duplicate_nodes")
 def constants_in_a_loop(g: Sketch) -> str:
     def body(value: str, pivot: str) -> str:
