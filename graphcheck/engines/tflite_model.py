@@ -98,7 +98,11 @@ class TfliteModel(Model):
 
     def _operation(self, operator: Operator) -> Operation:
         writes = self.file.effects_before(operator) if self.file.uses_resources(operator) else []
-        operands = (each for reader in (operator, *writes, *self.file.state_writers_before(operator)) for each in reader.operands)
+        operands = (
+            each
+            for reader in (operator, *writes, *self.file.state_writers_before(operator))
+            for each in reader.operands
+        )
         inputs = tuple(each.name for each in operands if each and self._is_visible(each))
         outputs = tuple(each.name for each in operator.results if self._is_visible(each))
         attrs, role = operator.attrs, self._role(operator)
@@ -199,7 +203,11 @@ class TfliteModel(Model):
 
     def is_stateful(self, inputs: Sequence[str], outputs: Sequence[str]) -> bool:
         operators = self.file.between(inputs, outputs)
-        if any(each and each.table.isVariable for operator in operators for each in operator.operands):
+        variables = {
+            each.name for operator in operators for each in operator.operands if each and each.table.isVariable
+        }
+        # A variable tensor that is some operator's result is filled anew in every run.
+        if variables - self._made:
             return True
         repeated = (operator.table for operator in operators if operator.op != "CALL_ONCE")
         return any(self.file.op_name(table) == "ASSIGN_VARIABLE" for table in self.file.reachable(repeated))

@@ -101,6 +101,15 @@ def test_a_variable_that_the_kernel_cannot_hold_is_refused(flaw):
         exported(lstm_on_variables(**flaw))
 
 
+def test_directions_with_cells_of_different_sizes_are_refused():
+    g = sketch()
+    forward, backward = (cell(g, "Lstm", 1, 2, width) for width in (2, 3))
+    cells, parts = (forward.values(), backward.values()), {"parts": list(forward), "backward_parts": list(backward)}
+    y = g.op("lite.BidirectionalSequenceLstm", [g.operand((3, 1, 2))], *cells, **parts)
+    with pytest.raises(UnsupportedError, match="cells of different sizes"):
+        exported(g.build(y))
+
+
 def test_a_rank_that_does_not_divide_the_filters_is_refused():
     g = sketch()
     y = g.op("lite.Svdf", g.operand((1, 2)), g.weights((3, 2)), g.weights((3, 4)), [], g.operand((1, 12)), Rank=2)

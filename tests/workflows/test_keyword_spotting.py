@@ -11,6 +11,7 @@ from graphcheck.fuzz.patterns.svdf import Layer, filtered, held_layer, remembere
 from graphcheck.ir import Literal
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Options
+from graphcheck.workflows.lite_quantizing import quantized
 from tests.passes.rewrites import transformed
 from tests.recurrent_models import assert_agree_over_steps, builtins, exported, sketch, steps_of
 
@@ -68,6 +69,14 @@ def test_memory_that_is_fed_and_fetched_converts(tmp_path, capsys):
     graphcheck.save(before.graph, tmp_path / "kws.pb")
     after = converted(capsys, tmp_path / "kws.pb", tmp_path / "kws.tflite", "--outputs", ",".join(before.outputs))
     assert_agree_over_steps(before, after, steps_of(before, STEPS, carried))
+
+
+def test_quantizing_leaves_the_layers_and_their_memory_in_float():
+    before = GraphModel(with_variables())
+    steps = steps_of(before, STEPS)
+    after = exported(quantized(transformed("lite", before.graph).graph, {}, steps, None, integer_interface=False))
+    assert builtins(after) == ["SVDF", "SVDF", "QUANTIZE", "FULLY_CONNECTED", "SOFTMAX", "DEQUANTIZE"]
+    assert_agree_over_steps(before, after, steps, tolerance=0.03)
 
 
 def svdf_in_tensorflow(tf, layer, x, resources):

@@ -192,7 +192,8 @@ def recurrent_layer(g: Sketch) -> list[str]:
         return g.outputs(recurrent_op(g, f"lite.{form}{kind}", x, forward, **clips))
     backward = cell(g, kind, batch, depth, width if kind == "Lstm" else g.size(), *options, *g.choice((), ["coupled"]))
     sources = [g.operand((_STEPS, batch, depth)) for _ in range(g.size(1, 2))]
-    attrs = {"parts": list(forward), "backward_parts": list(backward), "sequences": g.size(1, 2), **clips}
+    attrs: dict[str, Any] = {"parts": list(forward), "backward_parts": list(backward), "sequences": g.size(1, 2)}
+    attrs |= clips
     return g.outputs(g.op(f"lite.BidirectionalSequence{kind}", sources, forward.values(), backward.values(), **attrs))
 
 

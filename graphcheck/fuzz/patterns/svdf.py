@@ -1,6 +1,7 @@
 """SVDF layers as TensorFlow models spell them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -141,5 +142,5 @@ def svdf_layer(g: Sketch) -> list[str]:
     batch, depth, units, rank, steps = g.choice(2, None), g.size(), g.size(), g.size(1, 3), g.size()
     weights = [g.weights((units * rank, width)) for width in (depth, steps)]
     bias, state = [g.weights([units])] * g.choice(1, 0), g.operand((batch, units * rank * steps))
-    attrs = {"Rank": rank, "ActivationFunction": g.choice("None", "Relu", "Relu6", "Relu1")}
+    attrs: dict[str, Any] = {"Rank": rank, "ActivationFunction": g.choice("None", "Relu", "Relu6", "Relu1")}
     return g.outputs(g.op("lite.Svdf", g.operand((batch, depth)), *weights, bias, state, **attrs))

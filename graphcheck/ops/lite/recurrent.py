@@ -108,7 +108,8 @@ def _lstm_shapes(*operands: Static, **attrs: Any) -> list[Shape]:
 
 
 def _sequence_shapes(*operands: Static, **attrs: Any) -> list[Shape]:
-    time, batch, _ = dims_of_rank(operands[0], 3)
+    first, last = (dims_of_rank(operands[at], 3)[:2] for at in (0, attrs.get("X", 1) - 1))
+    time, batch = map(merge_size, first, last)
     states = [_state_shapes(batch, cell) for _, cell in directions(operands, attrs)]
     widths = [each[0][1] for each in states]
     emitted = [total(*widths)] if attrs.get("sequences", 1) == 1 else widths

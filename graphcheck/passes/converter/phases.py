@@ -54,7 +54,7 @@ def lite() -> list[Step]:
         # Patterns are recognised before the general set rearranges their parts.
         phase("lite: identify", _IDENTIFY),
         phase("lite: lower and simplify", _GENERAL),
-        phase(LSTM_CELLS, "identify_lstm_cell merge_lstm_cell_inputs"),
+        phase(LSTM_CELLS, "identify_lstm_cell split_lstm_cell_inputs"),
         phase("lite: fuse activations", _FINISH),
         phase("lite: group directions", _GROUP),
     ]

@@ -11,6 +11,7 @@ from graphcheck.ops.lite.pointwise import ACTIVATION_OPS
 from graphcheck.ops.lite.quantized import FLOAT_OP, INTEGER_OP, KEEP_THE_GRID, float_form, grid_of
 from graphcheck.passes.converter.lite_forms import AFFINE
 from graphcheck.passes.converter.ranges import FAKE_QUANT, FIXED_RANGES, range_of
+from graphcheck.passes.converter.state_routes import carries_state
 from graphcheck.passes.job import Job
 from graphcheck.passes.registry import EXACT, QUANTIZING, graph_pass, rule
 from graphcheck.passes.rewriter import Declined, Replacement, Rewriter
@@ -131,6 +132,7 @@ def _result_grid(node: Node, operands: list[_Operand], rw: Rewriter) -> Grid:
 def quantize(node: Node, rw: Rewriter) -> Replacement:
     """op(x) -> Dequantize(the integer op on the codes of x), with constants rounded to their ranges."""
     rw.match(rw.dtype(node.name) is node.get("T", node.get("Tparams", DType.float32)) is DType.float32)
+    rw.match(not carries_state(node, rw))
     if node.op == FAKE_QUANT:
         rw.require(node["num_bits"] == 8 and not node["narrow_range"], "its grid is not that of uint8")
         grid = _recorded_grid(node.name, rw)

@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -95,7 +96,7 @@ def resolve_svdf_cluster(node: Node, rw: Rewriter) -> None:
     stores = [(_FEATURE, np.ascontiguousarray(feature)), (_TIME, time), *((_BIAS, each) for each in bias)]
     weights = [rw.const(value, name=f"{scope}{name}/merged") for name, value in stores]
     state = rw.Reshape(rw.Transpose(memory.old, (1, 0, 2)), (-1, time.size))
-    attrs = {"Rank": rank, "ActivationFunction": activation.op if activation else "None"}
+    attrs: dict[str, Any] = {"Rank": rank, "ActivationFunction": activation.op if activation else "None"}
     svdf = rw.op("lite.Svdf", x, *weights[:2], weights[2:], state, name=f"{scope}Svdf", **attrs)
     results = {y: svdf, memory.new: rw.Transpose(rw.Reshape(f"{svdf}:1", (-1, *time.shape)), (1, 0, 2))}
     if memory.write:
@@ -144,29 +145,29 @@ def _memory(projection: Node, filters: int, cluster: Cluster, rw: Rewriter) -> _
 def _is_awaited(write: Node, rw: Rewriter) -> bool:
     """Whether the time filter runs after it. Any other write stays outside, so the result does not come to need it."""
     return any(
-        write.name in each.controls or tensor != write.inputs[1]
-        for tensor in _copies(write.inputs[1], write, rw)
+        follows or write.name in each.controls
+        for tensor, follows in _copies(write.inputs[1], write, rw)
         for each in rw.readers(tensor)
         if each.op in _BATCH_MATMULS
     )
 
 
-def _copies(new: str, write: Node | None, rw: Rewriter) -> list[str]:
-    """The tensors that hold the new memory: itself, and the variable as it is read right after the write."""
-    found = [new]
+def _copies(new: str, write: Node | None, rw: Rewriter) -> list[tuple[str, bool]]:
+    """The tensors that hold the new memory, the variable just after the write included, and which follow the write."""
+    found = [(new, False)]
     if write:
         reads = (each for each in rw.readers(write.inputs[0]) if each.op == "ReadVariableOp")
-        found += [*write.outputs, *(each.name for each in reads if write.name in each.controls)]
-    for tensor in found:
-        waited = (each for each in rw.readers(tensor) if each.op == "Identity")
-        found += [each.name for each in waited]
+        found += [(t, True) for t in (*write.outputs, *(each.name for each in reads if each.controls == (write.name,)))]
+    for tensor, follows in found:
+        passing = (each for each in rw.readers(tensor) if each.op == "Identity")
+        found += [(each.name, follows or bool(write and write.name in each.controls)) for each in passing]
     return found
 
 
 def _time_filter(memory: _Memory, scope: str, filters: int, cluster: Cluster, rw: Rewriter) -> tuple[str, Array]:
     """The product, and the time weights as [filters, steps]."""
     copies = _copies(memory.new, memory.write, rw)
-    used = next((t for t in copies if any(each.op in _BATCH_MATMULS for each in rw.readers(t))), memory.new)
+    used = next((t for t, _ in copies if any(each.op in _BATCH_MATMULS for each in rw.readers(t))), memory.new)
     product = _next(used, "a batched MatMul", _BATCH_MATMULS, cluster, rw)
     while rw.node(used).op == "Identity":
         used = cluster.producer(used).inputs[0]

@@ -75,19 +75,35 @@ def test_directions_stay_apart_when_one_starts_from_the_final_state_of_the_other
     assert applied.refusals == ["one of its inputs is computed from one of its results"]
 
 
+def basic_lstm_step(g, x, h, c, kernel, bias):
+    i, j, f, o = g.outputs(g.Split(1, g.BiasAdd(g.MatMul(g.ConcatV2([x, h], 1), kernel), bias), num_split=4))
+    c = g.AddV2(g.Mul(c, g.Sigmoid(g.AddV2(f, 1.0))), g.Mul(g.Sigmoid(i), g.Tanh(j)))
+    return g.Mul(g.Tanh(c), g.Sigmoid(o)), c
+
+
 def test_unrolled_lstm_with_a_forget_bias_becomes_cells_that_litert_runs():
     g = sketch()
-    kernel, bias = g.weights((7, 16), -1, 1), g.weights([16])
+    weights, emitted = (g.weights((7, 16), -1, 1), g.weights([16])), []
     h = c = g.const(np.zeros((2, 4), np.float32))
-    emitted = []
     for x in g.outputs(g.Unpack(g.input("frames", (5, 2, 3)), num=5)):
-        i, j, f, o = g.outputs(g.Split(1, g.BiasAdd(g.MatMul(g.ConcatV2([x, h], 1), kernel), bias), num_split=4))
-        c = g.AddV2(g.Mul(c, g.Sigmoid(g.AddV2(f, 1.0))), g.Mul(g.Sigmoid(i), g.Tanh(j)))
-        emitted.append(h := g.Mul(g.Tanh(c), g.Sigmoid(o)))
+        h, c = basic_lstm_step(g, x, h, c, *weights)
+        emitted.append(h)
     before = GraphModel(g.build(y=g.Pack(emitted)))
     after = exported(transformed("lite", before.graph).graph)
     assert builtins(after).count("LSTM") == 5
+    assert not after.is_stateful(after.inputs, after.outputs)
     assert_agree_over_steps(before, after, steps_of(before, 3))
+
+
+def test_streaming_lstm_step_keeps_its_state_in_litert():
+    g = sketch()
+    handles = [g.variable(name, np.zeros((2, 4), np.float32)) for name in "hc"]
+    old = [g.ReadVariableOp(each, dtype="float32") for each in handles]
+    new = basic_lstm_step(g, g.input("x", (2, 3)), *old, g.weights((7, 16), -1, 1), g.weights([16]))
+    before = GraphModel(g.build(y=g.Identity(new[0], controls=list(map(g.AssignVariableOp, handles, new)))))
+    after = exported(transformed("lite", before.graph).graph)
+    assert builtins(after) == ["LSTM"]
+    assert_agree_over_steps(before, after, steps_of(before, 8))
 
 
 @pytest.mark.parametrize("pattern_name", LOWERED)
@@ -150,7 +166,7 @@ def test_a_write_that_nothing_waits_for_still_does_not_run():
     variable = g.variable("memory", np.zeros((4, 1, 3), np.float32))
     new = remembered(g, layer, g.operand((1, 3)), g.ReadVariableOp(variable, dtype="float32"))
     g.AssignVariableOp(variable, new)
-    before = GraphModel(g.build(filtered(g, layer, new)))
+    before = GraphModel(g.build(filtered(g, layer, g.Identity(new))))
     after = transformed("resolve_svdf_cluster", before.graph).graph
     assert len(svdf_nodes(after)) == 1
     assert_agree_over_steps(before, GraphModel(after), steps_of(before, 4))
