@@ -25,7 +25,7 @@ def _results(g: Sketch, result: str, interior: str) -> list[str]:
     return [result, interior] if g.miss("fetched") else [result]
 
 
-def _commuted(g: Sketch, op: str, left: Any, right: Any) -> str:
+def commuted(g: Sketch, op: str, left: Any, right: Any) -> str:
     return g.op(op, right, left) if g.flag() else g.op(op, left, right)
 
 
@@ -54,7 +54,7 @@ def _arithmetic(g: Sketch, x: str, shape: tuple[int, ...], op: str = "") -> str:
     if g.miss("by zero"):
         return g.RealDiv(x, np.zeros(shape))
     op = op or g.choice(*_ARITHMETIC)
-    return g.op(op, x, constant) if op == "RealDiv" else _commuted(g, op, x, constant)
+    return g.op(op, x, constant) if op == "RealDiv" else commuted(g, op, x, constant)
 
 
 _DIVIDING = {"reciprocal": "divided by the tensor", "by zero": "would not be finite"}
@@ -100,7 +100,7 @@ def repeated_operand(g: Sketch) -> str:
     x = g.operand((rows, width))
     repeated = g.ConcatV2([g.Neg(x) if g.miss("mixed") else x, *[x] * (copies - 1)], g.choice(1, -1))
     other = g.weights([1 if g.miss("narrow") else copies * width], 0.5, 2)
-    return _commuted(g, g.choice("AddV2", "Sub", "Mul"), repeated, other)
+    return commuted(g, g.choice("AddV2", "Sub", "Mul"), repeated, other)
 
 
 @pattern(
@@ -125,8 +125,8 @@ def l2_normalization(g: Sketch) -> list[str]:
     total = g.Sum(squares, axis, keep_dims=not g.miss("dropped axis"))
     wrong = {"large": 0.01, "negative": -1e-6, "vector": [1e-6, 1e-5, 1e-4]}
     epsilon = next((value for name, value in wrong.items() if g.miss(name)), None) or g.choice(1e-12, 1e-3, 1e-6, None)
-    smoothed = total if epsilon is None else _commuted(g, g.choice("Maximum", "AddV2", "Add"), total, epsilon)
-    result = g.RealDiv(x, g.Sqrt(smoothed)) if g.flag() else _commuted(g, "Mul", x, g.Rsqrt(smoothed))
+    smoothed = total if epsilon is None else commuted(g, g.choice("Maximum", "AddV2", "Add"), total, epsilon)
+    result = g.RealDiv(x, g.Sqrt(smoothed)) if g.flag() else commuted(g, "Mul", x, g.Rsqrt(smoothed))
     return _results(g, result, total)
 
 
@@ -143,8 +143,8 @@ def clamp_to_unit(g: Sketch) -> list[str]:
     high = 1.001 if g.miss("bounds") else [[1.0], [1.0]] if g.miss("wide") else g.choice(1.0, [1.0])
     clamps = [("Maximum", -1.0), ("Minimum", high)]
     (first, inner_bound), (second, outer_bound) = clamps[::-1] if g.flag() else clamps
-    inner = _commuted(g, first, g.operand([g.size(2, 6)], float_type(g)), inner_bound)
-    return _results(g, _commuted(g, second, inner, outer_bound), inner)
+    inner = commuted(g, first, g.operand([g.size(2, 6)], float_type(g)), inner_bound)
+    return _results(g, commuted(g, second, inner, outer_bound), inner)
 
 
 @pattern(
@@ -161,7 +161,7 @@ def parametric_relu(g: Sketch) -> str:
     x = g.operand((g.choice(2, None), 3), float_type(g))
     mirrored = g.op("Tanh" if g.miss("tanh") else "Neg", g.Sin(x) if g.miss("other tensor") else x)
     slope = np.inf if g.miss("infinite") else g.values((2, 1, 3) if g.miss("wide") else g.choice((3,), ()))
-    return _commuted(g, g.choice("AddV2", "Add"), g.Relu(x), _commuted(g, "Mul", slope, g.Relu(mirrored)))
+    return commuted(g, g.choice("AddV2", "Add"), g.Relu(x), commuted(g, "Mul", slope, g.Relu(mirrored)))
 
 
 @pattern(

@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from graphcheck.fuzz.patterns.lite_fusion import commuted
 from graphcheck.fuzz.sketch import Sketch, pattern
 from graphcheck.ops.lite.recurrent import LSTM_WEIGHTS
 
 _ESCAPES = {"fetched": "used outside the pattern"}
 _STEPS = 3
-
-
-def commuted(g: Sketch, op: str, left: Any, right: Any) -> str:
-    return g.op(op, right, left) if g.flag() else g.op(op, left, right)
 
 
 def cell(g: Sketch, kind: str, batch: int | None, depth: int, width: int, *options: str) -> dict[str, str]:
