@@ -25,6 +25,8 @@ Trials = Callable[[], Iterable[Trial]]
 _REPLICATES = 4
 _CONFIRMING = 12
 _SEEDS = 1000
+_DITHERINGS = 72
+"""A dithering moves one code in twelve, so it takes this many codes in all to be sure that some move."""
 _PROBE_MARGIN = 3.0
 """A probe is one sample, whose noise is predicted by one dithering, so it must fail by this much more."""
 _REASONS = {
@@ -76,9 +78,17 @@ class CoarseCheck:
             return
         while True:
             tallies = self._tally([trial])
+            if any(
+                tally.judge(sharp=False).ratio > _PROBE_MARGIN for tally in tallies.values()
+            ) and self._has_tiny_codes(trial):
+                tallies = self._tally([trial] * _DITHERINGS)
             outcomes = {link: tally.judge(sharp=False) for link, tally in tallies.items()}
             if not self._settle(outcomes, tallies, lambda: [trial], _PROBE_MARGIN):
                 return
+
+    def _has_tiny_codes(self, trial: Trial) -> bool:
+        after, values = self._after, self._after.trace(trial.after_feeds)
+        return any(after.holds_codes(name) and value.size < _DITHERINGS for name, value in values.items())
 
     def _settle_weights(self, weights: Weights) -> None:
         link, layers = weights.link, self.layers
@@ -135,6 +145,9 @@ class CoarseCheck:
         for _, saturated in self._inner_saturation(link, run):
             hit = _arranged(link, saturated, whole)
             error, clipped = np.where(hit, 0, error), np.where(hit, clipped + error, clipped)
+        if grid and grid.step.size == 1:
+            # A finer grid puts many values midway between two codes, and a kernel sends those all the same way.
+            error = np.where(np.abs(np.abs(error) - grid.step.item() / 2) < 1e-3 * grid.step.item(), 0, error)
         if grid and grid.slack:
             free = (clipped == 0) & (error != 0)
             shift = error.sum() / max(free.sum(), 1)

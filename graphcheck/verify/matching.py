@@ -104,8 +104,13 @@ def _match_group(
     gaps = np.sqrt(np.maximum(norms + np.square(b).sum(1) - 2 * a @ b.T, 0))
     spreads = np.linalg.norm(a - a.mean(1, keepdims=True), axis=1)
     ties = 1e-6 * np.sqrt(norms[:, 0])
-    closest_to_theirs = gaps.min(0)
     columns = {key: column for column, key in enumerate(their_keys)}
+    for row, (tensor, _) in enumerate(our_keys):
+        # Noise can bring a tensor slightly closer to its namesake's operand than to its namesake, as with a small tanh.
+        if (own := columns.get((theirs.side.model.find(tensor) or "", None))) is not None:
+            gap = gaps[row, own]
+            gaps[(gaps[:, own] > gap / 1.5) & (gaps[:, own] < gap - ties[row]), own] = np.inf
+    closest_to_theirs = gaps.min(0)
     rows, taken = {}, set()
     for row, (tensor, _) in enumerate(our_keys):
         best = np.flatnonzero(gaps[row] <= gaps[row].min() + ties[row])

@@ -76,7 +76,7 @@ class Side:
 
     @cached_property
     def stored(self) -> dict[str, Array]:
-        sources = (tensor for tensor in self.readers if tensor and tensor not in self.producers)
+        sources = (tensor for tensor in (*self.readers, *self.outputs) if tensor and tensor not in self.producers)
         values = {tensor: self.model.static(tensor).value for tensor in sources if tensor not in self.inputs}
         return {tensor: value for tensor, value in values.items() if value is not None}
 

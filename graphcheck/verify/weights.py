@@ -12,7 +12,7 @@ from itertools import permutations
 import numpy as np
 
 from graphcheck.engines.model import Values
-from graphcheck.ir import Array
+from graphcheck.ir import Array, identical
 from graphcheck.verify.matching import Axes, sketch
 from graphcheck.verify.measures import difference, finite, largest, ratio, rms
 from graphcheck.verify.pairing import Link
@@ -44,7 +44,8 @@ class Weights:
 def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> list[Weights]:
     sources: dict[int, dict[str, Array]] = {}
     for tensor in before.constants:
-        if before.is_last_encoding(tensor) and before.is_real(tensor, ours) and not before.needs(tensor):
+        is_source = before.is_last_encoding(tensor) and before.is_real(tensor, ours) and not before.needs(tensor)
+        if is_source and not _also_stays_unrounded(tensor, before, after, ours, theirs):
             sources.setdefault(ours[tensor].size, {})[tensor] = before.reals(tensor, ours)
     found = []
     for tensor in after.constants:
@@ -62,6 +63,20 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
             found.append(weights)
             del unclaimed[weights.link.before]
     return found
+
+
+def _also_stays_unrounded(tensor: str, before: Side, after: Side, ours: Values, theirs: Values) -> bool:
+    """Whether AFTER rounds a shared constant for some of its uses only, so that no one substitute suits them all."""
+
+    def uses(side: Side, name: str) -> list[str]:
+        return [*(each.op for each in side.readers.get(name, ())), *[""] * (name in side.outputs)]
+
+    own = uses(before, tensor)
+    return len(own) > 1 and any(
+        not set(own).isdisjoint(uses(after, name)) and identical(theirs[name], ours[tensor])
+        for name in after.constants
+        if name in theirs
+    )
 
 
 def _arrangements(shape: tuple[int, ...], wanted: tuple[int, ...]) -> list[Axes]:

@@ -138,7 +138,9 @@ def quantize(node: Node, rw: Rewriter) -> Replacement:
         grid = _recorded_grid(node.name, rw)
         return grid.convert("lite.Dequantize", _as_codes(node.inputs[0], rw, grid).tensor, rw)
     shared = _recorded_grid(node.name, rw) if node.op in _COMPARE_CODES else None
-    operands = [_as_codes(tensor, rw, shared) for tensor in node.inputs[: 2 if node.op in AFFINE else None]]
+    tensors = node.inputs[: 2 if node.op in AFFINE else None]
+    coded = {tensor: _as_codes(tensor, rw, shared) for tensor in dict.fromkeys(tensors)}
+    operands = [coded[tensor] for tensor in tensors]
     grid = _result_grid(node, operands, rw)
     narrow = {each.grid.dtype for each in operands} == {DType.uint8}
     rw.require(narrow and (grid.dtype is DType.uint8 or node.op == "lite.FullyConnected"), "it has no 16-bit kernel")

@@ -11,6 +11,7 @@ from graphcheck.passes.rewriter import Replacement, Rewriter
 from graphcheck.passes.transforms.precision import Hazards, has_outliers, is_mask
 from graphcheck.passes.transforms.sweeping import sweep_once
 
+_FEW_VALUES = 8
 _WIDTH_FOR_ZEROS = 0.01
 """Quantized kernels refuse an empty range. This is the width that QuantizeV2 would give it."""
 
@@ -48,6 +49,11 @@ def quantize_weights(graph: Graph, job: Job, *, minimum_size: int = 1024) -> Gra
     return sweep_once(graph, job, {"Const"}, quantize)
 
 
+def _has_few_values(values: Array, steps: int) -> bool:
+    """The first elements settle it for most tensors, without sorting them all."""
+    return all(np.unique(part).size <= min(steps, _FEW_VALUES) for part in (values.flat[:1024], values))
+
+
 def _rounded(values: Array, steps: int) -> Computed:
     """To the centres of equal buckets. Where there are zeros, the buckets move so that zero is a centre."""
     low, width = float(values.min()), float(values.max()) - float(values.min())
@@ -71,6 +77,7 @@ def round_weights(graph: Graph, job: Job, *, num_steps: int = 256, minimum_size:
         # Too few steps are the user's choice, not a fault of the tensor, and are left for verification to judge.
         values = _weights(node, rw, hazards, minimum_size, max(num_steps, 256))
         rw.match(values.min() < values.max())
+        rw.require(not _has_few_values(values, num_steps), "it holds so few values that it compresses well already")
         return rw.const(_rounded(values, num_steps))
 
     return sweep_once(graph, job, {"Const"}, round_const)
