@@ -12,7 +12,7 @@ from graphcheck.fuzz.growth import Unfit
 from graphcheck.fuzz.sketch import Pick, Sketch
 from graphcheck.ir import FLOATS, Array, DType, Graph, Literal, Node, ShapeAttr, execution_order, node_of
 from graphcheck.ir.cutting import prune
-from graphcheck.ir.traversal import CONTROL_FLOW, gated_nodes
+from graphcheck.ir.traversal import CONTROL_FLOW, NEXT_ITERATIONS, gated_nodes
 from graphcheck.ops.inference import infer
 from graphcheck.ops.registry import Refusal
 from graphcheck.ops.static import Static
@@ -85,8 +85,15 @@ def edited(graph: Graph, pick: Pick, edits: Sequence[Edit], count: int, accept: 
         with suppress(Unfit):
             draft.choice(*edits)(draft)
             changed = draft.finish()
-            graph = changed if accept(changed) else graph
+            graph = changed if keeps_loop_counts(graph, changed) and accept(changed) else graph
     return graph
+
+
+def keeps_loop_counts(old: Graph, new: Graph) -> bool:
+    """Whether all that decides when a loop ends is as it was. Otherwise it might never end."""
+    still_loops = any(node.op in NEXT_ITERATIONS for node in new)
+    conditions = [node.name for node in old if node.op == "LoopCond" and still_loops]
+    return all(new.nodes.get(node.name) == node for node in execution_order(old, conditions))
 
 
 def shapes_agree(graph: Graph) -> bool:

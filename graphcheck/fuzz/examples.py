@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 
 import graphcheck.fuzz.patterns
 import graphcheck.fuzz.vocabulary  # noqa: F401
-from graphcheck.fuzz.edits import Edit, edited, shapes_agree
+from graphcheck.fuzz.edits import Edit, edited, shapes_agree, sizes_in
 from graphcheck.fuzz.growth import DTYPES, Grower, Limits
 from graphcheck.fuzz.screen import Domain, runs
 from graphcheck.fuzz.sketch import Pattern, Pick, Sketch, registered_patterns
 from graphcheck.fuzz.surroundings import READERS, STRUCTURAL, SURROUNDINGS
 from graphcheck.fuzz.variation import OF_SIZE, VARIATIONS
 from graphcheck.ir import Array, DType, Graph
+from graphcheck.ir.signatures import is_tensorflow_op
 from graphcheck.ir.validation import problems
 from graphcheck.passes.driver import Step
 from graphcheck.passes.pipeline import parse_pipeline
@@ -24,6 +25,7 @@ from graphcheck.passes.registry import ANNOTATION, EXACT, PASSES, ROUNDING, Pass
 T = TypeVar("T")
 
 MOSTLY_FLOAT32 = (*[DType.float32] * 5, *DTYPES)
+_LARGEST_SIZE = 64
 _USUAL = Limits.of(None, MOSTLY_FLOAT32, max_ops=8, max_rank=5, max_size=4, free=True)
 
 
@@ -58,14 +60,14 @@ def random_graph(pick: Pick, limits: Limits = _USUAL) -> Graph:
     return graph
 
 
-def _works(graph: Graph) -> bool:
+def works(graph: Graph) -> bool:
     return not any(problems(graph)) and shapes_agree(graph) and runs(graph)
 
 
 def variation(pick: Pick, example: Graph, *, tame: bool = False) -> Graph:
     """If `tame`, the example's ops and numbers stay, since a pass's assumption may rest on them."""
-    varied = edited(example, pick, OF_SIZE if tame else VARIATIONS, (0, 1, 1, 1, 2, 3)[pick(6)], _works)
-    return edited(varied, pick, STRUCTURAL if tame else SURROUNDINGS, (0, 0, 1, 2)[pick(4)], _works)
+    varied = edited(example, pick, OF_SIZE if tame else VARIATIONS, (0, 1, 1, 1, 2, 3)[pick(6)], works)
+    return edited(varied, pick, STRUCTURAL if tame else SURROUNDINGS, (0, 0, 1, 2)[pick(4)], works)
 
 
 class _Surrounded(Sketch):
@@ -102,6 +104,17 @@ def pattern_example(pick: Pick, patterns: Sequence[Pattern]) -> Example:
     drawn = pattern.draw(sketch)
     step = Step.of(pass_(**drawn.arguments))
     return Example(drawn.graph, (step,), drawn.data, near_miss=miss if sketch.is_bare else None)
+
+
+def graph_for_any_tool(pick: Pick) -> Graph:
+    """A random graph, or one of the patterns that tools like ours look for, if it is small and plain TensorFlow."""
+    if pick(2):
+        graph = pattern_example(pick, [each for each in registered_patterns() if not each.prepare]).graph
+        is_plain = all(is_tensorflow_op(node.op) and not node.stateful for node in graph) and not graph.functions
+        has_ranks = all(graph[name]["shape"].dims is not None for name in graph.inputs)
+        if is_plain and has_ranks and max(sizes_in(graph), default=0) <= _LARGEST_SIZE and works(graph):
+            return graph.but(annotations={})
+    return random_graph(pick)
 
 
 def can_run_anywhere(pass_: Pass) -> bool:

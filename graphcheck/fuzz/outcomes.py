@@ -43,7 +43,7 @@ class Outcome:
     @staticmethod
     def of(result: Result, example: Example) -> "Outcome":
         # A faithful rewrite differs only where a range clips, and the fuzzer's inputs were fitted to no range.
-        if result.verdict is not Verdict.DIFFERENT or result.faithful:
+        if result.verdict is not Verdict.DIFFERENT or (result.faithful and result.clipping):
             return Outcome(Kind.HELD if result.equivalent else Kind.INCONCLUSIVE, example, result.reason)
         place = result.divergence.before.op if result.divergence else ""
         sample = f", on {result.divergence.sample}" if result.divergence else ""

@@ -7,12 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from graphcheck.engines.graph_model import GraphModel
-from graphcheck.errors import GraphcheckError
+from graphcheck.errors import GraphcheckError, UnsupportedError
 from graphcheck.formats import graphdef
-from graphcheck.fuzz.edits import shapes_agree
-from graphcheck.fuzz.examples import Example
+from graphcheck.fuzz.examples import Example, works
 from graphcheck.fuzz.outcomes import Kind, Outcome
-from graphcheck.fuzz.screen import Look, feeds_for, runs, screen
+from graphcheck.fuzz.screen import Look, feeds_for, screen
 from graphcheck.ir import FLOATS, Graph, execution_order, node_of
 from graphcheck.ir.names import renamed_tensor
 from graphcheck.ir.validation import problems
@@ -68,8 +67,8 @@ def _check_step(example: Example, hasty: bool) -> tuple[Outcome, Graph]:
             return Outcome(Kind.UNCHANGED, example, next(iter(applied.refusals), "")), graph
         fault = next(_faults(applied, example), None)
     except Exception as error:
-        is_valid = shapes_agree(graph) and runs(graph)
-        return Outcome(Kind.CRASH if is_valid else Kind.REFUSED, example, described(error)), graph
+        is_at_fault = not isinstance(error, UnsupportedError) and (example.near_miss or works(graph))
+        return Outcome(Kind.CRASH if is_at_fault else Kind.REFUSED, example, described(error)), graph
     if fault:
         return Outcome(fault[0], example, fault[1]), graph
     outcome = _compare(applied, example, hasty)

@@ -7,7 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from graphcheck.errors import GraphcheckError
-from graphcheck.fuzz.edits import Draft, needed_for, resized, shapes_agree, sizes_in, value_of, with_value
+from graphcheck.fuzz.edits import (
+    Draft,
+    keeps_loop_counts,
+    needed_for,
+    resized,
+    shapes_agree,
+    sizes_in,
+    value_of,
+    with_value,
+)
 from graphcheck.fuzz.examples import Example
 from graphcheck.fuzz.outcomes import Kind, Outcome
 from graphcheck.fuzz.properties import fingerprint
@@ -36,12 +45,16 @@ def _descend(outcome: Outcome, check: Check, attempts: int, hasty: bool) -> Exam
         for simplify in (_fewer_outputs, _fewer_nodes, _fewer_edges, _smaller_sizes, _plainer_numbers):
             candidates = simplify(best.graph)
             while len(seen) <= attempts and (graph := next(candidates, None)) is not None:
-                if (key := fingerprint(graph)) in seen or any(problems(graph)) or not shapes_agree(graph):
+                if (key := fingerprint(graph)) in seen or not _is_usable(best.graph, graph):
                     continue
                 seen.add(key)
                 if check(tried := replace(best, graph=graph, near_miss=None), hasty).kind is outcome.kind:
                     best, candidates = tried, simplify(graph)
     return best
+
+
+def _is_usable(old: Graph, new: Graph) -> bool:
+    return not any(problems(new)) and shapes_agree(new) and keeps_loop_counts(old, new)
 
 
 def _pruned(graph: Graph, outputs: list[str] | None = None) -> Iterator[Graph]:

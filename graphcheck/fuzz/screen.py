@@ -44,7 +44,9 @@ def feeds_for(graph: Graph, domain: Domain = None, others: Sequence[Graph] = ())
         values: Array | bool
         for name, (dtype, dims) in specs.items():
             assert dtype is not None
-            shape = [free if size is None else size for size in dims or ()]
+            # Where an input has several free sizes, they differ in the last turn.
+            spread = (dims or ()).count(None) > 1 and scale is None
+            shape = [free + axis * spread if size is None else size for axis, size in enumerate(dims or ())]
             if dtype is DType.bool:
                 values = rng.random(shape) < 0.5 if shape else turn != 1
             elif dtype in INTEGERS:

@@ -81,7 +81,7 @@ def fuzz_rewrite(
     """Fuzz a pass, a pipeline string, or a function from model to model.
 
     `example` is a graph on which it fires, which is varied, or a Hypothesis strategy for graphs. With none, a pass
-    of graphcheck's gets its own patterns, and anything else random graphs.
+    of graphcheck's gets its own patterns, and anything else random graphs and all those patterns.
     """
     is_tool = callable(rewrite) and not isinstance(rewrite, Pass)
     effort = Effort(
@@ -142,7 +142,7 @@ def _graphs(example: object, *, tame: bool) -> st.SearchStrategy[Graph]:
     if isinstance(example, st.SearchStrategy):
         return example
     if example is None:
-        return drawing.from_picks(drawing.random_graph)
+        return drawing.from_picks(drawing.graph_for_any_tool)
     return drawing.from_picks(partial(drawing.variation, example=example_graph(example), tame=tame))
 
 

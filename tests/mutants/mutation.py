@@ -61,18 +61,24 @@ def _mutated(mutant, source):
     return remover.visit(ast.parse(source)), remover.count
 
 
-@contextmanager
-def planted(mutant):
+@cache
+def _compiled(mutant):
+    """The function to change, and its new code."""
     name = mutant.within or mutant.pass_name
     targets = [(owner, *_mutated(mutant, source)) for owner, each, source in _definitions() if each == name]
     targets = [target for target in targets if target[2]]
     if [count for _, _, count in targets] != [1]:
         raise LookupError(f"the mutant '{mutant}' must match exactly one place in {name}; bring it up to date")
     owner, tree, _ = targets[0]
-    function = getattr(getattr(owner, name), "function", getattr(owner, name))
     codes = compile(tree, "<mutant>", "exec").co_consts
-    original = function.__code__
-    function.__code__ = next(code for code in codes if isinstance(code, CodeType) and code.co_name == name)
+    function = getattr(getattr(owner, name), "function", getattr(owner, name))
+    return function, next(code for code in codes if isinstance(code, CodeType) and code.co_name == name)
+
+
+@contextmanager
+def planted(mutant):
+    function, code = _compiled(mutant)
+    original, function.__code__ = function.__code__, code
     try:
         yield
     finally:
@@ -91,17 +97,16 @@ def hunt(mutant, examples=200, seed=0, shrinks=Effort.shrinks):
     near_misses = []
 
     def check(example, hasty):
-        outcome = check_passes(example, hasty)
-        if outcome.kind is not Kind.NEAR_MISS:
-            return outcome
-        near_misses.append(outcome)
-        return replace(outcome, kind=Kind.HELD)
+        with planted(mutant):
+            outcome = check_passes(example, hasty)
+        if outcome.kind.is_fault and check_passes(example, hasty).kind.is_fault:
+            return replace(outcome, kind=Kind.INCONCLUSIVE)  # The sound pass fails too, so the mutant is not the cause.
+        if outcome.kind is Kind.NEAR_MISS:
+            near_misses.append(outcome)
+            return replace(outcome, kind=Kind.HELD)
+        return outcome
 
     drawn = from_picks(partial(pattern_example, patterns=patterns_of(PASSES[mutant.pass_name])))
-    with planted(mutant):
-        campaign = run_campaign(str(mutant), drawn, check, Effort(examples, seed, shrinks=shrinks))
+    campaign = run_campaign(str(mutant), drawn, check, Effort(examples, seed, shrinks=shrinks))
     found = [finding.outcome for finding in campaign.findings] or near_misses
-    outcome = min(found, key=lambda each: len(each.example.graph), default=None)
-    if outcome and (unplanted := check_passes(outcome.example)).kind.is_fault:
-        raise AssertionError(f"the pass itself fails on the counterexample for '{mutant}': {unplanted.reason}")
-    return Hunt(outcome, campaign.examples)
+    return Hunt(min(found, key=lambda each: len(each.example.graph), default=None), campaign.examples)

@@ -63,6 +63,7 @@ def sliced(g: Sketch) -> str:
 def strided(g: Sketch) -> str:
     x = g.operand(None if g.miss("no rank") else (3, 4) if g.miss("canonical") else (3, 4, 3, 4))
     masks = g.choice({}, {"ellipsis_mask": 1}, {"ellipsis_mask": 2, "new_axis_mask": 1}, {"shrink_axis_mask": 2})
+    masks = g.choice(masks, masks, {"ellipsis_mask": 1, "new_axis_mask": 2})
     if g.miss("canonical") or g.miss("huge"):
         masks = {}
     bounds = _spelt(g, [0, 1], [2, 2**40 if g.miss("huge") else 4], [1, 1 if masks else 2])

@@ -19,6 +19,8 @@ def _spoiled(g: Sketch, values: Array) -> Array:
     """The weights, changed as a near miss asks."""
     if g.miss("mask"):
         return np.where(np.arange(values.size).reshape(values.shape) % 2, np.float32(-100), np.float32(0))
+    if g.miss("three values"):
+        return np.resize(np.array([0, -100, -1], np.float32), values.shape)
     for miss, element in {"outlier": 1e6, "infinity": np.inf}.items():
         if g.miss(miss):
             values.flat[0] = element
@@ -29,7 +31,7 @@ _SPOILED = {"small": "", "outlier": "outliers", "infinity": "not finite", "mask"
 
 
 @pattern("quantize_weights", misses=_SPOILED | {"subnormal": "too small"})
-@pattern("round_weights", misses=_SPOILED)
+@pattern("round_weights", misses=_SPOILED | {"three values": "so few values"})
 def large_constant(g: Sketch) -> str:
     shape = (g.size(4, 8), g.size(4, 8))
     g.arguments["minimum_size"] = 100 if g.miss("small") else 16

@@ -94,7 +94,7 @@ def identity_between(g: Sketch) -> list[str]:
     return [g.Tanh(same), *([same] if g.miss("output") else [])]
 
 
-@pattern("merge_duplicate_nodes", misses={"other value": "", "other attribute": "", "random": "", "outputs": ""})
+@pattern("merge_duplicate_nodes", misses=dict.fromkeys(("other value", "other attribute", "random", "outputs", "inputs"), ""))
 def twins(g: Sketch) -> list[str]:
     shape = g.shape()
     x = g.operand(shape)
@@ -103,6 +103,9 @@ def twins(g: Sketch) -> list[str]:
         return [g.Sub(g.RandomUniform(size, dtype=DType.float32), g.RandomUniform(size, dtype=DType.float32))]
     if g.miss("other attribute"):
         return [g.Sub(g.LeakyRelu(x), g.LeakyRelu(x, alpha=0.5))]
+    if g.miss("inputs"):
+        default = g.weights(shape)
+        return [g.Sub(*(g.PlaceholderWithDefault(default, shape=shape) for _ in range(2)))]
     if g.miss("outputs"):
         return [g.Tanh(x), g.Tanh(x)]
     return [g.Mul(g.Add(x, 0.0), g.Add(x, -0.0 if g.miss("other value") else 0.0))]
