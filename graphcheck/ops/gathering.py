@@ -1,5 +1,7 @@
 """Picking elements by index."""
 
+from typing import Any
+
 import numpy as np
 
 from graphcheck.ir import Array, Dims, Shape

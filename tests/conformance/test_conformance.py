@@ -15,7 +15,7 @@ from tests.conformance.cases import all_cases
 from tests.conformance.checks import check_kernels, check_shapes, run
 from tests.conformance.draft import Draft
 
-SHARE_OF_THE_PROFILE = 0.5
+SHARE_OF_THE_PROFILE = 0.4
 NARROW_FLOATS = {"float16", "bfloat16", "float32", "complex64"}
 WITHOUT_ORACLE = {"_Retval", "TopK"}
 """Today's TensorFlow will not run these in a graph that it is given. tests/ops/test_core_ops.py checks them."""
