@@ -61,7 +61,9 @@ def squeeze(d, op):
 def transpose(d, op):
     shape = d.shape(most_rank=5, empty=True)
     order = [0] * len(shape) if d.rarely() else d.permutation(len(shape))
-    return d.op(op, anything(d, op, shape), d.indices([axis - len(shape) * d.rarely() for axis in order]))
+    # TensorFlow aborts the process on the conjugate of strings.
+    x = anything(d, op, shape, PLAIN if op == "Transpose" else NUMBERS)
+    return d.op(op, x, d.indices([axis - len(shape) * d.rarely() for axis in order]))
 
 
 @case("InvertPermutation")
