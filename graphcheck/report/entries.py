@@ -1,6 +1,7 @@
 """What every report is made from: a list of named entries. It is plain data, and survives a trip through JSON."""
 
 import enum
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -73,3 +74,13 @@ class Report:
     @property
     def status(self) -> Status:
         return Status.worst(entry.status for entry in self.entries)
+
+    @property
+    def tally(self) -> str:
+        """Such as `1 different, 4 equivalent`."""
+        counts = Counter(entry.status for entry in self.entries)
+        return ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status]) or "nothing was checked"
+
+    @property
+    def by_urgency(self) -> list[Entry]:
+        return sorted(self.entries, key=lambda entry: list(Status).index(entry.status))

@@ -7,7 +7,9 @@ from graphcheck.errors import GraphcheckError
 from graphcheck.report.entries import Report
 
 WRITERS = {
+    ".html": "graphcheck.report.html",
     ".json": "graphcheck.report.json_report",
+    ".md": "graphcheck.report.markdown",
     ".txt": "graphcheck.report.text",
 }
 """Each module has `render(report: Report) -> str`, and is imported only when it is used."""

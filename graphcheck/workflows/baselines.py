@@ -19,7 +19,7 @@ from graphcheck.engines.model import Model, Values
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array, DType, shape_text
 from graphcheck.report.entries import Entry
-from graphcheck.report.text import LOSSY
+from graphcheck.report.tables import LOSSY
 from graphcheck.verify.interface import choose_ends
 from graphcheck.verify.measures import spread_out
 from graphcheck.verify.noise import rounding_tolerance

@@ -16,8 +16,8 @@ from graphcheck.passes.pipeline import parse_pipeline
 from graphcheck.passes.registry import EDITING, Invocation, Pass
 from graphcheck.report.entries import Entry, Size, Status
 from graphcheck.report.plain import counted
+from graphcheck.report.tables import LOSSY
 from graphcheck.report.terminal import Progress, quiet
-from graphcheck.report.text import LOSSY
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.data import split_samples
 from graphcheck.verify.interface import choose_ends
