@@ -238,7 +238,8 @@ class Side:
         """The tensors, with whatever is needed to read them as reals."""
         wanted = dict.fromkeys(each for tensor in tensors for each in (tensor, *self.needs(tensor)))
         known = {each: feeds[each] for each in wanted if each in feeds}
-        known |= {each: self.stored[each] for each in wanted if each in self.stored}
+        # An output is always run, since even a constant has no value on a branch that is not taken.
+        known |= {each: self.stored[each] for each in wanted if each in self.stored and each not in self.outputs}
         fetches = [each for each in wanted if each not in known]
         if fetches:
             known |= self.model.run(feeds, fetches, forced=forced, precise=precise, seed=seed)

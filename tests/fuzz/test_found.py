@@ -1,4 +1,4 @@
-"""Faults that the fuzzer found in graphs with recorded ranges, which a case file cannot hold."""
+"""Faults that the fuzzer found, in graphs that a case file cannot hold or judge."""
 
 import graphcheck
 from graphcheck.ir import Annotation, Range
@@ -19,3 +19,14 @@ def test_a_small_tanh_is_not_taken_for_its_operand():
     g = graphcheck.GraphBuilder()
     graph = with_ranges(g.build(g.Tanh(g.Mean(g.Sin(g.input("x", (1, 8, 3, 2))), [1, 2]))), Sin=1, Mean=4)
     assert graphcheck.compare(graph, "quantize", samples=16).equivalent
+
+
+def test_a_constant_output_stays_on_its_branch():
+    def built(wrapped, gated):
+        g = graphcheck.GraphBuilder()
+        taken = g.input("taken", (), "bool")
+        one = g.const(1.0, controls=[g.Identity(g.Switch(taken, taken))] * gated)
+        return g.build(y=g.Identity(one) if wrapped else one, z=g.LogicalNot(taken))
+
+    assert graphcheck.compare(built(True, True), built(False, True)).equivalent
+    assert graphcheck.compare(built(False, True), built(False, False)).verdict == "different"
