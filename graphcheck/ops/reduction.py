@@ -41,7 +41,8 @@ def _mean(x: Array, axes: Axes) -> Computed:
         # Integers are summed in 64 bits, and the quotient is truncated.
         sums = np.asarray(x.sum(axes))
         return divide(sums, np.array(max(count, 1), sums.dtype))
-    return x.sum(axes) / count
+    # The mean of nothing is NaN only for real floats.
+    return x.sum(axes) / (max(count, 1) if x.dtype.kind == "c" else count)
 
 
 _REDUCTIONS: dict[str, Callable[[Array, Axes], Computed]] = {
