@@ -154,6 +154,7 @@ class _Run:
         self.state = session.state
         self._iterations_left = limits.LOOP_ITERATIONS.value
         self._depth = 0
+        self._held, self._most_held = 0, limits.RUN_BYTES.value
         self._roomy = limits.TENSOR_BYTES.value // _WIDEST_ITEM
 
     def rng(self) -> np.random.Generator:
@@ -200,16 +201,28 @@ class _Run:
         wanted = set(fetches)
         values = {**feeds, **{name: forced[name] for name in feeds if name in forced}}
         results = {name: value for name, value in feeds.items() if name in wanted}
+        held: dict[str, int] = {}
         for unit, expired in zip(plan.units, plan.expired, strict=True):
             made = self._loop(unit, plan, values) if isinstance(unit, Loop) else self._apply(plan, unit, values)
             for tensor, value in made:
                 if tensor not in feeds:
+                    held[tensor] = 0 if value is DEAD else self._hold(value)
                     values[tensor] = value if value is DEAD else forced.get(tensor, value)
                     if tensor in wanted and value is not DEAD:
                         results[tensor] = self._read(value)
             for tensor in expired:
                 values.pop(tensor, None)
+                if tensor not in wanted:
+                    self._held -= held.pop(tensor, 0)
+        self._held -= sum(held.values())
         return results
+
+    def _hold(self, value: Array) -> int:
+        """Counts a tensor towards the run's memory."""
+        self._held += value.nbytes
+        if self._held > self._most_held:
+            raise limits.RUN_BYTES.exceeded(f"{self._where(self.node)}: the memory that the run holds")
+        return value.nbytes
 
     def _apply(self, plan: _Plan, node: Node, values: Values) -> Iterable[tuple[str, Array]]:
         """The node's outputs. A node that does not run also leaves `^name` dead, for its control edges."""

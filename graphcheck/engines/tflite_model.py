@@ -13,7 +13,7 @@ from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operati
 from graphcheck.engines.recent import Recent
 from graphcheck.engines.tflite_encodings import signed_in_truth, tflite_encodings
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError, suggestion
-from graphcheck.formats.tflite_parts import Part
+from graphcheck.formats.tflite_parts import Part, aligned
 from graphcheck.formats.tflite_reader import Operator, Tensor, TfliteFile
 from graphcheck.ir import FLOATS, Array, DType
 from graphcheck.ops.static import Static
@@ -59,13 +59,17 @@ class TfliteModel(Model):
         except UnsupportedError:
             return []  # The part that is asked for leaves the custom ops out, and is checked when it runs.
         try:
-            session = self._session(self.file.data)
+            session = self._session(self._whole)
             # With a free size, whether the shapes fit together depends on what is fed.
             if self.file.entry == 0 and all(None not in (self.static(name).shape or ()) for name in self.inputs):
                 session.prepare({})
         except InvalidModelError as error:
             return [str(error).removeprefix(f"{self.label}: ")]
         return []
+
+    @cached_property
+    def _whole(self) -> bytes:
+        return aligned(self.file)
 
     @cached_property
     def _crashes(self) -> bool:
@@ -171,7 +175,7 @@ class TfliteModel(Model):
         fed = steps[0].keys()
         if not forced and fed == set(self.inputs) and set(wanted) <= set(self.outputs) and self._runs_whole:
             indexes = {tensor.name: index for index, tensor in enumerate(self.file.by_index)}
-            content, inputs, outputs = self.file.data, {n: indexes[n] for n in fed}, {n: indexes[n] for n in wanted}
+            content, inputs, outputs = self._whole, {n: indexes[n] for n in fed}, {n: indexes[n] for n in wanted}
         else:
             key = (frozenset(fed), frozenset(wanted), frozenset(forced))
             part = self._parts.get(key, lambda: self._part(steps[0], wanted, forced))

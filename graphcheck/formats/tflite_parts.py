@@ -1,6 +1,7 @@
 """The part of a TFLite model between chosen tensors, as a model of its own: LiteRT cannot start in the middle."""
 
 import copy
+import struct
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from graphcheck.formats.tflite_reader import OMITTED, Operator, Tensor, TfliteFi
 from graphcheck.ir import Array
 
 _ALIGNMENT = 16
+_DATA_FIELD = 4
 
 
 class _AlignedBuffer:
@@ -26,6 +28,21 @@ class _AlignedBuffer:
         if self._buffer.data is not None:
             builder.Prep(_ALIGNMENT, self._buffer.data.size)
         return self._buffer.Pack(builder)
+
+
+def aligned(file: TfliteFile) -> bytes:
+    """The file itself, with misplaced 64-bit constants moved to its end. LiteRT would print a warning for each."""
+    model, content = schema.Model.GetRootAs(file.data, 0), None
+    wide = (each for each in file.by_index if each.is_dense_constant and each.dtype and each.dtype.numpy.itemsize == 8)
+    for buffer in map(model.Buffers, sorted({each.table.buffer for each in wide})):
+        field = buffer._tab.Offset(_DATA_FIELD)
+        if field and buffer._tab.Vector(field) % 8:
+            content = content or bytearray(file.data)
+            content += bytes(-(len(content) + 4) % _ALIGNMENT)
+            pointer = buffer._tab.Pos + field
+            struct.pack_into("<I", content, pointer, len(content) - pointer)
+            content += struct.pack("<I", buffer.DataLength()) + buffer.DataAsNumpy().tobytes()
+    return bytes(content) if content else file.data
 
 
 class Part:

@@ -43,8 +43,8 @@ def describe(sides: Sides, finding: Finding) -> tuple[Divergence | None, Evidenc
         looks_like="" if expected is None or got is None else looks_like(expected, got),
         region_before=_views(sides.before, regions[0][:_MOST_NODES], ours),
         region_after=_views(sides.after, regions[1][:_MOST_NODES], theirs),
-        around_before=_views(sides.before, _around(sides.before, link.before), ours),
-        around_after=_views(sides.after, _around(sides.after, link.after), theirs),
+        around_before=_views(sides.before, _around(sides.before, link.before, regions[0]), ours),
+        around_after=_views(sides.after, _around(sides.after, link.after, regions[1]), theirs),
         histogram=() if expected is None or got is None else _histogram(finite(difference(got, expected))),
     )
     return divergence, gather_layer_evidence(sides, trial, link, finding.cuts, ours, theirs)
@@ -74,6 +74,9 @@ def _computing(side: Side, tensor: str, cuts: set[str]) -> list[Operation]:
     if tensor not in side.activations:
         later = side.downstream([tensor])
         tensor = next((each for each in side.activations if each in later), tensor)
+    # A quantized op hands on its range beside its codes. That is no way back past a tensor that agreed.
+    agreed = (side.producers[each].outputs for each in cuts if each in side.producers)
+    cuts = cuts | {each for outputs in agreed if tensor not in outputs for each in outputs[1:] if outputs[0] in cuts}
     return [
         each
         for each in side.region(tensor, cuts)
@@ -88,8 +91,8 @@ def _blamed(side: Side, tensor: str, region: list[Operation], values: Values) ->
     return _view(side, blamed[0], values, tensor) if blamed else NodeView(tensor, "input", tensor)
 
 
-def _around(side: Side, tensor: str) -> list[Operation]:
-    found: dict[str, None] = {}
+def _around(side: Side, tensor: str, region: list[Operation]) -> list[Operation]:
+    found = dict.fromkeys(each.name for each in region[: _MOST_NODES // 2])
     earlier, later = [tensor], [tensor]
     for _ in range(3):
         makers = [side.producers[each] for each in earlier if each in side.producers]

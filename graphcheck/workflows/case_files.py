@@ -91,7 +91,7 @@ def read_case(path: Path) -> Case:
 def _checked(document: Mapping[str, Any], label: str) -> dict[str, Any]:
     if document.get("version", VERSION) != VERSION:
         raise GraphcheckError(
-            f"{label}: the case is of version {document['version']!r}; this graphcheck reads {VERSION}"
+            f"{label}: the case is of version {document['version']!r}; this graphcheck reads version = {VERSION}"
         )
     for key in document:
         if key not in _READERS:

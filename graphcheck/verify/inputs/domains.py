@@ -82,8 +82,8 @@ def noise(rng: Rng, shape: Size) -> Array:
 def _pictures(rng: Rng, count: int, height: int, width: int, colours: int) -> Array:
     """Blobs of several sizes and some grain, with a mix, a tint and a contrast of its own for each picture."""
     cells = (2, 4, 9, 24)
-    mix = np.sqrt(rng.dirichlet([*[0.7] * len(cells), 2.0], count)).T.reshape(-1, count, 1, 1, 1)
-    field = mix[-1] * rng.standard_normal((count, colours, height, width))
+    mix = np.sqrt(rng.dirichlet([*[0.7] * len(cells), 2.0], count)).T[..., None, None, None]
+    field: Array = mix[-1] * rng.standard_normal((count, colours, height, width))
     for weight, size in zip(mix, cells, strict=False):
         coarse = rng.standard_normal((count, 1, size, size)) + rng.standard_normal((count, colours, size, size))
         field += weight * (_stretcher(height, size) @ coarse @ _stretcher(width, size).T)
