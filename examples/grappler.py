@@ -19,7 +19,7 @@ def optimize(graph: graphcheck.Graph):
     with tf.Graph().as_default() as imported:
         try:
             tf.import_graph_def(graph_def, name="")
-        except ValueError as error:
+        except (ValueError, tf.errors.UnimplementedError) as error:
             raise NotImplementedError(f"TensorFlow does not load it: {error}") from None
     meta_graph = tf.compat.v1.train.export_meta_graph(graph_def=graph_def, graph=imported)
     meta_graph.collection_def["train_op"].node_list.value.extend(graph.outputs)  # Grappler keeps what is listed here.

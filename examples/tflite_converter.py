@@ -21,7 +21,7 @@ def convert(graph: graphcheck.Graph) -> bytes:
             tf.import_graph_def(graph_def, name="")
         ends = ([imported.get_tensor_by_name(f"{name}:0") for name in names] for names in (graph.inputs, graph.outputs))
         return tf.compat.v1.lite.TFLiteConverter(graph_def, *ends).convert()
-    except (ConverterError, ValueError) as error:
+    except (ConverterError, ValueError, tf.errors.UnimplementedError) as error:
         raise NotImplementedError(error) from None
 
 

@@ -65,8 +65,8 @@ class Tool:
         try:
             given = model_for(example.graph, self.format)
             before = open_model(given)
-        except GraphcheckError as error:
-            return Outcome(Kind.REFUSED, example, f"it has no ONNX form: {error}")
+        except Exception as error:
+            return Outcome(Kind.REFUSED, example, f"it has no ONNX form: {described(error)}")
         untouched = fingerprint(example.graph)
         try:
             made = self.rewrite(given)
@@ -109,8 +109,8 @@ def _compare(example: Example, before: Model, after: Model, hasty: bool) -> Outc
             return Outcome(Kind.HELD if look is Look.ALIKE else Kind.WRONG, example)
     try:
         outcome = Outcome.of(compare_models(before, after, options_for(example)), example)
-    except GraphcheckError as error:
-        return Outcome(Kind.INCONCLUSIVE, example, str(error))
+    except Exception as error:  # One graph that cannot be judged must not cost a long run its findings.
+        return Outcome(Kind.INCONCLUSIVE, example, described(error))
     is_same = not outcome.kind.is_fault and _outline(before) == _outline(after)
     return Outcome(Kind.UNCHANGED, example) if is_same else outcome
 
