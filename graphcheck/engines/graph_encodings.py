@@ -11,6 +11,7 @@ import numpy as np
 
 from graphcheck.engines.model import Encoding, Held, Values
 from graphcheck.ir import QUANTIZED, Array, DType, Graph, Node, Quantization, execution_order
+from graphcheck.ir.traversal import MERGES
 from graphcheck.ops.codes import Span, centred_grid
 from graphcheck.ops.fake_quant import nudge, symmetric_grid
 from graphcheck.ops.inference import infer
@@ -104,7 +105,14 @@ def _readings(graph: Graph, order: Sequence[Node]) -> dict[str, _Reading]:
     for node in reversed(order):
         if _makes_codes(node):
             readings.setdefault(node.name, _Reading.by(node, node.outputs[1:]))
-        readings.update(_readings_by(node, readings.get(node.name)))
+        for tensor, reading in _readings_by(node, readings.get(node.name)):
+            # An op that computes with the codes counts for more than a Dequantize beside it.
+            if (
+                tensor not in readings
+                or readings[tensor] != replace(reading, mode=_ZERO_FIRST)
+                or node.op != "Dequantize"
+            ):
+                readings[tensor] = reading
     return {tensor: reading for tensor, reading in readings.items() if graph.dtype(tensor) in QUANTIZED}
 
 
@@ -122,7 +130,7 @@ def _measured_tensors(order: Sequence[Node]) -> set[str]:
     varying: set[str] = set()
     measured: set[str] = set()
     for node in order:
-        varies = not varying.isdisjoint(node.inputs) or (not node.inputs and node.op != "Const")
+        varies = not varying.isdisjoint(node.inputs) or (not node.inputs and node.op != "Const") or node.op in MERGES
         if varies:
             varying.update(node.outputs)
         measures = node.op in _MEASURING or (node.op == "QuantizedInstanceNorm" and not node["output_range_given"])

@@ -72,13 +72,17 @@ class GraphModel(Model):
         if role in (Role.LOOKUP, Role.ARGMAX):
             axis = self.statics[node.inputs[_AXIS_OPERAND[node.op]]].value if node.op in _AXIS_OPERAND else None
             attrs["axis"] = 0 if axis is None else int(axis.item())
-        return Operation(node.name, node.op, node.inputs, tuple(node.outputs), attrs, role, node.origin)
+        inner = nodes_that_run(self.graph, [node.name], node.inputs) if any(node.function_names()) else ()
+        quantizes = any(map(_quantizes, inner))
+        return Operation(node.name, node.op, node.inputs, tuple(node.outputs), attrs, role, node.origin, quantizes)
 
     def _loop_operation(self, loop: Loop) -> Operation:
         inputs = dict.fromkeys(enter.inputs[0] for enter in loop.enters)
         exits = tuple(node.name for node in nodes_outside_loops([loop]))
         role = Role.RANDOM if any(map(self._is_random, loop.nodes())) else Role.OTHER
-        return Operation(loop.frame[-1], "loop", tuple(inputs), exits, role=role)
+        return Operation(
+            loop.frame[-1], "loop", tuple(inputs), exits, {}, role, None, any(map(_quantizes, loop.nodes()))
+        )
 
     def _role(self, node: Node) -> Role:
         if has_trait(node.op, PASSES_THROUGH) or (node.op == "Cast" and {node["SrcT"], node["DstT"]} <= FLOATS):
@@ -152,3 +156,7 @@ class GraphModel(Model):
     def size(self) -> tuple[int, int]:
         variables = sum(value.nbytes for value in self.graph.variables.values())
         return len(self.graph), graphdef.to_message(self.graph).ByteSize() + variables
+
+
+def _quantizes(node: Node) -> bool:
+    return "quant" in node.op.lower()

@@ -58,6 +58,8 @@ class Operation:
     attrs: Attrs = field(default_factory=dict)
     role: Role = Role.OTHER
     origin: Origin | None = None
+    quantizes_inside: bool = False
+    """A loop or call with quantized tensors of its own, which cannot be fetched."""
 
 
 class Held(enum.Enum):

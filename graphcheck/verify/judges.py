@@ -26,6 +26,7 @@ _RUINED = 0.3
 """An error of this share of an output's size (10 dB) leaves too little of the model to vouch for."""
 _DROWNED = 0.9
 """An AFTER that ignored its inputs would err by the whole of the output's variation."""
+_ULPS_IN_EIGHT_BITS = 2**18
 _SLIGHT_CLIPPING = 0.125
 """Clipping that dwarfs the rounding still passes while it costs less than this share of the output (18 dB)."""
 
@@ -210,6 +211,7 @@ class CoarseJudge(Judge):
         super().__init__(sides, trials)
         self._probes, self._seed = probes, seed
         self._check: CoarseCheck | None = None
+        self._doubt = ""
         self._noise: dict[Link, float] = {}
 
     def _check_values(self, trial: Trial, unequal: list[Link]) -> None:
@@ -218,6 +220,11 @@ class CoarseJudge(Judge):
             # A quantized tensor has no way to hold a NaN or an infinity.
             if (np.isfinite(expected) & ~np.isfinite(got)).any():
                 raise Finding(f"{link.before!r} is finite before and not after", trial, link, expected, got)
+
+    def _on_mismatch(self, finding: Finding) -> None:
+        if not finding.link or not self._rounding.shape_is_unsteady(finding, _ULPS_IN_EIGHT_BITS):
+            raise finding
+        self._doubt = f"the size of {finding.link.before!r} depends on values that quantization moves"
 
     def locate(self, finding: Finding) -> Finding:
         if self._check or not finding.trial or not finding.link:
@@ -233,8 +240,18 @@ class CoarseJudge(Judge):
         return finding
 
     def conclude(self, record: Record) -> str:
-        if self._identical:
-            return ""
+        if self._identical or self._doubt:
+            return self._doubt
+        try:
+            return self._conclude(record)
+        except Finding as finding:
+            cuts = {link.after for link in finding.cuts}
+            region = self._sides.after.region(finding.link.after, cuts) if finding.link else []
+            for operation in (each for each in region if each.quantizes_inside):
+                return f"{operation.name!r} quantizes inside a loop or function, where its rounding cannot be predicted"
+            raise
+
+    def _conclude(self, record: Record) -> str:
         try:
             self._check = check = CoarseCheck(self._sides, self._trials, self._seed)
             check.check()

@@ -107,12 +107,21 @@ class Layers:
         A rewrite may move a factor, a bias or an activation to another layer, which leaves two tensors alike but not
         equal. `faults` gives some runs, each with the part of the error that is more than rounding.
         """
+        if crossed := self._crossing(link):
+            return crossed if link in self.ends else link
         if link not in self.ends and not self.carries_on(link, faults()):
             return link
         cuts = self.cuts()[0]
         read = {tensor for operation in self.before.region(link.before, cuts) for tensor in operation.inputs}
         earlier = (each for each in self.links if each.before in read and each.before in self.before.activations)
         return next((each for each in earlier if each not in self.ends and self._causes(each, link, faults())), None)
+
+    def _crossing(self, link: Link) -> Link | None:
+        """A match that precedes `link` in AFTER but follows it in BEFORE. Noise can swap tensors that are alike."""
+        read = {tensor for each in self.after.region(link.after, self.cuts()[1]) for tensor in each.inputs}
+        later = self.before.downstream([link.before])
+        crossed = (each for each in self.links if each.after in read and each.before in later)
+        return next((each for each in crossed if each != link and each not in self.ends), None)
 
     def _causes(self, earlier: Link, link: Link, faults: Iterable[tuple[Forced, Array]]) -> bool:
         """Whether the fault goes away when BEFORE keeps its own value of an earlier tensor."""

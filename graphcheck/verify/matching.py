@@ -70,8 +70,8 @@ class _Sketches:
 
 def match_activations(
     before: Side, after: Side, traces: Iterable[tuple[Values, Values]], *, coarse: bool
-) -> list[Link]:
-    """In BEFORE's execution order. With `coarse`, a chain of conversions counts as its last tensor."""
+) -> dict[Link, float]:
+    """With their distances, in BEFORE's order. With `coarse`, a chain of conversions counts as its last tensor."""
 
     def candidates(side: Side) -> list[str]:
         # A range only says how codes are read, and may change while the values stay.
@@ -85,17 +85,17 @@ def match_activations(
     for our_values, their_values in traces:
         ours.add(our_values)
         theirs.add(their_values)
-    links: dict[str, Link] = {}
+    links: dict[str, tuple[Link, float]] = {}
     their_groups = theirs.by_size()
     for sizes, keys in ours.by_size().items():
         if sizes in their_groups:
-            links |= {link.before: link for link in _match_group(ours, keys, theirs, their_groups[sizes])}
-    return [links[tensor] for tensor in before.activations if tensor in links]
+            links |= {match[0].before: match for match in _match_group(ours, keys, theirs, their_groups[sizes])}
+    return dict(links[tensor] for tensor in before.activations if tensor in links)
 
 
 def _match_group(
     ours: _Sketches, our_keys: list[tuple[str, Axes]], theirs: _Sketches, their_keys: list[tuple[str, Axes]]
-) -> Iterator[Link]:
+) -> Iterator[tuple[Link, float]]:
     if len(our_keys) * len(their_keys) > _MOST_CANDIDATES**2:
         # Comparing all pairs would be quadratic. A sample still cuts the model into layers, only thicker ones.
         our_keys = our_keys[:: len(our_keys) * len(their_keys) // _MOST_CANDIDATES**2 + 1]
@@ -110,6 +110,7 @@ def _match_group(
         if (own := columns.get((theirs.side.model.find(tensor) or "", None))) is not None:
             gap = gaps[row, own]
             gaps[(gaps[:, own] > gap / 1.5) & (gaps[:, own] < gap - ties[row]), own] = np.inf
+            gaps[row, (gaps[row] > gap / 1.5) & (gaps[row] < gap - ties[row])] = np.inf
     closest_to_theirs = gaps.min(0)
     rows, taken = {}, set()
     for row, (tensor, _) in enumerate(our_keys):
@@ -119,7 +120,7 @@ def _match_group(
         mutual = gaps[row, column] <= closest_to_theirs[column] + ties[row]
         if mutual and spreads[row] > 0 and gaps[row, column] <= _NEAR * spreads[row]:
             taken.add(their_keys[column][0])
-            yield Link(tensor, *their_keys[column])
+            yield Link(tensor, *their_keys[column]), gaps[row, column] / spreads[row]
         else:
             rows[row] = namesake
     # What is left may be clipped by its range, or be the very tensor that is wrong and known only by its name.
@@ -130,7 +131,7 @@ def _match_group(
             if distances[row] <= _NEAR / 3 and b[column].std() > 0:
                 taken.add(name)
                 del rows[row]
-                yield Link(our_keys[row][0], name, axes)
+                yield Link(our_keys[row][0], name, axes), _NEAR
     for row, namesake in rows.items():
         if namesake is not None and their_keys[namesake][0] not in taken and spreads[row] > 0:
-            yield Link(our_keys[row][0], *their_keys[namesake])
+            yield Link(our_keys[row][0], *their_keys[namesake]), math.inf

@@ -21,7 +21,8 @@ class Record:
         self.main_count = 0
         self._on_given_data: dict[Link, Agreement] = {}
         self._groups: Counter[str] = Counter()
-        self._texts: set[tuple[Link, int]] = set()
+        self._digests: set[tuple[Link, int]] = set()
+        """Of the outputs that cannot be subtracted, so that their variation still shows."""
 
     def add(self, trial: Trial) -> None:
         sample = trial.sample
@@ -37,11 +38,13 @@ class Record:
         if not sample.main:
             return
         self.main_count += 1
-        self._texts |= {
+        self._digests |= {
             (link, hash(tuple(value.flat))) for link, value in trial.expected.items() if link not in numeric
         }
         for link, expected in numeric.items():
-            if expected.shape == trial.got[link].shape:
+            if expected.shape != trial.got[link].shape:
+                self._digests.add((link, hash(expected.tobytes())))
+            else:
                 discrete = trial.ours[link.before].dtype.kind in "iub" and np.array_equal(
                     expected, trial.ours[link.before]
                 )
@@ -50,8 +53,8 @@ class Record:
 
     @property
     def varies(self) -> bool:
-        return any(each.varies for each in self.agreements.values()) or len(self._texts) > len(
-            {link for link, _ in self._texts}
+        return any(each.varies for each in self.agreements.values()) or len(self._digests) > len(
+            {link for link, _ in self._digests}
         )
 
     @property

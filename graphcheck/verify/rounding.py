@@ -5,6 +5,7 @@ screen though nothing is wrong, so a failure is then traced layer by layer, whic
 """
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
@@ -24,7 +25,8 @@ from graphcheck.verify.trial import Finding, Sides, Trial
 SUSPICIOUS = 0.5
 """The share of its tolerance from which an error is large for noise."""
 _NUDGES = 6
-_APPROXIMATED = frozenset({"sigmoid", "logistic", "tanh", "erf", "gelu", "softplus", "elu", "selu", "expm1", "log1p"})
+_CLOSE = 0.01
+_APPROXIMATED = re.compile(r"sigmoid|logistic|tanh|erf|gelu|softplus|^s?elu|expm1|log1p|lstm|rnn|gru|while|loop", re.I)
 
 
 def deviation(link: Link, expected: Array, error: Array, tolerance: Array) -> Deviation:
@@ -105,7 +107,7 @@ class RoundingCheck:
         return {link: self._tolerance(trial, link) for link in links}
 
     @cached_property
-    def _links(self) -> list[Link]:
+    def _matches(self) -> dict[Link, float]:
         before, after = self._sides.before, self._sides.after
         traces = ((before.trace(trial.before_feeds), after.trace(trial.after_feeds)) for trial in self._references())
         return match_activations(before, after, traces, coarse=False)
@@ -137,8 +139,20 @@ class RoundingCheck:
         return finding
 
     def _trace_to_a_layer(self, trial: Trial) -> Forced:
+        """Loose matches are often wrong and costly to rule out, so they are only tried inside a layer that fails."""
         sides = self._sides
-        layers = Layers(sides.before, sides.after, self._links, sides.ends)
+        close = [link for link, distance in self._matches.items() if distance < _CLOSE]
+        layers = Layers(sides.before, sides.after, close, sides.ends)
+        while True:
+            try:
+                return self._check_layers(layers, trial)
+            except Finding as finding:
+                region = sides.before.region(finding.link.before, layers.cuts()[0]) if finding.link else []
+                inside = {tensor for operation in region for tensor in operation.outputs}
+                if not layers.extend(link for link in self._matches if link.before in inside):
+                    raise
+
+    def _check_layers(self, layers: Layers, trial: Trial) -> Forced:
         while True:
             run = layers.force(trial, whole=True)
             errors = {link: difference(got, layers.expected(link, run.ours)) for link, got in run.got.items()}
@@ -197,14 +211,14 @@ class RoundingCheck:
                 tolerances[link] = _widened(tolerances[link], scales[link].tolerance(level, dtypes[link]), noise)
         return tolerances
 
-    def shape_is_unsteady(self, finding: Finding) -> bool:
+    def shape_is_unsteady(self, finding: Finding, ulps: float = MARGIN) -> bool:
         """Whether rounding alone changes the output's size, as it can the number of boxes above a threshold."""
         trial, link = finding.trial, finding.link
         if not trial or not link or trial.expected[link].shape == trial.got[link].shape:
             return False
         nudger = Nudger(self._sides.before)
-        runs = (nudger.run(trial.before_feeds, [link.before], MARGIN, seed) for seed in range(_NUDGES))
-        return any(run and run[link.before].shape != trial.ours[link.before].shape for run in runs)
+        runs = (nudger.run(trial.before_feeds, [link.before], ulps, seed) for seed in range(_NUDGES))
+        return any(link.before in run and run[link.before].shape != trial.ours[link.before].shape for run in runs)
 
     def _within_nudges(self, trial: Trial) -> bool:
         """Whether BEFORE's own outputs move as far when its inputs and weights move by a few roundings."""
@@ -229,7 +243,7 @@ def _approximated(layers: Layers, link: Link, values: Values, cuts: set[str]) ->
     """Runtimes compute some functions to an absolute error only. This is the size that the error is relative to."""
     region = layers.before.region(link.before, cuts)
     for operation in region:
-        if operation.op.lower() in _APPROXIMATED and operation.inputs[0] in values:
+        if _APPROXIMATED.search(operation.op) and operation.inputs and operation.inputs[0] in values:
             # Later in the layer, the result may be multiplied by its own argument, as in swish.
             alone = operation is region[-1] and operation.role is Role.MONOTONE
             return 1.0 if alone else max(1.0, largest(finite(values[operation.inputs[0]])))

@@ -154,7 +154,7 @@ class Side:
     @cached_property
     def is_coarse(self) -> bool:
         """Whether any tensor is quantized or in half precision."""
-        return any(
+        return any(each.quantizes_inside for each in self.operations) or any(
             self.model.encoding(tensor) or self.model.static(tensor).dtype in _HALVES
             for tensor in (*self.inputs, *self.stored, *self.producers)
         )

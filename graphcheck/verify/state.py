@@ -6,8 +6,8 @@ from itertools import cycle, islice
 import numpy as np
 
 from graphcheck.errors import InvalidModelError
-from graphcheck.verify.measures import difference, finite, rms
-from graphcheck.verify.noise import Scale, noise_in, nudged
+from graphcheck.verify.measures import difference, finite, largest, rms
+from graphcheck.verify.noise import MARGIN, Scale, noise_in, nudged, unit_roundoff
 from graphcheck.verify.rounding import deviation
 from graphcheck.verify.trial import Finding, Sides, Trial
 
@@ -22,7 +22,7 @@ def check_state(sides: Sides, trials: Callable[[], Iterable[Trial]], *, coarse: 
     alike = [trial for trial in pool if [value.shape for value in trial.before_feeds.values()] == shapes]
     steps = [Trial(each.sample, each.before_feeds, each.after_feeds) for each in islice(cycle(alike), _STEPS)]
     ours = before.model.run_steps([step.before_feeds for step in steps], before.outputs)
-    moved = [{name: nudged(value, 2, 0) for name, value in step.before_feeds.items()} for step in steps]
+    moved = [{name: nudged(value, 8, 0) for name, value in step.before_feeds.items()} for step in steps]
     opinions = before.model.run_steps(moved, before.outputs)
     try:
         theirs = after.model.run_steps([step.after_feeds for step in steps], after.outputs)
@@ -44,6 +44,8 @@ def check_state(sides: Sides, trials: Callable[[], Iterable[Trial]], *, coarse: 
             scale = Scale.of(expected)
             levels[link] = max(levels[link], scale.level(noise_in(before, link.before, step.ours, opinion)))
             error, tolerance = difference(got, expected), scale.tolerance(levels[link], step.ours[link.before].dtype)
+            # Gates are sigmoids, which runtimes compute to an absolute error.
+            tolerance = tolerance + MARGIN * unit_roundoff(step.ours[link.before].dtype) * largest(finite(expected))
             if coarse:
                 # Layers cannot be isolated across steps, so only an error of the signal's own size is certain.
                 tolerance = np.full_like(tolerance, 2 * rms(finite(expected)))

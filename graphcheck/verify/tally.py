@@ -72,7 +72,7 @@ class Tally:
         self.errors = _Moments()
         self._noises: dict[int, _Moments] = {}
         self._rounding_squares = 0.0
-        self._largest_step = 0.0
+        self._largest_step = self._finest_step = 0.0
         self._slack_in_steps = 0.0
         self.clipped_squares = 0.0
         self.clipped_count = 0
@@ -86,6 +86,8 @@ class Tally:
             self._rounding_squares += grid.variance * signal.size
             step = largest(finite(grid.step))
             self._largest_step = max(self._largest_step, step)
+            finest = float(np.min(grid.step, initial=math.inf))
+            self._finest_step = min(self._finest_step or math.inf, finest)
             self._slack_in_steps = max(self._slack_in_steps, ratio(grid.slack, step))
 
     @property
@@ -121,7 +123,8 @@ class Tally:
             Outcome(ratio(self.error, SIZE_MARGIN * noise), "size"),
             Outcome(ratio(self.errors.peak, _PEAK_MARGIN * peak), "peak"),
         ]
-        if sharp:
+        # Errors of at most half a step are rounding, even if the values sit on ties and all round one way.
+        if sharp and self.errors.peak > 0.51 * self._finest_step:
             outcomes.append(Outcome(ratio(abs(self.errors.gain), self.gain_allowed), "gain", self.errors.gain))
             outcomes += map(self._judge_offsets, self.errors.channel_sums)
         return max(outcomes, key=lambda outcome: outcome.ratio)

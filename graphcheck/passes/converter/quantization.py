@@ -137,6 +137,8 @@ def quantize(node: Node, rw: Rewriter) -> Replacement:
         rw.require(node["num_bits"] == 8 and not node["narrow_range"], "its grid is not that of uint8")
         grid = _recorded_grid(node.name, rw)
         return grid.convert("lite.Dequantize", _as_codes(node.inputs[0], rw, grid).tensor, rw)
+    # Rounding a variance on its way into a square root would ruin it, and constants are folded anyway.
+    rw.require(any(rw.find_constant(tensor) is None for tensor in node.inputs), "it only reads constants")
     shared = _recorded_grid(node.name, rw) if node.op in _COMPARE_CODES else None
     tensors = node.inputs[: 2 if node.op in AFFINE else None]
     coded = {tensor: _as_codes(tensor, rw, shared) for tensor in dict.fromkeys(tensors)}
