@@ -17,6 +17,9 @@ from graphcheck.ops.registry import ELEMENTWISE, GROWS, OPS, Refusal, op, requir
 from graphcheck.ops.resizing import resize_bilinear, resized_shape
 from graphcheck.ops.static import Static, same_as_input
 
+ROW_CACHE_SIZE = 8 * 2**20
+"""The elements in the fused convolutions' cache of rows. As many rows as the filter has may take as many bytes."""
+
 
 def _run(name: str, *inputs: Array, **attrs: Any) -> Computed:
     kernel = OPS[name].kernel
@@ -126,11 +129,32 @@ def _padded_conv_shape(x: Static, paddings: Static, filters: Static, **attrs: An
     return conv_shape(Static(shape=_shape_as("MirrorPad")(x, paddings)), filters, **attrs)
 
 
+def window_shift(size: int | None, taps: int | None, stride: int, padding: str) -> int:
+    """How much later than Conv2D's the fused convolutions' windows start. At worst, if a size is not known.
+
+    They centre the windows on an axis that these do not fill, where Conv2D leaves all the spare at the end.
+    """
+    if padding == "SAME":
+        reached = stride if size is None else (size - 1) % stride + 1
+        return max(reached - (taps or 1), 0) // 2
+    spare = stride - 1 if size is None or taps is None else (size - taps) % stride
+    return max(spare - 1, 0) // 2
+
+
 @op("FusedPadConv2D", shape=_padded_conv_shape)
 def fused_pad_conv(x: Array, paddings: Array, filters: Array, *, mode: str, **attrs: Any) -> Array:
     require(paddings.shape == (4, 2) and not paddings[[0, 3]].any(), "only the height and the width can be padded")
     require(x.shape[3:] == filters.shape[2:3], "the input and the filter must have the same number of channels")
-    return conv(mirror_pad(x, paddings, mode=mode), filters, **attrs)
+    # TensorFlow's kernel does not clear its cache of rows between images, so each gets the result of the first.
+    first = mirror_pad(x[:1], paddings, mode=mode)
+    y = conv(first, filters, **attrs)
+    axes = list(zip(first.shape[1:3], filters.shape[:2], attrs["strides"][1:3], strict=True))
+    top, left = (window_shift(*axis, attrs["padding"]) for axis in axes)
+    if y.size and (top or left):
+        y = conv(first[:, top:, left:], filters, **attrs)
+    if len(x) > 1 and x.shape[3] * math.prod(map(sum, axes)) > ROW_CACHE_SIZE:
+        raise UnsupportedError("TensorFlow's kernel gives stale rows for a batch of images this large; feed only one")
+    return np.repeat(y, len(x), axis=0)
 
 
 def _resized_conv_shape(x: Static, size: Static, paddings: Static, filters: Static, **attrs: Any) -> Dims:

@@ -9,6 +9,7 @@ from graphcheck.ir import DType
 
 _ONES = (1, 1, 1, 1)
 _FUSING_MISSES = {
+    "long stride": "misplaces its windows",
     "dilated": "is dilated",
     "NCHW": "not NHWC",
     "explicit": "explicit padding",
@@ -151,6 +152,8 @@ def _fusable(g: Sketch, x: str) -> list[str]:
         attrs |= {"strides": _ONES, "dilations": (1, 2, 2, 1)}
     if g.miss("NCHW"):
         attrs |= {"strides": _ONES, "data_format": "NCHW"}
+    if g.miss("long stride"):
+        attrs |= {"strides": (1, 9, 9, 1), "padding": "SAME"}
     if g.miss("explicit"):
         attrs |= {"padding": "EXPLICIT", "explicit_paddings": (0, 0, 1, 0, 0, 1, 0, 0)}
     weights = g.weights((g.size(1, 2), g.size(1, 2), 2 if g.miss("grouped") else 4 + g.miss("channels"), 2))

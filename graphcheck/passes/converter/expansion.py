@@ -14,6 +14,7 @@ from graphcheck.passes.converter.lowering import BATCH_NORMS
 from graphcheck.passes.converter.lowering_back import Spelling, unfused_l2_normalization, unfused_prelu
 from graphcheck.passes.registry import ROUNDING, rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
+from graphcheck.passes.transforms.convolutions import require_windows_in_place
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 _PLAIN_ACTIVATIONS = ("Relu", "Relu6", "Elu", "LeakyRelu", "Tanh", "Sigmoid")
@@ -108,7 +109,10 @@ def _fused_with_padding(node: Node, rw: Rewriter) -> str:
     x, *size, paddings, filters = node.inputs
     if size:
         x = rw.ResizeBilinear(x, *size, align_corners=node["resize_align_corners"])
-    return _with_attrs_of(node, "Conv2D", [rw.MirrorPad(x, paddings, mode=node["mode"]), filters], rw)
+    x = rw.MirrorPad(x, paddings, mode=node["mode"])
+    rw.require(rw.dims(x)[0] == 1, "TensorFlow's fused kernel repeats the first image; fix the batch size at 1")
+    require_windows_in_place(node, x, filters, rw)
+    return _with_attrs_of(node, "Conv2D", [x, filters], rw)
 
 
 def _with_attrs_of(node: Node, op: str, operands: Sequence[str], rw: Rewriter) -> str:

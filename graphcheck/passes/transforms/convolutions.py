@@ -3,13 +3,12 @@
 import numpy as np
 
 from graphcheck.ir import Array, DType, Node
+from graphcheck.ops.fused import ROW_CACHE_SIZE, window_shift
 from graphcheck.ops.static import product
 from graphcheck.passes.registry import ROUNDING, rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 _FUSED_TYPES = (DType.float16, DType.float32, DType.float64)
-_RESIZE_CACHE_BYTES = 8 * 2**20
-"""TensorFlow's fused kernels refuse an image if as many rows as the filter has are larger than this."""
 
 
 def _require_plain(conv: Node, rw: Rewriter) -> None:
@@ -46,6 +45,14 @@ def spread_taps(taps: Array, rates: Array) -> Array:
     return spread
 
 
+def require_windows_in_place(conv: Node, image: str, filters: str, rw: Rewriter) -> None:
+    """Conv2D and the fused convolutions, with the attributes of `conv`, read the same pixels."""
+    sizes, taps = (rw.static(tensor).shape or (None,) * 4 for tensor in (image, filters))
+    axes = zip(sizes[1:3], taps[:2], conv["strides"][1:3], strict=False)
+    shifted = any(window_shift(*axis, conv["padding"]) for axis in axes)
+    rw.require(not shifted, "TensorFlow's fused kernel misplaces its windows at this stride")
+
+
 def _require_fusable(conv: Node, rw: Rewriter, single_image: bool) -> None:
     _require_plain(conv, rw)
     rw.require(conv["padding"] != "EXPLICIT", "the convolution has explicit padding")
@@ -57,10 +64,11 @@ def _require_fusable(conv: Node, rw: Rewriter, single_image: bool) -> None:
     rw.require(
         image[0] == 1 or (image[0] is None and single_image),
         "TensorFlow's fused kernel is wrong for a batch of several images; if a free batch size is always 1, "
-        "set single_image=true",
+        "set single_image=true and give that size with --shape",
     )
+    require_windows_in_place(conv, *conv.inputs, rw)
     cached = product([taps[0], image[2], taps[2], conv["T"].numpy.itemsize]) or 0
-    rw.require(cached <= _RESIZE_CACHE_BYTES, "the image is too wide for TensorFlow's fused kernel")
+    rw.require(cached <= ROW_CACHE_SIZE, "the image is too wide for TensorFlow's fused kernel")
 
 
 def _paddings(pad: Node, rw: Rewriter) -> str:

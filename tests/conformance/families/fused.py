@@ -93,12 +93,12 @@ def batch_norm(d, op):
 @case("FusedPadConv2D", "FusedResizeAndPadConv2D", rule=close(128), weight=2)
 def padded_convolution(d, op):
     dtype = d.dtype_for(op, WIDE_FLOATS if op == "FusedPadConv2D" else [DType.float32])
-    # TensorFlow's kernels repeat the first image's result across a batch, and misplace SAME windows at long strides.
-    x = d.tensor((1, *d.integers(5, 8, 2), 2), dtype)
+    # TensorFlow's kernels repeat the first image's result across a batch, and shift their windows at long strides.
+    x = d.tensor((d.choice(1, 2, 3), *d.integers(5, 8, 2), 2), dtype)
     filters = d.tensor((*d.integers(1, 3, 2), 2, 3), dtype)
     paddings = [[0, 0], d.integers(0, 2, 2), d.integers(0, 2, 2), [0, 0]]
     attrs = {"mode": d.choice("REFLECT", "SYMMETRIC"), "padding": d.choice("SAME", "VALID")}
-    attrs["strides"] = around(d.integers(1, 2, 2))
+    attrs["strides"] = around(d.integers(1, 6, 2))
     if op == "FusedPadConv2D":
         return d.op(op, x, paddings, filters, **attrs)
     return d.op(op, x, d.integers(3, 9, 2), paddings, filters, resize_align_corners=d.flag(), **attrs)
