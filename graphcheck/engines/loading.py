@@ -77,7 +77,7 @@ def _onnx(data: bytes, label: str, path: files.PathLike | None = None) -> Model:
 
 def _tflite(data: bytes, label: str, signature: str | None, *, probe: bool = False) -> Model:
     if importlib.util.find_spec("ai_edge_litert") is None:
-        raise UnsupportedError(f"{label}: a TFLite model needs LiteRT; run: pip install 'pytest-graphcheck[tflite]'")
+        raise UnsupportedError(f"{label}: a TFLite model needs LiteRT; run: pip install ai-edge-litert")
     from graphcheck.engines.tflite_model import TfliteModel
     from graphcheck.formats.tflite_reader import TfliteFile
 

@@ -75,7 +75,7 @@ def convert_to_tflite(
 ) -> Result:
     """The file is written only if the verdict is *equivalent*."""
     if importlib.util.find_spec("ai_edge_litert") is None:
-        raise GraphcheckError("converting to TFLite needs LiteRT: pip install 'pytest-graphcheck[tflite]'")
+        raise GraphcheckError("converting to TFLite needs LiteRT: pip install ai-edge-litert")
     model = open_model(source)
     if not isinstance(model, GraphModel):
         raise GraphcheckError(f"{model.label}: only GraphDefs and SavedModels convert, not {model.format} models")

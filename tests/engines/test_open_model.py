@@ -40,5 +40,5 @@ def test_something_else_is_no_model():
 
 def test_tflite_without_litert_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
-    with pytest.raises(UnsupportedError, match=r"pytest-graphcheck\[tflite\]"):
+    with pytest.raises(UnsupportedError, match="pip install ai-edge-litert"):
         open_model(b"\x1c\0\0\0TFL3" + bytes(32))
