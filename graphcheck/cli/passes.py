@@ -30,7 +30,7 @@ def passes(arguments: argparse.Namespace) -> int:
         steps = PIPELINES[name].steps() if name in PIPELINES else None
         chosen += [each for step in steps for each in step.passes] if steps else [find_pass(name, also=PIPELINES)]
     if arguments.json:
-        print(json.dumps([_facts(each) for each in chosen], indent=2))
+        print(json.dumps([pass_facts(each) for each in chosen], indent=2))
     elif arguments.names:
         print("\n\n".join(map(_in_full, chosen)))
     else:
@@ -39,7 +39,7 @@ def passes(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _facts(pass_: "Pass") -> dict[str, Any]:
+def pass_facts(pass_: "Pass") -> dict[str, Any]:
     return {
         "name": pass_.name,
         "aliases": list(pass_.aliases),
@@ -59,6 +59,6 @@ def _default(value: object) -> str:
 
 
 def _in_full(pass_: "Pass") -> str:
-    facts = {key: ", ".join(value) if isinstance(value, list) else value for key, value in _facts(pass_).items()}
+    facts = {key: ", ".join(value) if isinstance(value, list) else value for key, value in pass_facts(pass_).items()}
     title = f"{facts.pop('name')}: {facts.pop('summary')}"
     return "\n".join([title, *table(((key, value) for key, value in facts.items() if value), indent="  ")])

@@ -1,0 +1,99 @@
+"""Write docs/ops.md and docs/passes.md from the registries of ops and passes."""
+
+import inspect
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from graphcheck.cli.passes import pass_facts
+from graphcheck.ops.registry import OPS, Op
+from graphcheck.passes.pipeline import PIPELINES
+from graphcheck.passes.registry import PASSES, Pass
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+GENERATED = "<!-- Written by scripts/generate_docs.py: run `make docs`. -->"
+PASS_GROUPS = {"transforms": "Graph transforms", "converter": "Converter passes"}
+
+OPS_INTRODUCTION = """\
+The reference interpreter runs these {count} ops of a GraphDef or SavedModel. ONNX and TFLite files run on
+[their own runtimes](formats.md). Only the nodes between the inputs and the outputs need to be runnable.
+
+`lite.` ops are graphcheck's forms of TFLite's layers. [`graphcheck.op`](reference.md#python) adds an op of your own."""
+
+PASSES_INTRODUCTION = """\
+Each name can stand in `--transforms`, as in `fold_constants(exclude_op=Tile)`. `graphcheck passes NAME` shows the same
+facts. A pass is checked against its [fidelity](writing-a-pass.md#promises)."""
+
+
+def is_built_in(function: Callable[..., Any]) -> bool:
+    return function.__module__.startswith("graphcheck.")
+
+
+def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    header = list(header)
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+
+
+def code(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def prose(text: str) -> str:
+    """A docstring, with the signs of its algebra kept from being read as Markdown."""
+    parts = text.split("`")
+    parts[::2] = [part.replace("*", r"\*").replace("<", r"\<") for part in parts[::2]]
+    return "`".join(parts)
+
+
+def family(op: Op) -> str:
+    module = inspect.unwrap(op.kernel.function).__module__
+    return module.removeprefix("graphcheck.ops.").replace("_", " ").replace(".", ": ").capitalize()
+
+
+def ops_page() -> list[str]:
+    families = defaultdict(list)
+    for op in OPS.values():
+        if is_built_in(op.kernel.function):
+            families[family(op)].append(op.name)
+    blocks = ["# Ops", GENERATED, OPS_INTRODUCTION.format(count=sum(map(len, families.values())))]
+    for title, names in sorted(families.items()):
+        blocks += [f"## {title}", textwrap.fill(code(sorted(names)), 120)]
+    return blocks
+
+
+def pass_row(pass_: Pass) -> list[str]:
+    notes = [prose(pass_.summary)]
+    if pass_.assumption:
+        notes.append(f"**Assumes:** {prose(pass_.assumption)}.")
+    if pass_.changes_interface:
+        notes.append("May change the inputs or outputs.")
+    fidelity = pass_.fidelity if pass_.bound is None else f"{pass_.fidelity}, within {pass_.bound:g}"
+    return [code([pass_.name, *pass_.aliases]), fidelity, " ".join(notes), code(pass_facts(pass_)["parameters"])]
+
+
+def passes_page() -> list[str]:
+    groups = defaultdict(list)
+    for _, each in sorted(PASSES.items()):
+        if is_built_in(each.function):
+            groups[PASS_GROUPS[each.function.__module__.split(".")[2]]].append(pass_row(each))
+    pipelines = [
+        [code([name]), prose(each.summary)] for name, each in sorted(PIPELINES.items()) if is_built_in(each.steps)
+    ]
+    blocks = ["# Passes", GENERATED, PASSES_INTRODUCTION, "## Pipelines", table(["Name", "What it does"], pipelines)]
+    for title in PASS_GROUPS.values():
+        blocks += [f"## {title}", table(["Name and aliases", "Fidelity", "What it does", "Parameters"], groups[title])]
+    return blocks
+
+
+def pages() -> dict[Path, str]:
+    return {
+        DOCS / name: "\n\n".join(page()) + "\n" for name, page in (("ops.md", ops_page), ("passes.md", passes_page))
+    }
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")
