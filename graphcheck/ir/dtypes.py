@@ -74,6 +74,12 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or dtype == BFLOAT16
 
 
+def float_limits(dtype: np.dtype[Any]) -> Any:
+    """NumPy's finfo, for bfloat16 too."""
+    finfo: Any = ml_dtypes.finfo
+    return finfo(dtype)
+
+
 def as_array(value: object, dtype: DType | None = None) -> Array:
     """Python numbers become float32 and int32 as in TensorFlow; arrays keep their type unless one is given."""
     array = np.asarray(value)

@@ -97,7 +97,7 @@ class Agreement:
             snr_db=-20 * math.log10(error) if error else math.inf,
             cosine=self._shared / lengths if lengths else float(not error),
             top1=self._top1 / self._rows if self._rows else None,
-            top5=self._top5 / self._rows if self._has_top5 else None,
+            top5=self._top5 / self._rows if self._has_top5 and self._rows else None,
         )
 
 

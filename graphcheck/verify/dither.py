@@ -56,6 +56,20 @@ def _roundings(
             yield tensor, step
 
 
+def _shifted(side: Side, values: Values, cuts: Collection[str], sign: int) -> Iterator[tuple[str, Array]]:
+    """The tensors inside layers whose kernels may shift the whole grid by more than a step, so shifted."""
+    for tensor in side.activations if cuts else ():
+        grid = tensor not in cuts and side.is_last_encoding(tensor) and side.grid(tensor, values)
+        if grid and grid.slack > (step := float(grid.step.max(initial=0))) > 0:
+            value = values[tensor]
+            if side.holds_codes(tensor):
+                quantization = side.quantization(tensor, values)
+                codes = value.astype(np.int64) + sign * round(grid.slack / step)
+                yield tensor, np.clip(codes, quantization.lowest, quantization.highest).astype(value.dtype)
+            else:
+                yield tensor, np.asarray(value + sign * grid.slack, value.dtype)
+
+
 class Ditherer:
     def __init__(self, side: Side, doubts: Values) -> None:
         """`doubts` has, for some constants, the share of their step that is still to be accounted for."""
@@ -78,6 +92,9 @@ class Ditherer:
                 [seed if tensor in side.activations else weights_seed, zlib.crc32(tensor.encode())]
             )
             forced[tensor] = _dithered(side, tensor, base, step, self._doubts.get(tensor, np.ones((), np.float32)), rng)
+        if seed % 2:
+            # Forcing a tensor hides the dithering before it, so this is only done in every other run.
+            forced |= dict(_shifted(side, base, cuts, 1 if seed % 4 == 1 else -1))
         ranges = {each: values[each] for tensor in forced for each in side.needs(tensor) if each not in side.stored}
         moved = side.run(feeds, wanted, forced={**cuts, **forced, **ranges})
         return {tensor: finite(noise_in(side, tensor, values, moved)) for tensor in wanted}

@@ -256,8 +256,8 @@ class CoarseJudge(Judge):
             self._check = check = CoarseCheck(self._sides, self._trials, self._seed)
             check.check()
             self._noise = check.end_to_end_noise(islice(self._trials(), max(2, record.main_count // 4)))
-        except InvalidModelError as error:
-            return f"the layers could not be checked one by one: {error}"
+        except InvalidModelError as refusal:
+            return f"the layers could not be checked one by one: {refusal}"
         self._check_unexposed(check)
         self.faithful = True
         self._judge_clipping(check, record)

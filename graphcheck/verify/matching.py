@@ -116,7 +116,7 @@ def _match_group(
     for row, (tensor, _) in enumerate(our_keys):
         best = np.flatnonzero(gaps[row] <= gaps[row].min() + ties[row])
         namesake = columns.get((theirs.side.model.find(tensor) or "", None))
-        column = namesake if namesake in best else best[0]
+        column = namesake if namesake is not None and namesake in best else int(best[0])
         mutual = gaps[row, column] <= closest_to_theirs[column] + ties[row]
         if mutual and spreads[row] > 0 and gaps[row, column] <= _NEAR * spreads[row]:
             taken.add(their_keys[column][0])

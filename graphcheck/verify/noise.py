@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from graphcheck.engines.model import Model, Values
 from graphcheck.errors import InvalidModelError
 from graphcheck.ir import Array, is_float
+from graphcheck.ir.dtypes import float_limits
 from graphcheck.verify.measures import difference, finite, is_real, spread_out
 from graphcheck.verify.side import Side
 
@@ -21,7 +21,7 @@ _SAMPLED = 4096
 
 def unit_roundoff(dtype: np.dtype[np.generic]) -> float:
     """Zero for integers, which do not round."""
-    return float(ml_dtypes.finfo(dtype).eps) / 2 if is_float(dtype) or dtype.kind == "c" else 0.0
+    return float(float_limits(dtype).eps) / 2 if is_float(dtype) or dtype.kind == "c" else 0.0
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,7 @@ class Scale:
         if not roundoff:
             return np.zeros_like(self.sizes)
         # Runtimes differ in whether they flush denormals to zero.
-        return np.asarray(
-            MARGIN * max(level, roundoff / 2) * self.sizes + float(ml_dtypes.finfo(dtype).smallest_normal)
-        )
+        return np.asarray(MARGIN * max(level, roundoff / 2) * self.sizes + float(float_limits(dtype).smallest_normal))
 
 
 def nudged(values: Array, ulps: float, seed: int, spared: Sequence[float] = ()) -> Array:

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
-import ml_dtypes
 import numpy as np
 
 from graphcheck.engines.model import Held, Model, Operation, Role, Values
 from graphcheck.ir import Array, DType, Quantization, is_float
+from graphcheck.ir.dtypes import float_limits
 from graphcheck.verify.measures import as_numbers, finite, rms
 
 _HALVES = (DType.float16, DType.bfloat16)
@@ -212,14 +212,14 @@ class Side:
             return Grid(np.asarray(self.lattices[tensor]))
         if encoding and encoding.held is not Held.UNTIL_READ:
             quantization = self.quantization(tensor, values)
-            ends = (-np.inf, np.inf) if encoding.dynamic else quantization.limits(value.ndim)
+            low, high = (-np.inf, np.inf) if encoding.dynamic else quantization.limits(value.ndim)
             step, made_by = quantization.step(value.ndim), self.producers.get(tensor)
             if made_by and made_by.role in (Role.MONOTONE, Role.SOFTMAX):
                 # Integer kernels read these functions from small tables, however many bits the result has.
                 step = step * max(1, (quantization.highest - quantization.lowest) / 1024)
-            return Grid(step, *ends, quantization.slack and quantization.slack * float(step.max()))
+            return Grid(step, low, high, quantization.slack and quantization.slack * float(step.max()))
         if is_float(value.dtype) and value.itemsize == 2:
-            kind = ml_dtypes.finfo(value.dtype)
+            kind = float_limits(value.dtype)
             magnitude = np.maximum(np.nan_to_num(np.abs(value.astype(np.float32))), float(kind.smallest_normal))
             return Grid(np.exp2(np.floor(np.log2(magnitude))) * float(kind.eps))
         return None

@@ -26,8 +26,8 @@ def check_state(sides: Sides, trials: Callable[[], Iterable[Trial]], *, coarse: 
     opinions = before.model.run_steps(moved, before.outputs)
     try:
         theirs = after.model.run_steps([step.after_feeds for step in steps], after.outputs)
-    except InvalidModelError as error:
-        raise Finding(f"AFTER does not run for several steps: {error}") from None
+    except InvalidModelError as refusal:
+        raise Finding(f"AFTER does not run for several steps: {refusal}") from None
     levels = dict.fromkeys(sides.outputs, 0.0)
     for index, (step, opinion) in enumerate(zip(steps, opinions, strict=True)):
         step.ours, step.theirs = ours[index], theirs[index]

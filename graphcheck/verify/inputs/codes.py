@@ -1,10 +1,10 @@
 """Real values to and from what a model's input stores."""
 
-import ml_dtypes
 import numpy as np
 
 from graphcheck.engines.model import Held, Model
 from graphcheck.ir import Array, DType, Quantization, is_float
+from graphcheck.ir.dtypes import float_limits
 
 
 def input_quantization(model: Model, tensor: str) -> Quantization | None:
@@ -38,6 +38,6 @@ def to_real(model: Model, tensor: str, stored: Array) -> Array:
 def cast(values: Array, dtype: DType) -> Array:
     """A finite value stays finite in a narrower float."""
     if values.dtype != dtype.numpy and is_float(dtype.numpy) and values.dtype.kind == "f":
-        largest = np.float64(ml_dtypes.finfo(dtype.numpy).max)
+        largest = np.float64(float_limits(dtype.numpy).max)
         values = np.where(np.isfinite(values), np.clip(values, -largest, largest), values)
     return np.asarray(values, dtype.numpy, order="C")
