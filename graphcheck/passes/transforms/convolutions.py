@@ -66,7 +66,7 @@ def _require_fusable(conv: Node, rw: Rewriter, single_image: bool) -> None:
         "TensorFlow's fused kernel is wrong for a batch of several images; if a free batch size is always 1, "
         "set single_image=true and give that size with --shape",
     )
-    require_windows_in_place(conv, *conv.inputs, rw)
+    require_windows_in_place(conv, conv.inputs[0], conv.inputs[1], rw)
     cached = product([taps[0], image[2], taps[2], conv["T"].numpy.itemsize]) or 0
     rw.require(cached <= ROW_CACHE_SIZE, "the image is too wide for TensorFlow's fused kernel")
 
