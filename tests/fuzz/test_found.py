@@ -30,3 +30,9 @@ def test_a_constant_output_stays_on_its_branch():
 
     assert graphcheck.compare(built(True, True), built(False, True)).equivalent
     assert graphcheck.compare(built(False, True), built(False, False)).verdict == "different"
+
+
+def test_an_output_with_classes_but_no_rows_has_no_top_five():
+    g = graphcheck.GraphBuilder()
+    graph = g.build(y=g.Neg(g.input("x", (0, 12))), z=g.Neg(g.input("other", (2,))))
+    assert all(each.top5 is None for each in graphcheck.compare(graph, graph).accuracy)
