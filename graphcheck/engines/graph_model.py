@@ -155,7 +155,7 @@ class GraphModel(Model):
     @cached_property
     def size(self) -> tuple[int, int]:
         variables = sum(value.nbytes for value in self.graph.variables.values())
-        return len(self.graph), graphdef.to_message(self.graph).ByteSize() + variables
+        return len(self.graph), graphdef.byte_size(self.graph) + variables
 
 
 def _quantizes(node: Node) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from graphcheck import limits
 from graphcheck.engines.preflight import check_runnable
 from graphcheck.engines.schedule import Loop, schedule
+from graphcheck.engines.threads import one_blas_thread
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
 from graphcheck.ir import Array, DType, FunctionRef, Graph, Node, execution_order, node_of, shape_text
 from graphcheck.ir.traversal import EXITS, MERGES, NEXT_ITERATIONS, SWITCHES, initializers_for
@@ -52,6 +53,8 @@ class _Step:
     outputs: list[str]
     wants_context: bool
     grows: bool
+    fitted: object = None
+    """The limit and the operands' shapes with which its result was last found to fit."""
 
 
 @dataclass
@@ -106,7 +109,7 @@ class Interpreter:
             setup = initializers_for(self.graph, needed)
             check_runnable(self.graph, [*fetches, *setup], feeds)
             self._setups[key] = setup
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), one_blas_thread():
             if pending := [name for name in self._setups[key] if name not in run.session.initialized]:
                 run.execute(self.graph, {}, (), pending, {})
                 run.session.initialized.update(pending)
@@ -252,7 +255,7 @@ class _Run:
                 kept = has_trait(node.op, TAKES_REFERENCE)
                 inputs = [*inputs[:kept], *map(self._read, inputs[kept:])]
             if step.grows or (self._could_outgrow(inputs) and not has_trait(node.op, OPAQUE)):
-                self._check_size(node, inputs)
+                self._check_size(step, inputs)
             attrs = {**step.attrs, "ctx": self} if step.wants_context else step.attrs
             outputs = as_outputs(step.kernel(*inputs, **attrs))
         except MemoryError:
@@ -279,10 +282,16 @@ class _Run:
         """A broadcast or a product has at most as many elements as all its operands multiplied."""
         return len(inputs) > 1 and math.prod(value.size or self._roomy for value in inputs[:8]) >= self._roomy
 
-    def _check_size(self, node: Node, inputs: list[Array]) -> None:
-        for static in infer_node(node, [Static.of(value) for value in inputs], self._graph):
+    def _check_size(self, step: _Step, inputs: list[Array]) -> None:
+        forms = self._roomy, [(value.shape, value.dtype) for value in inputs]
+        if forms == step.fitted:
+            return
+        for static in infer_node(step.node, [Static.of(value) for value in inputs], self._graph):
             if static.size and static.dtype:
                 limits.check_tensor([static.size], static.dtype.numpy.itemsize, f"its {static} result")
+        # An integer operand may state a size, so its shape says too little.
+        if not step.grows and all(value.dtype.kind == "f" for value in inputs):
+            step.fitted = forms
 
     def _where(self, node: Node) -> str:
         return f"{self._graph.label}: node {node.name!r} ({node.op})"

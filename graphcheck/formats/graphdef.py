@@ -4,10 +4,11 @@ from google.protobuf import text_format
 from google.protobuf.message import EncodeError
 
 from graphcheck.errors import GraphcheckError, LimitError
+from graphcheck.formats.attr_values import write_shape
 from graphcheck.formats.function_defs import read_function, write_function
-from graphcheck.formats.messages import GraphDef, Message, parse_binary, parse_text, serialize
+from graphcheck.formats.messages import GraphDef, Message, NodeDef, TensorProto, parse_binary, parse_text, serialize
 from graphcheck.formats.node_defs import NodeReader, write_node
-from graphcheck.ir import Graph
+from graphcheck.ir import DType, Graph, Literal, Node
 
 
 def from_message(message: Message, label: str = "the graph") -> Graph:
@@ -33,6 +34,33 @@ def to_message(graph: Graph) -> Message:
     for function in graph.functions.values():
         message.library.function.append(write_function(function))
     return message
+
+
+def byte_size(graph: Graph) -> int:
+    """The length of the binary file. Protobuf would copy every weight three times to count it."""
+    light, total = [], 0
+    for node in graph:
+        literal = node.literal
+        if literal and literal.wire is None and not node.wire and literal.array.size and literal.dtype != DType.string:
+            total += _constant_size(node, literal)
+        else:
+            light.append(node)
+    size: int = to_message(graph.but(nodes={node.name: node for node in light})).ByteSize()
+    return total + size
+
+
+def _constant_size(node: Node, literal: Literal) -> int:
+    rest, header = NodeDef(), TensorProto(dtype=literal.dtype.value)
+    write_node(node.but(attrs={name: value for name, value in node.attrs.items() if name != "value"}), rest)
+    write_shape(literal.array.shape, header.tensor_shape)
+    tensor = header.ByteSize() + _field_size(literal.array.nbytes)
+    entry = _field_size(len("value")) + _field_size(_field_size(tensor))
+    return _field_size(rest.ByteSize() + _field_size(entry))
+
+
+def _field_size(length: int) -> int:
+    """A tag of one byte, the length in groups of seven bits, and the content."""
+    return 1 + (length.bit_length() + 6) // 7 + length
 
 
 def parse(data: bytes, label: str) -> Message:

@@ -4,6 +4,7 @@ import enum
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 from graphcheck.ir import Attrs
@@ -45,15 +46,14 @@ class Keyworded:
     """A function that is handed only the attributes that it names."""
 
     function: Callable[..., Any]
-    keywords: frozenset[str] | None
-    """None if it takes them all."""
 
-    @staticmethod
-    def of(function: Callable[..., Any]) -> "Keyworded":
-        parameters = inspect.signature(function).parameters.values()
+    @cached_property
+    def keywords(self) -> frozenset[str] | None:
+        """None if it takes them all. Read on first use, because a graph has few of the ops that are registered."""
+        parameters = inspect.signature(self.function).parameters.values()
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-            return Keyworded(function, None)
-        return Keyworded(function, frozenset(each.name for each in parameters if each.kind is each.KEYWORD_ONLY))
+            return None
+        return frozenset(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
 
     def select(self, attrs: Attrs) -> dict[str, Any]:
         if self.keywords is None:
@@ -87,7 +87,7 @@ def op(*names: str, shape: Callable[..., Any], traits: Iterable[Trait] = ()) -> 
                 raise LookupError(f"the op {name} has no signature: declare one first")
             if name in _ops:
                 raise LookupError(f"the op {name} is registered twice")
-            _ops[name] = Op(name, Keyworded.of(kernel), Keyworded.of(shape), frozenset(traits))
+            _ops[name] = Op(name, Keyworded(kernel), Keyworded(shape), frozenset(traits))
         return kernel
 
     return register

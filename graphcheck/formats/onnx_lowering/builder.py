@@ -29,7 +29,7 @@ def lowers(*ops: str) -> Callable[[Rule], Rule]:
     """A rule gets the builder, a Value for each input and the attributes that it names. It returns the outputs."""
 
     def register(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(ops, Keyworded.of(rule)))
+        RULES.update(dict.fromkeys(ops, Keyworded(rule)))
         return rule
 
     return register

@@ -26,7 +26,7 @@ def in_stored_layout(b: Builder, operands: Sequence[Value], formula: Formula) ->
 
 def elementwise(*ops: str) -> Callable[[Formula], Formula]:
     def register(formula: Formula) -> Formula:
-        keyworded = Keyworded.of(formula)
+        keyworded = Keyworded(formula)
 
         @lowers(*ops)
         def rule(b: Builder, *operands: Value, **attrs: Any) -> Value:

@@ -40,7 +40,7 @@ INTEGER_OP: Mapping[str, str] = {name: _integer_name(name) for name in (_SELECTI
 FLOAT_OP: Mapping[str, str] = {integer: name for name, integer in INTEGER_OP.items()}
 
 _OWN_ATTRS = ("Tcodes", "Tresult", "results", "scales", "zero_points", "shuffled")
-_WITHOUT_CONTEXT = {"ResizeBilinear": Keyworded.of(resize_bilinear)}
+_WITHOUT_CONTEXT = {"ResizeBilinear": Keyworded(resize_bilinear)}
 _BLOCK = (4, 16)
 
 
