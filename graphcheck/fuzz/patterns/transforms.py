@@ -94,7 +94,9 @@ def identity_between(g: Sketch) -> list[str]:
     return [g.Tanh(same), *([same] if g.miss("output") else [])]
 
 
-@pattern("merge_duplicate_nodes", misses=dict.fromkeys(("other value", "other attribute", "random", "outputs", "inputs"), ""))
+@pattern(
+    "merge_duplicate_nodes", misses=dict.fromkeys(("other value", "other attribute", "random", "outputs", "inputs"), "")
+)
 def twins(g: Sketch) -> list[str]:
     shape = g.shape()
     x = g.operand(shape)
