@@ -105,7 +105,7 @@ class CoarseCheck:
         failing = [link for link in self.layers.links if link in outcomes and outcomes[link].ratio > margin]
         for link in failing:
             outcome, tally = outcomes[link], tallies[link]
-            faults = partial(self._faults, link, trials, outcome, tally.noise)
+            faults = partial(self._faults, link, trials, outcome, tally)
             wrong = self.layers.wrong_match(link, faults)
             if wrong is None and link == failing[0] and not self._match_more():
                 run = max(faults(), key=lambda each: rms(each[1]))[0]
@@ -126,11 +126,11 @@ class CoarseCheck:
             match_activations(self._before, self._after, ((run.ours, run.theirs) for run in runs), coarse=True)
         )
 
-    def _faults(self, link: Link, trials: Trials, outcome: Outcome, noise: float) -> Iterator[tuple[Forced, Array]]:
+    def _faults(self, link: Link, trials: Trials, outcome: Outcome, tally: Tally) -> Iterator[tuple[Forced, Array]]:
         for run in map(self.layers.force, islice(trials(), _CONFIRMING)):
             if link in run.got:
                 signal, error, _ = self._signal_and_error(link, run)
-                yield run, _systematic_part(signal, error, outcome, noise)
+                yield run, tally.fault(signal, error, outcome)
 
     def _signal_and_error(self, link: Link, run: Forced) -> tuple[Array, Array, Array]:
         """What AFTER should hold, how far it is from that, and what its ranges cut off."""
@@ -261,20 +261,6 @@ class CoarseCheck:
             tolerance = error / worst if worst and error else ratio(SIZE_MARGIN * tally.noise, tally.size)
             found.append(Deviation(link.before, link.after, error, tolerance))
         return found
-
-
-def _systematic_part(signal: Array, error: Array, outcome: Outcome, noise: float) -> Array:
-    """The part of an error that made the test fail, without the rounding around it."""
-    if outcome.test == "gain":
-        return np.asarray(outcome.gain * (signal - signal.mean()))
-    if (
-        outcome.offsets
-        and signal.ndim > outcome.offsets[0]
-        and signal.shape[outcome.offsets[0]] == len(outcome.offsets[1])
-    ):
-        axis, offsets = outcome.offsets
-        return np.broadcast_to(offsets.reshape(-1, *[1] * (signal.ndim - 1 - axis)), signal.shape)
-    return np.where(np.abs(error) > 2.5 * noise, error, 0)
 
 
 def _arranged(link: Link, values: Array, like: Array) -> Array:

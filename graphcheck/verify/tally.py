@@ -28,7 +28,8 @@ class _Moments:
     error_squares: float = 0
     products: float = 0
     peak: float = 0
-    channel_sums: dict[tuple[int, int], tuple[Array, float]] = field(default_factory=dict)
+    channels: dict[tuple[int, int], tuple[Array, float]] = field(default_factory=dict)
+    """By axis and size: each channel's sums of the signal and of the error, and how many elements each has had."""
 
     def add(self, signal: Array, error: Array) -> None:
         self.count += signal.size
@@ -40,9 +41,10 @@ class _Moments:
         self.peak = max(self.peak, largest(error))
         for axis in {1, error.ndim - 1} if error.ndim > 1 and error.size else ():
             key = (axis, error.shape[axis])
-            sums, count = self.channel_sums.get(key, (np.zeros(()), 0))
+            sums, count = self.channels.get(key, (np.zeros(()), 0))
             others = tuple(each for each in range(error.ndim) if each != axis)
-            self.channel_sums[key] = sums + error.sum(others, dtype=np.float64), count + error.size / error.shape[axis]
+            added = np.stack([each.sum(others, dtype=np.float64) for each in (signal, error)])
+            self.channels[key] = sums + added, count + error.size / error.shape[axis]
 
     @property
     def variance(self) -> float:
@@ -54,8 +56,20 @@ class _Moments:
         return covariance / self.variance if self.variance else 0.0
 
     def offsets(self, key: tuple[int, int]) -> Array:
-        sums, count = self.channel_sums.get(key, (np.zeros(key[1]), 1))
+        (_, sums), count = self.channels.get(key, (np.zeros((2, key[1])), 1))
         return np.asarray((sums - sums.mean()) / count)
+
+    def fitted(self, signal: Array) -> Array:
+        """The error as one slope against the signal and an offset for each channel, as wrong weights or biases give."""
+        keys = [(axis, size) for axis, size in self.channels if signal.shape[axis : axis + 1] == (size,)]
+        if not keys:
+            return np.asarray(self.gain * (signal - self.signal / self.count) + self.error / self.count)
+        key = max(keys, key=lambda each: float(self.offsets(each).std()))
+        sums, count = self.channels[key]
+        signals, errors = (sums / count).reshape(2, -1, *[1] * (signal.ndim - 1 - key[0]))
+        within = self.signal_squares - count * dot(signals, signals)
+        slope = (self.products - count * dot(signals, errors)) / within if within > 0 else 0
+        return np.asarray(slope * (signal - signals) + errors)
 
 
 @dataclass(frozen=True)
@@ -63,8 +77,6 @@ class Outcome:
     ratio: float
     """Of the worst test. Above 1 fails."""
     test: str
-    gain: float = 0.0
-    offsets: tuple[int, Array] | None = None
 
 
 class Tally:
@@ -125,8 +137,8 @@ class Tally:
         ]
         # Errors of at most half a step are rounding, even if the values sit on ties and all round one way.
         if sharp and self.errors.peak > 0.51 * self._finest_step:
-            outcomes.append(Outcome(ratio(abs(self.errors.gain), self.gain_allowed), "gain", self.errors.gain))
-            outcomes += map(self._judge_offsets, self.errors.channel_sums)
+            outcomes.append(Outcome(ratio(abs(self.errors.gain), self.gain_allowed), "gain"))
+            outcomes += map(self._judge_offsets, self.errors.channels)
         return max(outcomes, key=lambda outcome: outcome.ratio)
 
     def _judge_offsets(self, key: tuple[int, int]) -> Outcome:
@@ -135,4 +147,10 @@ class Tally:
         # A channel that hardly varies rounds the same way every time.
         rounding = 1.5 * math.sqrt(self._rounding_squares / self.errors.count)
         allowed = _BIAS_MARGIN * spread + rounding + self.noise / 4
-        return Outcome(ratio(math.sqrt(np.square(offsets).mean()), allowed), "offsets", offsets=(key[0], offsets))
+        return Outcome(ratio(math.sqrt(np.square(offsets).mean()), allowed), "offsets")
+
+    def fault(self, signal: Array, error: Array, outcome: Outcome) -> Array:
+        """The part of one sample's error that made a test fail, without the rounding around it."""
+        if outcome.test in ("gain", "offsets"):
+            return self.errors.fitted(signal)
+        return np.where(np.abs(error) > 2.5 * self.noise, error, 0)
