@@ -1,5 +1,7 @@
 """GraphDef, binary and text. Reading and writing back loses nothing."""
 
+from contextlib import suppress
+
 from google.protobuf import text_format
 from google.protobuf.message import EncodeError
 
@@ -9,6 +11,8 @@ from graphcheck.formats.function_defs import read_function, write_function
 from graphcheck.formats.messages import GraphDef, Message, NodeDef, TensorProto, parse_binary, parse_text, serialize
 from graphcheck.formats.node_defs import NodeReader, write_node
 from graphcheck.ir import DType, Graph, Literal, Node
+
+_MESSAGE_BYTES = 2**31
 
 
 def from_message(message: Message, label: str = "the graph") -> Graph:
@@ -85,8 +89,17 @@ def from_bytes(data: bytes, label: str = "the graph") -> Graph:
 
 
 def to_bytes(graph: Graph, *, text: bool = False) -> bytes:
-    message = to_message(graph)
-    try:
-        return text_format.MessageToString(message, as_utf8=False).encode() if text else serialize(message)
-    except EncodeError:
-        raise LimitError(f"{graph.label} is larger than the 2 GB that a GraphDef can hold") from None
+    if text:
+        return text_format.MessageToString(to_message(graph), as_utf8=False).encode()
+    # Messages that are joined read as one. Node by node, protobuf's copies of the weights stay small.
+    with suppress(EncodeError):
+        parts = [*map(_node_bytes, graph), serialize(to_message(graph.but(nodes={})))]
+        if sum(map(len, parts)) < _MESSAGE_BYTES:
+            return b"".join(parts)
+    raise LimitError(f"{graph.label} is larger than the 2 GB that a GraphDef can hold")
+
+
+def _node_bytes(node: Node) -> bytes:
+    message = GraphDef()
+    write_node(node, message.node.add())
+    return serialize(message)
