@@ -42,7 +42,9 @@ def load_graph(path: files.PathLike, *, signature: str | None = None) -> Graph:
         graph = saved_model.read_meta_graph(data, file, label, signature)
         if graph is not None:
             return graph
-    return graphdef.from_bytes(data, label)
+    message = graphdef.parse(data, label)
+    del data  # Or the weights would be held three times: here, in the message and in the graph.
+    return graphdef.from_message(message, label)
 
 
 def _model_file(path: files.PathLike) -> Path:
