@@ -68,9 +68,13 @@ class Surgery:
         return next(node for node in products if layer_of(node.name) == layer)
 
     def change(self, node: onnx.NodeProto, position: int, how: Callable[[np.ndarray], np.ndarray]) -> None:
-        old = next(numpy_helper.to_array(each) for each in self.model.graph.initializer if each.name == node.input[position])
+        old = next(
+            numpy_helper.to_array(each) for each in self.model.graph.initializer if each.name == node.input[position]
+        )
         node.input[position] = f"planted {len(self.model.graph.initializer)}"
-        self.model.graph.initializer.append(numpy_helper.from_array(np.asarray(how(old), old.dtype), node.input[position]))
+        self.model.graph.initializer.append(
+            numpy_helper.from_array(np.asarray(how(old), old.dtype), node.input[position])
+        )
 
     def round_trip(self, node: onnx.NodeProto) -> tuple[onnx.NodeProto, onnx.NodeProto]:
         """The QuantizeLinear and DequantizeLinear of a node's result."""
@@ -99,7 +103,9 @@ class Surgery:
         """The quantizer folds a Relu into a range that starts at zero. Dropping it lets negative values through."""
         if layer == "fc" or "downsample" in layer:
             return False
-        *_, last = (node for node in self.model.graph.node if node.op_type in ("Conv", "Add") and layer_of(node.name) == layer)
+        *_, last = (
+            node for node in self.model.graph.node if node.op_type in ("Conv", "Add") and layer_of(node.name) == layer
+        )
         for node in self.round_trip(last):
             self.change(node, 1, lambda scale: scale * 2)
             self.change(node, 2, lambda zero: zero + 128)
@@ -158,7 +164,9 @@ def rows(kinds: list[str], size: int, seeds: int) -> Iterator[str]:
         yield correct("float: correct", rewritten(graph, "deploy obfuscate_names"))
         yield correct("8 bits: correct", Surgery(eight_bit).obfuscated(), data=data)
     if "float" in kinds:
-        afters = ((each, rewritten(with_scaled_weights(graph, each, 1.0001), "deploy obfuscate_names")) for each in layers)
+        afters = (
+            (each, rewritten(with_scaled_weights(graph, each, 1.0001), "deploy obfuscate_names")) for each in layers
+        )
         yield planted("float: weights off by 0.01%", afters)
     for kind in (each for each in MISTAKES if each in kinds):
         yield planted(MISTAKES[kind], spoiled(kind), data=data)

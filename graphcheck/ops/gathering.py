@@ -36,7 +36,7 @@ def gather(params: Array, indices: Array, axis: Array = _FIRST_AXIS.const, *, ba
     if 0 not in params.shape[:index] + params.shape[index + 1 :]:
         check_indices(indices, params.shape[index])
     rows: Any = (*np.indices(indices.shape, sparse=True)[:batch], indices, ...)
-    picked = np.moveaxis(params, index, batch)[rows]
+    picked: Array = np.moveaxis(params, index, batch)[rows]
     between = range(indices.ndim, indices.ndim + index - batch)
     return np.moveaxis(picked, between, range(batch, index))
 

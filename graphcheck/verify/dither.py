@@ -56,18 +56,20 @@ def _roundings(
             yield tensor, step
 
 
-def _shifted(side: Side, values: Values, cuts: Collection[str], sign: int) -> Iterator[tuple[str, Array]]:
+def _shifted(side: Side, values: Values, cuts: Collection[str], seed: int) -> Iterator[tuple[str, Array]]:
     """The tensors inside layers whose kernels may shift the whole grid by more than a step, so shifted."""
     for tensor in side.activations if cuts else ():
         grid = tensor not in cuts and side.is_last_encoding(tensor) and side.grid(tensor, values)
         if grid and grid.slack > (step := float(grid.step.max(initial=0))) > 0:
-            value = values[tensor]
+            value, rng = values[tensor], np.random.default_rng(seed)
+            # A bias is widened with an error of its own, so channels do not all shift alike.
+            shift = grid.slack * (rng.choice([-0.7, 0.7]) + rng.uniform(-0.5, 0.5, value.shape[-1:]))
             if side.holds_codes(tensor):
                 quantization = side.quantization(tensor, values)
-                codes = value.astype(np.int64) + sign * round(grid.slack / step)
-                yield tensor, np.clip(codes, quantization.lowest, quantization.highest).astype(value.dtype)
+                codes = np.clip(value + np.rint(shift / step), quantization.lowest, quantization.highest)
+                yield tensor, np.asarray(codes).astype(value.dtype)
             else:
-                yield tensor, np.asarray(value + sign * grid.slack, value.dtype)
+                yield tensor, np.asarray(value + shift, value.dtype)
 
 
 class Ditherer:
@@ -91,10 +93,20 @@ class Ditherer:
             rng = np.random.default_rng(
                 [seed if tensor in side.activations else weights_seed, zlib.crc32(tensor.encode())]
             )
-            forced[tensor] = _dithered(side, tensor, base, step, self._doubts.get(tensor, np.ones((), np.float32)), rng)
+            forced[tensor] = _dithered(side, tensor, base, step, self._share(tensor, base, cuts), rng)
         if seed % 2:
             # Forcing a tensor hides the dithering before it, so this is only done in every other run.
-            forced |= dict(_shifted(side, base, cuts, 1 if seed % 4 == 1 else -1))
+            forced |= dict(_shifted(side, base, cuts, seed))
         ranges = {each: values[each] for tensor in forced for each in side.needs(tensor) if each not in side.stored}
         moved = side.run(feeds, wanted, forced={**cuts, **forced, **ranges})
         return {tensor: finite(noise_in(side, tensor, values, moved)) for tensor in wanted}
+
+    def _share(self, tensor: str, values: Values, cuts: Values) -> Array:
+        """Both models start a layer from the same codes, so dithering those only stands for what kernels add to them.
+
+        That is little where the grid is fixed and every kernel agrees on where it lies.
+        """
+        grid = self._side.grid(tensor, values)
+        if tensor in cuts and grid and not grid.slack and self._side.can_clip(tensor):
+            return np.full((), 0.4, np.float32)
+        return self._doubts.get(tensor, np.ones((), np.float32))

@@ -327,13 +327,11 @@ class CoarseJudge(Judge):
     def outputs(self, record: Record) -> Iterator[Deviation]:
         for link in self._sides.outputs:
             if agreement := record.agreements.get(link):
-                allowed = SIZE_MARGIN * self._noise.get(link, 0)
-                if self.clipping:
-                    allowed = max(allowed, _SLIGHT_CLIPPING * agreement.size)
-                if link in self._noise or not agreement.error:
-                    yield Deviation(
-                        link.before, link.after, ratio(agreement.error, agreement.size), ratio(allowed, agreement.size)
-                    )
+                # The layers decide what is faithful. An output is only held to the limits on clipping and coarseness.
+                error, noise = (ratio(each, agreement.size) for each in (agreement.error, self._noise.get(link, 0)))
+                allowed = max(2 * noise, _SLIGHT_CLIPPING) if self.clipping else _RUINED
+                if not error or not (agreement.discrete or link in self._sides.headed):
+                    yield Deviation(link.before, link.after, error, allowed)
 
     def layers(self) -> list[Deviation]:
         return self._check.deviations() if self._check else []

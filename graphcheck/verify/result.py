@@ -164,4 +164,5 @@ class Result:
         """The deviation that comes closest to its tolerance, or furthest past it."""
         if self.divergence and self.divergence.deviation:
             return self.divergence.deviation
-        return max(self.outputs, key=lambda deviation: deviation.ratio, default=None)
+        layers = self.layers if self.fidelity == "quantizing" else ()
+        return max((*self.outputs, *layers), key=lambda deviation: deviation.ratio, default=None)

@@ -68,7 +68,11 @@ class RoundingCheck:
         if failing := [link for link in errors if _exceeds(errors[link], tolerances[link])]:
             link = failing[0]
             reason = f"{link.before!r} differs by more than rounding"
-            self._explain(trial, Finding(reason, trial, link, trial.expected[link], trial.got[link], found[link]))
+            try:
+                self._explain(trial, Finding(reason, trial, link, trial.expected[link], trial.got[link], found[link]))
+            except Finding:
+                self.deviations |= found
+                raise
             self.amplified += 1
         for link in errors.keys() - failing:
             if link not in self.deviations or found[link].ratio > self.deviations[link].ratio:
