@@ -35,13 +35,13 @@ class Cost:
         return f"{wall:.2f}x, {cpu:.2f}x CPU, {memory:.2f}x memory"
 
 
-def measure(*command: object, folder: Path | None = None, repeats: int = 1) -> Cost:
+def measure(*command: object, folder: Path | None = None, repeats: int = 1, statuses: tuple[int, ...] = (0,)) -> Cost:
     """The fastest of the runs. A child's peak memory is at least its parent's, so the caller must stay small."""
     words = list(map(str, command))
-    return min((_run(words, folder) for _ in range(repeats)), key=lambda cost: cost.wall)
+    return min((_run(words, folder, statuses) for _ in range(repeats)), key=lambda cost: cost.wall)
 
 
-def _run(words: list[str], folder: Path | None) -> Cost:
+def _run(words: list[str], folder: Path | None, statuses: tuple[int, ...]) -> Cost:
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         start = time.perf_counter()
         process = subprocess.Popen(words, cwd=folder, stdout=log, stderr=log)
@@ -50,6 +50,6 @@ def _run(words: list[str], folder: Path | None) -> Cost:
         process.returncode = os.waitstatus_to_exitcode(status)
         log.seek(0)
         output = log.read().strip()
-    if process.returncode:
+    if process.returncode not in statuses:
         raise CommandFailed(f"{shlex.join(words)} ended with status {process.returncode}:\n{output[-2000:]}")
     return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * _MAXRSS_BYTES / 1e6, output)

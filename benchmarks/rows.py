@@ -83,16 +83,9 @@ def compare(name: str, setup: Setup) -> Lines:
 
 
 def compare_onnx(setup: Setup) -> Lines:
-    """Polygraphy saves every tensor of one model, and then compares those of the other that have the same name."""
-    before, after = _pair("minilm", "onnx")
-    ours = _compare(setup, before, after, *(f"--shape={name}=1,128" for name in _TOKENS))
-    options = ["--onnxrt", "--onnx-outputs", "mark", "all", "--iterations", _SAMPLES, "--val-range", "[0,1]"]
-    options += ["--input-shapes", *(f"{name}:[1,128]" for name in _TOKENS)]
-    with tempfile.TemporaryDirectory() as folder:
-        polygraphy, saved = partial(setup.run, _BIN / "polygraphy", "run"), Path(folder, "outputs.json")
-        first = polygraphy(before, *options, "--save-outputs", saved)
-        second = polygraphy(after, *options, "--load-outputs", saved, "--atol", "1e-3", "--rtol", "1e-3")
-    peer = Cost(first.wall + second.wall, first.cpu + second.cpu, max(first.megabytes, second.megabytes))
+    pair = _pair("minilm", "onnx")
+    ours = _compare(setup, *pair, *(f"--shape={name}=1,128" for name in _TOKENS))
+    peer = setup.run(sys.executable, _HERE / "peers/polygraphy_script.py", *pair, _SAMPLES)
     yield _line("compare minilm, ONNX", ours, peer)
 
 
@@ -138,7 +131,8 @@ def empty_test(setup: Setup) -> Lines:
 
 
 def fuzz(setup: Setup) -> Lines:
-    cost = setup.run(_BIN / "graphcheck", "fuzz", "--examples", 20)
+    """A finding does not spoil the figure."""
+    cost = measure(_BIN / "graphcheck", "fuzz", "--examples", 20, repeats=setup.repeats, statuses=(0, 1))
     graphs, rate = re.findall(r"([\d,]+) graphs \((\d+) a second\)", cost.output)[-1]
     yield f"fuzz, {graphs} graphs", f"{cost}; {rate} graphs a CPU second", "", ""
 
