@@ -32,6 +32,9 @@ def describe(sides: Sides, finding: Finding) -> tuple[Divergence | None, Evidenc
         _computing(sides.before, link.before, {each.before for each in cuts}),
         _computing(sides.after, link.after, {each.after for each in cuts}),
     )
+    if misread := _misread(sides.after, regions[1], cuts):
+        earlier = {each.before for each in cuts if each != misread}
+        regions = ([*_computing(sides.before, misread.before, earlier), *regions[0]], regions[1])
     numeric = finding.expected is not None and finding.got is not None and finding.link == link
     expected, got = (finding.expected, finding.got) if numeric else (None, None)
     divergence = Divergence(
@@ -48,6 +51,15 @@ def describe(sides: Sides, finding: Finding) -> tuple[Divergence | None, Evidenc
         histogram=() if expected is None or got is None else _histogram(finite(difference(got, expected))),
     )
     return divergence, gather_layer_evidence(sides, trial, link, finding.cuts, ours, theirs)
+
+
+def _misread(after: Side, region: list[Operation], cuts: list[Link]) -> Link | None:
+    """A match whose codes are right, but are then decoded with another scale or zero point than they were made with.
+
+    That is a fault of the layer that they belong to, not of the one that reads them.
+    """
+    decoded = {each.inputs[0] for each in region if each.role is Role.OTHER and each.op.startswith("Dequantize")}
+    return next((link for link in cuts if link.after in decoded and after.holds_codes(link.after)), None)
 
 
 def _traced(side: Side, feeds: Values) -> Values:
