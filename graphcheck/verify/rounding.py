@@ -102,13 +102,15 @@ class RoundingCheck:
 
     def _measured_tolerances(self, trial: Trial, links: list[Link]) -> dict[Link, Array]:
         before = self._sides.before
-        opinion = second_opinion(before, trial.before_feeds, [link.before for link in links])
-        for link in links:
-            noise = noise_in(before, link.before, trial.ours, opinion)
+        if before.is_coarse:
             # In a quantized model, float64 flips roundings, and that is no measure of float noise.
-            level = 0.0 if before.is_coarse else Scale.of(trial.expected[link]).level(noise)
-            self._levels[trial.sample.group, link] = level
-        return {link: self._tolerance(trial, link) for link in links}
+            return {link: self._tolerance(trial, link) for link in links}
+        opinion = second_opinion(before, trial.before_feeds, [link.before for link in links])
+        noises = {link: noise_in(before, link.before, trial.ours, opinion) for link in links}
+        for link, noise in noises.items():
+            self._levels[trial.sample.group, link] = Scale.of(trial.expected[link]).level(noise)
+        # Where terms cancel exactly, one element is far noisier than the rest.
+        return {link: np.maximum(self._tolerance(trial, link), 2 * np.abs(finite(noises[link]))) for link in links}
 
     @cached_property
     def _matches(self) -> dict[Link, float]:

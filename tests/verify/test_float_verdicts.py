@@ -173,3 +173,11 @@ def test_a_factor_moved_to_the_next_layer_is_not_blamed():
     for name, factor in (("fc1/weights", 1.05), ("fc1/bias", 1.05), ("fc2/weights", 1 / 1.05), ("fc3/weights", 1.01)):
         moved = edited(moved, name, lambda value, factor=factor: value * factor)
     assert compared(net(), moved).divergence.before.name == "fc3/MatMul"
+
+
+def test_being_more_exact_where_terms_cancel_is_no_difference():
+    ones = np.ones((2, 2), np.float32)
+    before = one_input(lambda g, x: g.MatMul(g.Sub(x, 1e-6), ones), (64, 2))
+    after = one_input(lambda g, x: g.Sub(g.MatMul(x, ones), 2e-6), (64, 2))
+    data = np.random.default_rng(0).integers(-2, 3, (4, 64, 2)).astype(np.float32) * 32
+    assert compared(before, after, data={"x": data}).equivalent
