@@ -101,7 +101,8 @@ class Surgery:
 
     def activation(self, layer: str) -> bool:
         """The quantizer folds a Relu into a range that starts at zero. Dropping it lets negative values through."""
-        if layer == "fc" or "downsample" in layer:
+        # The first layer's result is quantized again, from zero, after its padding, so its Relu would survive.
+        if layer in ("conv1", "fc") or "downsample" in layer:
             return False
         *_, last = (
             node for node in self.model.graph.node if node.op_type in ("Conv", "Add") and layer_of(node.name) == layer

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, TypeAlias
 
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
-from graphcheck.errors import GraphcheckError
+from graphcheck.errors import GraphcheckError, InvalidModelError
 from graphcheck.ir import Array, Graph, canonical, execution_order
 from graphcheck.ir.names import renamed_tensor
 from graphcheck.passes.driver import Step, apply
@@ -25,6 +25,7 @@ from graphcheck.verify.options import Budget, Options
 from graphcheck.verify.result import Result, Verdict
 from graphcheck.verify.steps import check_step
 from graphcheck.workflows.comparing import entry_for, failing, within_size
+from graphcheck.workflows.running import main_feeds
 from graphcheck.workflows.settings import Settings
 
 Transforms: TypeAlias = str | Pass | Invocation | Step | Iterable[str | Pass | Invocation | Step]
@@ -167,14 +168,23 @@ class Rewriting:
                 *sizes,
             )
         applied = replace(applied, fidelity=self.settings.fidelity or applied.fidelity)
-        result = check_step(
+        checked = partial(
+            check_step,
             applied,
-            stage.options,
-            before,
-            self.settings.get("engine"),
+            before=before,
+            engine=self.settings.get("engine"),
             after=after,
             progress=lambda text: self.progress(f"{applied.name}: {text}"),
         )
+        try:
+            result = checked(stage.options)
+        except InvalidModelError:
+            if before is self.model:
+                raise
+            # Earlier steps can remove the ops that free sizes were inferred from. The original still shows them.
+            feeds = main_feeds(self.model, self.start.options)[0]
+            shapes = {name: feeds[name].shape for name in stage.options.inputs if name in feeds}
+            result = checked(replace(stage.options, shapes=shapes))
         result = replace(result, notes=(*stage.notes, *result.notes))
         if applied.fidelity is EDITING and result.verdict is Verdict.DIFFERENT:
             result = replace(result, reason=f"{applied.name} is an edit, and changed the model: {result.reason}")
