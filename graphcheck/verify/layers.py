@@ -177,6 +177,9 @@ class _Carried:
             base = layers.expected(link, sound)
             predicted = finite(difference(layers.expected(link, harmed), base))
             seen = finite(difference(run.got[link], base))
+            if predicted.size > 1 and predicted.std() > abs(predicted.mean()) / 2:
+                # Some kernels shift a whole tensor, which must not be taken for the fault being undone.
+                predicted, seen = predicted - predicted.mean(), seen - seen.mean()
             unit = dot(finite(base), finite(base)) + dot(predicted, predicted) or 1.0
             self._predicted += dot(predicted, predicted) / unit
             self._shared += dot(predicted, seen) / unit
