@@ -39,7 +39,7 @@ def with_scaled_weights(graph: Graph, layer: str, factor: float) -> Graph:
     return graph.with_node(node.with_attrs(value=Literal.of(node.literal.array * np.float32(factor))))
 
 
-def quantized(graph: Graph, images: np.ndarray) -> onnx.ModelProto:
+def quantized(graph: Graph, images: np.ndarray, *, per_channel: bool = False) -> onnx.ModelProto:
     class Images(quantization.CalibrationDataReader):
         remaining = iter(images)
 
@@ -50,7 +50,9 @@ def quantized(graph: Graph, images: np.ndarray) -> onnx.ModelProto:
     with tempfile.TemporaryDirectory() as scratch:
         source, target = Path(scratch, "float.onnx"), Path(scratch, "int8.onnx")
         onnx.save(lower(rewritten(graph, "deploy"), graph.inputs, graph.outputs), source)
-        quantization.quantize_static(source, target, Images(), activation_type=quantization.QuantType.QUInt8)
+        quantization.quantize_static(
+            source, target, Images(), per_channel=per_channel, activation_type=quantization.QuantType.QUInt8
+        )
         return onnx.load(target)
 
 
@@ -164,6 +166,9 @@ def rows(kinds: list[str], size: int, seeds: int) -> Iterator[str]:
     if "correct" in kinds:
         yield correct("float: correct", rewritten(graph, "deploy obfuscate_names"))
         yield correct("8 bits: correct", Surgery(eight_bit).obfuscated(), data=data)
+    if "per_channel" in kinds:
+        finer = Surgery(quantized(graph, images, per_channel=True)).obfuscated()
+        yield correct("8 bits, a scale for each channel: correct", finer, data=data)
     if "float" in kinds:
         afters = (
             (each, rewritten(with_scaled_weights(graph, each, 1.0001), "deploy obfuscate_names")) for each in layers
@@ -175,7 +180,7 @@ def rows(kinds: list[str], size: int, seeds: int) -> Iterator[str]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("kinds", nargs="*", default=["correct", "float", *MISTAKES])
+    parser.add_argument("kinds", nargs="*", default=["correct", "per_channel", "float", *MISTAKES])
     parser.add_argument("--size", type=int, default=96, help="the image's side")
     parser.add_argument("--seeds", type=int, default=20)
     arguments = parser.parse_args()
