@@ -1,3 +1,3 @@
-from graphcheck.cli import main
+from graphcheck.cli import run_as_process
 
-raise SystemExit(main())
+raise SystemExit(run_as_process())

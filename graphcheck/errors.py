@@ -1,6 +1,5 @@
 """The errors that users see. Each message is one line that names the cause and the way out."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -22,6 +21,8 @@ class LimitError(GraphcheckError):
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A clause to append to a message about an unknown `word`, or nothing if no known word is close."""
+    import difflib
+
     by_folded = {name.casefold(): name for name in known}
     close = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     return f"; did you mean {by_folded[close[0]]!r}?" if close else ""

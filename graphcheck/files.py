@@ -1,7 +1,7 @@
 """Reading and writing files, with errors that name them and no half-written results."""
 
+import io
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,13 +16,28 @@ def expand(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))
 
 
-def read_bytes(path: PathLike) -> bytes:
-    file = expand(path)
+@contextmanager
+def reading(path: PathLike) -> Iterator[io.BufferedIOBase]:
+    """A stream that can seek, even for a pipe."""
     try:
-        limits.FILE_BYTES.check(file.stat().st_size, f"{path}: the file")
-        return file.read_bytes()
+        stream = expand(path).open("rb")
     except (OSError, ValueError) as error:
-        raise GraphcheckError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from None
+        raise _unreadable(path, error) from None
+    try:
+        with stream:
+            limits.FILE_BYTES.check(os.fstat(stream.fileno()).st_size, f"{path}: the file")
+            yield stream if stream.seekable() else io.BytesIO(stream.read())
+    except OSError as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: PathLike, error: Exception) -> GraphcheckError:
+    return GraphcheckError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}")
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with reading(path) as stream:
+        return stream.read()
 
 
 def read_text(path: PathLike, errors: str = "strict") -> str:
@@ -54,7 +69,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
     """A scratch file beside `path` that takes its place only if the block ends normally."""
     check_writable(path)
     target = expand(path).resolve()
-    scratch = target.parent / f".{secrets.token_hex(6)}{target.suffix}"
+    scratch = target.parent / f".{os.urandom(6).hex()}{target.suffix}"
     try:
         yield scratch
         scratch.replace(target)

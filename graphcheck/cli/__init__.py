@@ -1,6 +1,7 @@
 """The `graphcheck` command. Each module registers one subcommand, and imports what it needs only when it runs."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -39,6 +40,16 @@ def _parser() -> Parser:
     for module in _COMMANDS:
         module.register(commands)
     return parser
+
+
+def run_as_process() -> int:
+    """`main`, with the settings that only the owner of a process may make."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or importing NumPy starts threads that would only spin.
+    # Modules and graphs are many objects that live to the end, and that the collector would search again and again.
+    gc.set_threshold(50_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,6 +1,6 @@
 """A graph as a `Model`, run by the reference interpreter."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from graphcheck import files
 from graphcheck.engines.graph_encodings import graph_encodings
 from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Role, Values
 from graphcheck.engines.preflight import nodes_that_run
+from graphcheck.engines.recent import Recent
 from graphcheck.engines.reference import Interpreter, Session
 from graphcheck.engines.schedule import Loop, nodes_outside_loops, schedule
 from graphcheck.formats import graphdef
@@ -48,6 +49,8 @@ class GraphModel(Model):
         self.called: set[str] = set()
         """The functions that have run so far."""
         self._interpreters = {precise: Interpreter(graph, precise=precise) for precise in (False, True)}
+        self._problems: Recent[list[str]] = Recent()
+        self._operations: Recent[list[Operation]] = Recent()
 
     def find(self, name: str) -> str | None:
         return canonical(name) if self.graph.has_tensor(canonical(name)) else None
@@ -56,9 +59,14 @@ class GraphModel(Model):
         return list(self.graph.nodes)
 
     def problems(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
-        return list(problems(self.graph, outputs, inputs))
+        key = (tuple(inputs), tuple(outputs))
+        return list(self._problems.get(key, lambda: list(problems(self.graph, outputs, inputs))))
 
     def operations(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[Operation]:
+        key = (tuple(inputs), tuple(outputs))
+        return list(self._operations.get(key, lambda: self._operations_between(inputs, outputs)))
+
+    def _operations_between(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[Operation]:
         order = execution_order(self.graph, outputs, inputs)
         units = schedule(order, {node_of(tensor) for tensor in inputs} - {node.name for node in order}, self.label)
         return [
@@ -72,8 +80,7 @@ class GraphModel(Model):
         if role in (Role.LOOKUP, Role.ARGMAX):
             axis = self.statics[node.inputs[_AXIS_OPERAND[node.op]]].value if node.op in _AXIS_OPERAND else None
             attrs["axis"] = 0 if axis is None else int(axis.item())
-        inner = nodes_that_run(self.graph, [node.name], node.inputs) if any(node.function_names()) else ()
-        quantizes = any(map(_quantizes, inner))
+        quantizes = any(map(_quantizes, self._with_callees(node)))
         return Operation(node.name, node.op, node.inputs, tuple(node.outputs), attrs, role, node.origin, quantizes)
 
     def _loop_operation(self, loop: Loop) -> Operation:
@@ -92,9 +99,12 @@ class GraphModel(Model):
         return _ROLES.get(node.op, Role.MOVE if has_trait(node.op, MOVES) else Role.OTHER)
 
     def _is_random(self, node: Node) -> bool:
-        if not any(node.function_names()):
-            return has_trait(node.op, RANDOM)
-        return any(has_trait(inner.op, RANDOM) for inner in nodes_that_run(self.graph, [node.name], node.inputs))
+        return has_trait(node.op, RANDOM) or any(has_trait(inner.op, RANDOM) for inner in self._with_callees(node))
+
+    def _with_callees(self, node: Node) -> Iterable[Node]:
+        """Nothing, unless the node calls a function."""
+        calls = self.graph.functions and any(node.function_names())
+        return nodes_that_run(self.graph, [node.name], node.inputs) if calls else ()
 
     @cached_property
     def statics(self) -> Mapping[str, Static]:

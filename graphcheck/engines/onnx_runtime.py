@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 from google.protobuf.message import EncodeError
 
+from graphcheck import cores
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError, UnsupportedError, suggestion
 from graphcheck.ir import Array
 from graphcheck.ops.context import boxed
@@ -75,6 +76,7 @@ class Session:
         self._label = label
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = _LEVELS[optimization]
+        options.intra_op_num_threads = cores.usable()
         options.log_severity_level = _ONLY_FATAL
         # An arena would hold on to the memory of the largest run for as long as the session is cached.
         options.enable_cpu_mem_arena = False

@@ -12,7 +12,7 @@ _FEWEST, _MOST = 2, 8
 class Recent(Generic[Item]):
     """Keeps the items that were used last: fewer of them, the larger each may be."""
 
-    def __init__(self, bytes_each: int) -> None:
+    def __init__(self, bytes_each: int = 0) -> None:
         self._room = min(max(_BUDGET // max(bytes_each, 1), _FEWEST), _MOST)
         self._items: dict[Hashable, Item] = {}
 

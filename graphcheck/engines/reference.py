@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from graphcheck import limits
+from graphcheck import cores, limits
 from graphcheck.engines.preflight import check_runnable
 from graphcheck.engines.schedule import Loop, schedule
-from graphcheck.engines.threads import one_blas_thread
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
 from graphcheck.ir import Array, DType, FunctionRef, Graph, Node, execution_order, node_of, shape_text
-from graphcheck.ir.traversal import EXITS, MERGES, NEXT_ITERATIONS, SWITCHES, initializers_for
+from graphcheck.ir.traversal import CONTROL_FLOW, EXITS, MERGES, NEXT_ITERATIONS, SWITCHES, initializers_for
 from graphcheck.ops.control_flow import DEAD
 from graphcheck.ops.inference import KERNEL_FAULTS, as_outputs, infer_node
 from graphcheck.ops.registry import GROWS, OPAQUE, OPS, TAKES_REFERENCE, has_trait
@@ -53,6 +52,7 @@ class _Step:
     outputs: list[str]
     wants_context: bool
     grows: bool
+    constant: Array | None
     fitted: object = None
     """The limit and the operands' shapes with which its result was last found to fit."""
 
@@ -63,6 +63,8 @@ class _Plan:
     steps: dict[str, _Step]
     expired: list[list[str]]
     """For each unit, the tensors that nothing after it reads."""
+    branches: bool
+    """Whether any tensor can be dead."""
 
 
 @dataclass
@@ -109,7 +111,7 @@ class Interpreter:
             setup = initializers_for(self.graph, needed)
             check_runnable(self.graph, [*fetches, *setup], feeds)
             self._setups[key] = setup
-        with np.errstate(all="ignore"), one_blas_thread():
+        with np.errstate(all="ignore"), cores.one_blas_thread():
             if pending := [name for name in self._setups[key] if name not in run.session.initialized]:
                 run.execute(self.graph, {}, (), pending, {})
                 run.session.initialized.update(pending)
@@ -128,7 +130,7 @@ class Interpreter:
             expired: list[list[str]] = [[] for _ in units]
             for tensor, index in last_use.items():
                 expired[index].append(tensor)
-            self._plans[key] = _Plan(units, steps, expired)
+            self._plans[key] = _Plan(units, steps, expired, any(node.op in CONTROL_FLOW for node in order))
         return self._plans[key]
 
     def _step(self, node: Node) -> _Step:
@@ -141,7 +143,8 @@ class Interpreter:
             attrs = {name: _WIDER.get(each, each) if isinstance(each, DType) else each for name, each in attrs.items()}
         wants_context = "ctx" in (op.kernel.keywords or ())
         kernel = self._kernels.get(node.name, op.kernel.function)
-        return _Step(node, kernel, attrs, node.outputs, wants_context, GROWS in op.traits)
+        constant = node.literal.array if node.literal else None
+        return _Step(node, kernel, attrs, node.outputs, wants_context, GROWS in op.traits, constant)
 
 
 class _Run:
@@ -238,8 +241,9 @@ class _Run:
                 inputs = [values[tensor] for tensor in node.inputs]
             except KeyError as missing:
                 raise InvalidModelError(f"{self._where(node)}: its input {missing} was never made") from None
-            dead = any(value is DEAD for value in inputs) or any(
-                values.get(f"^{name}", _RAN) is DEAD for name in node.controls
+            dead = plan.branches and (
+                any(value is DEAD for value in inputs)
+                or any(values.get(f"^{name}", _RAN) is DEAD for name in node.controls)
             )
         if dead:
             return [(tensor, DEAD) for tensor in (*step.outputs, f"^{node.name}")]
@@ -250,6 +254,8 @@ class _Run:
 
     def _compute(self, step: _Step, inputs: list[Array]) -> list[Array]:
         node = self.node = step.node
+        if step.constant is not None:
+            return [_widen(step.constant) if self._interpreter.precise else step.constant]
         try:
             if any(value.dtype.hasobject for value in inputs) and not node.op.startswith("Ref"):
                 kept = has_trait(node.op, TAKES_REFERENCE)
@@ -267,9 +273,8 @@ class _Run:
         except KERNEL_FAULTS as error:
             shapes = ", ".join(shape_text(value.shape) for value in inputs[:8]) or "none"
             raise InvalidModelError(f"{self._where(node)} cannot run: {error} (input shapes: {shapes})") from error
-        if step.node.op != "Const":
-            # BLAS and NumPy add in an order that depends on strides, and the same values must give the same bits.
-            outputs = [value if value.flags.c_contiguous else value.copy() for value in outputs]
+        # BLAS and NumPy add in an order that depends on strides, and the same values must give the same bits.
+        outputs = [value if value.flags.c_contiguous else value.copy() for value in outputs]
         return list(map(_widen, outputs)) if self._interpreter.precise else outputs
 
     def _read(self, tensor: Array) -> Array:
@@ -280,7 +285,7 @@ class _Run:
 
     def _could_outgrow(self, inputs: list[Array]) -> bool:
         """A broadcast or a product has at most as many elements as all its operands multiplied."""
-        return len(inputs) > 1 and math.prod(value.size or self._roomy for value in inputs[:8]) >= self._roomy
+        return len(inputs) > 1 and math.prod([value.size or self._roomy for value in inputs[:8]]) >= self._roomy
 
     def _check_size(self, step: _Step, inputs: list[Array]) -> None:
         forms = self._roomy, [(value.shape, value.dtype) for value in inputs]

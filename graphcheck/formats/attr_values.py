@@ -45,7 +45,7 @@ def write_shape(shape: Shape, message: Message) -> None:
         message.dim.add(size=-1 if size is None else size)
 
 
-def read_tensor(message: Message) -> Literal:
+def read_tensor(message: Message, set_aside: memoryview | None = None) -> Literal:
     """Raises ValueError if the elements do not fit the shape."""
     dtype = read_dtype(message.dtype)
     if dtype is None or dtype in (DType.resource, DType.variant):
@@ -54,7 +54,7 @@ def read_tensor(message: Message) -> Literal:
     if min(shape, default=0) < 0:
         raise ValueError(f"a constant cannot have the shape {list(shape)}")
     limits.check_tensor(shape, dtype.numpy.itemsize, f"a constant of shape {shape_text(shape)}")
-    content = message.tensor_content
+    content = set_aside or message.tensor_content
     if not content:
         # A single float_val that fills a large shape stays as short in the next file as it was in this one.
         return Literal(_listed_elements(message, dtype, shape), dtype, serialize(message))

@@ -1,11 +1,12 @@
 """What a file holds, told from its content, with the cause and the way out for those that hold no model."""
 
+import io
 import itertools
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from graphcheck.errors import GraphcheckError
 from graphcheck.formats.sorted_table import MAGIC, Cursor
@@ -15,6 +16,7 @@ Format: TypeAlias = Literal["graphdef", "saved_model", "onnx", "tflite"]
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 _HEAD_BYTES = 4096
+_META_GRAPH_FIELDS = (b"meta_info_def", b"graph_def")
 _VARINT, _SIZED = 0, 2
 _KERAS = "which holds no graph; load it in Keras, call model.export(FOLDER) and give that folder"
 _CHECKPOINT = "a checkpoint, which holds weights but no graph; give its .meta file, or export a SavedModel"
@@ -49,13 +51,13 @@ def first_text_field(data: bytes) -> bytes:
     return match[1] if match else b""
 
 
-def leading_fields(stream: BinaryIO) -> list[tuple[int, int]]:
+def leading_fields(stream: io.BufferedIOBase) -> list[tuple[int, int]]:
     """The number and wire type of the first few fields of a binary message, found by skipping their contents."""
     stream.seek(0)
     return list(itertools.islice(_fields(stream), 16))
 
 
-def _fields(stream: BinaryIO) -> Iterator[tuple[int, int]]:
+def _fields(stream: io.BufferedIOBase) -> Iterator[tuple[int, int]]:
     position, end = 0, stream.seek(0, 2)
     while position < end:
         stream.seek(position)
@@ -70,12 +72,13 @@ def _fields(stream: BinaryIO) -> Iterator[tuple[int, int]]:
         position += cursor.position + (value if wire_type == _SIZED else 0)
 
 
-def may_be_meta_graph(stream: BinaryIO) -> bool:
+def may_be_meta_graph(stream: io.BufferedIOBase) -> bool:
     """Its graph is field 2, after at most one field 1. A GraphDef looks so only if it has a single node."""
-    return (2, _SIZED) in leading_fields(stream)[:2]
+    stream.seek(0)
+    return first_text_field(stream.read(_HEAD_BYTES)) in _META_GRAPH_FIELDS or (2, _SIZED) in leading_fields(stream)[:2]
 
 
-def identify(stream: BinaryIO, label: str) -> Format:
+def identify(stream: io.BufferedIOBase, label: str) -> Format:
     """Reads only the ends of the file. A MetaGraph counts as a GraphDef, since it takes parsing to tell them apart."""
     head = stream.read(_HEAD_BYTES)
     refuse_lfs_pointer(head, label)

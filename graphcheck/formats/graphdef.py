@@ -1,23 +1,29 @@
 """GraphDef, binary and text. Reading and writing back loses nothing."""
 
+import io
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from google.protobuf import text_format
 from google.protobuf.message import EncodeError
 
 from graphcheck.errors import GraphcheckError, LimitError
+from graphcheck.formats import large_tensors
 from graphcheck.formats.attr_values import write_shape
 from graphcheck.formats.function_defs import read_function, write_function
-from graphcheck.formats.messages import GraphDef, Message, NodeDef, TensorProto, parse_binary, parse_text, serialize
+from graphcheck.formats.large_tensors import Part
+from graphcheck.formats.messages import GraphDef, Message, TensorProto, parse_binary, parse_text, serialize
 from graphcheck.formats.node_defs import NodeReader, write_node
-from graphcheck.ir import DType, Graph, Literal, Node
+from graphcheck.ir import Array, Graph, Literal, Node
+from graphcheck.ir.dtypes import OBJECTS
 
 _MESSAGE_BYTES = 2**31
 
 
-def from_message(message: Message, label: str = "the graph") -> Graph:
-    """Takes the nodes and functions out of `message`."""
-    reader = NodeReader(label)
+def from_message(message: Message, label: str = "the graph", contents: dict[bytes, Array] | None = None) -> Graph:
+    """Takes the nodes and functions out of `message`, and the tensors that were set aside out of `contents`."""
+    reader = NodeReader(label, contents or {})
     nodes = [reader.read(node) for node in message.node]
     library = message.library.function
     results_of = {each.signature.name: [result.name for result in each.signature.output_arg] for each in library}
@@ -40,33 +46,6 @@ def to_message(graph: Graph) -> Message:
     return message
 
 
-def byte_size(graph: Graph) -> int:
-    """The length of the binary file. Protobuf would copy every weight three times to count it."""
-    light, total = [], 0
-    for node in graph:
-        literal = node.literal
-        if literal and literal.wire is None and not node.wire and literal.array.size and literal.dtype != DType.string:
-            total += _constant_size(node, literal)
-        else:
-            light.append(node)
-    size: int = to_message(graph.but(nodes={node.name: node for node in light})).ByteSize()
-    return total + size
-
-
-def _constant_size(node: Node, literal: Literal) -> int:
-    rest, header = NodeDef(), TensorProto(dtype=literal.dtype.value)
-    write_node(node.but(attrs={name: value for name, value in node.attrs.items() if name != "value"}), rest)
-    write_shape(literal.array.shape, header.tensor_shape)
-    tensor = header.ByteSize() + _field_size(literal.array.nbytes)
-    entry = _field_size(len("value")) + _field_size(_field_size(tensor))
-    return _field_size(rest.ByteSize() + _field_size(entry))
-
-
-def _field_size(length: int) -> int:
-    """A tag of one byte, the length in groups of seven bits, and the content."""
-    return 1 + (length.bit_length() + 6) // 7 + length
-
-
 def parse(data: bytes, label: str) -> Message:
     """Binary or text, whichever it is."""
     message = parse_binary(GraphDef, data)
@@ -84,22 +63,67 @@ def parse(data: bytes, label: str) -> Message:
     return message
 
 
+def from_stream(stream: io.BufferedIOBase, label: str) -> Graph:
+    light, contents = large_tensors.set_aside(stream)
+    graph = from_message(parse(light, label), label, contents)
+    if not contents:
+        return graph
+    # Protobuf put a token where no node reads it, such as among unknown fields, and those must be kept whole.
+    stream.seek(0)
+    return from_message(parse(stream.read(), label), label)
+
+
 def from_bytes(data: bytes, label: str = "the graph") -> Graph:
-    return from_message(parse(data, label), label)
+    return from_stream(io.BytesIO(data), label)
 
 
-def to_bytes(graph: Graph, *, text: bool = False) -> bytes:
+def byte_size(graph: Graph) -> int:
+    """The length of the binary file."""
+    return large_tensors.size_of(_parts(graph))
+
+
+def to_buffers(graph: Graph, *, text: bool = False) -> Iterator[bytes | memoryview]:
+    """The file, piece by piece. Large tensors are not copied."""
     if text:
-        return text_format.MessageToString(to_message(graph), as_utf8=False).encode()
-    # Messages that are joined read as one. Node by node, protobuf's copies of the weights stay small.
+        return iter([text_format.MessageToString(to_message(graph), as_utf8=False).encode()])
     with suppress(EncodeError):
-        parts = [*map(_node_bytes, graph), serialize(to_message(graph.but(nodes={})))]
-        if sum(map(len, parts)) < _MESSAGE_BYTES:
-            return b"".join(parts)
+        parts = list(_parts(graph))
+        if large_tensors.size_of(parts) < _MESSAGE_BYTES:
+            return map(large_tensors.as_buffer, parts)
     raise LimitError(f"{graph.label} is larger than the 2 GB that a GraphDef can hold")
 
 
-def _node_bytes(node: Node) -> bytes:
+def to_bytes(graph: Graph, *, text: bool = False) -> bytes:
+    return b"".join(to_buffers(graph, text=text))
+
+
+def _parts(graph: Graph) -> Iterator[Part]:
+    """Messages that are joined read as one."""
+    light: list[Node] = []
+    for node in graph:
+        literal = node.literal
+        if (
+            literal
+            and literal.array.nbytes >= large_tensors.LARGE
+            and not literal.wire
+            and literal.dtype not in OBJECTS
+        ):
+            yield from (_node_bytes(light), *_large_constant(node, literal))
+            light.clear()
+        else:
+            light.append(node)
+    yield from (_node_bytes(light), serialize(to_message(graph.but(nodes={}))))
+
+
+def _large_constant(node: Node, literal: Literal) -> list[Part]:
+    tensor = TensorProto(dtype=literal.dtype.value, tensor_content=large_tensors.new_token())
+    write_shape(literal.array.shape, tensor.tensor_shape)
+    data = _node_bytes([node.with_attrs(value=replace(literal, wire=serialize(tensor)))])
+    return large_tensors.put_back(data, tensor.tensor_content, literal.array)
+
+
+def _node_bytes(nodes: Iterable[Node]) -> bytes:
     message = GraphDef()
-    write_node(node, message.node.add())
+    for node in nodes:
+        write_node(node, message.node.add())
     return serialize(message)

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from graphcheck import files
 from graphcheck.errors import GraphcheckError, UnsupportedError
-from graphcheck.formats import file_kinds, graphdef, saved_model
+from graphcheck.formats import file_kinds, graphdef
 from graphcheck.formats.file_kinds import Format
 from graphcheck.ir import Graph
 
-_META_GRAPH_FIELDS = (b"meta_info_def", b"graph_def")
 _OTHER_FORMATS = {"onnx": "an ONNX", "tflite": "a TFLite"}
 
 
@@ -20,31 +19,32 @@ def detect_format(path: files.PathLike) -> Format:
     if not file.is_file():
         # A pipe can be read only once.
         return "graphdef"
-    try:
-        with file.open("rb") as stream:
-            return _identify(stream, file, path)
-    except OSError as error:
-        raise GraphcheckError(f"{path}: cannot be read: {error.strerror}") from None
+    with files.reading(path if file == files.expand(path) else file) as stream:
+        return _identify(stream, file, path)
 
 
 def load_graph(path: files.PathLike, *, signature: str | None = None) -> Graph:
     """A GraphDef, a MetaGraph, or a SavedModel by its folder or its saved_model.pb. Each may be binary or text."""
     file, label = _model_file(path), str(path)
-    data = files.read_bytes(path if file == files.expand(path) else file)
-    kind = _identify(io.BytesIO(data), file, path)
-    if kind in _OTHER_FORMATS:
-        raise UnsupportedError(
-            f"{label} is {_OTHER_FORMATS[kind]} model, but this needs a TensorFlow graph; it can only be compared"
-        )
-    if kind == "saved_model":
-        return saved_model.read_saved_model(data, file.parent, label, signature)
-    if file_kinds.first_text_field(data) in _META_GRAPH_FIELDS or file_kinds.may_be_meta_graph(io.BytesIO(data)):
-        graph = saved_model.read_meta_graph(data, file, label, signature)
-        if graph is not None:
-            return graph
-    message = graphdef.parse(data, label)
-    del data  # Or the weights would be held three times: here, in the message and in the graph.
-    return graphdef.from_message(message, label)
+    with files.reading(path if file == files.expand(path) else file) as stream:
+        kind = _identify(stream, file, path)
+        if kind in _OTHER_FORMATS:
+            raise UnsupportedError(
+                f"{label} is {_OTHER_FORMATS[kind]} model, but this needs a TensorFlow graph; it can only be compared"
+            )
+        if kind == "saved_model" or file_kinds.may_be_meta_graph(stream):
+            from graphcheck.formats import saved_model
+
+            if kind == "saved_model":
+                return saved_model.read_saved_model(_whole(stream), file.parent, label, signature)
+            if (graph := saved_model.read_meta_graph(_whole(stream), file, label, signature)) is not None:
+                return graph
+        return graphdef.from_stream(stream, label)
+
+
+def _whole(stream: io.BufferedIOBase) -> bytes:
+    stream.seek(0)
+    return stream.read()
 
 
 def _model_file(path: files.PathLike) -> Path:
@@ -56,7 +56,7 @@ def _model_file(path: files.PathLike) -> Path:
     return file
 
 
-def _identify(stream: io.BufferedReader | io.BytesIO, file: Path, path: files.PathLike) -> Format:
+def _identify(stream: io.BufferedIOBase, file: Path, path: files.PathLike) -> Format:
     return file_kinds.identify(stream, str(path if file == files.expand(path) else file))
 
 
@@ -73,4 +73,6 @@ def save_graph(graph: Graph, path: files.PathLike, *, text: bool = False) -> Non
             f"{path}: not written, because a GraphDef cannot hold the value of the variable "
             f"{next(iter(graph.variables))!r}; freeze_variables makes it a constant, unless the model writes to it"
         )
-    files.write_file(path, graphdef.to_bytes(graph, text=text))
+    buffers = graphdef.to_buffers(graph, text=text)
+    with files.replacing(path) as scratch, scratch.open("wb") as stream:
+        stream.writelines(buffers)

@@ -7,16 +7,18 @@ from typing import Any
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from graphcheck.errors import InvalidModelError, LimitError
-from graphcheck.formats.attr_values import attr_bytes, read_attr, write_attr
+from graphcheck.formats.attr_values import attr_bytes, read_attr, read_dtype, read_tensor, write_attr
 from graphcheck.formats.messages import Message, NodeDef, serialize
-from graphcheck.ir import Node, canonical
+from graphcheck.ir import Array, Node, canonical
+from graphcheck.ir.dtypes import OBJECTS
 
 _ANNOTATIONS = ("experimental_debug_info", "experimental_type")
 
 
 class NodeReader:
-    def __init__(self, label: str) -> None:
-        self._label = label
+    def __init__(self, label: str, contents: dict[bytes, Array]) -> None:
+        """`contents` has the large tensors that were set aside, and loses each as it is read."""
+        self._label, self._contents = label, contents
         # Most attributes of a graph repeat. Each is decoded, and checked to encode back the same, only once.
         self._decoded: dict[bytes, tuple[Any, bool]] = {}
 
@@ -42,6 +44,10 @@ class NodeReader:
         if message.HasField("tensor"):
             tensor = message.tensor
             plain = not (tensor.version_number or len(UnknownFieldSet(tensor)) or len(UnknownFieldSet(message)))
+            if self._contents and (content := self._contents.pop(tensor.tensor_content, None)) is not None:
+                if plain and read_dtype(tensor.dtype) not in (None, *OBJECTS):
+                    return read_tensor(tensor, content.data), True
+                tensor.tensor_content = content.tobytes()
             return read_attr(message), plain
         wire = serialize(message)
         if wire not in self._decoded:

@@ -72,7 +72,9 @@ class Draft(Sketch):
             self.put(node.but(inputs=tuple(new if tensor == old else tensor for tensor in node.inputs)))
 
     def finish(self) -> Graph:
-        return self.graph.but(nodes=self.nodes, inputs=tuple(self._inputs), outputs=tuple(dict.fromkeys(self.results)))
+        return self.graph.but(
+            nodes=dict(self.nodes), inputs=tuple(self._inputs), outputs=tuple(dict.fromkeys(self.results))
+        )
 
 
 Edit = Callable[[Draft], None]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import graphcheck.fuzz.patterns
 import graphcheck.fuzz.vocabulary  # noqa: F401
+from graphcheck.fidelity import ANNOTATION, EXACT, ROUNDING
 from graphcheck.fuzz.edits import Edit, edited, shapes_agree, sizes_in
 from graphcheck.fuzz.growth import DTYPES, Grower, Limits
 from graphcheck.fuzz.screen import Domain, runs
@@ -20,7 +21,7 @@ from graphcheck.ir.signatures import is_tensorflow_op
 from graphcheck.ir.validation import problems
 from graphcheck.passes.driver import Step
 from graphcheck.passes.pipeline import parse_pipeline
-from graphcheck.passes.registry import ANNOTATION, EXACT, PASSES, ROUNDING, Pass
+from graphcheck.passes.registry import PASSES, Pass
 
 T = TypeVar("T")
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.errors import GraphcheckError, UnsupportedError
+from graphcheck.fidelity import ANNOTATION, EDITING, EXACT, QUANTIZING
 from graphcheck.formats import graphdef
 from graphcheck.fuzz.examples import Example, works
 from graphcheck.fuzz.outcomes import Kind, Outcome
@@ -17,7 +18,6 @@ from graphcheck.ir.names import renamed_tensor
 from graphcheck.ir.validation import problems
 from graphcheck.passes.driver import apply
 from graphcheck.passes.job import Applied
-from graphcheck.passes.registry import ANNOTATION, EDITING, EXACT, QUANTIZING
 from graphcheck.verify.options import Options
 from graphcheck.verify.steps import check_step
 

@@ -57,6 +57,7 @@ class DType(enum.Enum):
         return self.name
 
     __str__ = __repr__
+    __hash__ = object.__hash__  # Enum's own is written in Python, and types are looked up for every node.
 
 
 FLOATS = frozenset({DType.float16, DType.bfloat16, DType.float32, DType.float64})

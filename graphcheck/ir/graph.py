@@ -37,6 +37,7 @@ class Node:
     origin: Origin | None = field(default=None, compare=False)
     wire: bytes = field(default=b"", compare=False, repr=False)
     """What a file held beyond the fields above."""
+    _dtypes: tuple[DType | None, ...] | None = field(default=None, init=False, compare=False, repr=False)
 
     @property
     def signature(self) -> Signature | None:
@@ -59,13 +60,18 @@ class Node:
     @property
     def output_dtypes(self) -> list[DType | None] | None:
         """One entry for each output, or None for an op with no signature."""
-        signature, attrs = signature_of(self.op), self.all_attrs
-        return [dtype for each in signature.outputs for dtype in each.dtypes(attrs)] if signature else None
+        if self._dtypes is None and (signature := signature_of(self.op)):
+            attrs = self.all_attrs
+            found = tuple([dtype for each in signature.outputs for dtype in each.dtypes(attrs)])
+            object.__setattr__(self, "_dtypes", found)
+        return None if self._dtypes is None else list(self._dtypes)
 
     @property
     def outputs(self) -> list[str]:
         dtypes = self.output_dtypes
-        return [tensor_name(self.name, port) for port in range(1 if dtypes is None else len(dtypes))]
+        if dtypes is None or len(dtypes) == 1:
+            return [self.name]
+        return [tensor_name(self.name, port) for port in range(len(dtypes))]
 
     @property
     def stateful(self) -> bool:
@@ -176,6 +182,11 @@ class Graph:
     def with_node(self, node: Node) -> "Graph":
         """The same graph with `node` added, or in place of the node of its name."""
         return replace(self, nodes={**self.nodes, node.name: node})
+
+    @cached_property
+    def _orders(self) -> dict[object, list[Node]]:
+        """The last few results of `execution_order`, which nearly everything starts from."""
+        return {}
 
     @cached_property
     def readers(self) -> Mapping[str, Sequence[Node]]:

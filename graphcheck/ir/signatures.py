@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -107,7 +107,7 @@ def _build(op: str, entry: Mapping[str, Any]) -> Signature:
 
 @cache
 def _tensorflow_table() -> dict[str, Any]:
-    table: dict[str, Any] = json.loads(resources.files("graphcheck.ir").joinpath("signatures.json").read_bytes())
+    table: dict[str, Any] = json.loads(Path(__file__).with_name("signatures.json").read_bytes())
     return table
 
 
@@ -115,9 +115,9 @@ _built: dict[str, Signature] = {}
 
 
 def signature_of(op: str) -> Signature | None:
-    if op not in _built and op in _tensorflow_table():
-        _built[op] = _build(op, _tensorflow_table()[op])
-    return _built.get(op)
+    if (signature := _built.get(op)) is None and op in _tensorflow_table():
+        signature = _built[op] = _build(op, _tensorflow_table()[op])
+    return signature
 
 
 def is_tensorflow_op(op: str) -> bool:

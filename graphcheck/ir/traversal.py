@@ -13,6 +13,7 @@ EXITS = frozenset({"Exit", "RefExit"})
 NEXT_ITERATIONS = frozenset({"NextIteration", "RefNextIteration"})
 CONTROL_FLOW = MERGES | SWITCHES | ENTERS | EXITS | NEXT_ITERATIONS | {"LoopCond"}
 TABLE_INITIALIZERS = frozenset({"InitializeTable", "InitializeTableV2", "LookupTableImport", "LookupTableImportV2"})
+_ORDERS_KEPT = 8
 
 
 def execution_order(graph: Graph, wanted: Iterable[str] | None = None, fed: Collection[str] = ()) -> list[Node]:
@@ -20,33 +21,44 @@ def execution_order(graph: Graph, wanted: Iterable[str] | None = None, fed: Coll
 
     A loop's Merge comes before the NextIteration that feeds it back. Any other cycle is an error.
     """
-    nodes, fed = graph.nodes, frozenset(fed)
-    fed_nodes = {node_of(tensor) for tensor in fed}
+    key, known = (None if wanted is None else tuple(wanted), frozenset(fed)), graph._orders
+    if (order := known.get(key)) is None:
+        if len(known) >= _ORDERS_KEPT:
+            known.clear()
+        order = known[key] = _sorted(graph, *key)
+    return order.copy()
+
+
+def _sorted(graph: Graph, wanted: Iterable[str] | None, fed: frozenset[str]) -> list[Node]:
+    nodes, fed_nodes = graph.nodes, {node_of(tensor) for tensor in fed}
     roots = list(nodes) if wanted is None else [node_of(tensor) for tensor in wanted if tensor not in fed]
     order: list[Node] = []
     finished: dict[str, bool] = {}
+    # A name is still to be visited. A node has been, and is finished once all above it is gone.
+    stack: list[str | Node] = []
     for root in roots:
-        stack = [(root, "", False)]
+        stack.append(root)
         while stack:
-            name, reader, leaving = stack.pop()
-            if leaving:
-                finished[name] = True
-                order.append(nodes[name])
-            elif name not in finished:
-                if name not in nodes:
-                    raise InvalidModelError(f"{graph.label}: node {reader!r} reads {name!r}, which does not exist")
-                node = nodes[name]
-                finished[name] = False
-                stack.append((name, reader, True))
+            top = stack.pop()
+            if not isinstance(top, str):
+                finished[top.name] = True
+                order.append(top)
+            elif not (done := finished.get(top)):
+                if done is not None or (node := nodes.get(top)) is None:
+                    reader = next((each.name for each in reversed(stack) if isinstance(each, Node)), "")
+                    if done is None:
+                        raise InvalidModelError(f"{graph.label}: node {reader!r} reads {top!r}, which does not exist")
+                    raise InvalidModelError(f"{graph.label}: the nodes {top!r} and {reader!r} are in a cycle")
+                finished[top] = False
+                stack.append(node)
                 needs = [node_of(tensor) for tensor in node.inputs if tensor not in fed]
-                needs += [control for control in node.controls if control not in fed_nodes]
-                for need in reversed(needs):
-                    if node.op in MERGES and need in nodes and nodes[need].op in NEXT_ITERATIONS:
-                        roots.append(need)
-                    else:
-                        stack.append((need, name, False))
-            elif not finished[name]:
-                raise InvalidModelError(f"{graph.label}: the nodes {name!r} and {reader!r} are in a cycle")
+                if node.controls:
+                    needs += [control for control in node.controls if control not in fed_nodes]
+                needs.reverse()
+                if node.op in MERGES:
+                    roots += (back := [need for need in needs if need in nodes and nodes[need].op in NEXT_ITERATIONS])
+                    needs = [need for need in needs if need not in back]
+                stack += needs
     return order
 
 

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphcheck.ir import Array, Computed, DType, Quantization
+from graphcheck.ops.parts import in_blocks
 from graphcheck.ops.registry import require
 
 Ranged: TypeAlias = tuple[Computed, Computed, Computed]
@@ -57,7 +58,10 @@ class Grid:
     offset: Computed
 
     def decode(self, codes: Array, real: np.dtype[Any]) -> Computed:
-        return codes.astype(real) * self.scale + self.offset
+        def reals(block: Array) -> Computed:
+            return block.astype(real) * self.scale + self.offset
+
+        return reals(codes) if np.ndim(self.scale) or np.ndim(self.offset) else in_blocks(reals, codes)
 
     def quantization(self, dtype: np.dtype[Any], axis: int | None = None, narrow: bool = False) -> Quantization:
         scale, offset = np.asarray(self.scale, np.float64), np.asarray(self.offset, np.float64)
@@ -107,9 +111,9 @@ class Span:
 
     def encode(self, reals: Computed) -> Computed:
         scale = np.float32(0 if self.low == self.high else self._steps / self._width)
-        codes = round_half_away(reals * scale) - (round_half_away(self.low * scale) - np.float32(self._lowest))
-        highest = min(code_limits(self.dtype)[1], _LARGEST_FLOAT32_IN_INT32)
-        return np.clip(codes, self._lowest, highest).astype(self.dtype)
+        first = round_half_away(self.low * scale) - np.float32(self._lowest)
+        ends = self._lowest, min(code_limits(self.dtype)[1], _LARGEST_FLOAT32_IN_INT32)
+        return in_blocks(lambda block: np.clip(round_half_away(block * scale) - first, *ends).astype(self.dtype), reals)
 
     def real_of(self, codes: Computed) -> Computed:
         """Like `decode`, with the float64 intermediates of TensorFlow's scalar code."""
@@ -154,5 +158,7 @@ def narrow_to_eight_bits(codes: Array, source: Span, target: Span) -> Computed:
     scale = np.asarray(255.0 * one * np.float64(source.high - source.low) / width).astype(np.int64)
     middle = np.asarray(np.float32(centred_grid(source).offset) * np.float32(255 / width) * one).astype(np.int64)
     low = round_half_away(one * (np.float64(target.low) * 255) / width).astype(np.int64)
-    fixed = (codes.astype(np.int64) * scale >> 32) + (middle - low + one // 2)
-    return saturate(fixed >> _FRACTION_BITS, UINT8)
+    offset = middle - low + one // 2
+    return in_blocks(
+        lambda block: saturate(((block.astype(np.int64) * scale >> 32) + offset) >> _FRACTION_BITS, UINT8), codes
+    )

@@ -1,14 +1,15 @@
 """Convolutions. The plain functions take arrays with their channels last, and filters as [*taps, in, out]."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from graphcheck import limits
+from graphcheck import cores, limits
 from graphcheck.ir import Array, Computed, Dims, Shape
 from graphcheck.ops.operands import at_least_single, dims_of_rank, outline
+from graphcheck.ops.parts import cuts, multiply
 from graphcheck.ops.registry import GROWS, op, require
 from graphcheck.ops.static import Static, merge_shapes, merge_size, product
 from graphcheck.ops.windows import NHWC, Ints, Layout, Window, lowest
@@ -16,6 +17,8 @@ from graphcheck.ops.windows import NHWC, Ints, Layout, Window, lowest
 _BLOCK_BYTES = 2**20
 _FEWEST_BLOCK_ROWS = 512
 """BLAS repacks the filter for each product, which only pays over enough rows."""
+_TAPS_IN_A_BAND = 500_000
+_Block = tuple[int | slice, ...]
 
 
 def convolve(x: Array, filters: Array, window: Window) -> Array:
@@ -29,11 +32,18 @@ def convolve(x: Array, filters: Array, window: Window) -> Array:
     taps = math.prod(window.sizes)
     weights = filters.reshape(taps * depth, groups, outputs // groups).swapaxes(0, 1)
     patches = np.moveaxis(patches.reshape(*patches.shape[:-1], groups, depth), -2, 0)
-    # A pointwise filter's patches are the input itself, so there is no copy to keep small.
-    blocks = [()] if patches.flags.c_contiguous else _blocks(result.shape, taps * x.shape[-1] * patches.itemsize)
-    for block in blocks if result.size else ():
+
+    def fill(block: _Block, product: Callable[..., object] = np.matmul) -> None:
         rows = patches[(slice(None), *block)].reshape(groups, -1, taps * depth)
-        np.matmul(rows, weights, out=result[block].reshape(-1, groups, outputs // groups).swapaxes(0, 1))
+        product(rows, weights, result[block].reshape(-1, groups, outputs // groups).swapaxes(0, 1))
+
+    # A pointwise filter's patches are the input itself, so there is no copy to keep small.
+    whole = patches.flags.c_contiguous or not result.size
+    blocks = [()] if whole else list(_blocks(result.shape, taps * x.shape[-1] * patches.itemsize))
+    if len(blocks) > 1:
+        cores.spread(fill, blocks)
+    elif result.size:
+        fill((), multiply)
     return result.astype(x.dtype, copy=False)
 
 
@@ -43,15 +53,16 @@ def convolve_depthwise(x: Array, filters: Array, window: Window) -> Array:
     height, width, channels, multiplier = filters.shape
     limits.check_tensor((x.size, multiplier), x.itemsize)
     patches = window.patches(at_least_single(x.repeat(multiplier, -1) if multiplier != 1 else x))
-    weights = at_least_single(filters).reshape(height, width, 1, channels * multiplier)
+    weights: Array = at_least_single(filters).reshape(height, width, 1, channels * multiplier)
     result = _new_result((*patches.shape[:3], channels * multiplier), patches.dtype)
+    formula, out = "nhwijc,ijwc->nhwc", result
     if window.strides[1] == 1 and result.size:
         # With a filter for every column, a whole row of the image is one inner loop.
-        rows = np.moveaxis(patches, 2, 4).reshape(*result.shape[:2], height, width, -1)
-        row_weights = weights.repeat(result.shape[2], 2).reshape(height, width, -1)
-        np.einsum("nhijx,ijx->nhx", rows, row_weights, out=result.reshape(*result.shape[:2], -1))
-    else:
-        np.einsum("nhwijc,ijwc->nhwc", patches, weights, out=result)
+        patches = np.moveaxis(patches, 2, 4).reshape(*result.shape[:2], height, width, -1)
+        weights = weights.repeat(result.shape[2], 2).reshape(height, width, -1)
+        formula, out = "nhijx,ijx->nhx", result.reshape(*result.shape[:2], -1)
+    bands = cuts(out.shape[1], patches.size / _TAPS_IN_A_BAND)
+    cores.spread(lambda band: np.einsum(formula, patches[:, band], weights, out=out[:, band]), bands)
     return result.astype(x.dtype, copy=False)
 
 
@@ -69,7 +80,7 @@ def convolve_transposed(y: Array, filters: Array, window: Window, shape: Ints, *
     limits.check_tensor(shape, rows.itemsize)
     padded = window.pad(np.zeros(shape, rows.dtype))
     for tap in np.ndindex(window.sizes):
-        spread = rows @ weights[tap].transpose(1, 2, 0)
+        spread = multiply(rows, weights[tap].transpose(1, 2, 0))
         padded[window.under(tap, positions)] += spread.swapaxes(0, 1).reshape(*y.shape[:-1], shape[-1])
     inside = (
         slice(before, before + size) for (before, _), size in zip(window.pads(shape[1:-1]), shape[1:], strict=False)
@@ -90,7 +101,7 @@ def _new_result(shape: Ints, dtype: np.dtype[Any]) -> Array:
     return np.empty(shape, dtype)
 
 
-def _blocks(shape: Ints, patch_bytes: int) -> Iterator[tuple[int | slice, ...]]:
+def _blocks(shape: Ints, patch_bytes: int) -> Iterator[_Block]:
     """Indices that cut a result into contiguous parts whose patches, once copied out, stay in the cache."""
     wanted = max(_BLOCK_BYTES // patch_bytes, _FEWEST_BLOCK_ROWS)
     axis = next(axis for axis in range(len(shape) - 1) if math.prod(shape[axis + 1 : -1]) <= wanted)

@@ -115,7 +115,7 @@ def _infer_call(node: Node, inputs: Sequence[Static], graph: Graph, callers: Col
 
 
 def as_outputs(result: Any) -> list[Array]:
-    if isinstance(result, tuple | list):
+    if isinstance(result, (tuple, list)):
         return [np.asarray(each) for each in result]
     return [] if result is None else [np.asarray(result)]
 

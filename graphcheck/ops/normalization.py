@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from graphcheck import cores
 from graphcheck.ir import Array, Computed, Shape
 from graphcheck.ops.channels import as_rows
 from graphcheck.ops.operands import at_least_single
+from graphcheck.ops.parts import bands
 from graphcheck.ops.pooling import window_sum
 from graphcheck.ops.registry import op, require
 from graphcheck.ops.static import Static, merge_shapes
@@ -21,9 +23,14 @@ def normalize(x: Array, scale: Array, offset: Array, mean: Array, variance: Arra
         )
     scale, offset, mean, variance = map(at_least_single, (scale, offset, mean, variance))
     rows, factor, offset, mean = as_rows(at_least_single(x), scale / np.sqrt(variance + epsilon), offset, mean)
-    result: Array = rows - mean
-    result *= factor
-    result += offset
+    result = np.empty(rows.shape, np.result_type(rows, mean))
+
+    def fill(band: slice) -> None:
+        centred = np.subtract(rows[band], mean, out=result[band])
+        centred *= factor
+        centred += offset
+
+    cores.spread(fill, bands(rows))
     return result.reshape(x.shape).astype(x.dtype, copy=False)
 
 

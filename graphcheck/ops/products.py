@@ -15,6 +15,7 @@ from graphcheck.ops.operands import (
     outline,
     rounding_once,
 )
+from graphcheck.ops.parts import multiply
 from graphcheck.ops.registry import op, require
 from graphcheck.ops.static import Static, broadcast_dims, merge_shapes, merge_size
 
@@ -34,7 +35,7 @@ def _mat_mul_shape(a: Static, b: Static, *, transpose_a: bool, transpose_b: bool
 @rounding_once
 def mat_mul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Computed:
     require(a.ndim == b.ndim == 2, "both inputs must be matrices")
-    return (a.T if transpose_a else a) @ (b.T if transpose_b else b)
+    return multiply(a.T if transpose_a else a, b.T if transpose_b else b)
 
 
 def adjoint_if(x: Array, wanted: bool) -> Array:
@@ -55,8 +56,8 @@ def batch_mat_mul_v2(a: Array, b: Array, *, adj_x: bool, adj_y: bool) -> Compute
     a, b = adjoint_if(a, adj_x), adjoint_if(b, adj_y)
     if b.ndim == 2 and a.size:
         # One large product is much faster than many small ones.
-        return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
-    return a @ b
+        return multiply(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
+    return multiply(a, b)
 
 
 def _same_batch_shape(a: Static, b: Static, *, adj_x: bool, adj_y: bool) -> Shape:

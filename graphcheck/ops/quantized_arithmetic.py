@@ -1,6 +1,5 @@
 """Sums and products of eight-bit codes, which give 32-bit codes."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import groupby, zip_longest
@@ -12,6 +11,7 @@ from graphcheck.ir import Array, Computed, Dims, DType, Shape
 from graphcheck.ir.signatures import signature_of
 from graphcheck.ops.codes import INT32, UINT8, Ranged, Span, product_span, require_kernel, saturate
 from graphcheck.ops.convolution import convolve
+from graphcheck.ops.parts import in_blocks, multiply
 from graphcheck.ops.registry import OPS, op, require
 from graphcheck.ops.static import Static, Unknown, merge_shapes
 from graphcheck.ops.windows import NHWC, Ints, Window
@@ -46,16 +46,20 @@ def _spans(a: Array, b: Array, ends: tuple[Array, ...], result: DType, *, wide: 
     return spans
 
 
-def _centred(a: Array, b: Array, spans: tuple[Span, Span], terms: int) -> tuple[Array, Array]:
-    """The codes less their zero points, in the narrowest float that adds up `terms` products exactly."""
+def _centred(a: Array, b: Array, spans: tuple[Span, Span], summed: tuple[int, ...]) -> tuple[Array, Array]:
+    """The codes less their zero points, in the narrowest float that is exact for sums along those axes of `b`."""
     zeros = [int(span.code_of(0.0)) for span in spans]
-    largest = math.prod(max(abs(zero), abs(255 - zero)) for zero in zeros)
-    real = np.float32 if largest * terms <= _EXACT_IN_FLOAT32 else np.float64
-    return np.subtract(a, zeros[0], dtype=real), np.subtract(b, zeros[1], dtype=real)
+    largest = [max(abs(zero), abs(255 - zero)) for zero in zeros]
+    if max(largest) < _EXACT_IN_FLOAT32:
+        weights = np.subtract(b, zeros[1], dtype=np.float32)
+        # No partial sum, in any order, is larger than the sum of the sizes of its terms.
+        if largest[0] * float(np.abs(weights).sum(summed).max(initial=0)) < _EXACT_IN_FLOAT32:
+            return np.subtract(a, zeros[0], dtype=np.float32), weights
+    return np.subtract(a, zeros[0], dtype=np.float64), np.subtract(b, zeros[1], dtype=np.float64)
 
 
 def _wrapped(sums: Computed) -> Computed:
-    return sums.astype(np.int64).astype(INT32)
+    return in_blocks(lambda block: block.astype(np.int64).astype(INT32), sums)
 
 
 @op("QuantizedMatMul", shape=shape_of_float_op("MatMul", 2))
@@ -63,7 +67,7 @@ def quantized_matmul(a: Array, b: Array, *ends: Array, Toutput: DType, transpose
     spans = _spans(a, b, ends, Toutput)
     require(a.ndim == b.ndim == 2, "both operands must be matrices")
     a, b = a.T if transpose_a else a, b.T if transpose_b else b
-    return product_span(*spans).ranged(_wrapped(np.matmul(*_centred(a, b, spans, len(b)))))
+    return product_span(*spans).ranged(_wrapped(multiply(*_centred(a, b, spans, (0,)))))
 
 
 def skipped_by_quantized_conv(size: int, taps: int, stride: int, padding: str) -> int:
@@ -92,7 +96,7 @@ def quantized_conv(
     # The border is filled with the zero point as a byte, so one above 255 wraps around.
     padded = window.pad(x, zero % 256) if zero >= 0 else window.pad(x.astype(np.int64), zero)
     top, left = (skipped_by_quantized_conv(x.shape[1 + at], filters.shape[at], strides[1], padding) for at in (0, 1))
-    operands = _centred(padded[:, top:, left:], filters, spans, math.prod(filters.shape[:3]))
+    operands = _centred(padded[:, top:, left:], filters, spans, (0, 1, 2))
     sums = convolve(*operands, replace(window, padding="VALID"))
     return product_span(*spans).ranged(_wrapped(sums[:, :rows, :columns]))
 
@@ -120,7 +124,7 @@ def _require_broadcast(x: Array, y: Array) -> None:
 def quantized_mul(x: Array, y: Array, *ends: Array, Toutput: DType) -> Ranged:
     spans = _spans(x, y, ends, Toutput)
     _require_broadcast(x, y)
-    return product_span(*spans).ranged(_wrapped(np.multiply(*_centred(x, y, spans, 1))))
+    return product_span(*spans).ranged(_wrapped(np.multiply(*_centred(x, y, spans, ()))))
 
 
 def _sum_span(spans: tuple[Span, Span], headroom: int) -> Span:
@@ -131,7 +135,7 @@ def _sum_span(spans: tuple[Span, Span], headroom: int) -> Span:
 def _widened(codes: Array, source: Span, target: Span) -> Computed:
     """With a whole number of wide codes for each narrow one, so the error grows with the code."""
     first, second = target.code_of(source.real_of(np.arange(2)))
-    return saturate(first + np.arange(256) * (second - first), INT32)[codes]
+    return in_blocks(saturate(first + np.arange(256) * (second - first), INT32).take, codes)
 
 
 @op("QuantizedAdd", shape=shape_of_float_op("Add", 2))
@@ -155,7 +159,8 @@ def quantized_bias_add(x: Array, bias: Array, *ends: Array, out_type: DType) -> 
     total = _sum_span(spans, 2**17)
     every_code = np.arange(256, dtype=UINT8).view(x.dtype)
     for_x, for_bias = (total.encode(span.decode(every_code)) for span in spans)
-    return total.ranged(for_x[x.view(UINT8)] + for_bias[bias.view(UINT8)] + total.nearest(0.0))
+    added = for_bias[bias.view(UINT8)] + total.nearest(0.0)
+    return total.ranged(in_blocks(lambda block: for_x.take(block) + added, x.view(UINT8)))
 
 
 def _batch_norm_shape(x: Static, *others: Static) -> list[Shape]:

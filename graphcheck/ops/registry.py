@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from graphcheck.ir import Attrs
-from graphcheck.ir.signatures import signature_of
+from graphcheck.ir.signatures import is_tensorflow_op, signature_of
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -27,6 +27,8 @@ class Trait(enum.Enum):
     """Never evaluated ahead of time, though TensorFlow does not call it stateful."""
     TAKES_REFERENCE = enum.auto()
     """Input 0 may be a variable itself, where any other op is handed the variable's value."""
+
+    __hash__ = object.__hash__  # As for DType.
 
 
 ELEMENTWISE, MOVES, PASSES_THROUGH, GROWS, RANDOM, OPAQUE, TAKES_REFERENCE = Trait
@@ -83,7 +85,7 @@ def op(*names: str, shape: Callable[..., Any], traits: Iterable[Trait] = ()) -> 
 
     def register(kernel: Kernel) -> Kernel:
         for name in names:
-            if signature_of(name) is None:
+            if not is_tensorflow_op(name) and signature_of(name) is None:
                 raise LookupError(f"the op {name} has no signature: declare one first")
             if name in _ops:
                 raise LookupError(f"the op {name} is registered twice")

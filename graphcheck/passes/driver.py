@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from graphcheck.errors import GraphcheckError
+from graphcheck.fidelity import Fidelity
 from graphcheck.ir import Array, Graph, execution_order
 from graphcheck.ops.static import Unknown
 from graphcheck.passes.commit import Commit
 from graphcheck.passes.editor import Editor
 from graphcheck.passes.job import Applied, Job
-from graphcheck.passes.registry import Fidelity, Invocation, Pass
+from graphcheck.passes.registry import Invocation, Pass
 from graphcheck.passes.rewriter import Declined, Rewriter
 
 _FIRINGS_PER_NODE = 50

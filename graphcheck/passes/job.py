@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from graphcheck.fidelity import EDITING, Fidelity
 from graphcheck.ir import Array, Graph, node_of
 from graphcheck.ir.traversal import terminals
-from graphcheck.passes.registry import EDITING, Fidelity
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,31 +1,13 @@
 """Passes, what each promises, and the decorators that register them."""
 
-import enum
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict, Unpack
 
 from graphcheck.errors import GraphcheckError, suggestion
+from graphcheck.fidelity import Fidelity
 from graphcheck.ir import Array, Graph
-
-
-class Fidelity(enum.StrEnum):
-    """Ordered from the strictest promise to none."""
-
-    ANNOTATION = "annotation"
-    EXACT = "exact"
-    ROUNDING = "rounding"
-    APPROXIMATE = "approximate"
-    QUANTIZING = "quantizing"
-    EDITING = "editing"
-
-    @staticmethod
-    def loosest(fidelities: Iterable["Fidelity"]) -> "Fidelity":
-        return max(fidelities, key=list(Fidelity).index, default=Fidelity.EXACT)
-
-
-ANNOTATION, EXACT, ROUNDING, APPROXIMATE, QUANTIZING, EDITING = Fidelity
 
 Postcondition = Callable[[Graph, Mapping[str, Array]], Iterable[str]]
 """Given a pass's result and the values of its tensors in one run, yields each way in which the pass's claim fails."""

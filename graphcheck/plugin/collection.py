@@ -16,10 +16,10 @@ from graphcheck.plugin.recorder import Recorder
 from graphcheck.report.entries import Entry, Status
 from graphcheck.report.plain import printable, shell_command
 from graphcheck.report.text import describe
-from graphcheck.workflows.case_files import REPRODUCER_CASE, nearby, read_case
+from graphcheck.workflows.case_files import nearby, read_case
 from graphcheck.workflows.cases import run_case
 from graphcheck.workflows.comparing import with_reproducer
-from graphcheck.workflows.keys import CASE_SUFFIX, as_flags
+from graphcheck.workflows.keys import CASE_SUFFIX, REPRODUCER_CASE, as_flags
 from graphcheck.workflows.settings import Settings
 from graphcheck.workflows.sweep import Check, Sweep, pipeline_checks, sweep_checks
 
@@ -38,7 +38,6 @@ class CheckItem(pytest.Item):
         raise NotImplementedError
 
     def runtest(self) -> None:
-        self.recorder.share_cores()
         folder = self.recorder.failure_folder
         _clear(folder)
         # An earlier test may have left the working directory somewhere else.

@@ -1,6 +1,5 @@
 """Carries each check's entry on pytest's own reports, so that xdist merges them, and reports them at the end."""
 
-import os
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +24,6 @@ class Recorder:
         self.request = request
         self._config = config
         self._running = ""
-        self._sharing = False
         self._noted: dict[tuple[str, str], Entry] = {}
         self._finished: list[pytest.TestReport] = []
         self._order: dict[str, int] = {}
@@ -46,20 +44,10 @@ class Recorder:
         """A test may expect its check to fail, so the fixture writes a reproducer only on request."""
         from graphcheck.workflows.settings import Settings
 
-        self.share_cores()
         defaults = self.request.defaults
         if "reproducer" in defaults:
             defaults["reproducer"] = self.failure_folder
         return Settings.of(**{**defaults, **options})
-
-    def share_cores(self) -> None:
-        """Under xdist, workers that each took every core for BLAS would mostly wait for each other."""
-        workers = getattr(self._config, "workerinput", {}).get("workercount")
-        if workers and not self._sharing:
-            import threadpoolctl
-
-            threadpoolctl.threadpool_limits(max(1, (os.cpu_count() or 1) // workers))
-            self._sharing = True
 
     def note(self, entry: "Entry") -> None:
         """Of the many checks of one pair that a property test makes, the last is kept: that is the shrunk one."""

@@ -1,7 +1,7 @@
 """The check for quantized, rounded and half-precision models: is each layer as right as its steps allow?"""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
 
@@ -17,10 +17,8 @@ from graphcheck.verify.pairing import Link
 from graphcheck.verify.result import Clipping, Deviation
 from graphcheck.verify.side import Grid, Side
 from graphcheck.verify.tally import SIZE_MARGIN, Outcome, Tally
-from graphcheck.verify.trial import Finding, Sides, Trial
+from graphcheck.verify.trial import Finding, Sides, Trial, Trials
 from graphcheck.verify.weights import Weights, match_weights
-
-Trials = Callable[[], Iterable[Trial]]
 
 _REPLICATES = 4
 _CONFIRMING = 12
@@ -39,7 +37,6 @@ _REASONS = {
 
 class CoarseCheck:
     def __init__(self, sides: Sides, trials: Trials, seed: int) -> None:
-        """`trials` gives the main trials afresh each time, so that none is kept."""
         self._before, self._after = sides.before, sides.after
         self._trials = trials
         self._inner: dict[tuple[Link, int], list[str]] = {}

@@ -9,12 +9,12 @@ import numpy as np
 
 from graphcheck.engines.model import Model, Role
 from graphcheck.errors import GraphcheckError, InvalidModelError
-from graphcheck.passes.registry import Fidelity
-from graphcheck.verify import blame
+from graphcheck.fidelity import Fidelity
 from graphcheck.verify.accuracy import over_budget
 from graphcheck.verify.heads import find_heads
 from graphcheck.verify.interface import choose_interface
-from graphcheck.verify.judges import Judge, choose_judge
+from graphcheck.verify.judges import BoundJudge, ExactJudge, Judge, StatedJudge
+from graphcheck.verify.lattices import find_lattices
 from graphcheck.verify.measures import is_real
 from graphcheck.verify.options import Options
 from graphcheck.verify.pairing import Link, pair
@@ -84,9 +84,25 @@ class _Comparison:
             if not sample.main and sample.index not in self._record.set_aside:
                 yield self._sides.prepare(sample)
 
+    def _choose_judge(self, fidelity: Fidelity | None, bound: float | None) -> Judge:
+        sides, options, trials = self._sides, self._options, self._main_trials
+        if options.rtol is not None or options.atol is not None:
+            return StatedJudge(sides, trials, options.rtol or 0, options.atol or 0)
+        if fidelity in (Fidelity.EXACT, Fidelity.ANNOTATION):
+            return ExactJudge(sides, trials)
+        if fidelity is Fidelity.APPROXIMATE and bound is not None:
+            return BoundJudge(sides, trials, bound)
+        if fidelity is not Fidelity.ROUNDING:
+            sides.after.lattices = find_lattices(sides.before, sides.after)
+            if sides.after.lattices or sides.after.is_coarse or sides.before.is_coarse:
+                from graphcheck.verify.coarse_judge import CoarseJudge
+
+                return CoarseJudge(sides, trials, self._probes, options.seed)
+        return Judge(sides, trials)
+
     def result(self, blank: Result, fidelity: Fidelity | None, bound: float | None) -> Result:
         sides, record = self._sides, self._record
-        judge = choose_judge(sides, self._options, fidelity, bound, self._main_trials, self._probes)
+        judge = self._choose_judge(fidelity, bound)
         result = replace(blank, fidelity=str(judge.fidelity))
         try:
             self._run_all(judge)
@@ -94,6 +110,8 @@ class _Comparison:
             verdict = Verdict.INCONCLUSIVE if doubt else Verdict.EQUIVALENT
             result = replace(result, verdict=verdict, reason=doubt or judge.agreement(record), faithful=not doubt)
         except Finding as finding:
+            from graphcheck.verify import blame
+
             self._progress("finding where the models part")
             located = judge.locate(finding)
             divergence, evidence = blame.describe(sides, located)

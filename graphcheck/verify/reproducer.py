@@ -12,7 +12,7 @@ from graphcheck import files
 from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Model, Values
 from graphcheck.errors import GraphcheckError
-from graphcheck.passes.registry import Fidelity
+from graphcheck.fidelity import Fidelity
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Options
 from graphcheck.verify.result import Evidence, Part, Result, Verdict

@@ -9,10 +9,11 @@ import numpy as np
 from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Model
 from graphcheck.errors import InvalidModelError
+from graphcheck.fidelity import Fidelity
 from graphcheck.ir import Graph
 from graphcheck.passes.driver import apply
 from graphcheck.passes.job import Applied
-from graphcheck.passes.registry import Fidelity, Postcondition
+from graphcheck.passes.registry import Postcondition
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Options
 from graphcheck.verify.pairing import pair

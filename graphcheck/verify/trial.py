@@ -1,6 +1,6 @@
 """Running both models, as they are, on one sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,6 +25,10 @@ class Trial:
     expected: dict[Link, Array] = field(default_factory=dict)
     got: dict[Link, Array] = field(default_factory=dict)
     """The same as reals, in BEFORE's layout."""
+
+
+Trials = Callable[[], Iterable[Trial]]
+"""Gives the trials afresh each time, so that none is kept."""
 
 
 @dataclass

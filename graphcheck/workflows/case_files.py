@@ -14,7 +14,6 @@ from graphcheck.report.plain import printable
 from graphcheck.workflows.keys import CASE_SUFFIX, KEYS, Reader, number, read_value, text
 
 VERSION = 1
-REPRODUCER_CASE = f"reproducer{CASE_SUFFIX}"
 
 
 def _boolean(value: Any) -> bool:

@@ -8,13 +8,12 @@ from pathlib import Path
 from graphcheck import files
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError
-from graphcheck.passes.registry import EXACT, ROUNDING
+from graphcheck.fidelity import EXACT, ROUNDING
 from graphcheck.report.entries import Entry, Size, Status
 from graphcheck.report.terminal import Progress, quiet
 from graphcheck.verify.comparison import compare_models
-from graphcheck.verify.reproducer import write_reproducer
 from graphcheck.verify.result import Result, Verdict
-from graphcheck.workflows.case_files import REPRODUCER_CASE, write_case
+from graphcheck.workflows.keys import REPRODUCER_CASE
 from graphcheck.workflows.settings import Settings
 
 
@@ -41,6 +40,9 @@ def with_reproducer(entry: Entry, folder: str | None) -> Entry:
 
 
 def _write_reproducer(result: Result, before: Model, after: Model, settings: Settings, folder: Path) -> None:
+    from graphcheck.verify.reproducer import write_reproducer
+    from graphcheck.workflows.case_files import write_case
+
     written = write_reproducer(result, before, after, folder)
     write_case(
         folder / REPRODUCER_CASE,

@@ -16,6 +16,7 @@ Reader = Callable[[Any], Any]
 """Takes a value as text or as Python, and raises ValueError with what it should have been."""
 
 CASE_SUFFIX = ".graphcheck.toml"
+REPRODUCER_CASE = f"reproducer{CASE_SUFFIX}"
 FIDELITIES = ("exact", "rounding", "approximate", "quantizing")
 
 

@@ -8,12 +8,13 @@ from typing import Any, TypeAlias
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError, InvalidModelError
+from graphcheck.fidelity import EDITING
 from graphcheck.ir import Array, Graph, canonical, execution_order
 from graphcheck.ir.names import renamed_tensor
 from graphcheck.passes.driver import Step, apply
 from graphcheck.passes.job import Applied, Job
 from graphcheck.passes.pipeline import parse_pipeline
-from graphcheck.passes.registry import EDITING, Invocation, Pass
+from graphcheck.passes.registry import Invocation, Pass
 from graphcheck.report.entries import Entry, Size, Status
 from graphcheck.report.plain import counted
 from graphcheck.report.tables import LOSSY

@@ -8,9 +8,9 @@ from typing import Any
 
 from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Model
+from graphcheck.fidelity import Fidelity
 from graphcheck.ir import Array
 from graphcheck.ir.dtypes import as_array
-from graphcheck.passes.registry import Fidelity
 from graphcheck.report.plain import shell_command
 from graphcheck.verify.data import load_data
 from graphcheck.verify.options import Budget, Options

@@ -8,12 +8,13 @@ from functools import cached_property, partial
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model, Values
 from graphcheck.errors import GraphcheckError, InvalidModelError
+from graphcheck.fidelity import EDITING, QUANTIZING
 from graphcheck.ir import DType
 from graphcheck.ops.inference import infer
 from graphcheck.ops.static import Static
 from graphcheck.passes.driver import Step
 from graphcheck.passes.pipeline import PIPELINES
-from graphcheck.passes.registry import EDITING, PASSES, QUANTIZING, Pass
+from graphcheck.passes.registry import PASSES, Pass
 from graphcheck.report.entries import Entry, Status
 from graphcheck.verify.interface import choose_ends
 from graphcheck.workflows.comparing import compare_pair

@@ -3,7 +3,8 @@
 import numpy as np
 
 from graphcheck import GraphBuilder
-from graphcheck.passes.registry import Fidelity, Pass
+from graphcheck.fidelity import Fidelity
+from graphcheck.passes.registry import Pass
 
 
 def l2_normalization(epsilon=1e-12):

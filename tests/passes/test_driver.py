@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from graphcheck.errors import GraphcheckError
+from graphcheck.fidelity import EDITING, EXACT, ROUNDING
 from graphcheck.fuzz.patterns.branches import conditional, counted_loop
 from graphcheck.ir import DType, GraphBuilder, Range
 from graphcheck.ir.validation import problems
 from graphcheck.passes.driver import Step, apply
-from graphcheck.passes.registry import EDITING, EXACT, ROUNDING, Pass
+from graphcheck.passes.registry import Pass
 from tests.passes.rewrites import assert_same_values, feeds_for, run, run_in_tensorflow, transformed
 
 

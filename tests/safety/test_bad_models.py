@@ -158,13 +158,13 @@ def test_onnx_weights_outside_the_folder_are_refused(capsys):
 
 @pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(28, "No space left on device")])
 def test_a_write_that_stops_leaves_the_old_file(fault, monkeypatch):
-    def write_half(path, content):
-        path.write_text("half")
+    def stopping_half_way(graph, text):
+        yield b"half"
         raise fault
 
     write([X, floats("y", "Relu", "x")])
     write(["old"], "out.pb")
-    monkeypatch.setattr(Path, "write_bytes", write_half)
+    monkeypatch.setattr("graphcheck.formats.graphdef.to_buffers", stopping_half_way)
     assert main(COMMANDS["transform"]) == 2
     assert Path("out.pb").read_text() == "old"
     assert sorted(each.name for each in Path().iterdir()) == ["model.pbtxt", "out.pb"]

@@ -3,9 +3,10 @@ import pytest
 
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.loading import open_model
+from graphcheck.fidelity import ANNOTATION, ROUNDING
 from graphcheck.ir import Range
 from graphcheck.passes.driver import apply
-from graphcheck.passes.registry import ANNOTATION, ROUNDING, Pass
+from graphcheck.passes.registry import Pass
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.data import load_data
 from graphcheck.verify.options import Options

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from graphcheck.errors import InvalidModelError
+from graphcheck.fidelity import EXACT
 from graphcheck.ir import GraphBuilder
-from graphcheck.passes.registry import EXACT
 from graphcheck.verify.options import Budget
 from tests.verify.nets import compared, dense_layers, edited, mlp, normal, one_input, transformed
 

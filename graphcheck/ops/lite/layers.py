@@ -8,6 +8,7 @@ from graphcheck.ir import Array, Computed, Dims, DType
 from graphcheck.ir.signatures import declare
 from graphcheck.ops.convolution import conv_shape, convolve, convolve_depthwise, convolve_transposed
 from graphcheck.ops.lite.pointwise import ACTIVATION, activate
+from graphcheck.ops.parts import multiply
 from graphcheck.ops.pooling import window_max, window_mean
 from graphcheck.ops.registry import GROWS, op, require
 from graphcheck.ops.static import Static, merge_size
@@ -90,7 +91,7 @@ def transpose_conv(sizes: Array, weights: Array, x: Array, **attrs: Any) -> Arra
 def fully_connected(x: Array, weights: Array, *bias: Array, activation: str) -> Computed:
     """The weights are [out, in], and `x` is read as rows of that length."""
     require(weights.ndim == 2, "the weights must be a matrix")
-    return _finish(x.reshape(-1, weights.shape[1]) @ weights.T, bias, activation)
+    return _finish(multiply(x.reshape(-1, weights.shape[1]), weights.T), bias, activation)
 
 
 @op("lite.AveragePool", shape=_pool_shape)

@@ -5,10 +5,11 @@ The two forms differ only in how time is turned around: by the order of a Pack a
 
 from collections.abc import Callable
 
+from graphcheck.fidelity import EXACT
 from graphcheck.ir import Node, node_of, split_name
 from graphcheck.ops.lite.recurrent import BIDIRECTIONAL, CLIPS
 from graphcheck.passes.clusters import Cluster
-from graphcheck.passes.registry import EXACT, rule
+from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Rewriter
 
 _REVERSALS = ("ReverseV2", "ReverseSequence")

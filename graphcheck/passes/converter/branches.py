@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
+from graphcheck.fidelity import EXACT
 from graphcheck.ir import PLACEHOLDERS, DType, Graph, Literal, Node, execution_order, node_of, tensor_name
 from graphcheck.ir.cutting import prune
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.traversal import MERGES, NEXT_ITERATIONS, gated_nodes, terminals
 from graphcheck.ops.inference import infer
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import EXACT, graph_pass
+from graphcheck.passes.registry import graph_pass
 
 
 def _live_ports(graph: Graph, job: Job) -> dict[str, int]:

@@ -1,10 +1,11 @@
 """Passes that remove ops which do nothing, or which nothing needs."""
 
+from graphcheck.fidelity import EXACT
 from graphcheck.ir import FLOATS, INTEGERS, Dims, Graph, Node, node_of
 from graphcheck.ir.cutting import prune
 from graphcheck.passes.converter.standing_in import BROADCASTING, passed_on, survives_broadcast
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import EXACT, graph_pass, rule
+from graphcheck.passes.registry import graph_pass, rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 _NEUTRAL = {

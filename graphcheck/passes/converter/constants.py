@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from graphcheck.errors import GraphcheckError
+from graphcheck.fidelity import EXACT
 from graphcheck.ir import FLOATS, Array, DType, Node, Range
 from graphcheck.ops.registry import MOVES, has_trait
 from graphcheck.passes.converter.standing_in import BROADCASTING, carry_over, passed_on, survives_broadcast
 from graphcheck.passes.evaluation import MAX_CONSTANT_BYTES, evaluate, size_in_bytes
-from graphcheck.passes.registry import EXACT, Pass, rule
+from graphcheck.passes.registry import Pass, rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 _CLAMPS = ("Relu", "Relu6", "lite.Relu1")

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from graphcheck.fidelity import EXACT
 from graphcheck.ir import Array, DType, Node, node_of
 from graphcheck.ops.registry import PASSES_THROUGH, has_trait
-from graphcheck.passes.registry import EXACT, rule
+from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 

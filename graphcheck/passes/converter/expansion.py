@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graphcheck.fidelity import ROUNDING
 from graphcheck.ir import DType, Node
 from graphcheck.ir.signatures import signature_of
 from graphcheck.ops.activation import SELU_ALPHA, SELU_SCALE
@@ -12,7 +13,7 @@ from graphcheck.ops.fake_quant import nudge
 from graphcheck.passes.converter.lite_forms import require_float32, reshaped, sliding_attrs, transposed
 from graphcheck.passes.converter.lowering import BATCH_NORMS
 from graphcheck.passes.converter.lowering_back import Spelling, unfused_l2_normalization, unfused_prelu
-from graphcheck.passes.registry import ROUNDING, rule
+from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 from graphcheck.passes.transforms.convolutions import require_windows_in_place
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphcheck.fidelity import EXACT, ROUNDING
 from graphcheck.ir import Array, Node
 from graphcheck.ops.lite.layers import OUTPUT_AXIS
 from graphcheck.ops.lite.pointwise import ACTIVATION_OPS
@@ -20,7 +21,7 @@ from graphcheck.passes.converter.lite_forms import (
     some_constant,
 )
 from graphcheck.passes.converter.lowering import WITH_ACTIVATION
-from graphcheck.passes.registry import EXACT, ROUNDING, rule
+from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 _ACTIVATION_OF = {op: activation for activation, op in ACTIVATION_OPS.items()}

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graphcheck.fidelity import EXACT, ROUNDING
 from graphcheck.ir import Array, Node
 from graphcheck.ops.static import broadcast_dims
 from graphcheck.passes.converter.lite_forms import (
@@ -15,7 +16,7 @@ from graphcheck.passes.converter.lite_forms import (
     some_constant,
 )
 from graphcheck.passes.converter.lowering import lite_convolution
-from graphcheck.passes.registry import EXACT, ROUNDING, rule
+from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 _LARGEST_EPSILON = np.float32(1e-3)

@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from graphcheck.errors import GraphcheckError
+from graphcheck.fidelity import APPROXIMATE, EXACT
 from graphcheck.ir import Array, DType, Node
 from graphcheck.ops.lite.pointwise import ACTIVATION_OPS, CLAMPS
 from graphcheck.ops.lite.quantized import FLOAT_OP, INTEGER_OP, shuffle
 from graphcheck.passes.converter.lite_forms import acts_as_scalar, either_order, some_constant
 from graphcheck.passes.converter.quantization import Grid
-from graphcheck.passes.registry import APPROXIMATE, EXACT, rule
+from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 _UNFUSED = {INTEGER_OP[op]: activation for activation, op in ACTIVATION_OPS.items()}

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from graphcheck.fidelity import EXACT, ROUNDING
 from graphcheck.ir import FLOATS, Attrs, DType, Node
 from graphcheck.ops.lite.layers import OUTPUT_AXIS, POOLS
 from graphcheck.ops.lite.pointwise import ACTIVATION_OPS
@@ -17,7 +18,7 @@ from graphcheck.passes.converter.lite_forms import (
     sliding_attrs,
     transposed,
 )
-from graphcheck.passes.registry import EXACT, ROUNDING, rule
+from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 from graphcheck.passes.transforms import batch_norms
 

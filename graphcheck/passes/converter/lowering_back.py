@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from graphcheck.errors import UnsupportedError
+from graphcheck.fidelity import ROUNDING
 from graphcheck.ir import DType, Node
 from graphcheck.ops.lite.quantized import FLOAT_OP
 from graphcheck.passes.converter.lite_forms import activated, reshaped, transposed
-from graphcheck.passes.registry import ROUNDING, rule
+from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 from graphcheck.passes.transforms import convolutions
 

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphcheck.fidelity import ROUNDING
 from graphcheck.ir import Array, Node, node_of, split_name
 from graphcheck.ops.lite.recurrent import CELL_GATES, PLAIN_LSTM_WEIGHTS, cells_of
 from graphcheck.passes.clusters import Cluster
 from graphcheck.passes.converter.lite_forms import ADDS, either_order, require_no_activation, some_constant
-from graphcheck.passes.registry import ROUNDING, rule
+from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 _MULS, _ADDS = ("Mul", "lite.Mul"), (*ADDS, "lite.Add")

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from graphcheck.fidelity import EXACT
 from graphcheck.ir import DType, Node
 from graphcheck.ir.signatures import signature_of
 from graphcheck.ops.registry import ELEMENTWISE, OPS, PASSES_THROUGH
 from graphcheck.passes.converter.standing_in import BROADCASTING, carry_over
-from graphcheck.passes.registry import EXACT, rule
+from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 _MOVES = ("Reshape", "Transpose", "Squeeze", "ExpandDims", "SpaceToDepth", "DepthToSpace")

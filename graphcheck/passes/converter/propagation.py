@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from graphcheck.errors import InvalidModelError
+from graphcheck.fidelity import ANNOTATION
 from graphcheck.ir import Annotation, Array, Graph, Node, node_of, shape_text
 from graphcheck.ops.inference import ShapeConflict, infer
 from graphcheck.ops.static import fits
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import ANNOTATION, graph_pass
+from graphcheck.passes.registry import graph_pass
 
 
 def _recorded(graph: Graph, job: Job, field: str, facts: Mapping[str, Any]) -> Graph:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from graphcheck.fidelity import EXACT, QUANTIZING
 from graphcheck.ir import Annotation, DType, Graph, Node, Origin, Quantization, Range
 from graphcheck.ir.names import NameSupply
 from graphcheck.ops.lite.pointwise import ACTIVATION_OPS
@@ -13,7 +14,7 @@ from graphcheck.passes.converter.lite_forms import AFFINE
 from graphcheck.passes.converter.ranges import FAKE_QUANT, FIXED_RANGES, range_of
 from graphcheck.passes.converter.state_routes import carries_state
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import EXACT, QUANTIZING, graph_pass, rule
+from graphcheck.passes.registry import graph_pass, rule
 from graphcheck.passes.rewriter import Declined, Replacement, Rewriter
 
 NO_RANGE = "has no range"

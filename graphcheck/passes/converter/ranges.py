@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphcheck.errors import GraphcheckError
+from graphcheck.fidelity import ANNOTATION, EXACT, QUANTIZING, ROUNDING
 from graphcheck.ir import Annotation, Array, DType, Graph, Node, Range, execution_order
 from graphcheck.ops.fake_quant import nudge
 from graphcheck.ops.lite.pointwise import ACTIVATION_OPS, CLAMPS
@@ -14,7 +15,7 @@ from graphcheck.ops.lite.quantized import KEEP_THE_GRID
 from graphcheck.ops.registry import MOVES, PASSES_THROUGH, has_trait
 from graphcheck.ops.static import product
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import ANNOTATION, EXACT, QUANTIZING, ROUNDING, graph_pass, rule
+from graphcheck.passes.registry import graph_pass, rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 FAKE_QUANT = "FakeQuantWithMinMaxArgs"

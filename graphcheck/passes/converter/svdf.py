@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from graphcheck.fidelity import ROUNDING
 from graphcheck.ir import Array, Node
 from graphcheck.ops.layouts import LAYOUT_OPS, comes_out_as, numbered, sent_through
 from graphcheck.passes.clusters import Cluster
 from graphcheck.passes.converter.lite_forms import ADDS, require_float32
-from graphcheck.passes.registry import ROUNDING, rule
+from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Rewriter
 
 _FEATURE, _TIME, _BIAS = "SVDF_weights_feature", "SVDF_weights_time", "SVDF_bias"

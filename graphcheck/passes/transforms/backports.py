@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from graphcheck.errors import GraphcheckError
+from graphcheck.fidelity import EXACT
 from graphcheck.ir import DType, Graph, Literal, Node
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.signatures import signature_of
 from graphcheck.ir.traversal import CONTROL_FLOW
 from graphcheck.ops.static import Static
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import EXACT, graph_pass, rule
+from graphcheck.passes.registry import graph_pass, rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 _LAST_PRODUCER_WITH_V2_ARRAYS = 25

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from graphcheck.fidelity import ROUNDING
 from graphcheck.ir import FLOATS, Array, Node
-from graphcheck.passes.registry import ROUNDING, rule
+from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")

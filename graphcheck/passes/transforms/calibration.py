@@ -14,12 +14,13 @@ from graphcheck.engines.graph_encodings import graph_encodings
 from graphcheck.engines.model import Values
 from graphcheck.engines.reference import Interpreter, Session
 from graphcheck.errors import GraphcheckError, suggestion
+from graphcheck.fidelity import QUANTIZING
 from graphcheck.ir import QUANTIZED, Graph, Node, execution_order, is_float
 from graphcheck.ops.codes import INT32, UINT8, Span, centred_grid
 from graphcheck.passes.driver import Step
 from graphcheck.passes.job import Job
 from graphcheck.passes.pipeline import named_pipeline, parse_pipeline
-from graphcheck.passes.registry import QUANTIZING, graph_pass
+from graphcheck.passes.registry import graph_pass
 from graphcheck.passes.rewriter import Replacement, Rewriter
 from graphcheck.passes.transforms.logging import PRINT_SUFFIX
 from graphcheck.passes.transforms.precision import Limits

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphcheck.errors import GraphcheckError
+from graphcheck.fidelity import EXACT
 from graphcheck.ir import PLACEHOLDERS, DType, Graph, Literal, Node, Origin, execution_order, node_of, tensor_name
 from graphcheck.ir.cutting import prune
 from graphcheck.ir.names import NameSupply
@@ -14,7 +15,7 @@ from graphcheck.ops.inference import infer_node, is_pure
 from graphcheck.ops.static import Static
 from graphcheck.passes.evaluation import MAX_CONSTANT_BYTES, evaluate, size_in_bytes
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import EXACT, graph_pass
+from graphcheck.passes.registry import graph_pass
 
 
 @graph_pass(fidelity=EXACT)

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from graphcheck.fidelity import ROUNDING
 from graphcheck.ir import Array, DType, Node
 from graphcheck.ops.fused import ROW_CACHE_SIZE, window_shift
 from graphcheck.ops.static import product
-from graphcheck.passes.registry import ROUNDING, rule
+from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 _FUSED_TYPES = (DType.float16, DType.float32, DType.float64)

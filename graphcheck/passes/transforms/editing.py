@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from graphcheck.errors import GraphcheckError
+from graphcheck.fidelity import EDITING, EXACT
 from graphcheck.ir import Graph, Node
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import EDITING, EXACT, graph_pass
+from graphcheck.passes.registry import graph_pass
 
 
 def _edited(graph: Graph, job: Job, edit: Callable[[Node], Node]) -> Graph:

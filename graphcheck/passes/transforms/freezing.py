@@ -5,13 +5,14 @@ from typing import Any, TypeAlias
 
 from graphcheck import limits
 from graphcheck.errors import InvalidModelError
+from graphcheck.fidelity import EXACT
 from graphcheck.ir import DType, Function, FunctionRef, Graph, Literal, Node, ShapeAttr, execution_order
 from graphcheck.ir.cutting import prune
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.traversal import CONTROL_FLOW, MERGES, SWITCHES, terminals
 from graphcheck.ir.variables import VARIABLES, shared_key, writes_variable
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import EXACT, graph_pass
+from graphcheck.passes.registry import graph_pass
 
 Held: TypeAlias = tuple[str | None, ...]
 """For each of several tensors, the variable that it is a handle of or a reference to, if it is."""

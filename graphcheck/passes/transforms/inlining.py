@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
+from graphcheck.fidelity import EXACT
 from graphcheck.ir import Function, Node
 from graphcheck.ir.names import renamed_tensor
 from graphcheck.ir.traversal import ENTERS
-from graphcheck.passes.registry import EXACT, rule
+from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 from graphcheck.passes.transforms.naming import recolocated
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from graphcheck.fidelity import EXACT
 from graphcheck.ir import DType, Graph, Node, Origin
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.traversal import CONTROL_FLOW
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import EXACT, graph_pass
+from graphcheck.passes.registry import graph_pass
 
 PRINT_SUFFIX = "__print__"
 _UNPRINTABLE = (None, DType.resource, DType.variant)

@@ -5,10 +5,11 @@ import string
 from collections.abc import Iterator, Mapping
 
 from graphcheck.errors import GraphcheckError
+from graphcheck.fidelity import EXACT
 from graphcheck.ir import PLACEHOLDERS, Graph, Node, Origin, node_of
 from graphcheck.ir.names import renamed_tensor
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import EXACT, graph_pass
+from graphcheck.passes.registry import graph_pass
 
 _DIGITS = string.digits + string.ascii_lowercase + string.ascii_uppercase
 _NAME_CHARACTERS = frozenset(_DIGITS + "_.-/>")

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Hashable, Sequence
 
 from graphcheck.errors import GraphcheckError, suggestion
+from graphcheck.fidelity import EXACT
 from graphcheck.ir import (
     PLACEHOLDERS,
     DType,
@@ -22,7 +23,7 @@ from graphcheck.ops.registry import PASSES_THROUGH, RANDOM, Refusal, has_trait
 from graphcheck.ops.static import Static, merge_shapes
 from graphcheck.passes.effects import writes_state
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import EXACT, graph_pass, rule
+from graphcheck.passes.registry import graph_pass, rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 from graphcheck.passes.transforms.naming import rewired
 

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphcheck.errors import GraphcheckError, suggestion
+from graphcheck.fidelity import QUANTIZING
 from graphcheck.ir import DType, Graph, Literal, Node, Origin, tensor_name
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.signatures import known_ops
 from graphcheck.ops.fake_quant import nudge
 from graphcheck.ops.inference import declared_shape
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import QUANTIZING, graph_pass
+from graphcheck.passes.registry import graph_pass
 from graphcheck.passes.rewriter import Replacement, Rewriter
 from graphcheck.passes.transforms.eight_bit_ops import EIGHT_BIT_OPS
 from graphcheck.passes.transforms.precision import Hazards, Limits, has_outliers, is_mask

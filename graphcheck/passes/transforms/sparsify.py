@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from graphcheck.errors import GraphcheckError, suggestion
+from graphcheck.fidelity import APPROXIMATE
 from graphcheck.formats.checkpoint import read_checkpoint
 from graphcheck.ir import Array, DType, Graph, GraphBuilder, Node, Origin, node_of, split_name
 from graphcheck.ir.names import NameSupply
 from graphcheck.passes.editor import Editor
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import APPROXIMATE, graph_pass
+from graphcheck.passes.registry import graph_pass
 from graphcheck.passes.rewriter import Declined, Rewriter
 
 _NEGLIGIBLE = 1e-5

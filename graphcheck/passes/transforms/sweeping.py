@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
+from graphcheck.fidelity import QUANTIZING
 from graphcheck.ir import Graph, Node
 from graphcheck.passes.driver import apply
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import QUANTIZING, Pass
+from graphcheck.passes.registry import Pass
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 

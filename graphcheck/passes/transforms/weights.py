@@ -3,10 +3,11 @@
 import numpy as np
 
 from graphcheck.errors import GraphcheckError
+from graphcheck.fidelity import QUANTIZING
 from graphcheck.ir import Array, Computed, DType, Graph, Node
 from graphcheck.ops.codes import UINT8, Span
 from graphcheck.passes.job import Job
-from graphcheck.passes.registry import QUANTIZING, graph_pass
+from graphcheck.passes.registry import graph_pass
 from graphcheck.passes.rewriter import Replacement, Rewriter
 from graphcheck.passes.transforms.precision import Hazards, has_outliers, is_mask
 from graphcheck.passes.transforms.sweeping import sweep_once

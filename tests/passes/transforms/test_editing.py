@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from graphcheck.errors import GraphcheckError
+from graphcheck.fidelity import EDITING, EXACT
 from graphcheck.formats.loading import load_graph
 from graphcheck.fuzz.patterns.branches import conditional, counted_loop
 from graphcheck.ir import DType, GraphBuilder, Node
-from graphcheck.passes.registry import EDITING, EXACT
 from tests.passes.rewrites import assert_same_values, feeds_for, run, run_in_tensorflow, transformed
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from graphcheck.errors import GraphcheckError
+from graphcheck.fidelity import EDITING, EXACT
 from graphcheck.ir import DType, GraphBuilder
-from graphcheck.passes.registry import EDITING, EXACT
 from tests.passes.rewrites import on_pattern, transformed
 
 

@@ -1,0 +1,83 @@
+"""Sharing out array work among the cores. How work is cut never depends on their number, so results do not either."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def usable() -> int:
+    """The number in OMP_NUM_THREADS, or else this process's share of the cores, which xdist's workers divide."""
+    present = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _stated("OMP_NUM_THREADS") or max(1, present // (_stated("PYTEST_XDIST_WORKER_COUNT") or 1))
+
+
+def _stated(variable: str) -> int:
+    text = os.environ.get(variable, "").strip()
+    return int(text) if text.isdecimal() else 0
+
+
+def spread(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`work` done on each item, by this thread and by whichever others are free. It may itself call `spread`."""
+    listed = list(items)
+    if len(listed) < 2 or (threads := usable()) < 2:
+        return [*map(work, listed)]
+    untaken, results = enumerate(listed), dict[int, Result]()
+
+    def take() -> None:
+        try:
+            for index, item in untaken:
+                results[index] = work(item)
+        finally:
+            for _ in untaken:  # After an error, the other threads are left nothing to start.
+                pass
+
+    # The context carries NumPy's error state.
+    offers = [_helpers(threads - 1).submit(copy_context().run, take) for _ in range(min(threads, len(listed)) - 1)]
+    try:
+        take()
+    finally:
+        # Nobody waits for a helper that never came, so a busy machine costs nothing.
+        errors = [offer.exception() for offer in offers if not offer.cancel()]
+    for error in filter(None, errors):
+        raise error
+    return [results[index] for index in range(len(listed))]
+
+
+@cache
+def _helpers(count: int) -> "ThreadPoolExecutor":
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(count, "graphcheck")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_helpers.cache_clear)  # A child has none of its parent's threads.
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """BLAS's own threads spin while they wait for each other, which on shared cores costs several times their use."""
+    threaded = [(library, count) for library in _blas_libraries() if (count := library.num_threads or 1) > 1]
+    for library, _ in threaded:
+        library.set_num_threads(1)
+    try:
+        yield
+    finally:
+        for library, count in threaded:
+            library.set_num_threads(count)
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
