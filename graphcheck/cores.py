@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_FEWEST_ELEMENTS = 50_000
+"""On smaller arrays, threads mostly wait for Python's lock."""
+
 
 def usable() -> int:
     """The number in OMP_NUM_THREADS, or else this process's share of the cores, which xdist's workers divide."""
@@ -25,10 +28,17 @@ def _stated(variable: str) -> int:
     return int(text) if text.isdecimal() else 0
 
 
-def spread(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`work` done on each item, by this thread and by whichever others are free. It may itself call `spread`."""
+def spread(work: Callable[[Item], Result], items: Iterable[Item], sizes: Iterable[int] | None = None) -> list[Result]:
+    """`work` done on each item, by this thread and by whichever others are free. It may itself call `spread`.
+
+    Items that may be small come with `sizes`, in array elements.
+    """
     listed = list(items)
-    if len(listed) < 2 or (threads := usable()) < 2:
+    if (
+        len(listed) < 2
+        or (sizes is not None and sum(sizes) < _FEWEST_ELEMENTS * len(listed))
+        or (threads := usable()) < 2
+    ):
         return [*map(work, listed)]
     untaken, results = enumerate(listed), dict[int, Result]()
 

@@ -4,9 +4,12 @@ import math
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
+from graphcheck import cores
 from graphcheck.engines.model import Role, Values
 from graphcheck.ir import Array, is_float
 from graphcheck.verify.dither import Ditherer
@@ -33,6 +36,15 @@ _REASONS = {
     "gain": "is off by a factor that rounding cannot cause",
     "offsets": "has offsets in its channels that rounding cannot cause",
 }
+
+
+class _Measured(NamedTuple):
+    signal: Array
+    """What AFTER should hold."""
+    error: Array
+    clipped: Array
+    """What the `ranges` of the layer cut off."""
+    ranges: list[Grid]
 
 
 class CoarseCheck:
@@ -106,7 +118,7 @@ class CoarseCheck:
             wrong = self.layers.wrong_match(link, faults)
             if wrong is None and link == failing[0] and not self._match_more():
                 run = max(faults(), key=lambda each: rms(each[1]))[0]
-                expected, error, _ = self._signal_and_error(link, run)
+                expected, error, *_ = self._measured(link, run)
                 relative = ratio(tally.error, tally.size)
                 found = Deviation(link.before, link.after, relative, relative / outcome.ratio * margin)
                 reason = f"{link.before!r} {_REASONS[outcome.test]}"
@@ -118,30 +130,33 @@ class CoarseCheck:
 
     def _match_more(self) -> bool:
         """Once the matched tensors are forced, those that had drifted too far apart to be recognised come close."""
-        runs = (self.layers.force(trial, whole=True) for trial in islice(self._trials(), 4))
-        return self.layers.extend(
-            match_activations(self._before, self._after, ((run.ours, run.theirs) for run in runs), coarse=True)
-        )
+        runs = map(partial(self.layers.force, whole=True), islice(self._trials(), 4))
+        traces = map(attrgetter("ours", "theirs"), runs)
+        return self.layers.extend(match_activations(self._before, self._after, traces, coarse=True))
 
     def _faults(self, link: Link, trials: Trials, outcome: Outcome, tally: Tally) -> Iterator[tuple[Forced, Array]]:
         for run in map(self.layers.force, islice(trials(), _CONFIRMING)):
             if link in run.got:
-                signal, error, _ = self._signal_and_error(link, run)
+                signal, error, *_ = self._measured(link, run)
                 yield run, tally.fault(signal, error, outcome)
 
-    def _signal_and_error(self, link: Link, run: Forced) -> tuple[Array, Array, Array]:
-        """What AFTER should hold, how far it is from that, and what its ranges cut off."""
-        whole = finite(self.layers.expected(link, run.ours))
-        got = np.where(np.isfinite(self.layers.expected(link, run.ours)), run.got[link], 0)
+    def _measured(self, link: Link, run: Forced) -> _Measured:
+        expected, got = self.layers.expected(link, run.ours), run.got[link]
+        signal = whole = finite(expected)
+        if whole is not expected:
+            got = np.where(np.isfinite(expected), got, 0)
         shape, grid = run.theirs[link.after].shape, self._after.grid(link.after, run.theirs)
-        signal = whole
+        clipped, own, ranges = np.zeros((), whole.dtype), [], []
         if grid and np.isfinite(grid.high).any():
             low, high = (_arranged(link, np.broadcast_to(end, shape), whole) for end in (grid.low, grid.high))
             signal = np.clip(whole, low, high).astype(whole.dtype)
-        error, clipped = np.nan_to_num(got - signal, nan=1e30, posinf=1e30, neginf=-1e30), signal - whole
-        for _, saturated in self._inner_saturation(link, run):
+            clipped, own = signal - whole, [grid]
+        if not np.isfinite(error := got - signal).all():
+            error = np.nan_to_num(error, nan=1e30, posinf=1e30, neginf=-1e30)
+        for inner, saturated in self._inner_saturation(link, run):
             hit = _arranged(link, saturated, whole)
             error, clipped = np.where(hit, 0, error), np.where(hit, clipped + error, clipped)
+            ranges.append(inner)
         if grid and grid.step.size == 1:
             # A finer grid puts many values midway between two codes, and a kernel sends those all the same way.
             error = np.where(np.abs(np.abs(error) - grid.step.item() / 2) < 1e-3 * grid.step.item(), 0, error)
@@ -149,7 +164,7 @@ class CoarseCheck:
             free = (clipped == 0) & (error != 0)
             shift = error.sum() / max(free.sum(), 1)
             error = error - free * np.clip(shift, -grid.slack - grid.step, grid.slack + grid.step)
-        return signal, error, clipped
+        return _Measured(signal, error, clipped, ranges + own)
 
     def _inner_saturation(self, link: Link, run: Forced) -> Iterator[tuple[Grid, Array]]:
         """Where a tensor inside the layer, which BEFORE has no match for, was cut off by its range."""
@@ -175,21 +190,26 @@ class CoarseCheck:
     def _tally(self, trials: Iterable[Trial]) -> dict[Link, Tally]:
         tallies: dict[Link, Tally] = {}
         for index, trial in enumerate(trials):
-            run = self.layers.force(trial, whole=self._before.is_coarse)
-            links = [link for link in run.got if run.got[link].size]
-            noises = self._noises(run, links, index)
-            for link in links:
-                signal, error, clipped = self._signal_and_error(link, run)
-                grids = (self._after.grid(link.after, run.theirs), self._before.grid(link.before, run.ours))
-                grid = max(filter(None, grids), key=lambda each: each.variance, default=None)
-                tally = tallies.setdefault(link, Tally())
-                tally.add(signal, error, noises[link], grid, index % _REPLICATES)
-                tally.clipped_squares += dot(clipped, clipped)
-                tally.clipped_count += int(np.count_nonzero(np.abs(clipped) > (largest(grid.step) if grid else 0)))
-                for each in (*(inner for inner, _ in self._inner_saturation(link, run)), grids[0]):
-                    if each and np.isfinite(each.high).any():
-                        tally.limits = (float(np.min(each.low)), float(np.max(each.high)))
+            self._add_run(tallies, self.layers.force(trial, whole=self._before.is_coarse), index)
         return tallies
+
+    def _add_run(self, tallies: dict[Link, Tally], run: Forced, index: int) -> None:
+        links = [link for link in run.got if run.got[link].size]
+        noises = self._noises(run, links, index)
+        tallies |= {link: Tally() for link in links if link not in tallies}
+        sizes = (run.got[link].size for link in links)
+        cores.spread(lambda link: self._add(tallies[link], link, run, noises[link], index), links, sizes)
+
+    def _add(self, tally: Tally, link: Link, run: Forced, noise: Array, index: int) -> None:
+        signal, error, clipped, ranges = self._measured(link, run)
+        grids = (self._after.grid(link.after, run.theirs), self._before.grid(link.before, run.ours))
+        grid = max(filter(None, grids), key=lambda each: each.variance, default=None)
+        tally.add(signal, error, noise, grid, index % _REPLICATES)
+        if ranges:
+            tally.clipped_squares += dot(clipped, clipped)
+            tally.clipped_count += int(np.count_nonzero(np.abs(clipped) > (largest(grid.step) if grid else 0)))
+        for each in (each for each in ranges if np.isfinite(each.high).any()):
+            tally.limits = (float(np.min(each.low)), float(np.max(each.high)))
 
     def _noises(self, run: Forced, links: list[Link], index: int) -> dict[Link, Array]:
         seeds = (self._seed + index % _REPLICATES, self._seed + index)
@@ -207,18 +227,22 @@ class CoarseCheck:
     def end_to_end_noise(self, trials: Iterable[Trial]) -> dict[Link, float]:
         """The RMS error that rounding alone would leave in each output."""
         variances: dict[Link, list[float]] = {}
+        ends = self.layers.ends
         for index, trial in enumerate(trials):
-            ours = self._variances(self._before, trial.before_feeds, [link.before for link in self.layers.ends], index)
-            theirs = self._variances(self._after, trial.after_feeds, [link.after for link in self.layers.ends], index)
-            for link in self.layers.ends:
+            ours, theirs = {}, {}
+            if self._before.is_coarse:
+                values: Values = self._before.trace(trial.before_feeds, constants=True)
+                ours = self._variances(self._before, trial.before_feeds, values, [link.before for link in ends], index)
+            if self._after.is_coarse or self._after.lattices:
+                values = self.layers.their_trace(trial)
+                theirs = self._variances(self._after, trial.after_feeds, values, [link.after for link in ends], index)
+            for link in ends:
                 if link.before in ours or link.after in theirs:
                     variances.setdefault(link, []).append(ours.get(link.before, 0) + theirs.get(link.after, 0))
         return {link: math.sqrt(np.mean(each)) for link, each in variances.items()}
 
-    def _variances(self, side: Side, feeds: Values, tensors: list[str], index: int) -> dict[str, float]:
-        if not (side.is_coarse or side.lattices):
-            return {}
-        values, seed = side.trace(feeds, constants=True), self._seed + index
+    def _variances(self, side: Side, feeds: Values, values: Values, tensors: list[str], index: int) -> dict[str, float]:
+        seed = self._seed + index
         moved = Ditherer(side, {}).moves(
             feeds, values, {}, [each for each in tensors if side.is_real(each, values)], seed, seed
         )

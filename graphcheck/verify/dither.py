@@ -7,7 +7,7 @@ import numpy as np
 
 from graphcheck.engines.model import Held, Role, Values
 from graphcheck.ir import Array
-from graphcheck.verify.measures import finite
+from graphcheck.verify.measures import finite, for_each
 from graphcheck.verify.noise import MARGIN, noise_in, nudged
 from graphcheck.verify.side import Side
 
@@ -88,18 +88,22 @@ class Ditherer:
         """
         side = self._side
         base = values if all(values.get(name) is value for name, value in cuts.items()) else {**values, **cuts}
-        forced = {tensor: nudged(value, MARGIN, seed) for tensor, value in cuts.items() if tensor in side.activations}
-        for tensor, step in _roundings(side, base, cuts, self._exact):
-            rng = np.random.default_rng(
-                [seed if tensor in side.activations else weights_seed, zlib.crc32(tensor.encode())]
-            )
-            forced[tensor] = _dithered(side, tensor, base, step, self._share(tensor, base, cuts), rng)
+        steps = dict(_roundings(side, base, cuts, self._exact))
+
+        def stirred(tensor: str) -> Array:
+            if tensor not in steps:
+                return nudged(cuts[tensor], MARGIN, seed)
+            own_seed = seed if tensor in side.activations else weights_seed
+            rng = np.random.default_rng([own_seed, zlib.crc32(tensor.encode())])
+            return _dithered(side, tensor, base, steps[tensor], self._share(tensor, base, cuts), rng)
+
+        forced = for_each(stirred, [*(tensor for tensor in cuts if tensor in side.activations), *steps], base)
         if seed % 2:
             # Forcing a tensor hides the dithering before it, so this is only done in every other run.
             forced |= dict(_shifted(side, base, cuts, seed))
         ranges = {each: values[each] for tensor in forced for each in side.needs(tensor) if each not in side.stored}
         moved = side.run(feeds, wanted, forced={**cuts, **forced, **ranges})
-        return {tensor: finite(noise_in(side, tensor, values, moved)) for tensor in wanted}
+        return for_each(lambda tensor: finite(noise_in(side, tensor, values, moved)), wanted, values)
 
     def _share(self, tensor: str, values: Values, cuts: Values) -> Array:
         """Both models start a layer from the same codes, so dithering those only stands for what kernels add to them.

@@ -39,8 +39,8 @@ def find_heads(sides: Sides, trials: list[Trial]) -> dict[Link, Link]:
         try:
             runs = [
                 (
-                    sides.before.remembered_run(trial.before_feeds, [ours[0]]),
-                    sides.after.remembered_run(trial.after_feeds, [theirs[0]]),
+                    sides.before.observe(trial.before_feeds, [ours[0]]),
+                    sides.after.observe(trial.after_feeds, [theirs[0]]),
                 )
                 for trial in trials
             ]

@@ -17,6 +17,7 @@ from graphcheck.verify.pairing import Link
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Trial
 
+_BYTES_OF_TWO_TRACES, _BYTES_OF_MORE = 2**29, 2**25
 _MASKED = 0.02
 """A fault counts as masked if what reaches the next layers is less than this share of it."""
 
@@ -45,6 +46,7 @@ class Layers:
         """Constants of BEFORE that are replaced by AFTER's rounded ones."""
         self.version = 0
         """Changes whenever the links do."""
+        self._traces: dict[tuple[int, str], Values] = {}
         self._tried: set[str] = set()
         self._forms: dict[object, dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]] = {}
         self.extend([*ends, *links])
@@ -67,9 +69,20 @@ class Layers:
             self._forms[key] = {tensor: (value.shape, value.dtype) for tensor, value in values.items()}
         return self._forms[key]
 
+    def their_trace(self, trial: Trial) -> Values:
+        """Every pass over the trials starts with the same ones, so the first traces are kept."""
+        key = trial.sample.index, trial.sample.group
+        if key in self._traces:
+            return self._traces[key]
+        trace = self.after.trace(trial.after_feeds, constants=self.after.is_coarse or bool(self.after.lattices))
+        size = sum(value.nbytes for name, value in trace.items() if name not in self.after.stored)
+        if (len(self._traces) + 1) * size <= (_BYTES_OF_TWO_TRACES if len(self._traces) < 2 else _BYTES_OF_MORE):
+            self._traces[key] = trace
+        return trace
+
     def force(self, trial: Trial, *, whole: bool = False) -> Forced:
         """With `whole`, all of BEFORE's tensors are kept, not only the matched ones."""
-        theirs = self.after.trace(trial.after_feeds, constants=self.after.is_coarse or bool(self.after.lattices))
+        theirs = self.their_trace(trial)
         forms = self._forms_for(trial.before_feeds)
         got, forced = {}, dict(self.substitutes)
         for link in self.links:

@@ -85,6 +85,7 @@ def match_activations(
     for our_values, their_values in traces:
         ours.add(our_values)
         theirs.add(their_values)
+        del our_values, their_values  # Or two traces of each model would be held at once.
     links: dict[str, tuple[Link, float]] = {}
     their_groups = theirs.by_size()
     for sizes, keys in ours.by_size().items():

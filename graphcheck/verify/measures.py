@@ -1,8 +1,17 @@
 """Small statistics that the checks share."""
 
+from collections.abc import Callable, Iterable, Mapping
+
 import numpy as np
 
+from graphcheck import cores
 from graphcheck.ir import Array, is_float
+
+
+def for_each(work: Callable[[str], Array], tensors: Iterable[str], values: Mapping[str, Array]) -> dict[str, Array]:
+    """`work` done once on each tensor, on all cores if their `values` are large."""
+    names = list(dict.fromkeys(tensors))
+    return dict(zip(names, cores.spread(work, names, (values[name].size for name in names)), strict=True))
 
 
 def is_real(array: Array) -> bool:

@@ -236,7 +236,7 @@ class Side:
         seed: int = 0,
     ) -> dict[str, Array]:
         """The tensors, with whatever is needed to read them as reals."""
-        wanted = dict.fromkeys(each for tensor in tensors for each in (tensor, *self.needs(tensor)))
+        wanted = self._with_needs(tensors)
         known = {each: feeds[each] for each in wanted if each in feeds}
         # An output is always run, since even a constant has no value on a branch that is not taken.
         known |= {each: self.stored[each] for each in wanted if each in self.stored and each not in self.outputs}
@@ -248,8 +248,28 @@ class Side:
     def trace(self, feeds: Values, *, forced: Values | None = None, constants: bool = False) -> dict[str, Array]:
         return self.run(feeds, [*self.activations, *(self.constants if constants else ())], forced=forced)
 
-    def remembered_run(self, feeds: Values, tensors: Sequence[str], *, precise: bool = False) -> dict[str, Array]:
-        """Like `run`. A sweep compares one model with many rewrites on the same inputs, and runs it once."""
+    def observe(
+        self, feeds: Values, heads: Sequence[str], *, also: Iterable[str] = (), known: Values | None = None
+    ) -> dict[str, Array]:
+        """The outputs and the `heads`, from the model as it is."""
+        if self.model.format == "graphdef" or not heads:
+            return self.remembered_run(feeds, [*self.outputs, *heads], also=also, known=known)
+        # Exposing a tensor can stop a runtime from making the very fusion that is wrong.
+        return self.remembered_run(feeds, heads) | self.remembered_run(feeds, self.outputs)
+
+    def remembered_run(
+        self,
+        feeds: Values,
+        tensors: Sequence[str],
+        *,
+        precise: bool = False,
+        also: Iterable[str] = (),
+        known: Values | None = None,
+    ) -> dict[str, Array]:
+        """Like `run`. A sweep compares one model with many rewrites on the same inputs, and runs it once.
+
+        The tensors in `also` are given only if it has to run. `known` tensors are not computed again.
+        """
         digest = hashlib.sha1(usedforsecurity=False)
         for name, value in feeds.items():
             digest.update(f"{name} {value.dtype} {value.shape}".encode())
@@ -257,7 +277,11 @@ class Side:
         runs, key = _remembered.setdefault(self.model, {}), (digest.digest(), tuple(tensors), precise)
         if key in runs:
             return runs[key]
-        values = self.run(feeds, tensors, precise=precise)
-        if sum(each.nbytes for run in (*runs.values(), values) for each in run.values()) < _REMEMBERED_BYTES:
-            runs[key] = values
+        values = self.run({**feeds, **(known or {})}, [*tensors, *also], precise=precise)
+        kept = Run({name: values[name] for name in self._with_needs(tensors) if name in values})
+        if sum(each.nbytes for run in (*runs.values(), kept) for each in run.values()) < _REMEMBERED_BYTES:
+            runs[key] = kept
         return values
+
+    def _with_needs(self, tensors: Iterable[str]) -> dict[str, None]:
+        return dict.fromkeys(each for tensor in tensors for each in (tensor, *self.needs(tensor)))

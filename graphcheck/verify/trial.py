@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Values
+from graphcheck.engines.overlap import Task, shared_tensors
 from graphcheck.errors import InvalidModelError
-from graphcheck.ir import Array, DType, is_float, shape_text
+from graphcheck.ir import Array, DType, identical, is_float, shape_text
 from graphcheck.verify.pairing import Link, Pairing
 from graphcheck.verify.result import Deviation
 from graphcheck.verify.samples import Sample
@@ -59,6 +61,7 @@ class Sides:
         self.outputs = list(pairing.outputs)
         self.headed: dict[Link, Link] = {}
         """For an output that is a softmax or an argmax, what feeds it."""
+        self._shared: dict[object, dict[str, str]] = {}
 
     @property
     def heads(self) -> list[Link]:
@@ -73,22 +76,40 @@ class Sides:
 
     def run(self, sample: Sample) -> Trial:
         trial = self.prepare(sample)
+        shared, heads = self._shared_tensors(trial), self.heads
         try:
-            trial.ours = self._observe(self.before, trial.before_feeds, [link.before for link in self.heads])
+            ours = self.before.observe(trial.before_feeds, [link.before for link in heads], also=shared.values())
         except InvalidModelError as error:
             raise Unrunnable(str(error)) from error
+        known = {tensor: ours[twin] for tensor, twin in shared.items() if twin in ours}
         try:
-            trial.theirs = self._observe(self.after, trial.after_feeds, [link.after for link in self.heads])
+            theirs = self.after.observe(trial.after_feeds, [link.after for link in heads], known=known)
         except InvalidModelError as error:
             raise Finding(f"AFTER does not run: {error}", trial) from None
+        trial.ours, trial.theirs = ours, theirs
         self.read(trial)
         return trial
 
-    def _observe(self, side: Side, feeds: Values, heads: list[str]) -> Values:
-        if side.model.format == "graphdef" or not heads:
-            return side.remembered_run(feeds, [*side.outputs, *heads])
-        # Exposing a tensor can stop a runtime from making the very fusion that is wrong.
-        return side.remembered_run(feeds, heads) | side.remembered_run(feeds, side.outputs)
+    def _shared_tensors(self, trial: Trial) -> dict[str, str]:
+        """Tensors that AFTER can take from BEFORE's run. Only the interpreter is known to compute them alike."""
+        before, after = self.before.model, self.after.model
+        if type(before) is not GraphModel or type(after) is not GraphModel:
+            return {}
+        keys = {
+            link.after: link.before
+            if identical(trial.before_feeds[link.before], trial.after_feeds[link.after])
+            else link
+            for link in self.pairing.inputs
+        }
+        key = (*keys.values(), *self.heads)
+        if key not in self._shared:
+            ours = [*self.before.outputs, *(link.before for link in self.heads)]
+            theirs = [*self.after.outputs, *(link.after for link in self.heads)]
+            self._shared[key] = shared_tensors(
+                Task(before.graph, {name: name for name in self.before.inputs}, ours),
+                Task(after.graph, keys, theirs),
+            )
+        return self._shared[key]
 
     def read(self, trial: Trial) -> None:
         for link in self.ends:

@@ -1,0 +1,78 @@
+"""AFTER takes from BEFORE's run only what it would have computed in just the same way."""
+
+import numpy as np
+import pytest
+
+import graphcheck
+from graphcheck.engines.overlap import Task, shared_tensors
+from graphcheck.ir import DType, GraphBuilder
+
+WEIGHTS = np.arange(100, dtype=np.float32).reshape(10, 10) / 100
+
+
+def layers(*, weights=WEIGHTS, alpha=0.0, last="Tanh", between=lambda g, x: x, prefix=""):
+    g = GraphBuilder()
+    x = g.MatMul(g.input("x", (2, 10)), g.const(weights.copy()), name=f"{prefix}dense")
+    x = between(g, g.LeakyRelu(x, alpha=alpha, name=f"{prefix}leaky"))
+    return g.build(y=g.op(last, x))
+
+
+def shared(before, after, key="x"):
+    return shared_tensors(Task(before, {"x": "x"}, ["y"]), Task(after, {"x": key}, ["y"]))
+
+
+def nudged_last_weight():
+    weights = WEIGHTS.copy()
+    weights[-1, -1] = np.nextafter(weights[-1, -1], 2)
+    return weights
+
+
+def test_other_names_and_identities_change_nothing():
+    assert shared(layers(between=lambda g, x: g.Identity(x)), layers(prefix="new/")) == {"y": "y"}
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"last": "Sigmoid"}, {"leaky": "leaky"}),
+        ({"alpha": -0.0}, {"dense": "dense"}),
+        ({"weights": nudged_last_weight()}, {}),
+    ],
+    ids=["op", "sign_of_zero", "one_bit"],
+)
+def test_sharing_stops_at_the_first_change(change, expected):
+    assert shared(layers(), layers(**change)) == expected
+
+
+def test_nothing_is_shared_between_different_inputs():
+    assert shared(layers(), layers(), key="transposed") == {}
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda g, x: g.AddV2(x, g.RandomUniform(g.const([2, 10]), dtype=DType.float32)),
+        lambda g, x: g.Identity(x, controls=[g.Assert(False, [x])]),
+        lambda g, x: g.Switch(x, True) + ":1",
+    ],
+    ids=["random", "control_edge", "branch"],
+)
+def test_what_does_not_follow_from_its_operands_is_run_again(between):
+    graph = layers(between=between)
+
+    assert shared(graph, graph) == {"leaky": "leaky"}
+
+
+def test_a_comparison_runs_an_untouched_layer_once_for_each_sample(monkeypatch):
+    products = []
+    monkeypatch.setattr("graphcheck.ops.products.multiply", lambda a, b: products.append(a.shape) or a @ b)
+    after = layers(between=lambda g, x: g.Neg(g.Neg(x)))
+
+    assert graphcheck.compare(layers(), after, samples=5).reason == "the outputs are identical on 5 samples"
+    assert len(products) == 5
+
+
+def test_a_change_after_the_shared_layers_is_found_and_blamed():
+    result = graphcheck.compare(layers(), layers(last="Sigmoid"))
+
+    assert (result.verdict, result.divergence.after.op) == ("different", "Sigmoid")
