@@ -9,7 +9,7 @@ from graphcheck.engines.model import Model, Values
 from graphcheck.errors import InvalidModelError
 from graphcheck.ir import Array, is_float
 from graphcheck.ir.dtypes import float_limits
-from graphcheck.verify.measures import difference, finite, is_real, spread_out
+from graphcheck.verify.measures import difference, finite, for_each, is_real, spread_out
 from graphcheck.verify.side import Side
 
 MARGIN = 16
@@ -71,7 +71,11 @@ def nudged(values: Array, ulps: float, seed: int, spared: Sequence[float] = ()) 
     shift = hashed.view(np.int32).astype(values.dtype) * (2 * ulps * unit_roundoff(values.dtype) / 2**31)
     shift[(bits & 0xFF) == 0] = 0
     if len(spared):
-        shift[np.isin(values.reshape(-1), spared)] = 0
+        # np.isin would go through all the values once for each that is spared. The last bits rule out nearly all.
+        endings = np.zeros(2**16, bool)
+        endings[np.array(spared, np.float32).view(np.uint32) & 0xFFFF] = True
+        suspects = np.flatnonzero(endings.take(bits & 0xFFFF) & (shift != 0))
+        shift[suspects[np.isin(values.flat[suspects], spared)]] = 0
     return np.asarray(values + finite(values) * shift.reshape(values.shape))
 
 
@@ -98,7 +102,7 @@ class Nudger:
         """Empty if the model will not run like that."""
 
         def moved(values: Values) -> dict[str, Array]:
-            return {name: nudged(value, ulps, seed, self._scalars) for name, value in values.items()}
+            return for_each(lambda name: nudged(values[name], ulps, seed, self._scalars), values, values)
 
         changed = moved(feeds)
         # Moving the inputs makes every later op round afresh, so the weights need move only if the inputs cannot.

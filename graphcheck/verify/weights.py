@@ -11,7 +11,7 @@ from itertools import permutations
 
 import numpy as np
 
-from graphcheck.engines.model import Values
+from graphcheck.engines.model import Role, Values
 from graphcheck.ir import Array, identical
 from graphcheck.verify.matching import Axes, sketch
 from graphcheck.verify.measures import difference, finite, largest, ratio, rms
@@ -59,10 +59,18 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
             for name, source in unclaimed.items()
             for axes in _arrangements(reals.shape, source.shape)
         ]
-        if weights := _as_stored(candidates, reals, steps) or next(_rescaled(candidates, reals, steps), None):
+        weights = _as_stored(candidates, reals, steps) or next(_rescaled(candidates, reals, steps), None)
+        if weights and (weights.excess is None or not _is_computed_from_rounded(tensor, after, theirs)):
             found.append(weights)
             del unclaimed[weights.link.before]
     return found
+
+
+def _is_computed_from_rounded(tensor: str, after: Side, theirs: Values) -> bool:
+    """Such a constant has the errors of its operands too, so it is judged with the layer that reads it."""
+    region = after.region(after.conversions(tensor)[-1], ())
+    operands = (each for operation in region if operation.role is Role.OTHER for each in operation.inputs)
+    return any(after.grid(each, theirs) for each in operands)
 
 
 def _also_stays_unrounded(tensor: str, before: Side, after: Side, ours: Values, theirs: Values) -> bool:

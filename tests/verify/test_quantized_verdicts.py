@@ -86,3 +86,15 @@ def test_the_step_of_rounded_weights_is_recovered(steps):
 
 def test_ordinary_weights_are_on_no_lattice():
     assert [lattice_step(normal(size, seed=seed)) for size in (16, 1000) for seed in range(20)] == [None] * 40
+
+
+def test_a_constant_computed_in_eight_bits_may_be_more_than_half_a_step_from_its_source():
+    def layer(factor):
+        def body(g, x):
+            large, small = 3 * normal(400, seed=1), 0.5 * normal(400, seed=2)
+            return g.Add(x, g.Sub(large, g.Mul(small * factor, normal(400, seed=3))))
+
+        return one_input(body, (8, 400))
+
+    assert compared(layer(1), transformed(layer(1), "quantize_nodes")).equivalent
+    assert compared(layer(1), transformed(layer(1.5), "quantize_nodes")).verdict == "different"
