@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from graphcheck.engines.model import Role, Values
+from graphcheck.engines.model import Held, Role, Values
 from graphcheck.errors import InvalidModelError
 from graphcheck.ir import Array
 from graphcheck.verify.layers import Forced, Layers
@@ -20,6 +20,7 @@ from graphcheck.verify.measures import difference, finite, largest, ratio, rms
 from graphcheck.verify.noise import MARGIN, Nudger, Scale, noise_in, second_opinion, unit_roundoff
 from graphcheck.verify.pairing import Link
 from graphcheck.verify.result import Deviation
+from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Finding, Sides, Trial
 
 SUSPICIOUS = 0.5
@@ -148,7 +149,7 @@ class RoundingCheck:
         """Loose matches are often wrong and costly to rule out, so they are only tried inside a layer that fails."""
         sides = self._sides
         close = [link for link, distance in self._matches.items() if distance < _CLOSE]
-        layers = Layers(sides.before, sides.after, close, sides.ends)
+        layers = Layers(sides.before, sides.after, [*self._rounded_constants(), *close], sides.ends)
         while True:
             try:
                 return self._check_layers(layers, trial)
@@ -157,6 +158,18 @@ class RoundingCheck:
                 inside = {tensor for operation in region for tensor in operation.outputs}
                 if not layers.extend(link for link in self._matches if link.before in inside):
                     raise
+
+    def _rounded_constants(self) -> list[Link]:
+        """Weights that both models round to a grid as they run. A tie may go either way, as in any other layer."""
+        before, after = self._sides.before, self._sides.after
+        computed = (name for name in before.constants if name in before.producers and name in after.producers)
+        return [
+            Link(name, name)
+            for name in computed
+            if name not in after.activations
+            and (encoding := before.model.encoding(name))
+            and encoding.held is Held.ROUNDED
+        ]
 
     def _check_layers(self, layers: Layers, trial: Trial) -> Forced:
         while True:
@@ -204,6 +217,7 @@ class RoundingCheck:
             tolerances[link] = tolerances[link] + 4 * unit_roundoff(dtypes[link]) * _approximated(
                 layers, link, run.ours, cuts
             )
+            tolerances[link] = tolerances[link] + _steps_at_ties(before, link.before, run)
         if not (doubtful := [link for link in errors if _exceeds(errors[link], tolerances[link])]):
             return tolerances
         names = [link.before for link in doubtful]
@@ -243,6 +257,20 @@ class RoundingCheck:
 def _widened(tolerance: Array, other: Array, noise: Array) -> Array:
     """An element that a nudge turned to NaN or infinity is on the edge of doing so in any evaluation."""
     return np.asarray(np.maximum(np.maximum(tolerance, other), 2 * np.abs(noise)))
+
+
+def _steps_at_ties(side: Side, tensor: str, run: Forced) -> Array | float:
+    """One step, wherever a value was rounded to a grid from within float rounding of midway between two points.
+
+    Nudging cannot find these: kernels first subtract the range's end, beside which an ulp of a small value is lost.
+    """
+    chain, grid = side.conversions(tensor), side.grid(tensor, run.ours)
+    source = next((each for each in chain[1:] if each in run.forced), chain[-1])
+    if grid is None or source == tensor or not side.is_real(source, run.ours) or not np.isfinite(grid.high).all():
+        return 0.0
+    distance = np.abs(side.reals(source, {**run.ours, **run.forced}) - side.reals(tensor, run.ours))
+    reach = 4 * unit_roundoff(np.dtype(np.float32)) * (np.abs(grid.low) + np.abs(grid.high))
+    return np.where(np.abs(distance - grid.step / 2) <= reach, grid.step + reach, 0)
 
 
 def _approximated(layers: Layers, link: Link, values: Values, cuts: set[str]) -> float:

@@ -8,13 +8,13 @@ from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Graph, Node, execution_order
 from graphcheck.ir.traversal import terminals
+from graphcheck.ir.variables import VARIABLES
 from graphcheck.ops.registry import OPS
 from graphcheck.ops.static import product
 from graphcheck.report.plain import byte_count, counted, printable, table
 from graphcheck.verify.interface import choose_ends
 from graphcheck.verify.options import Options
 
-_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _NEVER_OUTPUTS = ("Const", "Assign", "NoOp", "Placeholder")
 _SHOWN_ELEMENTS = 6
 
@@ -40,7 +40,7 @@ def _of_graph(model: GraphModel, structure: bool) -> Iterator[list[str]]:
     graph, order = model.graph, execution_order(model.graph)
     inputs = graph.inputs or [node.name for node in graph if node.op == "Placeholder"]
     outputs = graph.outputs or [name for name in terminals(graph) if graph[name].op not in _NEVER_OUTPUTS]
-    variables = [node for node in graph if node.op in _VARIABLES]
+    variables = [node for node in graph if node.op in VARIABLES]
     ops = [node.op for each in (graph, *(f.body for f in graph.functions.values())) for node in _own(each, graph)]
     yield _listing("Inputs", ((name, model.static(name)) for name in inputs))
     yield _listing("Outputs", ((name, graph[name].op, _type_of(model, name)) for name in outputs))

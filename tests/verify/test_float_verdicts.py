@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from graphcheck.errors import InvalidModelError
-from graphcheck.fidelity import EXACT
+from graphcheck.fidelity import EXACT, ROUNDING
 from graphcheck.ir import GraphBuilder
+from graphcheck.ops.fake_quant import fake_quant_with_args, fake_quant_with_vars
 from graphcheck.verify.options import Budget
 from tests.verify.nets import compared, dense_layers, edited, mlp, normal, one_input, transformed
 
@@ -181,3 +182,29 @@ def test_being_more_exact_where_terms_cancel_is_no_difference():
     after = one_input(lambda g, x: g.Sub(g.MatMul(x, ones), 2e-6), (64, 2))
     data = np.random.default_rng(0).integers(-2, 3, (4, 64, 2)).astype(np.float32) * 32
     assert compared(before, after, data={"x": data}).equivalent
+
+
+def test_a_tie_in_fake_quantized_weights_may_go_either_way():
+    """The tie is near zero, where an ulp of the weight is far less than the kernel's own rounding."""
+    bits, low = {"num_bits": 8, "narrow_range": False}, np.float32(-3.3)
+    halves = (np.linspace(0.499, 0.501, 4001) * (7 / 255) * [[1], [-1]]).astype(np.float32)
+    by_args = fake_quant_with_args(halves, min=low, max=3.7, **bits)
+    weights = normal(16, 16)
+    weights[0, 0] = halves[by_args != fake_quant_with_vars(halves, low, np.float32(3.7), **bits)][1]
+
+    def layer(high):
+        return one_input(lambda g, x: g.MatMul(x, g.FakeQuantWithMinMaxVars(weights, low, high, name="w")), (4, 16))
+
+    result = compared(layer(3.7), transformed(layer(3.7), "resolve_fake_quant_args_from_vars"), ROUNDING)
+    assert result.equivalent, result.reason
+    assert result.accuracy[0].error > 1e-5
+    assert compared(layer(3.7), layer(3.71), ROUNDING).verdict == "different"
+
+
+@pytest.mark.parametrize(("inputs", "verdict"), [((), "equivalent"), (("x",), "inconclusive")])
+def test_dropout_that_is_on_by_default_is_switched_off_unless_the_inputs_are_named(inputs, verdict):
+    def dropout(g, x):
+        keep = g.PlaceholderWithDefault(0.5, shape=(), name="keep_prob")
+        return g.Mul(x, g.Floor(g.AddV2(keep, g.RandomUniform(g.Shape(x), dtype="float32"))))
+
+    assert compared(one_input(dropout), one_input(dropout), inputs=inputs).verdict == verdict

@@ -16,6 +16,7 @@ from graphcheck.ir import (
     split_name,
 )
 from graphcheck.ir.traversal import CONTROL_FLOW, EXITS, gated_nodes
+from graphcheck.ir.variables import VARIABLES
 
 SHAPE_READERS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 
@@ -33,7 +34,6 @@ _LOSS = re.compile(r"(Sparse)?SoftmaxCrossEntropyWithLogits|CTCLoss.*|InTopK.*")
 _LOSS_NAME = re.compile(r"(^|[/_])(loss(es)?|cost|accuracy|cross_entropy|xent(ropy)?|metrics)(_\d+)?($|/)", re.I)
 _SAVER_NAME = re.compile(r"save(_\d+)?/|saver_filename$")
 _GRADIENT_NAME = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
-_VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp"})
 _ONE_RESULT = re.compile(r"_?FusedBatchNorm.*|(Ref)?Merge|Quantize.*|Requantize")
 
 
@@ -151,7 +151,7 @@ def _labels(graph: Graph, forward: Sequence[Node]) -> set[str]:
 
 def _is_weight(node: Node) -> bool:
     literal = node.literal
-    return node.op in _VARIABLES or (literal is not None and literal.dtype in FLOATS and literal.array.size > 1)
+    return node.op in VARIABLES or (literal is not None and literal.dtype in FLOATS and literal.array.size > 1)
 
 
 def _last_tensors(graph: Graph, kept: Sequence[Node], fed: Collection[str]) -> list[str]:

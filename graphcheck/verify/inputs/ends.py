@@ -7,7 +7,10 @@ from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError, suggestion
 from graphcheck.ir import PLACEHOLDERS, DType, Shape, canonical, execution_order, node_of
+from graphcheck.ops.registry import RANDOM, has_trait
+from graphcheck.ops.static import Static
 from graphcheck.verify.inputs import discovery
+from graphcheck.verify.inputs.meaning import inference_value
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,28 @@ def find_ends(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] =
     stand_in = not (named or declared or found or model.outputs)
     if stand_in and isinstance(model, GraphModel):
         found = discovery.stand_in_input(model.graph, wanted)
+    if not (named or stand_in) and isinstance(model, GraphModel):
+        found += _switches_of_randomness(model, (*declared, *found), wanted)
     if found:
         notes.insert(0, f"chose the {'further ' if named else ''}inputs {quoted(found)}")
     return Ends((*named, *declared, *found), wanted, tuple(notes), stand_in)
+
+
+def _switches_of_randomness(model: GraphModel, fed: Sequence[str], outputs: Sequence[str]) -> list[str]:
+    """Settings whose default leaves a model with dropout in training."""
+    order = execution_order(model.graph, outputs, fed)
+    if not any(has_trait(node.op, RANDOM) for node in order):
+        return []
+    defaults = {
+        node.name: model.statics.get(node.inputs[0], Static()).value
+        for node in order
+        if node.op == "PlaceholderWithDefault" and node.inputs
+    }
+    return [
+        name
+        for name, default in defaults.items()
+        if default is not None and default.size == 1 and inference_value(name) not in (None, default.item())
+    ]
 
 
 def _declared_inputs(model: Model, outputs: Sequence[str]) -> tuple[str, ...]:

@@ -32,18 +32,28 @@ _DROP_NOTHING = Fixed(0, "0, so that dropout keeps everything")
 _NOT_TRAINING = Fixed(0, "false: not training")
 _RATE = Fixed(domains.SAMPLE_RATE, f"{domains.SAMPLE_RATE}, a sample rate")
 
-_SETTINGS_BY_NAME: dict[str, Domain] = {
+_INFERENCE_BY_NAME = {
     r"keep_?prob\w*|keep_rate|\w*dropout_keep": _KEEP_ALL,
     r"drop(out)?_?(rate|prob\w*|ratio)": _DROP_NOTHING,
     r"(is_?)?train(ing)?(_?(phase|mode|flag))?|(learning_)?phase(_train)?": _NOT_TRAINING,
     r"(is_?)(test(ing)?|inference|eval)": Fixed(1, "true: not training"),
-    r"sampl(e|ing)_?rate|sr": _RATE,
 }
+_SETTINGS_BY_NAME: dict[str, Domain] = {**_INFERENCE_BY_NAME, r"sampl(e|ing)_?rate|sr": _RATE}
 _FLOAT_SETTINGS_BY_NAME: dict[str, Domain] = {
     r"thresh(old)?s?": domains.Threshold(),
     r"factor|ratio|decay|momentum|temperature": Interval(0.5, 0.8, "fractions", is_setting=True),
     r"size|width|height": Interval(16, 32, "sizes", whole=True, is_setting=True),
 }
+
+
+def _is_named(tensor: str, pattern: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", split_name(tensor)[0]).lower()
+    return bool(re.search(rf"(^|[/_.])({pattern})(_?\d+|_ph|_placeholder|/input|/placeholder)?$", words))
+
+
+def inference_value(tensor: str) -> float | None:
+    """What a setting of that name is when the model is not training."""
+    return next((fixed.value for pattern, fixed in _INFERENCE_BY_NAME.items() if _is_named(tensor, pattern)), None)
 
 
 @dataclass
@@ -64,8 +74,7 @@ class Reading:
         return self.shape is None or (len(self.shape) <= 1 and math.prod(size or 5 for size in self.shape) <= 4)
 
     def is_named(self, pattern: str) -> bool:
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", split_name(self.name)[0]).lower()
-        return bool(re.search(rf"(^|[/_.])({pattern})(_?\d+|_ph|_placeholder|/input|/placeholder)?$", words))
+        return _is_named(self.name, pattern)
 
     def domain(self) -> Domain:
         if self.dtype is DType.string:
