@@ -57,12 +57,12 @@ class Cluster:
             if self._rw.is_fetched(tensor) or any(each.name not in self.members for each in self._rw.readers(tensor))
         ]
 
-    def _feeds_itself(self, tensors: Iterable[str]) -> bool:
+    def _feeds_itself(self, read_by_all: Collection[str]) -> bool:
         """Whether a path leaves the cluster and comes back. As one node, it would then be in a cycle."""
         rw, looked_through = self._rw, set(self._rw.matched)
         waits = (name for node in self.members.values() for name in node.controls)
-        pending = [name for name in (*map(node_of, tensors), *waits) if name not in self.members]
-        seen: set[str] = set()
+        pending = [name for name in (*map(node_of, self.inputs), *waits) if name not in self.members]
+        seen = set(map(node_of, read_by_all))
         while pending and pending[-1] not in self.members:
             if (name := pending.pop()) not in seen and rw.node(name).op != "NextIteration":
                 seen.add(name)
@@ -87,8 +87,7 @@ class Cluster:
         rw, outputs = self._rw, self.outputs
         stray = next((tensor for tensor in outputs if tensor not in results), None)
         rw.require(stray is None, f"{stray} is used outside the pattern")
-        others = (tensor for tensor in self.inputs if tensor not in read_by_all)
-        rw.require(not self._feeds_itself(others), "one of its inputs is computed from one of its results")
+        rw.require(not self._feeds_itself(read_by_all), "one of its inputs is computed from one of its results")
         giving = set(map(node_of, outputs))
         for old, new in {**results, **(siblings or {})}.items():
             if node_of(old) in giving or len(rw.node(old).outputs) <= 1:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from graphcheck.fidelity import EDITING, Fidelity
@@ -52,6 +53,10 @@ class Job:
         self.fidelity = EDITING
         if how not in self.remarks:
             self.remarks.append(how)
+
+    @cached_property
+    def fetched(self) -> frozenset[str]:
+        return frozenset(self.outputs)
 
     def wanted(self, graph: Graph) -> list[str]:
         """The tensors whose values must survive."""

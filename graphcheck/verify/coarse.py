@@ -76,9 +76,31 @@ class CoarseCheck:
             self._settle_weights(weights)
         while True:
             self.tallies = self._tally(self._trials())
+            self._dither_more([link for link, tally in self.tallies.items() if tally.judge(sharp=False).ratio > 1])
             outcomes = {link: tally.judge(sharp=True) for link, tally in self.tallies.items()}
             if not self._settle(outcomes, self.tallies, self._trials, 1):
                 return
+
+    def _dither_more(self, suspects: list[Link]) -> None:
+        """In a layer with few codes, the ditherings so far may have moved none, and so predicted too little noise."""
+        if not suspects:
+            return
+        after, cuts, count = self._after, self.layers.cuts()[1], sum(1 for _ in self._trials())
+        values = self.layers.their_trace(next(iter(self._trials())))
+        read = (tensor for link in suspects for each in after.region(link.after, cuts) for tensor in each.inputs)
+        sizes = [
+            values[name].size
+            for name in read
+            if name in after.activations and name in values and after.holds_codes(name)
+        ]
+        wanted = min(_DITHERINGS, _REPLICATES * _DITHERINGS // max(min(sizes), 1)) if sizes else 0
+        rounds = math.ceil(wanted / count)
+        for index, trial in enumerate(self._trials()) if rounds > 1 else ():
+            run = self.layers.force(trial, whole=self._before.is_coarse)
+            links = [link for link in run.got if run.got[link].size]
+            for further in range(index + count, rounds * count, count):
+                for link, noise in self._noises(run, links, further).items():
+                    self.tallies[link].add_noise(noise)
 
     def check_probe(self, trial: Trial) -> None:
         # Half precision overflows on a large enough probe, which says nothing about the rewrite.

@@ -6,18 +6,20 @@ flipped does not spread. If every matched tensor agrees, AFTER's run is a run of
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from heapq import nlargest
 
 import numpy as np
 
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array
 from graphcheck.verify.matching import arranged
-from graphcheck.verify.measures import difference, dot, finite, ratio, rms
+from graphcheck.verify.measures import difference, distance, dot, finite, ratio, rms
 from graphcheck.verify.pairing import Link
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Trial
 
 _BYTES_OF_TWO_TRACES, _BYTES_OF_MORE = 2**29, 2**25
+_MOST_CAUSES = 8
 _MASKED = 0.02
 """A fault counts as masked if what reaches the next layers is less than this share of it."""
 
@@ -126,8 +128,21 @@ class Layers:
             return link
         cuts = self.cuts()[0]
         read = {tensor for operation in self.before.region(link.before, cuts) for tensor in operation.inputs}
-        earlier = (each for each in self.links if each.before in read and each.before in self.before.activations)
-        return next((each for each in earlier if each not in self.ends and self._causes(each, link, faults())), None)
+        earlier = [
+            each
+            for each in self.links
+            if each.before in read and each.before in self.before.activations and each not in self.ends
+        ]
+        if len(earlier) > _MOST_CAUSES:
+            earlier = self._least_alike(earlier, faults())
+        return next((each for each in earlier if self._causes(each, link, faults())), None)
+
+    def _least_alike(self, links: list[Link], faults: Iterable[tuple[Forced, Array]]) -> list[Link]:
+        """Trying a cause takes a run, and a match that agrees closely can hardly be one."""
+        for run, _ in faults:
+            gaps = {each: distance(self.expected(each, run.ours), run.got[each]) for each in links if each in run.got}
+            return nlargest(_MOST_CAUSES, gaps, key=gaps.__getitem__)
+        return []
 
     def _crossing(self, link: Link) -> Link | None:
         """A match that precedes `link` in AFTER but follows it in BEFORE. Noise can swap tensors that are alike."""

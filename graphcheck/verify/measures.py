@@ -1,6 +1,7 @@
 """Small statistics that the checks share."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 
 import numpy as np
 
@@ -58,6 +59,7 @@ def difference(got: Array, expected: Array) -> Array:
     return np.where(same, 0, np.where(np.isfinite(error), error, np.inf))
 
 
+@lru_cache(maxsize=256)
 def spread_out(size: int, count: int) -> Array:
     """At most `count` flat positions that do not line up with any axis."""
     return np.arange(size) if size <= count else np.arange(count) * 2_654_435_761 % size

@@ -83,6 +83,7 @@ class Tally:
     def __init__(self) -> None:
         self.errors = _Moments()
         self._noises: dict[int, _Moments] = {}
+        self._further_noise = _Moments()
         self._rounding_squares = 0.0
         self._largest_step = self._finest_step = 0.0
         self._slack_in_steps = 0.0
@@ -102,6 +103,10 @@ class Tally:
             self._finest_step = min(self._finest_step or math.inf, finest)
             self._slack_in_steps = max(self._slack_in_steps, ratio(grid.slack, step))
 
+    def add_noise(self, noise: Array) -> None:
+        """Another dithering of a sample that was added. It only makes the size of the noise better known."""
+        self._further_noise.add(noise, noise)
+
     @property
     def size(self) -> float:
         return math.sqrt(self.errors.signal_squares / self.errors.count)
@@ -116,8 +121,9 @@ class Tally:
 
     @property
     def noise(self) -> float:
-        squares = sum(each.error_squares for each in self._noises.values()) + self._rounding_squares
-        return math.hypot(math.sqrt(squares / self.errors.count), _FLOAT_NOISE * self.size)
+        ditherings = [*self._noises.values(), self._further_noise]
+        variance = sum(each.error_squares for each in ditherings) / sum(each.count for each in ditherings)
+        return math.hypot(math.sqrt(variance + self._rounding_squares / self.errors.count), _FLOAT_NOISE * self.size)
 
     @property
     def gain_allowed(self) -> float:
@@ -144,6 +150,8 @@ class Tally:
     def _judge_offsets(self, key: tuple[int, int]) -> Outcome:
         offsets = self.errors.offsets(key)
         spread = math.sqrt(np.mean([np.square(each.offsets(key)).mean() for each in self._noises.values()]))
+        if (further := self._further_noise).count:
+            spread = max(spread, math.sqrt(further.error_squares / further.count / self.errors.channels[key][1]))
         # A channel that hardly varies rounds the same way every time.
         rounding = 1.5 * math.sqrt(self._rounding_squares / self.errors.count)
         allowed = _BIAS_MARGIN * spread + rounding + self.noise / 4

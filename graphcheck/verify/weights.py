@@ -7,19 +7,22 @@ the layer's error, and the layer's tolerance shrinks to that of its activations.
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import permutations
 
 import numpy as np
 
+from graphcheck import cores
 from graphcheck.engines.model import Role, Values
-from graphcheck.ir import Array, identical
+from graphcheck.ir import Array, DType, Literal
 from graphcheck.verify.matching import Axes, sketch
 from graphcheck.verify.measures import difference, finite, largest, ratio, rms
 from graphcheck.verify.pairing import Link
 from graphcheck.verify.result import Deviation
-from graphcheck.verify.side import Side
+from graphcheck.verify.side import Grid, Side
 
 _HALF = 0.51
+_MOST_TRIED = 256
 _MOSTLY = 0.9
 
 
@@ -42,28 +45,45 @@ class Weights:
 
 
 def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> list[Weights]:
-    sources: dict[int, dict[str, Array]] = {}
+    sources: dict[int, list[str]] = {}
+    unrounded = _also_unrounded(before, after, ours, theirs)
     for tensor in before.constants:
         is_source = before.is_last_encoding(tensor) and before.is_real(tensor, ours) and not before.needs(tensor)
-        if is_source and not _also_stays_unrounded(tensor, before, after, ours, theirs):
-            sources.setdefault(ours[tensor].size, {})[tensor] = before.reals(tensor, ours)
-    found = []
+        if is_source and tensor not in unrounded:
+            sources.setdefault(ours[tensor].size, []).append(tensor)
+    rounded: dict[int, dict[str, Grid]] = {}
     for tensor in after.constants:
         grid = after.is_last_encoding(tensor) and after.is_real(tensor, theirs) and after.grid(tensor, theirs)
-        if not grid or theirs[tensor].size < 2:
-            continue
-        reals, unclaimed = after.reals(tensor, theirs), sources.get(theirs[tensor].size, {})
-        steps = np.broadcast_to(grid.step, reals.shape)
-        candidates = [
-            (Link(name, tensor, axes), source)
-            for name, source in unclaimed.items()
-            for axes in _arrangements(reals.shape, source.shape)
-        ]
-        weights = _as_stored(candidates, reals, steps) or next(_rescaled(candidates, reals, steps), None)
-        if weights and (weights.excess is None or not _is_computed_from_rounded(tensor, after, theirs)):
-            found.append(weights)
-            del unclaimed[weights.link.before]
-    return found
+        if grid and theirs[tensor].size > 1:
+            rounded.setdefault(theirs[tensor].size, {})[tensor] = grid
+
+    def matches(size: int) -> Iterator[Weights]:
+        names, last = sources.get(size, []), None
+        unclaimed = {name: (at, before.reals(name, ours)) for at, name in enumerate(names)}
+        for index, (tensor, grid) in enumerate(rounded[size].items()):
+            reals = after.reals(tensor, theirs)
+            steps = np.broadcast_to(grid.step, reals.shape)
+            candidates = [
+                (Link(name, tensor, axes), unclaimed[name][1])
+                for name in _around(names, index * len(names) // len(rounded[size]) if last is None else last)
+                if name in unclaimed
+                for axes in _arrangements(reals.shape, unclaimed[name][1].shape)
+            ]
+            weights = _as_stored(candidates, reals, steps) or next(_rescaled(candidates, reals, steps), None)
+            last = None
+            if weights and (weights.excess is None or not _is_computed_from_rounded(tensor, after, theirs)):
+                last, _ = unclaimed.pop(weights.link.before)
+                yield weights
+
+    groups = cores.spread(lambda size: list(matches(size)), rounded, sizes=rounded)
+    found = {weights.link.after: weights for group in groups for weights in group}
+    return [found[tensor] for tensor in after.constants if tensor in found]
+
+
+def _around(names: list[str], middle: int) -> list[str]:
+    """Trying thousands of constants for each would be quadratic, and rewrites tend to keep their order."""
+    start = max(0, min(middle - _MOST_TRIED // 2, len(names) - _MOST_TRIED))
+    return names[start : start + _MOST_TRIED]
 
 
 def _is_computed_from_rounded(tensor: str, after: Side, theirs: Values) -> bool:
@@ -73,20 +93,22 @@ def _is_computed_from_rounded(tensor: str, after: Side, theirs: Values) -> bool:
     return any(after.grid(each, theirs) for each in operands)
 
 
-def _also_stays_unrounded(tensor: str, before: Side, after: Side, ours: Values, theirs: Values) -> bool:
-    """Whether AFTER rounds a shared constant for some of its uses only, so that no one substitute suits them all."""
+def _also_unrounded(before: Side, after: Side, ours: Values, theirs: Values) -> set[str]:
+    """The shared constants that AFTER rounds for some of their uses only, so that no one substitute suits them all."""
 
     def uses(side: Side, name: str) -> list[str]:
         return [*(each.op for each in side.readers.get(name, ())), *[""] * (name in side.outputs)]
 
-    own = uses(before, tensor)
-    return len(own) > 1 and any(
-        not set(own).isdisjoint(uses(after, name)) and identical(theirs[name], ours[tensor])
-        for name in after.constants
-        if name in theirs
-    )
+    def key(value: Array, use: str) -> object:
+        return Literal(value, DType.of(value.dtype)), use
+
+    shared = [name for name in before.constants if len(uses(before, name)) > 1 and before.is_real(name, ours)]
+    reals = (name for name in after.constants if shared and after.is_real(name, theirs))
+    kept = {key(theirs[name], use) for name in reals for use in set(uses(after, name))}
+    return {name for name in shared if any(key(ours[name], use) in kept for use in set(uses(before, name)))}
 
 
+@lru_cache(maxsize=256)
 def _arrangements(shape: tuple[int, ...], wanted: tuple[int, ...]) -> list[Axes]:
     """The plain reshape, and each transposition that gives the wanted sizes."""
 
@@ -104,10 +126,12 @@ def _laid_out(values: Array, link: Link, like: Array) -> Array:
 
 def _as_stored(candidates: list[tuple[Link, Array]], reals: Array, steps: Array) -> Weights | None:
     """The source of which nearly all is within half a step."""
+    sketches = {axes: (sketch(reals, axes), sketch(steps, axes)) for axes in {link.axes for link, _ in candidates}}
     close = []
     for link, source in candidates:
-        errors = np.abs(sketch(reals, link.axes) - sketch(source, None))
-        if np.mean(errors <= _HALF * sketch(steps, link.axes)) >= _MOSTLY:
+        some, their_steps = sketches[link.axes]
+        errors = np.abs(some - sketch(source, None))
+        if np.count_nonzero(errors <= _HALF * their_steps) >= _MOSTLY * errors.size:
             close.append((float(errors.sum()), link, source))
     if not close:
         return None

@@ -98,3 +98,18 @@ def test_a_constant_computed_in_eight_bits_may_be_more_than_half_a_step_from_its
 
     assert compared(layer(1), transformed(layer(1), "quantize_nodes")).equivalent
     assert compared(layer(1), transformed(layer(1.5), "quantize_nodes")).verdict == "different"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_thick_layers_of_few_codes_are_no_false_alarm_on_two_samples(monkeypatch, seed):
+    """A model of many thousand like tensors is matched only here and there, which a lower limit stands in for."""
+
+    def rotations(g, x):
+        for layer in range(60):
+            x = g.Neg(g.Mul(g.MatMul(x, np.linalg.qr(normal(8, 8, seed=layer))[0]), 1.0))
+        return x
+
+    monkeypatch.setattr("graphcheck.verify.matching._MOST_CANDIDATES", 55)
+    before = one_input(rotations, (2, 8))
+    result = compared(before, transformed(before, "quantize_nodes"), samples=2, seed=seed)
+    assert result.equivalent, result.reason

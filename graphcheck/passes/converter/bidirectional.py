@@ -70,7 +70,7 @@ def _static(node: Node, op: str, cluster: Cluster, rw: Rewriter) -> None:
             rw.require(early + late == len(steps) - 1, "a step is joined with the backward result for another time")
             _require_features_joined(concat, 2, rw)
             results[cluster.add(concat).name] = steps[early]
-    cluster.replace(results | states, siblings=emitted)
+    cluster.replace(results | states, siblings=emitted, read_by_all=ahead.inputs)
 
 
 def _dynamic(node: Node, op: str, cluster: Cluster, rw: Rewriter) -> None:
@@ -85,7 +85,7 @@ def _dynamic(node: Node, op: str, cluster: Cluster, rw: Rewriter) -> None:
         rw.require(reversal.op == "ReverseV2" or stated == {rw.dims(x)[0]}, f"{reversal.name} is not at full length")
     _require_features_joined(node, 3, rw)
     merged, states, emitted = _grouped(x, layers, rw)
-    cluster.replace({node.name: merged, **states}, siblings=emitted)
+    cluster.replace({node.name: merged, **states}, siblings=emitted, read_by_all=[x])
 
 
 def _register(form: Callable[[Node, str, Cluster, Rewriter], None], prefix: str, kind: str, algebra: str) -> None:

@@ -53,7 +53,7 @@ def _int_constant(name: str, value: object, after: str) -> Node:
 
 def _uses_index(merge: Node, graph: Graph, job: Job) -> bool:
     index = tensor_name(merge.name, 1)
-    return index in graph.readers or index in job.outputs
+    return index in graph.readers or index in job.fetched
 
 
 @graph_pass(fidelity=EXACT, aliases=("ResolveTensorFlowSwitch",))
@@ -85,7 +85,7 @@ def _without_dead(graph: Graph, job: Job, live_ports: Mapping[str, int], dead: M
         alive = node.but(inputs=inputs, controls=tuple(name for name in node.controls if f"^{name}" not in dead))
         if node.name in live_ports:
             job.fired(node.name)
-            ports = 2 if f"{node.name}:1" in job.outputs else 1
+            ports = 2 if f"{node.name}:1" in job.fetched else 1
             # The predicate may be all that ties the Switch to an outer branch.
             controls = (*alive.controls, *({node_of(node.inputs[1])} & gated))
             yield _handing_on(node, [inputs[0]] * ports, [node["T"]] * ports, controls)
