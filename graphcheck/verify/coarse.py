@@ -76,7 +76,7 @@ class CoarseCheck:
             self._settle_weights(weights)
         while True:
             self.tallies = self._tally(self._trials())
-            self._dither_more([link for link, tally in self.tallies.items() if tally.judge(sharp=False).ratio > 1])
+            self._dither_more([link for link, tally in self.tallies.items() if tally.judge(sharp=True).ratio > 1])
             outcomes = {link: tally.judge(sharp=True) for link, tally in self.tallies.items()}
             if not self._settle(outcomes, self.tallies, self._trials, 1):
                 return
