@@ -3,6 +3,7 @@
     graphcheck.assert_equivalent("model.pb", "model.tflite")
 
 Everything is imported on first use, so that the pytest plugin costs nothing until it is needed.
+PYTEST_DONT_REWRITE spares it the work of looking for asserts here.
 """
 
 import importlib

@@ -3,13 +3,12 @@
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from graphcheck.errors import GraphcheckError, LimitError
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(NamedTuple):
     variable: str
     default: int
     unit: str

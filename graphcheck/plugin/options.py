@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -59,8 +58,7 @@ def misled_arguments(config: pytest.Config) -> list[str] | None:
     return joined if joined != given else None
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     models: tuple[str, ...]
     against: tuple[str, ...]
     transforms: str | None

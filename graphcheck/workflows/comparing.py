@@ -11,13 +11,14 @@ from graphcheck.errors import GraphcheckError
 from graphcheck.fidelity import EXACT, ROUNDING
 from graphcheck.report.entries import Entry, Size, Status
 from graphcheck.report.terminal import Progress, quiet
-from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.result import Result, Verdict
 from graphcheck.workflows.keys import REPRODUCER_CASE
 from graphcheck.workflows.settings import Settings
 
 
 def compare_pair(before: Model, after: Model, settings: Settings, progress: Progress = quiet) -> Entry:
+    from graphcheck.verify.comparison import compare_models
+
     result = compare_models(before, after, settings.options, fidelity=settings.fidelity, progress=progress)
     return within_size(entry_for(after.label, result, before, after, settings), settings)
 

@@ -7,8 +7,7 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphcheck.errors import GraphcheckError, suggestion
 
@@ -87,8 +86,7 @@ def _data(value: Any) -> Any:
     return value if isinstance(value, Mapping) else text(value)
 
 
-@dataclass(frozen=True)
-class Key:
+class Key(NamedTuple):
     name: str
     """Its name in Python and in a case file."""
     metavar: str

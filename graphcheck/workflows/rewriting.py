@@ -1,4 +1,7 @@
-"""Running pipelines on a model, and checking each step at the fidelity that it declares."""
+"""Running pipelines on a model, and checking each step at the fidelity that it declares.
+
+The checker is imported only if it is used, since that takes a tenth of an unverified transform's time.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,14 +22,10 @@ from graphcheck.report.entries import Entry, Size, Status
 from graphcheck.report.plain import counted
 from graphcheck.report.tables import LOSSY
 from graphcheck.report.terminal import Progress, quiet
-from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.data import split_samples
-from graphcheck.verify.interface import choose_ends
 from graphcheck.verify.options import Budget, Options
 from graphcheck.verify.result import Result, Verdict
-from graphcheck.verify.steps import check_step
 from graphcheck.workflows.comparing import entry_for, failing, within_size
-from graphcheck.workflows.running import main_feeds
 from graphcheck.workflows.settings import Settings
 
 Transforms: TypeAlias = str | Pass | Invocation | Step | Iterable[str | Pass | Invocation | Step]
@@ -102,6 +101,8 @@ class Rewriting:
     @cached_property
     def start(self) -> Stage:
         """The model, with the interface that the user named or that was chosen for them."""
+        from graphcheck.verify.interface import choose_ends
+
         given = self.settings.options
         ends = choose_ends(self.model, given)
         data = {name if self.model.find(name) else ends.inputs[0]: array for name, array in given.data.items()}
@@ -168,6 +169,12 @@ class Rewriting:
                 None,
                 *sizes,
             )
+        return self._verified(stage, applied, before, after)
+
+    def _verified(self, stage: Stage, applied: Applied, before: Model, after: Model) -> Entry:
+        from graphcheck.verify.steps import check_step
+        from graphcheck.workflows.running import main_feeds
+
         applied = replace(applied, fidelity=self.settings.fidelity or applied.fidelity)
         checked = partial(
             check_step,
@@ -227,6 +234,8 @@ class Rewriting:
         lossy = sum(step.result.fidelity in LOSSY for step in entry.steps if step.result)
         if entry.status is not Status.EQUIVALENT or not entry.result or (budget == Budget() and lossy < 2):
             return entry
+        from graphcheck.verify.comparison import compare_models
+
         self.progress("measuring the accuracy of the whole pipeline")
         before, after = self._model_of(start.graph), self._model_of(end.graph)
         whole = compare_models(before, after, replace(start.options, budget=budget))

@@ -2,12 +2,15 @@
 
 import numpy as np
 
+from graphcheck import cores
 from graphcheck.fidelity import ROUNDING
 from graphcheck.ir import FLOATS, Array, Node
+from graphcheck.ops.parts import cuts
 from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
+_WEIGHTS_IN_A_PART = 100_000
 _GLOBAL = "BatchNormWithGlobalNormalization"
 
 
@@ -35,11 +38,16 @@ def _channels(layer: Node, rw: Rewriter) -> int:
 
 def _scaled_layer(layer: Node, scale: Array, rw: Rewriter) -> str:
     weights = _weights(layer, rw)
-    factors = scale.reshape(_channel_shape(layer, weights))
+    factors = scale.reshape(_channel_shape(layer, weights)).astype(np.float64 if weights.itemsize == 8 else np.float32)
+    scaled, factors = np.empty(weights.shape, weights.dtype), np.broadcast_to(factors, weights.shape)
+
+    def is_finite_once_scaled(part: slice) -> bool:
+        np.multiply(weights[..., part, :], factors[..., part, :], out=scaled[..., part, :], casting="unsafe")
+        return bool(np.isfinite(scaled[..., part, :]).all())
+
     with np.errstate(all="ignore"):
-        product = weights * factors.astype(np.float64 if weights.itemsize == 8 else np.float32)
-        scaled = product.astype(weights.dtype, copy=False)
-    rw.require(np.isfinite(scaled).all(), "the scaled weights would not be finite")
+        finite = cores.spread(is_finite_once_scaled, cuts(weights.shape[-2], weights.size / _WEIGHTS_IN_A_PART))
+    rw.require(all(finite), "the scaled weights would not be finite")
     return rw.copy_with_input(layer, 1, rw.const(scaled, name=f"{layer.name}_scaled_weights"))
 
 
