@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from benchmarks import networks
+from graphcheck.cli import collect_rarely
 from graphcheck.engines.loading import open_model
 from graphcheck.formats import graphdef
 from graphcheck.ir import execution_order
@@ -16,6 +17,7 @@ from graphcheck.verify.options import Options
 
 
 def main(shape: str, nodes: str) -> None:
+    collect_rarely()
     seconds = {}
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""Times one warm inference: python -m benchmarks.inference MODEL.pb MODEL.onnx. Prints the seconds as JSON."""
+"""Times one warm inference: python -m benchmarks.inference MODEL.pb MODEL.onnx. Prints median seconds as JSON."""
 
 import json
 import sys
@@ -11,7 +11,7 @@ import onnxruntime
 
 from graphcheck.engines.loading import ENGINES, open_model
 
-_ROUNDS = 7
+_ROUNDS = 25
 
 
 def _runtime(path: str, level: onnxruntime.GraphOptimizationLevel) -> onnxruntime.InferenceSession:
@@ -22,15 +22,12 @@ def _runtime(path: str, level: onnxruntime.GraphOptimizationLevel) -> onnxruntim
     return onnxruntime.InferenceSession(path, options)
 
 
-def _fastest(run: Callable[[], object]) -> tuple[float, float]:
-    """Wall and CPU seconds."""
-    walls, cpus = [], []
-    for _ in range(_ROUNDS):
-        wall, cpu = time.perf_counter(), time.process_time()
-        run()
-        walls.append(time.perf_counter() - wall)
-        cpus.append(time.process_time() - cpu)
-    return min(walls), min(cpus)
+def _seconds(run: Callable[[], object]) -> tuple[float, float]:
+    """Wall and CPU time. The first run brings the weights back into the cache."""
+    run()
+    wall, cpu = time.perf_counter(), time.process_time()
+    run()
+    return time.perf_counter() - wall, time.process_time() - cpu
 
 
 def main(graph: str, converted: str) -> None:
@@ -41,7 +38,8 @@ def main(graph: str, converted: str) -> None:
         for name, level in {"optimized": levels.ORT_ENABLE_ALL, "plain": levels.ORT_DISABLE_ALL}.items()
     }
     runs |= {name: partial(open_model(graph, engine=name).run, {"image": image}, ["logits"]) for name in ENGINES}
-    print(json.dumps({name: _fastest(run) for name, run in runs.items()}))
+    rounds = [[_seconds(run) for run in runs.values()] for _ in range(_ROUNDS)]
+    print(json.dumps(dict(zip(runs, np.median(rounds, axis=0).tolist(), strict=True))))
 
 
 if __name__ == "__main__":

@@ -35,13 +35,9 @@ class Cost:
         return f"{wall:.2f}x, {cpu:.2f}x CPU, {memory:.2f}x memory"
 
 
-def measure(*command: object, folder: Path | None = None, repeats: int = 1, statuses: tuple[int, ...] = (0,)) -> Cost:
-    """The fastest of the runs. A child's peak memory is at least its parent's, so the caller must stay small."""
+def measure(*command: object, folder: Path | None = None, statuses: tuple[int, ...] = (0,)) -> Cost:
+    """A child's peak memory is at least its parent's, so the caller must stay small."""
     words = list(map(str, command))
-    return min((_run(words, folder, statuses) for _ in range(repeats)), key=lambda cost: cost.wall)
-
-
-def _run(words: list[str], folder: Path | None, statuses: tuple[int, ...]) -> Cost:
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         start = time.perf_counter()
         process = subprocess.Popen(words, cwd=folder, stdout=log, stderr=log)

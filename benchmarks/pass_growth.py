@@ -1,17 +1,18 @@
 """Times each pass on its own pattern, repeated to NODES nodes and to ten times as many.
 
-python -m benchmarks.pass_growth NODES [PASS ...] prints each growth as JSON. In a chain each copy of the pattern reads
+python -m benchmarks.pass_growth NODES [PASS ...] prints a Markdown table. In a chain each copy of the pattern reads
 the one before. In a fan-out they all read the same inputs.
 """
 
 import gc
-import json
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import graphcheck.fuzz.patterns  # noqa: F401  Importing registers them.
-from graphcheck.fuzz.sketch import Drawn, Pattern, registered_patterns
+from graphcheck.cli import collect_rarely
+from graphcheck.fuzz.sketch import Drawn, registered_patterns
 from graphcheck.ir import FLOATS, INTEGERS, DType, Graph, Node
 from graphcheck.ir.names import renamed_tensor
 from graphcheck.ops.inference import infer
@@ -53,22 +54,24 @@ def repeated(graph: Graph, nodes: int, *, chained: bool) -> Graph:
     return graph.with_nodes(made).but(outputs=tuple(outputs), annotations=notes, variables=variables)
 
 
-def _seconds(pattern: Pattern, drawn: Drawn, nodes: int, chained: bool) -> float:
+def _seconds(name: str, drawn: Drawn, nodes: int, *, chained: bool) -> float:
     graph = repeated(drawn.graph, nodes, chained=chained)
     gc.collect()
     start = time.process_time()
-    apply(PASSES[pattern.pass_name](**drawn.arguments), graph, data=drawn.data[:2])
+    apply(PASSES[name](**drawn.arguments), graph, data=drawn.data[:2])
     return time.process_time() - start
 
 
 def main(nodes: str, *names: str) -> None:
+    collect_rarely()
     patterns = {each.pass_name: each for each in reversed(list(registered_patterns()))}
+    print("| Pass | Shape | CPU seconds | With ten times the nodes | Growth |\n| --- | --- | --- | --- | --- |")
     for name in names or sorted(patterns):
-        drawn = patterns[name].seeded(0)
         for shape in ("chain", "fan_out"):
-            small = min(_seconds(patterns[name], drawn, int(nodes), shape == "chain") for _ in range(2))
-            large = _seconds(patterns[name], drawn, 10 * int(nodes), shape == "chain")
-            print(json.dumps({"pass": name, "shape": shape, "small": small, "large": large}), flush=True)
+            timed = partial(_seconds, name, patterns[name].seeded(0), chained=shape == "chain")
+            first, large, second = timed(int(nodes)), timed(10 * int(nodes)), timed(int(nodes))
+            small = (first + second) / 2
+            print(f"| {name} | {shape} | {small:.3f} | {large:.3f} | {large / small:.1f}x |", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,8 +33,13 @@ class Setup:
     repeats: int
     tf1_python: str | None
 
-    def run(self, *command: object, folder: Path | None = None) -> Cost:
-        return measure(*command, folder=folder, repeats=self.repeats)
+    def in_turns(self, *runs: Callable[[], Cost]) -> list[Cost]:
+        """The fastest of each. They take turns, so that the drift of a machine falls on all alike."""
+        rounds = [[run() for run in runs] for _ in range(self.repeats)]
+        return [min(costs, key=lambda cost: cost.wall) for costs in zip(*rounds, strict=True)]
+
+    def line(self, work: str, ours: Callable[[], Cost], peer: Callable[[], Cost]) -> tuple[str, Cost, Cost, str]:
+        return _line(work, *self.in_turns(ours, peer))
 
 
 def _module(name: str, *arguments: object) -> Cost:
@@ -65,13 +70,18 @@ def _pair(name: str, suffix: str = "pb") -> tuple[Path, Path]:
     return model(f"{name}.{suffix}"), model(f"{name}.folded.{suffix}")
 
 
-def _compare(setup: Setup, *arguments: object, samples: int = _SAMPLES) -> Cost:
-    return setup.run(_BIN / "graphcheck", "compare", *arguments, "--samples", samples)
+def _compare(*arguments: object, samples: int = _SAMPLES) -> Callable[[], Cost]:
+    return partial(measure, _BIN / "graphcheck", "compare", *arguments, "--samples", samples)
 
 
-def _script(setup: Setup, name: str) -> Cost:
-    output = "probabilities:0" if name == "digits" else "logits:0"
-    return setup.run(sys.executable, _HERE / "peers/tensorflow_script.py", *_pair(name), "image:0", output, _SAMPLES)
+def _script(name: str) -> Callable[[], Cost]:
+    ends = "image:0", "probabilities:0" if name == "digits" else "logits:0"
+    return partial(measure, sys.executable, _HERE / "peers/tensorflow_script.py", *_pair(name), *ends, _SAMPLES)
+
+
+def _in_a_new_folder(*command: object) -> Cost:
+    with tempfile.TemporaryDirectory() as folder:
+        return measure(*command, folder=Path(folder))
 
 
 def _line(work: str, ours: Cost, peer: Cost) -> tuple[str, Cost, Cost, str]:
@@ -79,86 +89,98 @@ def _line(work: str, ours: Cost, peer: Cost) -> tuple[str, Cost, Cost, str]:
 
 
 def compare(name: str, setup: Setup) -> Lines:
-    yield _line(f"compare {name}", _compare(setup, *_pair(name)), _script(setup, name))
+    yield setup.line(f"compare {name}", _compare(*_pair(name)), _script(name))
 
 
 def compare_onnx(setup: Setup) -> Lines:
     pair = _pair("minilm", "onnx")
-    ours = _compare(setup, *pair, *(f"--shape={name}=1,128" for name in _TOKENS))
-    peer = setup.run(sys.executable, _HERE / "peers/polygraphy_script.py", *pair, _SAMPLES)
-    yield _line("compare minilm, ONNX", ours, peer)
+    ours = _compare(*pair, *(f"--shape={name}=1,128" for name in _TOKENS))
+    peer = partial(measure, sys.executable, _HERE / "peers/polygraphy_script.py", *pair, _SAMPLES)
+    yield setup.line("compare minilm, ONNX", ours, peer)
 
 
 def sweep(setup: Setup) -> Lines:
-    with tempfile.TemporaryDirectory() as folder:
-        ours = setup.run(_BIN / "pytest", "-q", f"--graphcheck={model('resnet50.pb')}", folder=Path(folder))
+    pytest = partial(_in_a_new_folder, _BIN / "pytest", "-q", f"--graphcheck={model('resnet50.pb')}")
+    ours, script = setup.in_turns(pytest, _script("resnet50"))
     tests = int(re.findall(r"(\d+) passed", ours.output)[-1])
-    yield _line(f"pytest --graphcheck resnet50, {tests} tests", ours, _script(setup, "resnet50").times(tests))
+    yield _line(f"pytest --graphcheck resnet50, {tests} tests", ours, script.times(tests))
+
+
+def engines(setup: Setup) -> Lines:
+    for name in ("resnet50", "mobilenet_v2", "lstm"):
+        default, other = (_compare(*_pair(name), *flags) for flags in ((), ("--engine", "onnxruntime")))
+        yield setup.line(f"compare {name}, the default engine against onnxruntime", default, other)
 
 
 def inference(setup: Setup) -> Lines:
     for name in ("resnet50", "mobilenet_v2"):
         # tf2onnx folds batch norms as it converts, so the folded graph is the one with the same work in it.
         seconds = _figures(_module("benchmarks.inference", model(f"{name}.folded.pb"), model(f"{name}.onnx")))
-        for engine, level in (("reference", "optimized"), ("reference", "plain"), ("onnxruntime", "plain")):
+        for engine, level in (("reference", "optimized"), ("onnxruntime", "plain")):
             ours, peer = seconds[engine], seconds[level]
-            cells = [f"{wall * 1e3:.0f} ms, {cpu * 1e3:.0f} ms CPU" for wall, cpu in (ours, peer)]
+            cells = [f"{wall * 1e3:.1f} ms, {cpu * 1e3:.1f} ms CPU" for wall, cpu in (ours, peer)]
             ratio = f"{ours[0] / peer[0]:.2f}x, {ours[1] / peer[1]:.2f}x CPU"
             yield f"{name}, {engine} engine against {level} ONNX Runtime", cells[0], cells[1], ratio
 
 
 def transform(setup: Setup) -> Lines:
     work, source = "transform --no-verify resnet50", model("resnet50.pb")
-    with tempfile.TemporaryDirectory() as folder:
-        target = Path(folder, "deployed.pb")
-        flags = f"--in_graph={source}", f"--out_graph={target}", "--inputs=image", "--outputs=logits"
-        ours = setup.run(_BIN / "graphcheck", "transform", "--no-verify", *flags, "--transforms", " ".join(_DEPLOYMENT))
-        if setup.tf1_python is None:
-            yield work, ours, "unmeasured: needs --tf1-python", ""
-        else:
-            tool = setup.tf1_python, _HERE / "peers/transform_graph.py"
-            yield _line(work, ours, setup.run(*tool, source, target, "image", "logits", *_DEPLOYMENT))
+    flags = f"--in_graph={source}", "--out_graph=out.pb", "--inputs=image", "--outputs=logits", "--no-verify"
+    ours = partial(_in_a_new_folder, _BIN / "graphcheck", "transform", *flags, "--transforms", " ".join(_DEPLOYMENT))
+    if setup.tf1_python is None:
+        yield work, *setup.in_turns(ours), "unmeasured: needs --tf1-python", ""
+    else:
+        tool = Path(setup.tf1_python).absolute(), _HERE / "peers/transform_graph.py"
+        yield setup.line(
+            work, ours, partial(_in_a_new_folder, *tool, source, "out.pb", "image", "logits", *_DEPLOYMENT)
+        )
 
 
 def empty_test(setup: Setup) -> Lines:
-    """The runs alternate, because the difference is smaller than the drift of a machine."""
+    """The difference is smaller than the spread between runs, so there are many."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_empty.py").write_text("def test_empty():\n    pass\n")
         pytest = partial(measure, _BIN / "pytest", "-q", folder=Path(folder))
-        runs = [(pytest(), pytest("-p", "no:graphcheck")) for _ in range(5 * setup.repeats)]
-    ours, peer = (min(costs, key=lambda cost: cost.cpu) for costs in zip(*runs, strict=True))
-    yield _line("pytest, an empty test", ours, peer)
+        many = replace(setup, repeats=15 * setup.repeats)
+        yield many.line("pytest, an empty test", pytest, partial(pytest, "-p", "no:graphcheck"))
 
 
 def fuzz(setup: Setup) -> Lines:
     """A finding does not spoil the figure."""
-    cost = measure(_BIN / "graphcheck", "fuzz", "--examples", 20, repeats=setup.repeats, statuses=(0, 1))
-    graphs, rate = re.findall(r"([\d,]+) graphs \((\d+) a second\)", cost.output)[-1]
-    yield f"fuzz, {graphs} graphs", f"{cost}; {rate} graphs a CPU second", "", ""
+    command = "env", "OMP_NUM_THREADS=1", _BIN / "graphcheck", "fuzz", "--examples", 20
+    (cost,) = setup.in_turns(partial(measure, *command, statuses=(0, 1)))
+    shares = [(int(share) / 100, int(count)) for share, count in re.findall(r"fired in (\d+)% of (\d+)", cost.output)]
+    graphs, rewritten = sum(count for _, count in shares), sum(share * count for share, count in shares)
+    rates = f"{graphs / cost.wall:.0f} graphs a second, of which {rewritten / cost.wall:.0f} are rewritten"
+    yield f"fuzz, {graphs:,} graphs on one core", f"{cost}; {rates}", "", ""
 
 
 def growth(setup: Setup) -> Lines:
     """The peer of the large graph is the small one."""
     for shape in ("chain", "fan_out"):
-        small, large = (_module("benchmarks.growth", shape, nodes) for nodes in (10_000, 100_000))
-        work = f"{shape} of 100,000 nodes against 10,000"
-        yield _line(work, large, small)
-        for stage, seconds in _figures(large).items():
-            base = _figures(small)[stage]
-            yield f"{work}: {stage}", f"{seconds:.3f} s CPU", f"{base:.3f} s CPU", f"{seconds / base:.1f}x CPU"
+        runs = [
+            [_module("benchmarks.growth", shape, nodes) for nodes in (100_000, 10_000)] for _ in range(setup.repeats)
+        ]
+        work, sizes = f"{shape} of 100,000 nodes against 10,000", list(zip(*runs, strict=True))
+        yield _line(work, *(min(costs, key=lambda cost: cost.wall) for costs in sizes))
+        for stage in _figures(runs[0][0]):
+            large, small = (min(_figures(cost)[stage] for cost in costs) for costs in sizes)
+            yield f"{work}: {stage}", f"{large:.3f} s CPU", f"{small:.3f} s CPU", f"{large / small:.1f}x CPU"
 
 
 def samples(setup: Setup) -> Lines:
-    many, few = (_compare(setup, *_pair("resnet18"), samples=count) for count in (32, 4))
-    yield _line("compare resnet18, 32 samples against 4", many, few)
+    many, few = (_compare(*_pair("resnet18"), samples=count) for count in (32, 4))
+    yield setup.line("compare resnet18, 32 samples against 4", many, few)
 
 
 def gigabyte(setup: Setup) -> Lines:
-    yield "compare a model of 1 GB", _compare(setup, *_pair("gigabyte")), "", ""
+    yield "compare a model of 1 GB", *setup.in_turns(_compare(*_pair("gigabyte"))), "", ""
 
 
 ROWS: dict[str, Callable[[Setup], Lines]] = {
     **{name: partial(compare, name) for name in ("resnet50", "digits", "resnet18", "mobilenet_v2", "lstm")},
     "onnx": compare_onnx,
-    **{row.__name__: row for row in (transform, sweep, inference, empty_test, fuzz, growth, samples, gigabyte)},
+    **{
+        row.__name__: row for row in (transform, sweep, inference, engines, empty_test, fuzz, growth, samples, gigabyte)
+    },
 }

@@ -42,11 +42,15 @@ def _parser() -> Parser:
     return parser
 
 
+def collect_rarely() -> None:
+    """Modules and graphs are many objects that live to the end, and that the collector would search again and again."""
+    gc.set_threshold(50_000)
+
+
 def run_as_process() -> int:
     """`main`, with the settings that only the owner of a process may make."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or importing NumPy starts threads that would only spin.
-    # Modules and graphs are many objects that live to the end, and that the collector would search again and again.
-    gc.set_threshold(50_000)
+    collect_rarely()
     status = main()
     gc.freeze()
     return status

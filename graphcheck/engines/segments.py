@@ -4,7 +4,7 @@ The interpreter drives it all: it is handed a graph in which each segment is one
 the order of side effects work as they always do.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from onnx import ModelProto
 
@@ -15,6 +15,7 @@ from graphcheck.engines.reference import Interpreter, Session
 from graphcheck.engines.schedule import Loop, schedule
 from graphcheck.formats.onnx_lowering.builder import OnnxNode
 from graphcheck.formats.onnx_lowering.flattening import flatten
+from graphcheck.formats.onnx_lowering.fusion import fold_into_convolutions
 from graphcheck.formats.onnx_lowering.lowering import Lowering, assemble, needed_nodes
 from graphcheck.ir import Array, Graph, Literal, Node, execution_order, node_of, tensor_name
 from graphcheck.ir.names import NameSupply
@@ -54,7 +55,12 @@ class Segmented:
         """For each ONNX value that leaves its segment, the tensor that the interpreter knows it as."""
         self._segments: dict[str, _Segment] = {}
         nodes = list(self._segment_nodes())
-        nodes += [new for node in lowering.order if node.name not in kept for new in self._stand_ins(node)]
+        awaited = set(kept)
+        for node in lowering.order:
+            if node.name not in kept:
+                waits = self._waits(node, awaited)
+                nodes += self._stand_ins(node, waits)
+                awaited.update([node.name] if waits else [])
         joined = graph.but(nodes={**graph.nodes, **{node.name: node for node in nodes}})
         self._interpreter = Interpreter(joined, kernels=self._segments)
 
@@ -79,7 +85,7 @@ class Segmented:
         node_stages = self._stages()
         stages = {name: node_stages.get(node_of(name), 0) for name in lowering.outside}
         by_stage: dict[int, list[OnnxNode]] = {}
-        for node in needed_nodes(b.nodes, leaving):
+        for node in fold_into_convolutions(b, needed_nodes(b.nodes, leaving), leaving, scales=False):
             stage = max((stages.get(name, 0) for name in node.inputs), default=0)
             leaving.update(name for name in node.inputs if stages.get(name, stage) != stage)
             stages |= dict.fromkeys(node.outputs, stage)
@@ -95,10 +101,14 @@ class Segmented:
             self._ports |= {each: tensor_name(name, port) for port, each in enumerate(outputs)}
             yield Node(name, "IdentityN", sources, {"T": tuple(b.dtypes[each] for each in outputs)})
 
-    def _stand_ins(self, node: Node) -> Iterator[Node]:
+    def _waits(self, node: Node, awaited: Container[str]) -> tuple[str, ...]:
+        """Of what it waited for, only that which the interpreter runs, or which waits for that in turn."""
+        sources = (node_of(tensor) for tensor in node.inputs if tensor not in self._lowering.given)
+        return tuple(dict.fromkeys(name for name in (*node.controls, *sources) if name in awaited))
+
+    def _stand_ins(self, node: Node, waits: tuple[str, ...]) -> Iterator[Node]:
         """In place of a lowered node: one that waits for what it waited for, and hands on the outputs that are read."""
         lowering, sources = self._lowering, {}
-        waits = (*node.controls, *(node_of(tensor) for tensor in node.inputs if tensor not in lowering.given))
         for tensor in self._exported.intersection(node.outputs):
             value = lowering.values[tensor]
             sources[tensor] = self._ports.get(value.name, value.name)
@@ -110,4 +120,4 @@ class Segmented:
         inputs = (
             tuple(sources.get(tensor) or next(iter(sources.values())) for tensor in node.outputs) if sources else ()
         )
-        yield Node(node.name, "IdentityN", inputs, {"T": (None,) * len(inputs)}, tuple(dict.fromkeys(waits)))
+        yield Node(node.name, "IdentityN", inputs, {"T": (None,) * len(inputs)}, waits)

@@ -6,11 +6,14 @@ from functools import reduce
 import numpy as np
 
 from graphcheck.ir import Array, Computed, Shape
+from graphcheck.ops.channels import as_rows
 from graphcheck.ops.operands import at_least_single, dims_of_least_rank, dims_of_rank, outline, rounding_once, with_size
 from graphcheck.ops.registry import ELEMENTWISE, op, require
 from graphcheck.ops.static import Static, broadcast, merge_shapes, merge_size, same_as_input
 
 Function = Callable[..., Computed]
+
+_WORTH_LONG_ROWS = 100_000
 
 _UNARY: dict[str, Function] = {
     "Abs": np.abs,
@@ -198,7 +201,10 @@ def _bias_shape(x: Static, bias: Static, *, data_format: str = "NHWC") -> Shape:
 @op("BiasAdd", "BiasAddV1", shape=_bias_shape)
 def bias_add(x: Array, bias: Array, *, data_format: str = "NHWC") -> Computed:
     _bias_shape(outline(x), outline(bias), data_format=data_format)
-    return x + bias.reshape(bias.shape + (1,) * (x.ndim - 1 - _channel_axis(x.ndim, data_format)))
+    trailing = x.ndim - 1 - _channel_axis(x.ndim, data_format)
+    if trailing or x.size < _WORTH_LONG_ROWS:
+        return x + bias.reshape(bias.shape + (1,) * trailing)
+    return np.add(*as_rows(x, bias)).reshape(x.shape)
 
 
 @op("ClipByValue", shape=same_as_input, traits={ELEMENTWISE})

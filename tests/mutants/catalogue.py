@@ -15,7 +15,7 @@ DRIVER = [
     M("resolve_constant_shape_or_rank", "elif name in editor.gated", "elif False", "_bypassed"),
     M("remove_tensorflow_identity", "self._rewait(waiter", None, "_forward"),
     M("remove_trivial_slice", "editor.redirect(old, new)", "editor.redirect(old, node_of(new))", "_forward"),
-    M("fold_batch_norms", "factors = ", "layer.attrs['_scaled'] = True; factors = ", "_scaled_layer"),
+    M("fold_batch_norms", "weights = _", "layer.attrs['_scaled'] = True; weights = _", "_scaled_layer"),
 ]
 
 TRANSFORMS = [

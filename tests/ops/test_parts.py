@@ -6,6 +6,7 @@ import pytest
 from graphcheck.ir import DType
 from graphcheck.ops import parts
 from graphcheck.ops.convolution import convolve, convolve_depthwise
+from graphcheck.ops.elementwise import bias_add
 from graphcheck.ops.normalization import normalize
 from graphcheck.ops.quantized_arithmetic import quantized_matmul
 from graphcheck.ops.windows import Window
@@ -44,6 +45,12 @@ def test_an_elementwise_function_in_blocks(shape):
 
     assert result.dtype == np.int8
     np.testing.assert_array_equal(result, x + row)
+
+
+def test_a_bias_on_long_rows():
+    x, bias = whole_numbers(3, 61, 67, 24), whole_numbers(24)
+
+    np.testing.assert_array_equal(bias_add(x, bias), x + bias)
 
 
 def test_a_batch_norm_in_bands():

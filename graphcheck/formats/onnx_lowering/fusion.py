@@ -10,13 +10,18 @@ from graphcheck.formats.onnx_lowering.builder import Builder, OnnxNode
 from graphcheck.ir import Array, DType
 
 
-def fold_into_convolutions(b: Builder, nodes: Sequence[OnnxNode], outputs: Iterable[str]) -> list[OnnxNode]:
-    """Conv(Pad(x), w) * scale + offset -> Conv(x, w * scale, offset), with the padding as its own."""
+def fold_into_convolutions(
+    b: Builder, nodes: Sequence[OnnxNode], outputs: Iterable[str], *, scales: bool = True
+) -> list[OnnxNode]:
+    """Conv(Pad(x), w) * scale + offset -> Conv(x, w * scale, offset), with the padding as its own.
+
+    Without `scales`, the weights stay as they are.
+    """
     reads = Counter([*outputs, *(name for node in nodes for name in node.inputs)])
     kept: dict[str, OnnxNode] = {}
     for node in nodes:
         source = next((name for name in node.inputs if name not in b.constants), "")
-        earlier = kept.get(source) if reads[source] == 1 else None
+        earlier = kept.get(source) if reads[source] == 1 and (scales or node.op in ("Add", "Conv")) else None
         folded = earlier and (_with_affine(b, earlier, node) or _with_padding(b, earlier, node))
         if folded:
             del kept[source]
