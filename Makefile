@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TF1 := .venv/tensorflow-1
 
 .PHONY: demo test oracle lint protos docs bench
 
@@ -25,8 +26,14 @@ protos: .venv/has-lint
 docs: .venv/has-test
 	$(BIN)/python scripts/generate_docs.py
 
-bench: .venv/has-bench
-	$(BIN)/python -m benchmarks
+# The original transform tool needs Python 3.7: make bench PYTHON37=python3.7
+bench: .venv/has-bench $(if $(PYTHON37),$(TF1)/has-tensorflow)
+	$(BIN)/python -m benchmarks $(if $(PYTHON37),--tf1-python $(TF1)/bin/python)
+
+$(TF1)/has-tensorflow:
+	$(PYTHON37) -m venv $(TF1)
+	$(TF1)/bin/python -m pip install --quiet tensorflow==1.15.5 'protobuf<3.21'
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -51,7 +51,7 @@ class DType(enum.Enum):
         if isinstance(dtype, str) and dtype in DType.__members__:
             return DType[dtype]
         resolved = np.dtype(dtype)
-        return DType.string if resolved.kind in "OSU" else DType[resolved.name]
+        return DType.string if resolved.kind in "OSU" else _FROM_NUMPY.get(resolved) or DType[resolved.name]
 
     def __repr__(self) -> str:
         return self.name
@@ -68,6 +68,7 @@ OBJECTS = frozenset({DType.string, DType.resource, DType.variant})
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 _TO_NUMPY = {dtype: np.dtype(object if dtype in OBJECTS else dtype.name.removeprefix("q")) for dtype in DType}
+_FROM_NUMPY = {numpy: dtype for dtype, numpy in _TO_NUMPY.items() if dtype not in QUANTIZED | OBJECTS}
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:

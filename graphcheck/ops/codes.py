@@ -13,7 +13,7 @@ import numpy as np
 
 from graphcheck.ir import Array, Computed, DType, Quantization
 from graphcheck.ops.parts import in_blocks
-from graphcheck.ops.registry import require
+from graphcheck.ops.registry import Refusal, require
 
 Ranged: TypeAlias = tuple[Computed, Computed, Computed]
 """Codes, with the low and high ends of their range."""
@@ -47,7 +47,8 @@ def require_kernel(wanted: DType, *given: DType | Array) -> None:
     """The ops' signatures allow five quantized types, but most have a kernel for only one."""
     for each in given:
         found = each.numpy if isinstance(each, DType) else each.dtype
-        require(found == wanted.numpy, f"TensorFlow has a kernel only for {wanted} here, not for q{found}")
+        if found != wanted.numpy:  # Not `require`, since NumPy is slow to name a type.
+            raise Refusal(f"TensorFlow has a kernel only for {wanted} here, not for q{found}")
 
 
 @dataclass(frozen=True)
