@@ -21,6 +21,8 @@ class Task:
 
 def shared_tensors(first: Task, second: Task) -> dict[str, str]:
     """The last tensors that `second` computes just as `first` does, each with its twin there."""
+    if second.graph.initializers:
+        return {}  # They have to run, and may fail, even if everything else is shared.
     numbering = _Numbering()
     known = numbering.of(first)
     # Of several twins a wanted one is best, since a run that is remembered still has it.
@@ -46,7 +48,7 @@ class _Numbering:
         """A tensor that depends on anything but inputs and constants gets no number."""
         numbers = {tensor: self._number(("fed", key)) for tensor, key in task.fed.items()}
         for node in execution_order(task.graph, task.wanted, task.fed):
-            if not _follows_from_operands(node) or any(tensor not in numbers for tensor in node.inputs):
+            if not _follows_from_operands(node, task.graph) or any(tensor not in numbers for tensor in node.inputs):
                 continue
             made = operands = tuple(numbers[tensor] for tensor in node.inputs)
             if node.op != "Identity":
@@ -62,8 +64,8 @@ class _Numbering:
         return self._numbers.setdefault(key, len(self._numbers))
 
 
-def _follows_from_operands(node: Node) -> bool:
-    if node.controls or node.op in CONTROL_FLOW or not is_pure(node):
+def _follows_from_operands(node: Node, graph: Graph) -> bool:
+    if node.controls or node.op in graph.functions or node.op in CONTROL_FLOW or not is_pure(node):
         return False
     return "ctx" not in (OPS[node.op].kernel.keywords or ())
 

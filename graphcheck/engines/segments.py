@@ -14,10 +14,10 @@ from graphcheck.engines.model import Values
 from graphcheck.engines.reference import Interpreter, Session
 from graphcheck.engines.schedule import Loop, schedule
 from graphcheck.formats.onnx_lowering.builder import OnnxNode
-from graphcheck.formats.onnx_lowering.flattening import flatten
 from graphcheck.formats.onnx_lowering.fusion import fold_into_convolutions
 from graphcheck.formats.onnx_lowering.lowering import Lowering, assemble, needed_nodes
 from graphcheck.ir import Array, Graph, Literal, Node, execution_order, node_of, tensor_name
+from graphcheck.ir.flattening import flatten
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.traversal import initializers_for
 from graphcheck.ops.static import Static

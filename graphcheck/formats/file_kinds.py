@@ -15,7 +15,7 @@ Format: TypeAlias = Literal["graphdef", "saved_model", "onnx", "tflite"]
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
-_HEAD_BYTES = 4096
+_HEAD_BYTES, _LONGEST_COMMENT = 4096, 2**18
 _META_GRAPH_FIELDS = (b"meta_info_def", b"graph_def")
 _VARINT, _SIZED = 0, 2
 _KERAS = "which holds no graph; load it in Keras, call model.export(FOLDER) and give that folder"
@@ -75,7 +75,10 @@ def _fields(stream: io.BufferedIOBase) -> Iterator[tuple[int, int]]:
 def may_be_meta_graph(stream: io.BufferedIOBase) -> bool:
     """Its graph is field 2, after at most one field 1. A GraphDef looks so only if it has a single node."""
     stream.seek(0)
-    return first_text_field(stream.read(_HEAD_BYTES)) in _META_GRAPH_FIELDS or (2, _SIZED) in leading_fields(stream)[:2]
+    return (
+        first_text_field(stream.read(_LONGEST_COMMENT)) in _META_GRAPH_FIELDS
+        or (2, _SIZED) in leading_fields(stream)[:2]
+    )
 
 
 def identify(stream: io.BufferedIOBase, label: str) -> Format:

@@ -2,7 +2,6 @@
 
 import io
 import os
-from pathlib import Path
 
 from graphcheck import files
 from graphcheck.errors import GraphcheckError, UnsupportedError
@@ -16,18 +15,18 @@ _OTHER_FORMATS = {"onnx": "an ONNX", "tflite": "a TFLite"}
 def detect_format(path: files.PathLike) -> Format:
     """By content, reading only a little. Raises with the cause if the path plainly holds no model."""
     file = _model_file(path)
-    if not file.is_file():
+    if not files.expand(file).is_file():
         # A pipe can be read only once.
         return "graphdef"
-    with files.reading(path if file == files.expand(path) else file) as stream:
-        return _identify(stream, file, path)
+    with files.reading(file) as stream:
+        return file_kinds.identify(stream, str(file))
 
 
 def load_graph(path: files.PathLike, *, signature: str | None = None) -> Graph:
     """A GraphDef, a MetaGraph, or a SavedModel by its folder or its saved_model.pb. Each may be binary or text."""
     file, label = _model_file(path), str(path)
-    with files.reading(path if file == files.expand(path) else file) as stream:
-        kind = _identify(stream, file, path)
+    with files.reading(file) as stream:
+        kind = file_kinds.identify(stream, str(file))
         if kind in _OTHER_FORMATS:
             raise UnsupportedError(
                 f"{label} is {_OTHER_FORMATS[kind]} model, but this needs a TensorFlow graph; it can only be compared"
@@ -36,8 +35,8 @@ def load_graph(path: files.PathLike, *, signature: str | None = None) -> Graph:
             from graphcheck.formats import saved_model
 
             if kind == "saved_model":
-                return saved_model.read_saved_model(_whole(stream), file.parent, label, signature)
-            if (graph := saved_model.read_meta_graph(_whole(stream), file, label, signature)) is not None:
+                return saved_model.read_saved_model(_whole(stream), files.expand(file).parent, label, signature)
+            if (graph := saved_model.read_meta_graph(_whole(stream), files.expand(file), label, signature)) is not None:
                 return graph
         return graphdef.from_stream(stream, label)
 
@@ -47,17 +46,14 @@ def _whole(stream: io.BufferedIOBase) -> bytes:
     return stream.read()
 
 
-def _model_file(path: files.PathLike) -> Path:
+def _model_file(path: files.PathLike) -> files.PathLike:
+    """As the user spelt it, unless it is inside the folder that they named."""
     file = files.expand(path)
     if os.path.isdir(file):
         return file_kinds.saved_model_file(file, str(path))
     if not os.path.exists(file):
         raise GraphcheckError(f"{path}: cannot be read: No such file or directory{file_kinds.missing_file_hint(file)}")
-    return file
-
-
-def _identify(stream: io.BufferedIOBase, file: Path, path: files.PathLike) -> Format:
-    return file_kinds.identify(stream, str(path if file == files.expand(path) else file))
+    return path
 
 
 def save_graph(graph: Graph, path: files.PathLike, *, text: bool = False) -> None:

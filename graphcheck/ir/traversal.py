@@ -22,11 +22,17 @@ def execution_order(graph: Graph, wanted: Iterable[str] | None = None, fed: Coll
     A loop's Merge comes before the NextIteration that feeds it back. Any other cycle is an error.
     """
     key, known = (None if wanted is None else tuple(wanted), frozenset(fed)), graph._orders
-    if (order := known.get(key)) is None:
+    if (order := known.get(key)) is None or not _is_current(order, graph, whole=wanted is None):
         if len(known) >= _ORDERS_KEPT:
             known.clear()
         order = known[key] = _sorted(graph, *key)
     return order.copy()
+
+
+def _is_current(order: list[Node], graph: Graph, *, whole: bool) -> bool:
+    """Nothing stops a user from editing the nodes of a graph, or of a copy that took the known orders along."""
+    nodes = graph.nodes
+    return (not whole or len(order) == len(nodes)) and all(nodes.get(node.name) is node for node in order)
 
 
 def _sorted(graph: Graph, wanted: Iterable[str] | None, fed: frozenset[str]) -> list[Node]:

@@ -134,7 +134,7 @@ class CoarseCheck:
     def _settle(self, outcomes: dict[Link, Outcome], tallies: dict[Link, Tally], trials: Trials, margin: float) -> bool:
         """Raises for a failure that is real. Drops those that are wrong matches, and says whether there were any."""
         failing = [link for link in self.layers.links if link in outcomes and outcomes[link].ratio > margin]
-        for link in failing:
+        for link in self.layers.without_echoes(failing):
             outcome, tally = outcomes[link], tallies[link]
             faults = partial(self._faults, link, trials, outcome, tally)
             wrong = self.layers.wrong_match(link, faults)

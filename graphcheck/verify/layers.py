@@ -116,6 +116,16 @@ class Layers:
         self.links = [each for each in self.links if each != link]
         self.version += 1
 
+    def without_echoes(self, failing: Sequence[Link]) -> list[Link]:
+        """Those whose layer does not start from another that fails, which alone could have made them fail."""
+        cuts, suspects = self.cuts()[0], {link.before for link in failing}
+        return [
+            link
+            for link in failing
+            if link is failing[0]
+            or all(suspects.isdisjoint(each.inputs) for each in self.before.region(link.before, cuts))
+        ]
+
     def wrong_match(self, link: Link, faults: Callable[[], Iterable[tuple[Forced, Array]]]) -> Link | None:
         """The match that a disagreement at `link` is due to, or None if it is a defect.
 
@@ -124,7 +134,7 @@ class Layers:
         """
         if crossed := self._crossing(link):
             return crossed if link in self.ends else link
-        if link not in self.ends and not self.carries_on(link, faults()):
+        if link not in self.ends and (self._is_matched_again(link) or not self.carries_on(link, faults())):
             return link
         cuts = self.cuts()[0]
         read = {tensor for operation in self.before.region(link.before, cuts) for tensor in operation.inputs}
@@ -143,6 +153,16 @@ class Layers:
             gaps = {each: distance(self.expected(each, run.ours), run.got[each]) for each in links if each in run.got}
             return nlargest(_MOST_CAUSES, gaps, key=gaps.__getitem__)
         return []
+
+    def _is_matched_again(self, link: Link) -> bool:
+        """Whether AFTER only decodes the same values into an end, which BEFORE still has to compute from them.
+
+        A fused layer can be closer to its product than to the product plus a small bias. The end shows any real fault.
+        """
+        return self.after.holds_codes(link.after) and any(
+            link.after in self.after.conversions(end.after) and link.before not in self.before.conversions(end.before)
+            for end in self.ends
+        )
 
     def _crossing(self, link: Link) -> Link | None:
         """A match that precedes `link` in AFTER but follows it in BEFORE. Noise can swap tensors that are alike."""

@@ -62,7 +62,9 @@ def difference(got: Array, expected: Array) -> Array:
 @lru_cache(maxsize=256)
 def spread_out(size: int, count: int) -> Array:
     """At most `count` flat positions that do not line up with any axis."""
-    return np.arange(size) if size <= count else np.arange(count) * 2_654_435_761 % size
+    positions = np.arange(size) if size <= count else np.arange(count) * 2_654_435_761 % size
+    positions.flags.writeable = False
+    return positions
 
 
 def distance(a: Array, b: Array) -> float:

@@ -11,7 +11,7 @@ from graphcheck.errors import GraphcheckError, InvalidModelError
 from graphcheck.ir import FLOATS, INTEGERS, Array, Shape, shape_text
 from graphcheck.verify.inputs import codes
 from graphcheck.verify.inputs.domains import Kind, Probe
-from graphcheck.verify.inputs.ends import Ends, find_ends, quoted, tensors_read, unfed_inputs
+from graphcheck.verify.inputs.ends import Ends, default_of, find_ends, quoted, tensors_read, unfed_inputs
 from graphcheck.verify.inputs.flow import Flow
 from graphcheck.verify.inputs.matching import agree, are_different_formats, by_name, by_shape, squeezed
 from graphcheck.verify.inputs.ranges import declared_domain, is_borrowed
@@ -85,6 +85,10 @@ def pair(before: Model, after: Model, options: Options) -> Pairing:
         return Pairing(before, after, (), outputs, (), {}, interface)
     inputs = matcher.inputs(ends, outputs)
     matcher.check(inputs, outputs)
+    for link in (each for each in inputs if each.before in ends.defaults):
+        ours, theirs = ends.defaults[link.before], default_of(after, link.after)
+        if theirs is not None and not np.array_equal(ours, theirs):
+            raise LostInterface(f"the default of the input {link.before!r} is {ours!s} before and {theirs!s} after")
     narrowed = {link.before: shape for link in inputs if (shape := matcher.narrowed(link)) is not None}
     interface = choose_interface(before, options, narrowed)
     if narrowed and not interface.runs() and choose_interface(before, options).runs():

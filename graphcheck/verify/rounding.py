@@ -189,7 +189,7 @@ class RoundingCheck:
             failing = [link for link in errors if _exceeds(errors[link], tolerances[link])]
             if not failing:
                 return run
-            for link in failing:
+            for link in layers.without_echoes(failing):
                 faults = [(run, np.where(np.abs(errors[link]) > tolerances[link], errors[link], 0))]
                 wrong = layers.wrong_match(link, faults.copy)
                 if wrong is None and link == failing[0]:
@@ -270,7 +270,9 @@ def _steps_at_ties(side: Side, tensor: str, run: Forced) -> Array | float:
         return 0.0
     distance = np.abs(side.reals(source, {**run.ours, **run.forced}) - side.reals(tensor, run.ours))
     reach = 4 * unit_roundoff(np.dtype(np.float32)) * (np.abs(grid.low) + np.abs(grid.high))
-    return np.where(np.abs(distance - grid.step / 2) <= reach, grid.step + reach, 0)
+    # On a grid as fine as float32 itself, every value would pass for a tie.
+    is_tie = (np.abs(distance - grid.step / 2) <= reach) & (reach < grid.step / 8)
+    return np.where(is_tie, grid.step + reach, 0)
 
 
 def _approximated(layers: Layers, link: Link, values: Values, cuts: set[str]) -> float:

@@ -109,7 +109,7 @@ def _also_unrounded(before: Side, after: Side, ours: Values, theirs: Values) -> 
 
 
 @lru_cache(maxsize=256)
-def _arrangements(shape: tuple[int, ...], wanted: tuple[int, ...]) -> list[Axes]:
+def _arrangements(shape: tuple[int, ...], wanted: tuple[int, ...]) -> tuple[Axes, ...]:
     """The plain reshape, and each transposition that gives the wanted sizes."""
 
     def long(sizes: Iterable[int]) -> list[int]:
@@ -117,7 +117,7 @@ def _arrangements(shape: tuple[int, ...], wanted: tuple[int, ...]) -> list[Axes]
 
     orders = permutations(range(len(shape))) if len(shape) <= 5 else ()
     distinct = {tuple(axis for axis in axes if shape[axis] != 1): axes for axes in orders}
-    return [None, *(axes for axes in distinct.values() if long(shape[axis] for axis in axes) == long(wanted))]
+    return None, *(axes for axes in distinct.values() if long(shape[axis] for axis in axes) == long(wanted))
 
 
 def _laid_out(values: Array, link: Link, like: Array) -> Array:

@@ -11,16 +11,25 @@ from graphcheck.errors import GraphcheckError
 from graphcheck.fidelity import EXACT, ROUNDING
 from graphcheck.report.entries import Entry, Size, Status
 from graphcheck.report.terminal import Progress, quiet
+from graphcheck.verify.options import Options
 from graphcheck.verify.result import Result, Verdict
 from graphcheck.workflows.keys import REPRODUCER_CASE
 from graphcheck.workflows.settings import Settings
 
 
 def compare_pair(before: Model, after: Model, settings: Settings, progress: Progress = quiet) -> Entry:
-    from graphcheck.verify.comparison import compare_models
+    return within_size(compared(before, after, settings.options, settings, progress), settings)
 
-    result = compare_models(before, after, settings.options, fidelity=settings.fidelity, progress=progress)
-    return within_size(entry_for(after.label, result, before, after, settings), settings)
+
+def compared(before: Model, after: Model, options: Options, settings: Settings, progress: Progress = quiet) -> Entry:
+    """Looks inside the calls of functions, but gives the sizes of the models as they are."""
+    from graphcheck.verify.comparison import compare_models
+    from graphcheck.verify.unfolding import unfolded
+
+    ours, theirs = unfolded(before, options), unfolded(after, Options())
+    result = compare_models(ours, theirs, options, fidelity=settings.fidelity, progress=progress)
+    entry = entry_for(after.label, result, ours, theirs, settings)
+    return replace(entry, before=Size(*before.size), after=Size(*after.size))
 
 
 def entry_for(name: str, result: Result, before: Model, after: Model, settings: Settings) -> Entry:

@@ -7,11 +7,10 @@ from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError
 from graphcheck.report.entries import Entry
 from graphcheck.report.terminal import Progress, quiet
-from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Options
 from graphcheck.verify.result import Result
 from graphcheck.workflows import convert_lite
-from graphcheck.workflows.comparing import entry_for, within_size
+from graphcheck.workflows.comparing import compared, within_size
 from graphcheck.workflows.settings import Settings
 
 
@@ -25,9 +24,9 @@ def convert_model(
 
     def compare(before: Model, after: Model, options: Options) -> Result:
         """The converters write the file only if this finds it equivalent, so the size budgets count too."""
-        result = compare_models(before, after, options, progress=progress)
-        entries.append(within_size(entry_for(out, result, before, after, settings), settings))
-        return entries[-1].result or result
+        entries.append(within_size(compared(before, after, options, settings, progress), settings))
+        assert entries[-1].result is not None
+        return entries[-1].result
 
     progress(f"converting {source}")
     if suffix == ".tflite":

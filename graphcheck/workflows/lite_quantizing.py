@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from graphcheck.engines.reference import Interpreter, Session
-from graphcheck.errors import GraphcheckError
+from graphcheck.errors import GraphcheckError, UnsupportedError
 from graphcheck.ir import Annotation, Array, DType, Graph, Range, execution_order
+from graphcheck.ir.traversal import CONTROL_FLOW
 from graphcheck.passes.converter import phases
 from graphcheck.passes.converter.quantization import CODES, NO_RANGE
 from graphcheck.passes.converter.ranges import activations
@@ -33,6 +34,13 @@ def quantized(
     integer_interface: bool,
 ) -> Graph:
     """A tensor takes the first range on offer: the user's, a FakeQuant's, the data's, its op's, or the default."""
+    if gated := next(
+        (node for node in execution_order(graph, graph.outputs, graph.inputs) if node.op in CONTROL_FLOW), None
+    ):
+        raise UnsupportedError(
+            f"{graph.label}: graphcheck cannot write control flow to TFLite, such as node {gated.name!r} ({gated.op}); "
+            "choose --inputs and --outputs that leave it out"
+        )
     graph = after(phases.ranges_from_fake_quants(), _with_ranges(graph, stated))
     graph = after(phases.remaining_ranges(default), _with_ranges(graph, _observed(graph, samples)))
     for applied in run_pipeline(phases.integer_kernels(integer_interface=integer_interface), graph):

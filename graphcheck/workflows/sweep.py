@@ -16,8 +16,9 @@ from graphcheck.passes.driver import Step
 from graphcheck.passes.pipeline import PIPELINES
 from graphcheck.passes.registry import PASSES, Pass
 from graphcheck.report.entries import Entry, Status
+from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface import choose_ends
-from graphcheck.workflows.comparing import compare_pair
+from graphcheck.workflows.comparing import compare_pair, entry_for
 from graphcheck.workflows.keys import BUDGETS
 from graphcheck.workflows.rewriting import FREEZE, Rewriting, Stage, steps_of
 from graphcheck.workflows.running import main_feeds, require_valid
@@ -135,7 +136,9 @@ class Sweep:
         graph = self.model.graph
         reference = self.model if type(self.model) is GraphModel else GraphModel(graph)
         other = Settings({"engine": "onnxruntime"}).open(graph.but(label=f"{graph.label} on onnxruntime"))
-        entry = compare_pair(reference, other, self._unbudgeted)
+        # Not through `compare_pair`, which would lay out calls for the interpreter just as the other engine does.
+        result = compare_models(reference, other, self._unbudgeted.options, fidelity=self.settings.fidelity)
+        entry = entry_for(other.label, result, reference, other, self._unbudgeted)
         if entry.status is not Status.DIFFERENT:
             return entry
         reason = f"an engine fault, in graphcheck rather than the model: its two engines disagree: {entry.reason}"

@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from graphcheck.errors import GraphcheckError
-from graphcheck.ir import DType
+from graphcheck.ir import Array, DType
 from graphcheck.ir.signatures import declare, is_tensorflow_op
 from graphcheck.ops import registry, static
 
@@ -39,9 +40,20 @@ def op(
         if not is_tensorflow_op(name):
             _declare_from(kernel, name, inputs, outputs)
         registry.forget(name)
-        return registry.op(name, shape=shape)(kernel)
+        registry.op(name, shape=shape)(_on_copies(kernel))
+        return kernel
 
     return register
+
+
+def _on_copies(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Tensors are shared among readers, runs and even models, so a function that works in place must have its own."""
+
+    @wraps(kernel)
+    def run(*tensors: Array, **attrs: Any) -> Any:
+        return kernel(*(tensor.copy() for tensor in tensors), **attrs)
+
+    return run
 
 
 def _declare_from(kernel: Callable[..., Any], name: str, inputs: str | None, outputs: str) -> None:

@@ -110,7 +110,7 @@ def test_a_crash_is_never_taken_for_a_verdict(command, monkeypatch, error, words
     def crash(*arguments, **keywords):
         raise error
 
-    monkeypatch.setattr("graphcheck.workflows.comparing.compare_models", crash)
+    monkeypatch.setattr("graphcheck.verify.comparison.compare_models", crash)
     done = command("compare model.pb wrong.pb")
     assert (done.status, done.err.count("\n")) == (2, 1)
     assert words in done.err

@@ -5,7 +5,7 @@ import pytest
 
 import graphcheck
 from graphcheck.engines.overlap import Task, shared_tensors
-from graphcheck.ir import DType, GraphBuilder
+from graphcheck.ir import DType, Function, GraphBuilder
 
 WEIGHTS = np.arange(100, dtype=np.float32).reshape(10, 10) / 100
 
@@ -76,3 +76,20 @@ def test_a_change_after_the_shared_layers_is_found_and_blamed():
     result = graphcheck.compare(layers(), layers(last="Sigmoid"))
 
     assert (result.verdict, result.divergence.after.op) == ("different", "Sigmoid")
+
+
+def test_an_initializer_of_after_runs_though_all_else_is_shared():
+    def failing(g, x):
+        g.Assert(False, [1], name="setup")
+        return x
+
+    result = graphcheck.compare(layers(), layers(between=failing).but(initializers=("setup",)))
+
+    assert (result.verdict, "AFTER does not run" in result.reason) == ("different", True)
+
+
+def test_a_function_with_the_name_of_an_op_is_not_taken_for_the_op():
+    g = GraphBuilder()
+    negation = Function("Tanh", g.build(g.Neg(g.input("a", None))))
+
+    assert shared(layers(), layers().but(functions={"Tanh": negation})) == {"leaky": "leaky"}

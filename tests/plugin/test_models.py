@@ -156,3 +156,17 @@ def test_the_fixture_works_inside_given_and_hides_its_own_frames(project):
     result.stdout.no_fnmatch_line("*workflows/api.py*")
     entries = json.loads((project.path / "r.json").read_text())["entries"]
     assert [entry["name"] for entry in entries] == ["test_right: deploy", "test_wrong: the result of scaled"]
+
+
+def test_pytest_does_not_compile_the_package_again(pytester):
+    pytester.makeconftest("import pytest; pytest.register_assert_rewrite('graphcheck.cores')")
+    pytester.makepyfile(
+        """
+        from importlib.machinery import SourceFileLoader
+
+        def test_loader():
+            from graphcheck import cores
+            assert isinstance(cores.__loader__, SourceFileLoader)
+        """
+    )
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)

@@ -201,10 +201,26 @@ def test_a_tie_in_fake_quantized_weights_may_go_either_way():
     assert compared(layer(3.7), layer(3.71), ROUNDING).verdict == "different"
 
 
-@pytest.mark.parametrize(("inputs", "verdict"), [((), "equivalent"), (("x",), "inconclusive")])
-def test_dropout_that_is_on_by_default_is_switched_off_unless_the_inputs_are_named(inputs, verdict):
-    def dropout(g, x):
-        keep = g.PlaceholderWithDefault(0.5, shape=(), name="keep_prob")
-        return g.Mul(x, g.Floor(g.AddV2(keep, g.RandomUniform(g.Shape(x), dtype="float32"))))
+def test_a_32_bit_grid_buys_no_allowance_for_ties():
+    def layer(offset):
+        def body(g, x):
+            a, b = (g.outputs(g.QuantizeV2(each, -4.0, 4.0, T="quint8", mode="MIN_FIRST")) for each in (x, normal(8)))
+            total = g.outputs(g.QuantizedBiasAdd(a[0], b[0], *a[1:], *b[1:], out_type="qint32"))
+            reals = g.Dequantize(*total, mode="MIN_FIRST")
+            return g.Mul(reals, 1 + offset) if offset else reals
 
-    assert compared(one_input(dropout), one_input(dropout), inputs=inputs).verdict == verdict
+        return one_input(body)
+
+    assert compared(layer(0), layer(0.02), ROUNDING).verdict == "different"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "default", "verdict"), [((), 0.5, "equivalent"), ((), 0.1, "different"), (("x",), 0.5, "inconclusive")]
+)
+def test_dropout_that_is_on_by_default_is_switched_off_unless_the_inputs_are_named(inputs, default, verdict):
+    def dropout(default):
+        g = GraphBuilder()
+        x, keep = g.input("x", (4, 8)), g.PlaceholderWithDefault(default, shape=(), name="keep_prob")
+        return g.build(y=g.Mul(x, g.Floor(g.AddV2(keep, g.RandomUniform(g.Shape(x), dtype="float32")))))
+
+    assert compared(dropout(0.5), dropout(default), inputs=inputs).verdict == verdict

@@ -1,3 +1,4 @@
+import copy
 import subprocess
 import sys
 
@@ -28,7 +29,7 @@ def test_every_public_name_resolves():
 
 
 def test_the_plugin_and_the_command_import_nothing_heavy():
-    code = "import sys, graphcheck.plugin, graphcheck.cli; print(*sys.modules)"
+    code = "import sys, graphcheck.plugin.hooks, graphcheck.cli; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "google.protobuf", "onnx", "onnxruntime", "rich", "jinja2"} & set(loaded)
 
@@ -106,6 +107,31 @@ def test_one_decorator_declares_and_registers_an_op(own_names, tmp_path):
     assert graphcheck.run(tmp_path / "model.pbtxt", {"x": [1, 2]})["y"].tolist() == [9, 18]
     with pytest.raises(graphcheck.GraphcheckError, match="already has the op 'Relu'"):
         graphcheck.op("Relu")(weighted_sum)
+
+
+def test_a_users_op_that_works_in_place_harms_no_other_tensor(own_names):
+    @graphcheck.op("Halve")
+    def halve(x):
+        x *= 0.5
+        return x
+
+    def model(last):
+        g = graphcheck.GraphBuilder()
+        return g.build(y=last(g, g.Tanh(g.input("x", (2, 3)))))
+
+    halved = model(lambda g, x: g.Halve(x))
+    assert graphcheck.compare(halved, model(lambda g, x: g.Mul(x, 0.5))).equivalent
+    assert graphcheck.compare(halved, model(lambda g, x: g.Identity(x))).verdict == "different"
+
+
+def test_a_copy_that_was_edited_in_place_is_run_as_it_now_is():
+    g = graphcheck.GraphBuilder()
+    before = g.build(y=g.Relu(g.input("x", (2, 3))))
+    assert graphcheck.compare(before, before).equivalent
+    after = copy.deepcopy(before)
+    after.nodes["y"] = after.nodes["y"].but(op="Tanh")
+
+    assert graphcheck.compare(before, after).verdict == "different"
 
 
 def test_transform_graph_returns_a_message_and_leaves_its_argument_alone():

@@ -7,10 +7,10 @@ from onnx import ModelProto
 
 from graphcheck.errors import UnsupportedError
 from graphcheck.formats.onnx_lowering.builder import RULES, OnnxNode
-from graphcheck.formats.onnx_lowering.flattening import flatten, writes_variables
 from graphcheck.formats.onnx_lowering.fusion import fold_into_convolutions
 from graphcheck.formats.onnx_lowering.lowering import Lowering, assemble, needed_nodes
 from graphcheck.ir import FLOATS, INTEGERS, PLACEHOLDERS, DType, Graph, Literal, Node, Shape, execution_order
+from graphcheck.ir.flattening import flatten, writes_variables
 from graphcheck.ir.traversal import CONTROL_FLOW, gated_nodes
 from graphcheck.ops.inference import KERNEL_FAULTS, as_outputs, infer, is_pure
 from graphcheck.ops.registry import GROWS, OPS

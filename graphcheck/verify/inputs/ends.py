@@ -1,12 +1,12 @@
 """The tensors that are fed and fetched: those that the user names, and the rest from the model."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError, suggestion
-from graphcheck.ir import PLACEHOLDERS, DType, Shape, canonical, execution_order, node_of
+from graphcheck.ir import PLACEHOLDERS, Array, DType, Shape, canonical, execution_order, node_of
 from graphcheck.ops.registry import RANDOM, has_trait
 from graphcheck.ops.static import Static
 from graphcheck.verify.inputs import discovery
@@ -20,6 +20,8 @@ class Ends:
     notes: tuple[str, ...] = ()
     stand_in: bool = False
     """Whether the input is a constant that is fed only because the model has no real input."""
+    defaults: Mapping[str, Array] = field(default_factory=dict)
+    """Of the inputs that are fed only because their default would make the model random."""
 
 
 def resolve(model: Model, name: str, role: str) -> str:
@@ -56,28 +58,31 @@ def find_ends(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] =
     stand_in = not (named or declared or found or model.outputs)
     if stand_in and isinstance(model, GraphModel):
         found = discovery.stand_in_input(model.graph, wanted)
-    if not (named or stand_in) and isinstance(model, GraphModel):
-        found += _switches_of_randomness(model, (*declared, *found), wanted)
+    defaults = {} if named or stand_in else _switches_of_randomness(model, (*declared, *found), wanted)
+    found += defaults
     if found:
         notes.insert(0, f"chose the {'further ' if named else ''}inputs {quoted(found)}")
-    return Ends((*named, *declared, *found), wanted, tuple(notes), stand_in)
+    return Ends((*named, *declared, *found), wanted, tuple(notes), stand_in, defaults)
 
 
-def _switches_of_randomness(model: GraphModel, fed: Sequence[str], outputs: Sequence[str]) -> list[str]:
+def default_of(model: Model, tensor: str) -> Array | None:
+    """What an input is when it is not fed, if that is a small constant."""
+    if not isinstance(model, GraphModel) or model.graph[tensor].op != "PlaceholderWithDefault":
+        return None
+    return next((model.statics.get(source, Static()).value for source in model.graph[tensor].inputs), None)
+
+
+def _switches_of_randomness(model: Model, fed: Sequence[str], outputs: Sequence[str]) -> dict[str, Array]:
     """Settings whose default leaves a model with dropout in training."""
-    order = execution_order(model.graph, outputs, fed)
+    order = execution_order(model.graph, outputs, fed) if isinstance(model, GraphModel) else []
     if not any(has_trait(node.op, RANDOM) for node in order):
-        return []
-    defaults = {
-        node.name: model.statics.get(node.inputs[0], Static()).value
-        for node in order
-        if node.op == "PlaceholderWithDefault" and node.inputs
-    }
-    return [
-        name
+        return {}
+    defaults = {node.name: default_of(model, node.name) for node in order}
+    return {
+        name: default
         for name, default in defaults.items()
         if default is not None and default.size == 1 and inference_value(name) not in (None, default.item())
-    ]
+    }
 
 
 def _declared_inputs(model: Model, outputs: Sequence[str]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""A graph with its calls inlined and its variables read, so that rules see plain operations on constants."""
+"""A graph with its calls inlined and its variables read, which leaves plain operations on constants."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 

@@ -1,0 +1,29 @@
+"""A TensorFlow 2 model is one call of a function. To be checked layer by layer, it has to be laid out first."""
+
+from graphcheck.engines.graph_model import GraphModel
+from graphcheck.engines.model import Model
+from graphcheck.errors import GraphcheckError
+from graphcheck.ir.flattening import flatten
+from graphcheck.verify.interface import choose_ends
+from graphcheck.verify.options import Options
+
+
+def unfolded(model: Model, options: Options) -> Model:
+    """The model with the nodes of its calls in their place, and as constants the variables that it only reads.
+
+    Its tensors keep their names. This shares no code with the passes that inline and freeze, whose results it checks.
+    A model that has problems is given back as it is, for the comparison to report them.
+    """
+    if not isinstance(model, GraphModel) or not (model.graph.functions or model.graph.variables):
+        return model
+    try:
+        ends = choose_ends(model, options)
+        if model.problems(ends.inputs, ends.outputs):
+            return model
+        graph = flatten(model.graph, ends.inputs, ends.outputs)
+    except GraphcheckError:
+        return model
+    # What the model declares must not be worked out again, since the nodes of its calls could pass for outputs.
+    opened = type(model)(graph.but(outputs=graph.outputs or ends.outputs))
+    # A function may hold what is only allowed there, such as an attribute that its caller fills in.
+    return model if graph is model.graph or opened.problems(ends.inputs, ends.outputs) else opened
