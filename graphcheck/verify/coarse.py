@@ -195,14 +195,18 @@ class CoarseCheck:
             source, grid = after.conversions(tensor)[-1], after.grid(tensor, run.theirs)
             if grid and after.is_real(source, run.theirs) and run.theirs[source].shape == shape:
                 reals = after.reals(source, run.theirs)
-                yield grid, np.asarray((reals < grid.low - grid.step) | (reals > grid.high + grid.step))
+                if source != tensor:
+                    yield grid, np.asarray((reals < grid.low - grid.step) | (reals > grid.high + grid.step))
+                else:
+                    # A kernel that gives codes shows only that they are at an end. At zero, that is just a Relu.
+                    lowest = (reals < grid.low + grid.step / 2) & (grid.low < -grid.step / 2)
+                    yield grid, np.asarray(lowest | (reals > grid.high - grid.step / 2))
 
     def _inner_ranges(self, link: Link) -> list[str]:
         after, key = self._after, (link, self.layers.version)
         if key not in self._inner:
-            made = (
-                each.outputs[0] for each in after.region(link.after, self.layers.cuts()[1]) if each.role is Role.CONVERT
-            )
+            region = after.region(link.after, self.layers.cuts()[1])
+            made = (each.outputs[0] for each in region if each.role in (Role.CONVERT, Role.OTHER) and each.outputs)
             own = after.conversions(link.after)
             self._inner[key] = [
                 each for each in made if each not in own and each in after.activations and after.can_clip(each)

@@ -28,7 +28,7 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 12
 _WORK_OF_A_NODE, _WORK_OF_A_CHECK = 30_000, 100_000_000
 """Work is counted in tensor elements."""
 _MOST_WORK_TO_QUANTIZE = 160_000_000
-"""Checking a quantizing step takes some hundred runs, however few the samples."""
+"""Checking a quantizing step takes twenty runs or more and holds whole traces, however few the samples."""
 
 
 @dataclass(frozen=True)

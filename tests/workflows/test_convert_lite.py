@@ -7,9 +7,10 @@ from ai_edge_litert.interpreter import Interpreter
 from graphcheck.errors import GraphcheckError, UnsupportedError
 from graphcheck.formats import graphdef, tflite_writer
 from graphcheck.formats.tflite_reader import TfliteFile
-from graphcheck.ir import GraphBuilder, Literal
+from graphcheck.ir import Function, GraphBuilder, Literal
 from graphcheck.verify.options import Options
 from graphcheck.workflows.convert_lite import LiteSettings, convert_to_tflite
+from tests.verify.nets import normal, one_input
 
 DEMO = Path(__file__).parents[2] / "cases" / "demo"
 UINT8 = "QUANTIZED_UINT8"
@@ -148,3 +149,38 @@ def test_unsupported_ops_are_listed_together(out):
 def test_unusable_settings(out, settings, message):
     with pytest.raises(GraphcheckError, match=message):
         convert(dense(), out, **settings)
+
+
+def leaky_layers(g, x):
+    """Their biases are so small that a fused layer's codes also resemble the product alone."""
+    for seed in (4, 104):
+        x = g.Add(g.MatMul(x, normal(8, 8, seed=seed, scale=0.4)), normal(8, seed=seed, scale=0.05))
+        x = g.Add(g.Relu(x), g.Mul(g.Sub(x, g.Abs(x)), 0.1))
+    return x
+
+
+def test_a_wrong_match_does_not_take_the_right_one_after_it_along(out):
+    options = Options(data={"x": normal(40, 8, seed=4)}, samples=16)
+    result = convert(one_input(leaky_layers, (40, 8)), out, options, inference_type=UINT8)
+
+    assert result.equivalent, result.reason
+    assert {"Add", "Abs"} <= {layer.before for layer in result.layers}
+
+
+def test_clipping_inside_a_layer_is_reported_as_clipping(out):
+    body = one_input(lambda g, x: g.Abs(g.MatMul(x, normal(8, 8))), (40, 8))
+    graph = one_input(lambda g, x: g.PartitionedCall([x], Tout=["float32"], f="layer"), (40, 8))
+    graph = graph.but(functions={"layer": Function("layer", body)})
+    result = convert(graph, out, Options(data={"x": normal(40, 8)}), inference_type=UINT8)
+
+    assert result.equivalent, result.reason
+    assert result.clipping
+
+
+def test_control_flow_is_refused_as_such_rather_than_for_want_of_ranges(out):
+    def branches(g, x):
+        low, high = g.outputs(g.Switch(x, g.Greater(g.Sum(x, [0, 1]), 0.0)))
+        return g.Merge([g.Neg(low), g.Tanh(high)])
+
+    with pytest.raises(UnsupportedError, match="cannot write control flow"):
+        convert(one_input(branches), out, Options(data={"x": normal(4, 8)}), inference_type=UINT8)
