@@ -24,9 +24,9 @@ def compare_pair(before: Model, after: Model, settings: Settings, progress: Prog
 def compared(before: Model, after: Model, options: Options, settings: Settings, progress: Progress = quiet) -> Entry:
     """Looks inside the calls of functions, but gives the sizes of the models as they are."""
     from graphcheck.verify.comparison import compare_models
-    from graphcheck.verify.unfolding import unfolded
+    from graphcheck.verify.unfolding import unfolded_pair
 
-    ours, theirs = unfolded(before, options), unfolded(after, Options())
+    ours, theirs = unfolded_pair(before, after, options)
     result = compare_models(ours, theirs, options, fidelity=settings.fidelity, progress=progress)
     entry = entry_for(after.label, result, ours, theirs, settings)
     return replace(entry, before=Size(*before.size), after=Size(*after.size))

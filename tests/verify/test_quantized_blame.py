@@ -1,7 +1,14 @@
 from pathlib import Path
 
+import pytest
+
 import graphcheck
+from graphcheck.engines.graph_model import GraphModel
+from graphcheck.verify.layers import Layers
+from graphcheck.verify.pairing import Link
+from graphcheck.verify.side import Side
 from scripts.screenshot_report import with_mistake
+from tests.verify.nets import normal, one_input
 
 DEMO = Path(__file__).parents[2] / "cases/demo"
 
