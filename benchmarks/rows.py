@@ -169,8 +169,8 @@ def growth(setup: Setup) -> Lines:
 
 
 def samples(setup: Setup) -> Lines:
-    many, few = (_compare(*_pair("resnet18"), samples=count) for count in (32, 4))
-    yield setup.line("compare resnet18, 32 samples against 4", many, few)
+    many, few = (_compare(*_pair("resnet18"), samples=count) for count in (64, 16))
+    yield setup.line("compare resnet18, 64 samples against 16", many, few)
 
 
 def gigabyte(setup: Setup) -> Lines:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
 _FEWEST_ELEMENTS = 50_000
 """On smaller arrays, threads mostly wait for Python's lock."""
 
@@ -73,6 +74,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_helpers.cache_clear)  # A child has none of its parent's threads.
 
 
+def start_blas_with_one_thread() -> None:
+    """For the owner of a process, before NumPy is imported."""
+    os.environ.update(dict.fromkeys(_BLAS_VARIABLES, "1"))
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """BLAS's own threads spin while they wait for each other, which on shared cores costs several times their use."""
@@ -88,6 +94,8 @@ def one_blas_thread() -> Iterator[None]:
 
 @cache
 def _blas_libraries() -> list[Any]:
+    if all(os.environ.get(variable) == "1" for variable in _BLAS_VARIABLES):
+        return []
     from threadpoolctl import ThreadpoolController
 
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
+import graphcheck
 from graphcheck import cores
 from graphcheck.engines.reference import Interpreter
 from graphcheck.ir import GraphBuilder
@@ -84,3 +85,22 @@ def test_the_number_of_threads_does_not_change_a_bit(threads):
         threads(count)
         results.add(interpreter.run(feeds, ["y"])["y"].tobytes())
     assert len(results) == 1
+
+
+@pytest.mark.parametrize(
+    ("before_holds", "after_holds", "verdict"),
+    [(True, True, "equivalent"), (True, False, "different"), (False, False, "")],
+)
+def test_models_that_run_side_by_side_are_judged_as_ever(threads, before_holds, after_holds, verdict):
+    def model(layer, holds):
+        g = GraphBuilder()
+        x = layer(g, g.input("x", (200, 200)))
+        return g.build(y=g.Identity(x, controls=[g.Assert(g.Equal(g.Size(x), 200**2 * holds), [1])]))
+
+    threads(2)
+    pair = model(lambda g, x: g.AddV2(x, x), before_holds), model(lambda g, x: g.Mul(x, 2.0), after_holds)
+    if verdict:
+        assert graphcheck.compare(*pair, samples=3).verdict == verdict
+    else:
+        with pytest.raises(graphcheck.GraphcheckError, match="assertion failed"):
+            graphcheck.compare(*pair, samples=3)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from graphcheck import cores
 from graphcheck.cli import compare, convert, fuzz, passes, run, summarize, transform
 from graphcheck.cli.arguments import Parser
 from graphcheck.errors import GraphcheckError
@@ -49,7 +50,7 @@ def collect_rarely() -> None:
 
 def run_as_process() -> int:
     """`main`, with the settings that only the owner of a process may make."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or importing NumPy starts threads that would only spin.
+    cores.start_blas_with_one_thread()
     collect_rarely()
     status = main()
     gc.freeze()

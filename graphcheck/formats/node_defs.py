@@ -23,7 +23,7 @@ class NodeReader:
         self._decoded: dict[bytes, tuple[Any, bool]] = {}
 
     def read(self, message: Message) -> Node:
-        spelt = list(message.input)
+        spelt = list(map(sys.intern, message.input))  # One object for each name keeps large graphs in the cache.
         inputs, controls = _split_inputs(spelt)
         attrs, respelt = {}, []
         for name in sorted(message.attr):
@@ -38,7 +38,9 @@ class NodeReader:
         wire = b""
         if odd_inputs or respelt or any(map(message.HasField, _ANNOTATIONS)) or len(UnknownFieldSet(message)):
             wire = _remainder(message, respelt, odd_inputs)
-        return Node(message.name, sys.intern(message.op), inputs, attrs, controls, message.device, None, wire)
+        return Node(
+            sys.intern(message.name), sys.intern(message.op), inputs, attrs, controls, message.device, None, wire
+        )
 
     def _attr(self, message: Message) -> tuple[Any, bool]:
         if message.HasField("tensor"):

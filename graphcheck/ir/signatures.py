@@ -5,7 +5,7 @@ attribute that holds one type or a list of them.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -112,12 +112,23 @@ def _tensorflow_table() -> dict[str, Any]:
 
 
 _built: dict[str, Signature] = {}
+_declarers: list[Callable[[str], object]] = []
+
+
+def declare_on_demand(declarer: Callable[[str], object]) -> None:
+    """It is called with the name of an op that has no signature yet, and may declare one."""
+    _declarers.append(declarer)
 
 
 def signature_of(op: str) -> Signature | None:
-    if (signature := _built.get(op)) is None and op in _tensorflow_table():
-        signature = _built[op] = _build(op, _tensorflow_table()[op])
-    return signature
+    if (signature := _built.get(op)) is not None:
+        return signature
+    if op in _tensorflow_table():
+        _built[op] = _build(op, _tensorflow_table()[op])
+    else:
+        for declarer in _declarers:
+            declarer(op)
+    return _built.get(op)
 
 
 def is_tensorflow_op(op: str) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,11 @@ def convolve(x: Array, filters: Array, window: Window) -> Array:
     groups = _group_count(x.shape[-1], depth, outputs)
     if depth == 1 and groups > 1:
         return convolve_depthwise(x, filters.reshape(*window.sizes, groups, outputs // groups), window)
+    if groups == 1 and window.is_pointwise and x.size:
+        limits.check_tensor((*x.shape[:-1], outputs), max(x.itemsize, 4), "its result")
+        matrices = np.ascontiguousarray(x).reshape(-1, depth), filters.reshape(depth, outputs)
+        products: Array = multiply(*map(at_least_single, matrices))
+        return products.reshape(*x.shape[:-1], outputs).astype(x.dtype, copy=False)
     patches, filters = window.patches(at_least_single(x)), at_least_single(filters)
     result = _new_result((*patches.shape[: x.ndim - 1], outputs), patches.dtype)
     taps = math.prod(window.sizes)
@@ -37,7 +43,7 @@ def convolve(x: Array, filters: Array, window: Window) -> Array:
         rows = patches[(slice(None), *block)].reshape(groups, -1, taps * depth)
         product(rows, weights, result[block].reshape(-1, groups, outputs // groups).swapaxes(0, 1))
 
-    # A pointwise filter's patches are the input itself, so there is no copy to keep small.
+    # Where the patches are the input itself, there is no copy to keep small.
     whole = patches.flags.c_contiguous or not result.size
     blocks = [()] if whole else list(_blocks(result.shape, taps * x.shape[-1] * patches.itemsize))
     if len(blocks) > 1:
@@ -113,11 +119,20 @@ def _blocks(shape: Ints, patch_bytes: int) -> Iterator[_Block]:
 
 
 def _geometry(filter_dims: Dims, attrs: dict[str, Any]) -> tuple[Layout, Window]:
-    layout = Layout.of(attrs.get("data_format", "NHWC"))
+    lists = (tuple(attrs.get(name, ())) for name in ("dilations", "explicit_paddings"))
+    return _window_for(
+        tuple(filter_dims), attrs.get("data_format", "NHWC"), attrs["padding"], tuple(attrs["strides"]), *lists
+    )
+
+
+@lru_cache(maxsize=256)
+def _window_for(
+    filter_dims: Dims, data_format: str, padding: str, strides: Ints, dilations: Ints, explicit: Ints
+) -> tuple[Layout, Window]:
+    layout = Layout.of(data_format)
     require(len(filter_dims) == layout.spatial + 2, f"the filter must have {layout.spatial + 2} dimensions")
     sizes = [1 if size is None else size for size in filter_dims[:-2]]
-    dilations, explicit = attrs.get("dilations", ()), attrs.get("explicit_paddings", ())
-    return layout, Window.of(sizes, attrs["strides"], attrs["padding"], layout, dilations, explicit)
+    return layout, Window.of(sizes, strides, padding, layout, dilations, explicit)
 
 
 def _positions(sizes: Dims, filter_dims: Dims, window: Window) -> Dims:

@@ -1,16 +1,22 @@
 """The op registry. An op is a NumPy function: tensors are positional, attributes are keywords."""
 
 import enum
+import importlib
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 from graphcheck.ir import Attrs
-from graphcheck.ir.signatures import is_tensorflow_op, signature_of
+from graphcheck.ir.signatures import declare_on_demand, is_tensorflow_op, signature_of
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+
+_COMMONEST = """
+    sources elementwise activation products shapes convolution normalization reduction joining slicing conversion
+"""
 
 
 class Trait(enum.Enum):
@@ -70,9 +76,53 @@ class Op:
     shape: Keyworded
     traits: frozenset[Trait]
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.kernel.function.__module__.startswith("graphcheck.")
+
 
 _ops: dict[str, Op] = {}
-OPS: Mapping[str, Op] = _ops
+
+
+class _Families(Mapping[str, Op]):
+    """Imports families until one has the op that is asked for. All of them would take a tenth of a small check."""
+
+    def __init__(self) -> None:
+        self._complete = False
+
+    def _import_until(self, name: str | None) -> None:
+        for family in () if self._complete else _family_names():
+            if name in _ops:
+                return
+            importlib.import_module(f"graphcheck.ops.{family}")
+        self._complete = True
+
+    def get(self, name: str, default: Any = None) -> Any:
+        if name not in _ops:
+            self._import_until(name)
+        return _ops.get(name, default)
+
+    def __getitem__(self, name: str) -> Op:
+        self.get(name)
+        return _ops[name]
+
+    def __iter__(self) -> Iterator[str]:
+        self._import_until(None)
+        return iter(sorted(_ops))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _family_names() -> Iterator[str]:
+    yield from _COMMONEST.split()
+    folder = Path(__file__).parent
+    for path in sorted(folder.rglob("[!_]*.py")):
+        yield ".".join(path.relative_to(folder).with_suffix("").parts)
+
+
+OPS: Mapping[str, Op] = _Families()
+declare_on_demand(OPS.get)
 
 
 def op(*names: str, shape: Callable[..., Any], traits: Iterable[Trait] = ()) -> Callable[[Kernel], Kernel]:
@@ -101,4 +151,5 @@ def forget(name: str) -> None:
 
 
 def has_trait(name: str, trait: Trait) -> bool:
-    return name in _ops and trait in _ops[name].traits
+    found = _ops.get(name) or OPS.get(name)
+    return found is not None and trait in found.traits

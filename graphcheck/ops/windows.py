@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -97,7 +98,12 @@ class Window:
             layout.spatial_part(pairs, "explicit_paddings", (0, 0)) if pairs else padding,
         )
 
-    @property
+    @cached_property
+    def is_pointwise(self) -> bool:
+        """Whether it meets each element once, alone."""
+        return {*self.sizes, *self.strides} == {1} and not any(map(any, self.pads(self.sizes)))
+
+    @cached_property
     def spans(self) -> Ints:
         """How far it reaches, with the gaps that dilation leaves."""
         return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.sizes, self.dilations, strict=True))

@@ -1,5 +1,6 @@
 """The plugin's options, from the command line and from pytest's ini."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +8,6 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from graphcheck import files
 from graphcheck.errors import GraphcheckError
 from graphcheck.report.plain import printable
 from graphcheck.workflows.keys import KEYS, read_values
@@ -103,9 +103,9 @@ def _request(config: pytest.Config) -> Request:
         tuple(dict.fromkeys(option.graphcheck_against)),
         option.graphcheck_transforms,
         option.graphcheck_update,
-        tuple(here / files.expand(path) for path in option.graphcheck_report),
+        tuple(here / os.path.expanduser(path) for path in option.graphcheck_report),
         values,
-        base / files.expand(values.get("reproducer", FAILURES)),
+        base / os.path.expanduser(values.get("reproducer", FAILURES)),
     )
 
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from graphcheck import files
 from graphcheck.errors import GraphcheckError
 from graphcheck.plugin.options import Request
 from graphcheck.report.plain import file_name, printable
@@ -99,6 +98,7 @@ class Recorder:
         if hasattr(self._config, "workerinput") or self._config.option.collectonly:
             return
         for path in self.request.reports:
+            from graphcheck import files
             from graphcheck.report.writers import write_report
 
             try:

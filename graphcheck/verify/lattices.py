@@ -15,7 +15,7 @@ def lattice_step(values: Array) -> float | None:
     """The largest step of which all differences are multiples, unless so few values could fit it by chance."""
     if values.dtype != np.float32 or values.size < _SMALLEST:
         return None
-    levels = np.unique(values.flat[spread_out(values.size, 512)]).astype(np.float64)
+    levels = np.array(sorted(set(values.flat[spread_out(values.size, 512)].tolist())))
     if len(levels) < 4 or not np.isfinite(levels).all():
         return None
     span = levels[-1] - levels[0]

@@ -36,6 +36,12 @@ def rms(array: Array) -> float:
     return float(np.sqrt(dot(array, array) / array.size)) if array.size else 0.0
 
 
+def median(array: Array) -> float:
+    """Zero if it is empty. NumPy's own imports numpy.ma, which takes as long as several runs of a small model."""
+    ordered = np.sort(array, axis=None)
+    return float(ordered[(ordered.size - 1) // 2] / 2 + ordered[ordered.size // 2] / 2) if ordered.size else 0.0
+
+
 def largest(array: Array) -> float:
     return float(np.abs(array).max(initial=0))
 

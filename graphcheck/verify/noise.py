@@ -9,7 +9,7 @@ from graphcheck.engines.model import Model, Values
 from graphcheck.errors import InvalidModelError
 from graphcheck.ir import Array, is_float
 from graphcheck.ir.dtypes import float_limits
-from graphcheck.verify.measures import difference, finite, for_each, is_real, spread_out
+from graphcheck.verify.measures import difference, finite, for_each, is_real, median, spread_out
 from graphcheck.verify.side import Side
 
 MARGIN = 16
@@ -46,7 +46,7 @@ class Scale:
         moved = (errors > 0) & (sizes > 0)
         if moved.sum() * 20 <= moved.size:
             return 0.0
-        level = 1.5 * float(np.median(errors[moved] / sizes[moved]))
+        level = 1.5 * median(errors[moved] / sizes[moved])
         return level if level < 0.05 or moved.sum() > 8 else 0.0
 
     def tolerance(self, level: float, dtype: np.dtype[np.generic]) -> Array:

@@ -16,7 +16,7 @@ from graphcheck.errors import InvalidModelError
 from graphcheck.ir import Array
 from graphcheck.verify.layers import Forced, Layers
 from graphcheck.verify.matching import match_activations
-from graphcheck.verify.measures import difference, finite, largest, ratio, rms
+from graphcheck.verify.measures import difference, finite, largest, median, ratio, rms
 from graphcheck.verify.noise import MARGIN, Nudger, Scale, noise_in, second_opinion, unit_roundoff
 from graphcheck.verify.pairing import Link
 from graphcheck.verify.result import Deviation
@@ -91,9 +91,7 @@ class RoundingCheck:
         expected, dtype = trial.expected[link], self._dtype(link, trial.ours)
         tolerance = Scale.of(expected).tolerance(self._levels.get((trial.sample.group, link), 0), dtype)
         if trial.sample.main:
-            self._usual_size[link] = min(
-                self._usual_size.get(link, math.inf), float(np.median(np.abs(finite(expected)))) if expected.size else 0
-            )
+            self._usual_size[link] = min(self._usual_size.get(link, math.inf), median(np.abs(finite(expected))))
             return tolerance
         # Runtimes approximate tanh, sigmoid and exp to an absolute error, which only a probe's tiny outputs can show.
         return np.asarray(tolerance + 4 * unit_roundoff(dtype) * self._usual_size.get(link, 0))

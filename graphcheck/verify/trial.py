@@ -1,19 +1,26 @@
 """Running both models, as they are, on one sample."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
+from operator import call
 
 import numpy as np
 
+from graphcheck import cores
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Values
 from graphcheck.engines.overlap import Task, shared_tensors
+from graphcheck.engines.preflight import nodes_that_run
 from graphcheck.errors import InvalidModelError
 from graphcheck.ir import Array, DType, identical, is_float, shape_text
+from graphcheck.ops.registry import OPS
 from graphcheck.verify.pairing import Link, Pairing
 from graphcheck.verify.result import Deviation
 from graphcheck.verify.samples import Sample
 from graphcheck.verify.side import Side
+
+_LARGE_INPUT = 30_000
 
 
 @dataclass
@@ -77,18 +84,49 @@ class Sides:
     def run(self, sample: Sample) -> Trial:
         trial = self.prepare(sample)
         shared, heads = self._shared_tensors(trial), self.heads
-        try:
-            ours = self.before.observe(trial.before_feeds, [link.before for link in heads], also=shared.values())
-        except InvalidModelError as error:
-            raise Unrunnable(str(error)) from error
-        known = {tensor: ours[twin] for tensor, twin in shared.items() if twin in ours}
-        try:
-            theirs = self.after.observe(trial.after_feeds, [link.after for link in heads], known=known)
-        except InvalidModelError as error:
-            raise Finding(f"AFTER does not run: {error}", trial) from None
-        trial.ours, trial.theirs = ours, theirs
+        run_before = partial(self._run_before, trial, heads, shared.values())
+        if self._are_worth_two_threads(trial, shared):
+            with cores.one_blas_thread():
+                _, refusal = cores.spread(call, [run_before, partial(self._run_after, trial, heads, {})])
+        else:
+            run_before()
+            known = {tensor: trial.ours[twin] for tensor, twin in shared.items() if twin in trial.ours}
+            refusal = self._run_after(trial, heads, known)
+        if refusal:
+            raise Finding(f"AFTER does not run: {refusal}", trial)
         self.read(trial)
         return trial
+
+    def _run_before(self, trial: Trial, heads: list[Link], also: Iterable[str]) -> None:
+        try:
+            trial.ours = self.before.observe(trial.before_feeds, [link.before for link in heads], also=also)
+        except InvalidModelError as error:
+            raise Unrunnable(str(error)) from error
+
+    def _run_after(self, trial: Trial, heads: list[Link], known: Values) -> InvalidModelError | None:
+        """Its refusal is only given back, since that counts only if BEFORE has run."""
+        try:
+            trial.theirs = self.after.observe(trial.after_feeds, [link.after for link in heads], known=known)
+        except InvalidModelError as error:
+            return error
+        return None
+
+    def _are_worth_two_threads(self, trial: Trial, shared: Mapping[str, str]) -> bool:
+        """Large runs of our own kernels, with most of AFTER to be run afresh. A user's op may not bear threads."""
+        if sum(value.size for value in trial.before_feeds.values()) < _LARGE_INPUT or not self._are_interpreted:
+            return False
+        afresh = self.after.model.operations([*self.after.inputs, *shared], self.after.outputs)
+        return len(afresh) > 0.8 * len(self.after.operations)
+
+    @cached_property
+    def _are_interpreted(self) -> bool:
+        def by_own_kernels(side: Side) -> bool:
+            if type(side.model) is not GraphModel:
+                return False
+            nodes = nodes_that_run(side.model.graph, side.outputs, side.inputs)
+            return all(node.op in OPS and OPS[node.op].is_built_in for node in nodes)
+
+        return self.before.model is not self.after.model and by_own_kernels(self.before) and by_own_kernels(self.after)
 
     def _shared_tensors(self, trial: Trial) -> dict[str, str]:
         """Tensors that AFTER can take from BEFORE's run. Only the interpreter is known to compute them alike."""

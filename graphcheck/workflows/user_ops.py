@@ -35,7 +35,7 @@ def op(
 
     def register(kernel: registry.Kernel) -> registry.Kernel:
         known = registry.OPS.get(name)
-        if known and known.kernel.function.__module__.startswith("graphcheck."):
+        if known and known.is_built_in:
             raise GraphcheckError(f"graphcheck already has the op {name!r}")
         if not is_tensorflow_op(name):
             _declare_from(kernel, name, inputs, outputs)
