@@ -106,9 +106,10 @@ def _build(op: str, entry: Mapping[str, Any]) -> Signature:
 
 
 @cache
-def _tensorflow_table() -> dict[str, Any]:
-    table: dict[str, Any] = json.loads(Path(__file__).with_name("signatures.json").read_bytes())
-    return table
+def _tensorflow_table() -> dict[str, str]:
+    """The file has a line for each op. Few are ever needed, so each is left as text until it is."""
+    lines = Path(__file__).with_name("signatures.json").read_text(encoding="utf-8").splitlines()[1:-1]
+    return {op.strip('"'): entry.rstrip(",") for op, _, entry in (line.partition(":") for line in lines)}
 
 
 _built: dict[str, Signature] = {}
@@ -124,7 +125,7 @@ def signature_of(op: str) -> Signature | None:
     if (signature := _built.get(op)) is not None:
         return signature
     if op in _tensorflow_table():
-        _built[op] = _build(op, _tensorflow_table()[op])
+        _built[op] = _build(op, json.loads(_tensorflow_table()[op]))
     else:
         for declarer in _declarers:
             declarer(op)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from operator import call
 
 import numpy as np
 
@@ -87,7 +86,11 @@ class Sides:
         run_before = partial(self._run_before, trial, heads, shared.values())
         if self._are_worth_two_threads(trial, shared):
             with cores.one_blas_thread():
-                _, refusal = cores.spread(call, [run_before, partial(self._run_after, trial, heads, {})])
+                runs: list[Callable[[], InvalidModelError | None]] = [
+                    run_before,
+                    partial(self._run_after, trial, heads, {}),
+                ]
+                refusal = cores.spread(lambda run: run(), runs)[1]
         else:
             run_before()
             known = {tensor: trial.ours[twin] for tensor, twin in shared.items() if twin in trial.ours}
