@@ -3,14 +3,15 @@
 import numpy as np
 
 from graphcheck.ir import Array, Computed, DType, Shape, is_float
-from graphcheck.ops.operands import dims_of_least_rank, float_facts, outline
+from graphcheck.ir.dtypes import float_limits
+from graphcheck.ops.operands import dims_of_least_rank, outline
 from graphcheck.ops.registry import ELEMENTWISE, op, require
 from graphcheck.ops.static import Static, broadcast, merge_size, same_as_input
 
 
 def _truncated(x: Array, target: DType) -> Array:
     """`x` less the bits of its mantissa that `target` has no room for."""
-    spare = float_facts(x.dtype).nmant - float_facts(target.numpy).nmant
+    spare = float_limits(x.dtype).nmant - float_limits(target.numpy).nmant
     if target.numpy.itemsize >= x.itemsize:
         return x
     cut = np.asarray(x.view(f"u{x.itemsize}") >> spare << spare).view(x.dtype)

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from graphcheck.ir import Array, Computed, Dims, shape_text
@@ -79,12 +78,6 @@ def check_indices(indices: Array, limit: int, what: str = "an index") -> None:
 def zeros(shape: Any, dtype: np.dtype[Any]) -> Array:
     """The zero of strings is the empty one."""
     return np.full(shape, b"", object) if dtype.kind == "O" else np.zeros(shape, dtype)
-
-
-def float_facts(dtype: np.dtype[Any]) -> Any:
-    """`np.finfo`, for bfloat16 too."""
-    finfo: Callable[..., Any] = ml_dtypes.finfo
-    return finfo(dtype)
 
 
 def window(starts: Iterable[Any], sizes: Iterable[Any]) -> Any:

@@ -7,8 +7,9 @@ import numpy as np
 
 from graphcheck import limits
 from graphcheck.ir import Array, Computed, DType, Shape
+from graphcheck.ir.dtypes import float_limits
 from graphcheck.ops.context import Context
-from graphcheck.ops.operands import dims_of_rank, float_facts, known_int, scalar_of, sizes_in, vector_of
+from graphcheck.ops.operands import dims_of_rank, known_int, scalar_of, sizes_in, vector_of
 from graphcheck.ops.registry import GROWS, RANDOM, op, require
 from graphcheck.ops.static import Static, same_as_input
 
@@ -49,7 +50,7 @@ def _first_operand_as_shape(shape: Static, *others: Static) -> Shape:
 
 @op("RandomUniform", shape=_first_operand_as_shape, traits={RANDOM, GROWS})
 def random_uniform(shape: Array, *, dtype: DType, seed: int, seed2: int, ctx: Context) -> Computed:
-    digits = float_facts(dtype.numpy).nmant
+    digits = float_limits(dtype.numpy).nmant
     words = _words(ctx, shape, 2 if digits > 32 else 1, seed, seed2)
     bits = words[..., 0] << 32 | words[..., 1] if digits > 32 else words[..., 0]
     return ((bits & (2**digits - 1)) / 2.0**digits).astype(dtype.numpy)

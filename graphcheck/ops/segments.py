@@ -6,12 +6,12 @@ import numpy as np
 
 from graphcheck import limits
 from graphcheck.ir import Array, Computed, DType, Shape
+from graphcheck.ir.dtypes import float_limits
 from graphcheck.ops.elementwise import divide
 from graphcheck.ops.operands import (
     check_indices,
     dims_of_least_rank,
     dims_of_rank,
-    float_facts,
     known_int,
     outline,
     rounding_once,
@@ -85,7 +85,7 @@ def _register_unsorted(kind: str) -> None:
 def _neutral(kind: str, dtype: np.dtype[Any]) -> Any:
     if kind in ("Sum", "Prod"):
         return kind == "Prod"
-    bounds = np.iinfo(dtype) if dtype.kind in "iu" else float_facts(dtype)
+    bounds = np.iinfo(dtype) if dtype.kind in "iu" else float_limits(dtype)
     return bounds.min if kind == "Max" else bounds.max
 
 

@@ -76,15 +76,18 @@ class CoarseCheck:
             self._settle_weights(weights)
         while True:
             self.tallies = self._tally(self._trials())
-            self._dither_more([link for link, tally in self.tallies.items() if tally.judge(sharp=True).ratio > 1])
-            outcomes = {link: tally.judge(sharp=True) for link, tally in self.tallies.items()}
+            outcomes = self._outcomes()
+            if suspects := [link for link, outcome in outcomes.items() if outcome.ratio > 1]:
+                self._dither_more(suspects)
+                outcomes = self._outcomes()
             if not self._settle(outcomes, self.tallies, self._trials, 1):
                 return
 
+    def _outcomes(self) -> dict[Link, Outcome]:
+        return {link: tally.judge(sharp=True) for link, tally in self.tallies.items()}
+
     def _dither_more(self, suspects: list[Link]) -> None:
         """In a layer with few codes, the ditherings so far may have moved none, and so predicted too little noise."""
-        if not suspects:
-            return
         after, cuts, count = self._after, self.layers.cuts()[1], sum(1 for _ in self._trials())
         values = self.layers.their_trace(next(iter(self._trials())))
         read = (tensor for link in suspects for each in after.region(link.after, cuts) for tensor in each.inputs)

@@ -54,15 +54,12 @@ class CoarseJudge(Judge):
     def locate(self, finding: Finding) -> Finding:
         if self._check or not finding.trial or not finding.link:
             return finding
-        try:
-            self._check = CoarseCheck(self._sides, self._trials, self._seed)
-            self._check.check()
-        except Finding as located:
-            located.reason = finding.reason
-            return located
-        except InvalidModelError:
-            pass
-        return finding
+        return finding.narrowed_by(self._check_layers)
+
+    def _check_layers(self) -> CoarseCheck:
+        self._check = CoarseCheck(self._sides, self._trials, self._seed)
+        self._check.check()
+        return self._check
 
     def conclude(self, record: Record) -> str:
         if self._identical or self._doubt:
@@ -78,8 +75,7 @@ class CoarseJudge(Judge):
 
     def _conclude(self, record: Record) -> str:
         try:
-            self._check = check = CoarseCheck(self._sides, self._trials, self._seed)
-            check.check()
+            check = self._check_layers()
             self._noise = check.end_to_end_noise(islice(self._trials(), max(2, record.main_count // 4)))
         except InvalidModelError as refusal:
             return f"the layers could not be checked one by one: {refusal}"

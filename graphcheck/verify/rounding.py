@@ -133,15 +133,8 @@ class RoundingCheck:
 
     def locate(self, finding: Finding) -> Finding:
         """The finding, narrowed to one layer where one disagrees by more than rounding."""
-        try:
-            if finding.trial and not finding.cuts:
-                self._trace_to_a_layer(finding.trial)
-        except Finding as located:
-            located.reason = finding.reason
-            return located
-        except InvalidModelError:
-            pass
-        return finding
+        trial = finding.trial
+        return finding.narrowed_by(lambda: self._trace_to_a_layer(trial)) if trial and not finding.cuts else finding
 
     def _trace_to_a_layer(self, trial: Trial) -> Forced:
         """Loose matches are often wrong and costly to rule out, so they are only tried inside a layer that fails."""

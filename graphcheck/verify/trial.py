@@ -52,6 +52,17 @@ class Finding(Exception):
     cuts: Sequence[Link] = ()
     """The matched tensors, if the difference was traced to one layer."""
 
+    def narrowed_by(self, check_layers: Callable[[], object]) -> "Finding":
+        """What a check of the layers finds, under this reason. If it finds nothing or cannot run, this finding."""
+        try:
+            check_layers()
+        except Finding as located:
+            located.reason = self.reason
+            return located
+        except InvalidModelError:
+            pass
+        return self
+
 
 class Unrunnable(Exception):
     """BEFORE itself refuses this sample."""
