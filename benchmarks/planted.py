@@ -22,8 +22,8 @@ from graphcheck.engines.loading import open_model
 from graphcheck.formats.onnx_lowering import lower
 from graphcheck.ir import Graph, Literal
 from graphcheck.verify.comparison import compare_models
-from graphcheck.verify.inputs.domains import noise
 from graphcheck.verify.options import Options
+from graphcheck.verify.samples.domains import noise
 
 
 def layer_of(name: str) -> str:

@@ -11,7 +11,7 @@ from graphcheck.engines.model import Values
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import FLOATS, INTEGERS, Array, DType, Graph
 from graphcheck.verify.measures import finite, largest
-from graphcheck.verify.noise import Scale, unit_roundoff
+from graphcheck.verify.noise.floats import Scale, unit_roundoff
 
 Domain = tuple[float, float] | None
 """The range that float inputs are confined to, if they are."""

@@ -10,18 +10,18 @@ import numpy as np
 from graphcheck.engines.model import Model, Role
 from graphcheck.errors import GraphcheckError, InvalidModelError
 from graphcheck.fidelity import Fidelity
-from graphcheck.verify.accuracy import over_budget
-from graphcheck.verify.heads import find_heads
-from graphcheck.verify.interface import choose_interface
-from graphcheck.verify.judges import BoundJudge, ExactJudge, Judge, StatedJudge
-from graphcheck.verify.lattices import find_lattices
+from graphcheck.verify.interface.choosing import choose_interface
+from graphcheck.verify.interface.pairing import Link, pair
 from graphcheck.verify.measures import is_real
+from graphcheck.verify.noise.lattices import find_lattices
 from graphcheck.verify.options import Options
-from graphcheck.verify.pairing import Link, pair
+from graphcheck.verify.outputs.accuracy import over_budget
+from graphcheck.verify.outputs.floats import BoundJudge, ExactJudge, Judge, StatedJudge
+from graphcheck.verify.outputs.heads import find_heads
+from graphcheck.verify.outputs.state import check_state
 from graphcheck.verify.record import Record
 from graphcheck.verify.result import Coverage, Result, Verdict
-from graphcheck.verify.samples import Sample, samples
-from graphcheck.verify.state import check_state
+from graphcheck.verify.samples.plan import Sample, samples
 from graphcheck.verify.trial import Finding, Sides, Trial, Unrunnable
 
 
@@ -95,7 +95,7 @@ class _Comparison:
         if fidelity is not Fidelity.ROUNDING:
             sides.after.lattices = find_lattices(sides.before, sides.after)
             if sides.after.lattices or sides.after.is_coarse or sides.before.is_coarse:
-                from graphcheck.verify.coarse_judge import CoarseJudge
+                from graphcheck.verify.outputs.coarse import CoarseJudge
 
                 return CoarseJudge(sides, trials, self._probes, options.seed)
         return Judge(sides, trials)
@@ -110,7 +110,7 @@ class _Comparison:
             verdict = Verdict.INCONCLUSIVE if doubt else Verdict.EQUIVALENT
             result = replace(result, verdict=verdict, reason=doubt or judge.agreement(record), faithful=not doubt)
         except Finding as finding:
-            from graphcheck.verify import blame
+            from graphcheck.verify.diagnose import blame
 
             self._progress("finding where the models part")
             located = judge.locate(finding)

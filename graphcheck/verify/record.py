@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from graphcheck.verify.accuracy import Agreement
-from graphcheck.verify.pairing import Link
+from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.outputs.accuracy import Agreement
 from graphcheck.verify.result import Accuracy
 from graphcheck.verify.trial import Trial
 

@@ -14,9 +14,9 @@ from graphcheck.engines.preflight import nodes_that_run
 from graphcheck.errors import InvalidModelError
 from graphcheck.ir import Array, DType, identical, is_float, shape_text
 from graphcheck.ops.registry import OPS
-from graphcheck.verify.pairing import Link, Pairing
+from graphcheck.verify.interface.pairing import Link, Pairing
 from graphcheck.verify.result import Deviation
-from graphcheck.verify.samples import Sample
+from graphcheck.verify.samples.plan import Sample
 from graphcheck.verify.side import Side
 
 _LARGE_INPUT = 30_000

@@ -20,9 +20,9 @@ from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array, DType, shape_text
 from graphcheck.report.entries import Entry
 from graphcheck.report.tables import LOSSY
-from graphcheck.verify.interface import choose_ends
+from graphcheck.verify.interface.choosing import choose_ends
 from graphcheck.verify.measures import spread_out
-from graphcheck.verify.noise import rounding_tolerance
+from graphcheck.verify.noise.floats import rounding_tolerance
 from graphcheck.verify.options import Options
 from graphcheck.workflows.running import main_feeds
 

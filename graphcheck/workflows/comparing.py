@@ -24,7 +24,7 @@ def compare_pair(before: Model, after: Model, settings: Settings, progress: Prog
 def compared(before: Model, after: Model, options: Options, settings: Settings, progress: Progress = quiet) -> Entry:
     """Looks inside the calls of functions, but gives the sizes of the models as they are."""
     from graphcheck.verify.comparison import compare_models
-    from graphcheck.verify.unfolding import unfolded_pair
+    from graphcheck.workflows.unfolding import unfolded_pair
 
     ours, theirs = unfolded_pair(before, after, options)
     result = compare_models(ours, theirs, options, fidelity=settings.fidelity, progress=progress)
@@ -50,7 +50,7 @@ def with_reproducer(entry: Entry, folder: str | None) -> Entry:
 
 
 def _write_reproducer(result: Result, before: Model, after: Model, settings: Settings, folder: Path) -> None:
-    from graphcheck.verify.reproducer import write_reproducer
+    from graphcheck.verify.diagnose.reproducer import write_reproducer
     from graphcheck.workflows.case_files import write_case
 
     written = write_reproducer(result, before, after, folder)

@@ -18,7 +18,7 @@ from graphcheck.ir.validation import validate
 from graphcheck.passes.converter.phases import LSTM_CELLS
 from graphcheck.passes.pipeline import parse_pipeline
 from graphcheck.verify.comparison import compare_models
-from graphcheck.verify.interface import Interface, choose_interface
+from graphcheck.verify.interface.choosing import Interface, choose_interface
 from graphcheck.verify.options import Options
 from graphcheck.verify.result import Result
 from graphcheck.workflows.lite_quantizing import Spans, after, float_ops, quantized

@@ -13,7 +13,7 @@ from graphcheck.formats.onnx_lowering import lower
 from graphcheck.ir import Shape, canonical
 from graphcheck.ir.validation import validate
 from graphcheck.verify.comparison import compare_models
-from graphcheck.verify.interface import Interface, choose_interface
+from graphcheck.verify.interface.choosing import Interface, choose_interface
 from graphcheck.verify.options import Options
 from graphcheck.verify.result import Result
 

@@ -32,7 +32,7 @@ from graphcheck.ir.validation import validate
 from graphcheck.passes.driver import Step
 from graphcheck.passes.registry import PASSES, Invocation, Pass
 from graphcheck.report.plain import counted, file_name, printable
-from graphcheck.verify.interface import choose_interface
+from graphcheck.verify.interface.choosing import choose_interface
 from graphcheck.verify.options import Options
 from graphcheck.workflows.case_files import write_case
 from graphcheck.workflows.keys import CASE_SUFFIX, choice, number, read_value

@@ -22,9 +22,9 @@ from graphcheck.report.entries import Entry, Size, Status
 from graphcheck.report.plain import counted
 from graphcheck.report.tables import LOSSY
 from graphcheck.report.terminal import Progress, quiet
-from graphcheck.verify.data import split_samples
 from graphcheck.verify.options import Budget, Options
 from graphcheck.verify.result import Result, Verdict
+from graphcheck.verify.samples.data import split_samples
 from graphcheck.workflows.comparing import entry_for, failing, within_size
 from graphcheck.workflows.settings import Settings
 
@@ -101,7 +101,7 @@ class Rewriting:
     @cached_property
     def start(self) -> Stage:
         """The model, with the interface that the user named or that was chosen for them."""
-        from graphcheck.verify.interface import choose_ends
+        from graphcheck.verify.interface.choosing import choose_ends
 
         given = self.settings.options
         ends = choose_ends(self.model, given)
@@ -172,8 +172,8 @@ class Rewriting:
         return self._verified(stage, applied, before, after)
 
     def _verified(self, stage: Stage, applied: Applied, before: Model, after: Model) -> Entry:
-        from graphcheck.verify.steps import check_step
         from graphcheck.workflows.running import main_feeds
+        from graphcheck.workflows.steps import check_step
 
         applied = replace(applied, fidelity=self.settings.fidelity or applied.fidelity)
         checked = partial(

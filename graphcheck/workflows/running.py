@@ -12,12 +12,12 @@ from graphcheck.engines.reference import Interpreter, Session
 from graphcheck.errors import GraphcheckError, InvalidModelError
 from graphcheck.ir import Array
 from graphcheck.ir.dtypes import BFLOAT16
-from graphcheck.verify.data import by_tensor, split_samples
-from graphcheck.verify.inputs.ends import resolve
-from graphcheck.verify.interface import choose_ends
+from graphcheck.verify.interface.choosing import choose_ends
+from graphcheck.verify.interface.ends import resolve
+from graphcheck.verify.interface.pairing import pair
 from graphcheck.verify.options import Options
-from graphcheck.verify.pairing import pair
-from graphcheck.verify.samples import samples
+from graphcheck.verify.samples.data import by_tensor, split_samples
+from graphcheck.verify.samples.plan import samples
 
 
 def require_valid(model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:

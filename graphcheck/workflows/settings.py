@@ -12,8 +12,8 @@ from graphcheck.fidelity import Fidelity
 from graphcheck.ir import Array
 from graphcheck.ir.dtypes import as_array
 from graphcheck.report.plain import shell_command
-from graphcheck.verify.data import load_data
 from graphcheck.verify.options import Budget, Options
+from graphcheck.verify.samples.data import load_data
 from graphcheck.workflows.keys import BUDGETS, as_flags, read_values
 
 

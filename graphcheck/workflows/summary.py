@@ -12,7 +12,7 @@ from graphcheck.ir.variables import VARIABLES
 from graphcheck.ops.registry import OPS
 from graphcheck.ops.static import product
 from graphcheck.report.plain import byte_count, counted, printable, table
-from graphcheck.verify.interface import choose_ends
+from graphcheck.verify.interface.choosing import choose_ends
 from graphcheck.verify.options import Options
 
 _NEVER_OUTPUTS = ("Const", "Assign", "NoOp", "Placeholder")

@@ -17,7 +17,7 @@ from graphcheck.passes.pipeline import PIPELINES
 from graphcheck.passes.registry import PASSES, Pass
 from graphcheck.report.entries import Entry, Status
 from graphcheck.verify.comparison import compare_models
-from graphcheck.verify.interface import choose_ends
+from graphcheck.verify.interface.choosing import choose_ends
 from graphcheck.workflows.comparing import compare_pair, entry_for
 from graphcheck.workflows.keys import BUDGETS
 from graphcheck.workflows.rewriting import FREEZE, Rewriting, Stage, steps_of

@@ -6,9 +6,9 @@ from onnx import TensorProto, helper
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.loading import open_model
 from graphcheck.ir import GraphBuilder
+from graphcheck.verify.interface.pairing import pair
 from graphcheck.verify.options import Options
-from graphcheck.verify.pairing import pair
-from graphcheck.verify.samples import samples
+from graphcheck.verify.samples.plan import samples
 
 
 def weights(*shape):

@@ -8,11 +8,11 @@ from graphcheck.ir import Range
 from graphcheck.passes.driver import apply
 from graphcheck.passes.registry import Pass
 from graphcheck.verify.comparison import compare_models
-from graphcheck.verify.data import load_data
+from graphcheck.verify.diagnose.reproducer import write_reproducer
+from graphcheck.verify.diagnose.symptoms import looks_like
 from graphcheck.verify.options import Options
-from graphcheck.verify.reproducer import write_reproducer
-from graphcheck.verify.steps import check_step
-from graphcheck.verify.symptoms import looks_like
+from graphcheck.verify.samples.data import load_data
+from graphcheck.workflows.steps import check_step
 from tests.verify.nets import compared, edited, mlp, normal, transformed
 
 IMAGE = normal(2, 8, 8, 4)

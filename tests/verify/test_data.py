@@ -3,7 +3,7 @@ import pytest
 
 from graphcheck.errors import GraphcheckError, LimitError
 from graphcheck.ir import GraphBuilder
-from graphcheck.verify.data import load_data, split_samples
+from graphcheck.verify.samples.data import load_data, split_samples
 from tests.verify.interfaces import as_file, model_of, weights
 
 

@@ -5,7 +5,7 @@ from onnx import numpy_helper
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import GraphBuilder
-from graphcheck.verify.interface import choose_interface
+from graphcheck.verify.interface.choosing import choose_interface
 from graphcheck.verify.options import Options
 from tests.verify.interfaces import as_file, conv, model_of, onnx_model, weights
 

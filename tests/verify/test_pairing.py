@@ -5,8 +5,8 @@ from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Encoding
 from graphcheck.errors import GraphcheckError, InvalidModelError
 from graphcheck.ir import GraphBuilder, Quantization
+from graphcheck.verify.interface.pairing import LostInterface, pair
 from graphcheck.verify.options import Options
-from graphcheck.verify.pairing import LostInterface, pair
 from tests.verify.interfaces import as_file, drawn, model_of, onnx_model, values_of, weights
 
 

@@ -4,8 +4,8 @@ import pytest
 
 import graphcheck
 from graphcheck.engines.graph_model import GraphModel
-from graphcheck.verify.layers import Layers
-from graphcheck.verify.pairing import Link
+from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.forcing import Layers
 from graphcheck.verify.side import Side
 from scripts.screenshot_report import with_mistake
 from tests.verify.nets import normal, one_input

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from graphcheck.verify.lattices import lattice_step
+from graphcheck.verify.noise.lattices import lattice_step
 from tests.verify.nets import compared, edited, mlp, normal, one_input, transformed
 
 RECIPES = ["quantize_weights(minimum_size=16)", "round_weights(num_steps=64)", "quantize_nodes obfuscate_names"]
@@ -109,7 +109,7 @@ def test_thick_layers_of_few_codes_are_no_false_alarm_on_two_samples(monkeypatch
             x = g.Neg(g.Mul(g.MatMul(x, np.linalg.qr(normal(8, 8, seed=layer))[0]), 1.0))
         return x
 
-    monkeypatch.setattr("graphcheck.verify.matching._MOST_CANDIDATES", 55)
+    monkeypatch.setattr("graphcheck.verify.layers.matching._MOST_CANDIDATES", 55)
     before = one_input(rotations, (2, 8))
     result = compared(before, transformed(before, "quantize_nodes"), samples=2, seed=seed)
     assert result.equivalent, result.reason

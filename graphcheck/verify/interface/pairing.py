@@ -9,14 +9,14 @@ import numpy as np
 from graphcheck.engines.model import Model, Values
 from graphcheck.errors import GraphcheckError, InvalidModelError
 from graphcheck.ir import FLOATS, INTEGERS, Array, Shape, shape_text
-from graphcheck.verify.inputs import codes
-from graphcheck.verify.inputs.domains import Kind, Probe
-from graphcheck.verify.inputs.ends import Ends, default_of, find_ends, quoted, tensors_read, unfed_inputs
-from graphcheck.verify.inputs.flow import Flow
-from graphcheck.verify.inputs.matching import agree, are_different_formats, by_name, by_shape, squeezed
-from graphcheck.verify.inputs.ranges import declared_domain, is_borrowed
-from graphcheck.verify.interface import Interface, choose_ends, choose_interface
+from graphcheck.verify.interface import codes
+from graphcheck.verify.interface.choosing import Interface, choose_ends, choose_interface
+from graphcheck.verify.interface.ends import Ends, default_of, find_ends, quoted, tensors_read, unfed_inputs
+from graphcheck.verify.interface.flow import Flow
+from graphcheck.verify.interface.naming import agree, are_different_formats, by_name, by_shape, squeezed
+from graphcheck.verify.interface.ranges import declared_domain, is_borrowed
 from graphcheck.verify.options import Options
+from graphcheck.verify.samples.domains import Kind, Probe
 
 _TO_BEFORE = {"nchw": (0, 2, 3, 1), "nhwc": (0, 3, 1, 2)}
 

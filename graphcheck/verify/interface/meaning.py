@@ -12,9 +12,9 @@ from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Role
 from graphcheck.ir import FLOATS, DType, Shape, split_name
 from graphcheck.ir.dtypes import COMPLEX
-from graphcheck.verify.inputs import domains
-from graphcheck.verify.inputs.domains import Domain, Fixed, Interval
-from graphcheck.verify.inputs.flow import Flow, Use, kind
+from graphcheck.verify.interface.flow import Flow, Use, kind
+from graphcheck.verify.samples import domains
+from graphcheck.verify.samples.domains import Domain, Fixed, Interval
 
 _DIVISIONS = {"div", "realdiv", "floordiv", "truncatediv", "mod", "floormod", "truncatemod"}
 _NEED_POSITIVE = {"log", "sqrt", "rsqrt"}

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphcheck.engines.model import Values
-from graphcheck.verify.matching import arranged
-from graphcheck.verify.pairing import Link
+from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.matching import arranged
 from graphcheck.verify.result import Evidence, Part
 from graphcheck.verify.trial import Sides, Trial
 

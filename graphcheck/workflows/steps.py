@@ -15,10 +15,10 @@ from graphcheck.passes.driver import apply
 from graphcheck.passes.job import Applied
 from graphcheck.passes.registry import Postcondition
 from graphcheck.verify.comparison import compare_models
+from graphcheck.verify.interface.pairing import pair
 from graphcheck.verify.options import Options
-from graphcheck.verify.pairing import pair
 from graphcheck.verify.result import Result, Verdict
-from graphcheck.verify.samples import samples
+from graphcheck.verify.samples.plan import samples
 from graphcheck.verify.side import Side
 
 _USUAL_RANGES = ((-1, 1), (0, 1), (0, 255), (-128, 127), (-10, 10), (-0.1, 0.1))

@@ -15,9 +15,9 @@ import numpy as np
 from graphcheck import cores
 from graphcheck.engines.model import Role, Values
 from graphcheck.ir import Array, DType, Literal
-from graphcheck.verify.matching import Axes, sketch
+from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.matching import Axes, sketch
 from graphcheck.verify.measures import difference, finite, largest, ratio, rms
-from graphcheck.verify.pairing import Link
 from graphcheck.verify.result import Deviation
 from graphcheck.verify.side import Grid, Side
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from graphcheck.engines import graph_ends as discovery
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError, suggestion
 from graphcheck.ir import PLACEHOLDERS, Array, DType, Shape, canonical, execution_order, node_of
 from graphcheck.ops.registry import RANDOM, has_trait
 from graphcheck.ops.static import Static
-from graphcheck.verify.inputs import discovery
-from graphcheck.verify.inputs.meaning import inference_value
+from graphcheck.verify.interface.meaning import inference_value
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from graphcheck.engines.graph_ends import SHAPE_READERS
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model, Operation, Role
 from graphcheck.ir import Array, Graph, Node, execution_order, is_float
 from graphcheck.ops.static import Static
-from graphcheck.verify.inputs.discovery import SHAPE_READERS
 
 _MAX_CALL_DEPTH = 8
 _FIRST_ARGUMENT = {"PartitionedCall": 0, "While": 0, "If": 1, "Case": 1}

@@ -16,8 +16,8 @@ from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array, DType, Shape, is_float, shape_text
 from graphcheck.ir.dtypes import as_array
 from graphcheck.ops.static import fits
-from graphcheck.verify.inputs.codes import cast, input_quantization
-from graphcheck.verify.inputs.ends import find_ends, quoted, resolve
+from graphcheck.verify.interface.codes import cast, input_quantization
+from graphcheck.verify.interface.ends import find_ends, quoted, resolve
 
 ONLY_INPUT = ""
 """The key of an array that came with no name."""

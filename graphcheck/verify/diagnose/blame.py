@@ -7,12 +7,12 @@ import numpy as np
 from graphcheck.engines.model import Operation, Role, Values
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array, shape_text
-from graphcheck.verify.evidence import gather_evidence, gather_layer_evidence
+from graphcheck.verify.diagnose.evidence import gather_evidence, gather_layer_evidence
+from graphcheck.verify.diagnose.symptoms import looks_like
+from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.measures import difference, finite
-from graphcheck.verify.pairing import Link
 from graphcheck.verify.result import Divergence, Element, Evidence, NodeView
 from graphcheck.verify.side import Side
-from graphcheck.verify.symptoms import looks_like
 from graphcheck.verify.trial import Finding, Sides
 
 _MOST_NODES = 12

@@ -12,9 +12,9 @@ import numpy as np
 
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array
-from graphcheck.verify.matching import arranged
+from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.matching import arranged
 from graphcheck.verify.measures import difference, distance, dot, finite, ratio, rms
-from graphcheck.verify.pairing import Link
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Trial
 

@@ -7,7 +7,7 @@ from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir.flattening import flatten
-from graphcheck.verify.interface import choose_ends
+from graphcheck.verify.interface.choosing import choose_ends
 from graphcheck.verify.options import Options
 
 

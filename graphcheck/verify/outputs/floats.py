@@ -7,11 +7,11 @@ from itertools import islice
 import numpy as np
 
 from graphcheck.fidelity import Fidelity
+from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.floats import SUSPICIOUS, RoundingCheck, deviation
 from graphcheck.verify.measures import difference, finite, ratio, rms
-from graphcheck.verify.pairing import Link
 from graphcheck.verify.record import Record
 from graphcheck.verify.result import Clipping, Deviation
-from graphcheck.verify.rounding import SUSPICIOUS, RoundingCheck, deviation
 from graphcheck.verify.trial import Finding, Sides, Trial, Trials, Unrunnable
 
 

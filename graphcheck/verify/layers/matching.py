@@ -8,8 +8,8 @@ import numpy as np
 
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array
+from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.measures import distance, finite, spread_out
-from graphcheck.verify.pairing import Link
 from graphcheck.verify.side import Side
 
 Axes = tuple[int, ...] | None

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from graphcheck.ir import Array, Computed, is_float
-from graphcheck.verify.inputs.domains import Domain, Probe, Rng, Size, channel_axis
+from graphcheck.verify.samples.domains import Domain, Probe, Rng, Size, channel_axis
 
 _MAX_SETTINGS = 4
 

@@ -8,13 +8,13 @@ from itertools import cycle
 import numpy as np
 
 from graphcheck.ir import FLOATS, Array, shape_text
-from graphcheck.verify.inputs.codes import cast
-from graphcheck.verify.inputs.domains import MAIN, Kind, Probe, Rng
-from graphcheck.verify.inputs.meaning import Reading
-from graphcheck.verify.inputs.shapes import Sizes
-from graphcheck.verify.interface import Input, Interface
+from graphcheck.verify.interface.choosing import Input, Interface
+from graphcheck.verify.interface.codes import cast
+from graphcheck.verify.interface.meaning import Reading
+from graphcheck.verify.interface.pairing import Pairing
+from graphcheck.verify.interface.shapes import Sizes
 from graphcheck.verify.options import Options
-from graphcheck.verify.pairing import Pairing
+from graphcheck.verify.samples.domains import MAIN, Kind, Probe, Rng
 
 _FEWEST_MAIN = 3
 _NEGATIVE, _POSITIVE = Probe(Kind.NEGATIVE), Probe(Kind.POSITIVE)

@@ -14,11 +14,11 @@ import numpy as np
 from graphcheck.engines.model import Held, Role, Values
 from graphcheck.errors import InvalidModelError
 from graphcheck.ir import Array
-from graphcheck.verify.layers import Forced, Layers
-from graphcheck.verify.matching import match_activations
+from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.forcing import Forced, Layers
+from graphcheck.verify.layers.matching import match_activations
 from graphcheck.verify.measures import difference, finite, largest, median, ratio, rms
-from graphcheck.verify.noise import MARGIN, Nudger, Scale, noise_in, second_opinion, unit_roundoff
-from graphcheck.verify.pairing import Link
+from graphcheck.verify.noise.floats import MARGIN, Nudger, Scale, noise_in, second_opinion, unit_roundoff
 from graphcheck.verify.result import Deviation
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Finding, Sides, Trial

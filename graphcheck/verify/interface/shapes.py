@@ -13,8 +13,8 @@ from graphcheck.ir.traversal import CONTROL_FLOW
 from graphcheck.ops.inference import ShapeConflict, infer, infer_node
 from graphcheck.ops.registry import ELEMENTWISE, has_trait
 from graphcheck.ops.static import Static
-from graphcheck.verify.inputs.domains import Size
-from graphcheck.verify.inputs.matching import agree
+from graphcheck.verify.interface.naming import agree
+from graphcheck.verify.samples.domains import Size
 
 Shapes = Mapping[str, Shape]
 Sizes = dict[str, Size]

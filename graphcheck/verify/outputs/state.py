@@ -6,9 +6,9 @@ from itertools import cycle, islice
 import numpy as np
 
 from graphcheck.errors import InvalidModelError
+from graphcheck.verify.layers.floats import deviation
 from graphcheck.verify.measures import difference, finite, largest, rms
-from graphcheck.verify.noise import MARGIN, Scale, noise_in, nudged, unit_roundoff
-from graphcheck.verify.rounding import deviation
+from graphcheck.verify.noise.floats import MARGIN, Scale, noise_in, nudged, unit_roundoff
 from graphcheck.verify.trial import Finding, Sides, Trial
 
 _STEPS = 24

@@ -10,13 +10,13 @@ import numpy as np
 
 from graphcheck.errors import InvalidModelError
 from graphcheck.fidelity import Fidelity
-from graphcheck.verify.coarse import CoarseCheck
-from graphcheck.verify.judges import Judge
+from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.coarse import CoarseCheck
+from graphcheck.verify.layers.tally import SIZE_MARGIN
 from graphcheck.verify.measures import difference, ratio, rms
-from graphcheck.verify.pairing import Link
+from graphcheck.verify.outputs.floats import Judge
 from graphcheck.verify.record import Record
 from graphcheck.verify.result import Deviation
-from graphcheck.verify.tally import SIZE_MARGIN
 from graphcheck.verify.trial import Finding, Sides, Trial, Trials
 
 _RUINED = 0.3

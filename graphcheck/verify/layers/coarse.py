@@ -12,16 +12,16 @@ import numpy as np
 from graphcheck import cores
 from graphcheck.engines.model import Role, Values
 from graphcheck.ir import Array, is_float
-from graphcheck.verify.dither import Ditherer
-from graphcheck.verify.layers import Forced, Layers
-from graphcheck.verify.matching import arranged, match_activations
+from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.forcing import Forced, Layers
+from graphcheck.verify.layers.matching import arranged, match_activations
+from graphcheck.verify.layers.tally import SIZE_MARGIN, Outcome, Tally
+from graphcheck.verify.layers.weights import Weights, match_weights
 from graphcheck.verify.measures import dot, finite, largest, ratio, rms
-from graphcheck.verify.pairing import Link
+from graphcheck.verify.noise.dither import Ditherer
 from graphcheck.verify.result import Clipping, Deviation
 from graphcheck.verify.side import Grid, Side
-from graphcheck.verify.tally import SIZE_MARGIN, Outcome, Tally
 from graphcheck.verify.trial import Finding, Sides, Trial, Trials
-from graphcheck.verify.weights import Weights, match_weights
 
 _REPLICATES = 4
 _CONFIRMING = 12

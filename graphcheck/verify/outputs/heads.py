@@ -5,8 +5,8 @@ import numpy as np
 from graphcheck.engines.model import Role
 from graphcheck.errors import InvalidModelError
 from graphcheck.ir import Array
+from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.measures import distance, finite, rms
-from graphcheck.verify.pairing import Link
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Sides, Trial
 

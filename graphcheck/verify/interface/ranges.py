@@ -7,9 +7,9 @@ import numpy as np
 from graphcheck.engines.model import Held, Model, Role, Values
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import FLOATS, Quantization
-from graphcheck.verify.inputs.codes import input_quantization
-from graphcheck.verify.inputs.domains import Calibrated
-from graphcheck.verify.inputs.flow import Flow
+from graphcheck.verify.interface.codes import input_quantization
+from graphcheck.verify.interface.flow import Flow
+from graphcheck.verify.samples.domains import Calibrated
 
 
 def declared_domain(flow: Flow, name: str, feeds: Callable[[], Values], *, own: bool) -> Calibrated | None:

@@ -8,7 +8,7 @@ import numpy as np
 from graphcheck.engines.model import Held, Role, Values
 from graphcheck.ir import Array
 from graphcheck.verify.measures import finite, for_each
-from graphcheck.verify.noise import MARGIN, noise_in, nudged
+from graphcheck.verify.noise.floats import MARGIN, noise_in, nudged
 from graphcheck.verify.side import Side
 
 

@@ -16,16 +16,16 @@ from graphcheck.errors import GraphcheckError
 from graphcheck.ir import FLOATS, Array, DType, Shape, identical, shape_text
 from graphcheck.ir.dtypes import COMPLEX, OBJECTS
 from graphcheck.ops.static import fits
-from graphcheck.verify.data import by_tensor, split_samples
-from graphcheck.verify.inputs import codes
-from graphcheck.verify.inputs.domains import MAIN, Domain, Fixed, Interval, Probe, Rng, Size, Switch
-from graphcheck.verify.inputs.ends import Ends, declared_shape, find_ends, quoted, resolve
-from graphcheck.verify.inputs.flow import Flow
-from graphcheck.verify.inputs.meaning import Reading
-from graphcheck.verify.inputs.ranges import declared_domain
-from graphcheck.verify.inputs.resampling import LikeData, NearScalar
-from graphcheck.verify.inputs.shapes import Shapes, ShapeSearch, Sizes
+from graphcheck.verify.interface import codes
+from graphcheck.verify.interface.ends import Ends, declared_shape, find_ends, quoted, resolve
+from graphcheck.verify.interface.flow import Flow
+from graphcheck.verify.interface.meaning import Reading
+from graphcheck.verify.interface.ranges import declared_domain
+from graphcheck.verify.interface.shapes import Shapes, ShapeSearch, Sizes
 from graphcheck.verify.options import Options
+from graphcheck.verify.samples.data import by_tensor, split_samples
+from graphcheck.verify.samples.domains import MAIN, Domain, Fixed, Interval, Probe, Rng, Size, Switch
+from graphcheck.verify.samples.resampling import LikeData, NearScalar
 
 T = TypeVar("T")
 

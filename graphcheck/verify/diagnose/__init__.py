@@ -1,0 +1,1 @@
+"""Describing a failure. Nothing here can change the verdict."""

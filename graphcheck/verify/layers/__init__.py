@@ -1,0 +1,1 @@
+"""Checks of one layer at a time. They explain and blame, and never settle an output alone."""

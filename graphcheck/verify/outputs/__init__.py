@@ -1,0 +1,1 @@
+"""Checks of the outputs from end to end, which write the ledger."""

@@ -1,0 +1,1 @@
+"""The inputs that both models are run on."""
