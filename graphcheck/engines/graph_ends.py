@@ -1,12 +1,16 @@
 """Where the model in a GraphDef starts and ends, past what training and serving left around it."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
+from graphcheck.engines.ends import Discovery
+from graphcheck.engines.facts import Port
 from graphcheck.ir import (
     FLOATS,
     PLACEHOLDERS,
     QUANTIZED,
+    Array,
     DType,
     Graph,
     Node,
@@ -17,8 +21,13 @@ from graphcheck.ir import (
 )
 from graphcheck.ir.traversal import CONTROL_FLOW, EXITS, gated_nodes
 from graphcheck.ir.variables import VARIABLES
+from graphcheck.ops.registry import RANDOM, has_trait
+from graphcheck.ops.static import Static
 
-SHAPE_READERS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
+if TYPE_CHECKING:
+    from graphcheck.engines.graph_model import GraphModel
+
+_SHAPE_READERS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 
 _SUPPLIER = re.compile(
     r"Decode(?!Base64).*|Parse(Single)?(Sequence)?(Example|Tensor).*|.*IteratorGetNext.*|QueueDequeue.*|ReaderRead.*"
@@ -37,12 +46,76 @@ _GRADIENT_NAME = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
 _ONE_RESULT = re.compile(r"_?FusedBatchNorm.*|(Ref)?Merge|Quantize.*|Requantize")
 
 
+class GraphDiscovery(Discovery):
+    def __init__(self, model: "GraphModel") -> None:
+        super().__init__(model)
+        self._graph_model, self._graph = model, model.graph
+
+    def outputs(self, fed: Collection[str]) -> list[str]:
+        return find_outputs(self._graph, fed)
+
+    def declared_inputs(self, outputs: Sequence[str]) -> tuple[str, ...]:
+        """Less encoded ones, since the model proper starts after their decoder."""
+        graph = self._graph
+        reached = self.tensors_read(find_inputs(graph, outputs), outputs)
+        return tuple(name for name in graph.inputs if graph.dtype(name) is not DType.string or name in reached)
+
+    def further_inputs(self, fed: Sequence[str], outputs: Sequence[str]) -> list[str]:
+        return find_inputs(self._graph, outputs, fed)
+
+    def needed_inputs(self, fed: Sequence[str], outputs: Sequence[str]) -> list[str]:
+        order, required = execution_order(self._graph, outputs, fed), PLACEHOLDERS - {"PlaceholderWithDefault"}
+        return [node.name for node in order if node.op in required and node.name not in map(node_of, fed)]
+
+    def stand_in_input(self, outputs: Sequence[str]) -> list[str]:
+        """The default or constant at the head of the chain of first operands."""
+        node, seen = self._graph[outputs[0]], set()
+        while node.inputs and node.op not in PLACEHOLDERS and node.name not in seen:
+            seen.add(node.name)
+            node = self._graph[node.inputs[0]]
+        usable = node.op in PLACEHOLDERS or (node.op == "Const" and self._graph.dtype(node.name) in FLOATS)
+        return [node.name] if usable and node.name not in outputs else []
+
+    def settings_of_randomness(self, fed: Sequence[str], outputs: Sequence[str]) -> dict[str, Array]:
+        order = execution_order(self._graph, outputs, fed)
+        if not any(has_trait(node.op, RANDOM) for node in order):
+            return {}
+        defaults = {node.name: self.default(node.name) for node in order}
+        return {name: default for name, default in defaults.items() if default is not None and default.size == 1}
+
+    def tensors_read(self, inputs: Sequence[str], outputs: Sequence[str]) -> set[str]:
+        return {*outputs, *(each for node in execution_order(self._graph, outputs, inputs) for each in node.inputs)}
+
+    def default(self, tensor: str) -> Array | None:
+        if self._graph[tensor].op != "PlaceholderWithDefault":
+            return None
+        statics = self._graph_model.statics
+        return next((statics.get(source, Static()).value for source in self._graph[tensor].inputs), None)
+
+    def variable(self, tensor: str) -> Array | None:
+        return self._graph.variables.get(tensor)
+
+    def shape(self, tensor: str) -> Shape:
+        shape = super().shape(tensor)
+        return _supplied_shape(self._graph, tensor) if shape is None else shape
+
+    def meaning(self, tensor: str) -> Port | None:
+        if self._graph[tensor].op != "DecodeWav":
+            return None
+        return Port.SAMPLE_RATE if split_name(tensor)[1] else Port.AUDIO
+
+    def words(self) -> Iterator[bytes]:
+        for node in self._graph:
+            if node.literal and node.literal.dtype is DType.string:
+                yield from node.literal.array.flat[:1000]
+
+
 def supplies_data(node: Node) -> bool:
     """Whether it decodes, parses or dequeues, so that the model proper starts after it."""
     return bool(_SUPPLIER.fullmatch(node.op))
 
 
-def supplied_shape(graph: Graph, tensor: str) -> Shape:
+def _supplied_shape(graph: Graph, tensor: str) -> Shape:
     """The shape that a decoder, an iterator or a queue promises for one of its results."""
     node, port = graph[tensor], split_name(tensor)[1]
     if node.op in ("DecodeJpeg", "DecodePng", "DecodeBmp"):
@@ -84,16 +157,6 @@ def _is_entry(graph: Graph, node: Node, fed: Collection[str] = ()) -> bool:
 
 def _reaches_back_to(graph: Graph, tensor: str, fed: Collection[str]) -> bool:
     return tensor in fed or any(each in fed for node in execution_order(graph, [tensor], fed) for each in node.inputs)
-
-
-def stand_in_input(graph: Graph, outputs: Sequence[str]) -> list[str]:
-    """For a graph that needs nothing fed: the default or constant at the head of its chain of first operands."""
-    node, seen = graph[outputs[0]], set()
-    while node.inputs and node.op not in PLACEHOLDERS and node.name not in seen:
-        seen.add(node.name)
-        node = graph[node.inputs[0]]
-    usable = node.op in PLACEHOLDERS or (node.op == "Const" and graph.dtype(node.name) in FLOATS)
-    return [node.name] if usable and node.name not in outputs else []
 
 
 def find_outputs(graph: Graph, fed: Collection[str] = ()) -> list[str]:
@@ -160,7 +223,7 @@ def _last_tensors(graph: Graph, kept: Sequence[Node], fed: Collection[str]) -> l
 
     starts = {node.name for node in kept if is_start(node)}
     shaped = _downstream(kept, is_start, lambda node: False)
-    varying = _downstream(kept, is_start, lambda node: node.op in SHAPE_READERS)
+    varying = _downstream(kept, is_start, lambda node: node.op in _SHAPE_READERS)
     read = {name for node in graph for name in node.predecessors()}
     # What only a loss or a gradient reads the shape of is still the end of the model.
     useful = [node for node in kept if node.name in varying or node.name not in read or node.name not in shaped]

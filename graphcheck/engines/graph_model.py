@@ -1,24 +1,33 @@
 """A graph as a `Model`, run by the reference interpreter."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from graphcheck import files
+from graphcheck.engines.bodies import Body, Part, called, while_loop
+from graphcheck.engines.facts import Role, facts_of
 from graphcheck.engines.graph_encodings import graph_encodings
-from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Role, Values
+from graphcheck.engines.graph_ends import GraphDiscovery
+from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Runner, Values
 from graphcheck.engines.preflight import nodes_that_run
 from graphcheck.engines.recent import Recent
 from graphcheck.engines.reference import Interpreter, Session
-from graphcheck.engines.schedule import Loop, nodes_outside_loops, schedule
+from graphcheck.engines.schedule import Loop, schedule
+from graphcheck.engines.tap import LOOP, Tap
 from graphcheck.formats import graphdef
-from graphcheck.ir import FLOATS, Array, DType, Graph, Node, canonical, execution_order, node_of
+from graphcheck.ir import FLOATS, Array, DType, Graph, Node, Shape, canonical, execution_order, node_of
 from graphcheck.ir.cutting import cut, with_interface_names
-from graphcheck.ir.traversal import SWITCHES
+from graphcheck.ir.traversal import ENTERS, EXITS, MERGES, NEXT_ITERATIONS, SWITCHES
 from graphcheck.ir.validation import problems
 from graphcheck.ops.inference import infer
 from graphcheck.ops.registry import MOVES, PASSES_THROUGH, RANDOM, has_trait
 from graphcheck.ops.static import Static
+
+if TYPE_CHECKING:
+    from graphcheck.engines.graph_shapes import ShapeInference
 
 _ROLES = {
     op: role
@@ -36,12 +45,13 @@ _ROLES = {
     for op in ops.split()
 }
 _AXIS_OPERAND = {"GatherV2": 2, "ArgMax": 1, "ArgMin": 1}
+_FIRST_ARGUMENT = {"PartitionedCall": 0, "While": 0, "If": 1, "Case": 1}
 _WRITES = ("Assign", "ResourceScatter", "Scatter")
 
 
 class GraphModel(Model):
     format = "graphdef"
-    has_float64 = True
+    has_float64 = has_open_ends = True
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -51,6 +61,17 @@ class GraphModel(Model):
         self._interpreters = {precise: Interpreter(graph, precise=precise) for precise in (False, True)}
         self._problems: Recent[list[str]] = Recent()
         self._operations: Recent[list[Operation]] = Recent()
+        self._loops: dict[str, Loop] = {}
+        self._functions: dict[str, GraphModel] = {}
+
+    @cached_property
+    def discovery(self) -> GraphDiscovery:
+        return GraphDiscovery(self)
+
+    def shape_inference(self, shapes: Mapping[str, Shape], outputs: Sequence[str]) -> "ShapeInference":
+        from graphcheck.engines.graph_shapes import ShapeInference
+
+        return ShapeInference(self, shapes, outputs)
 
     def find(self, name: str) -> str | None:
         return canonical(name) if self.graph.has_tensor(canonical(name)) else None
@@ -69,27 +90,69 @@ class GraphModel(Model):
     def _operations_between(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[Operation]:
         order = execution_order(self.graph, outputs, inputs)
         units = schedule(order, {node_of(tensor) for tensor in inputs} - {node.name for node in order}, self.label)
+        return self._of_units(units)
+
+    def _of_units(self, units: Iterable[Node | Loop]) -> list[Operation]:
         return [
-            self._loop_operation(unit) if isinstance(unit, Loop) else self.operation(unit)
+            self._loop_operation(unit) if isinstance(unit, Loop) else self._operation(unit)
             for unit in units
             if isinstance(unit, Loop) or unit.op != "Const"
         ]
 
-    def operation(self, node: Node) -> Operation:
+    def _operation(self, node: Node) -> Operation:
         attrs, role = dict(node.all_attrs), self._role(node)
         if role in (Role.LOOKUP, Role.ARGMAX):
             axis = self.statics[node.inputs[_AXIS_OPERAND[node.op]]].value if node.op in _AXIS_OPERAND else None
             attrs["axis"] = 0 if axis is None else int(axis.item())
-        quantizes = any(map(_quantizes, self._with_callees(node)))
-        return Operation(node.name, node.op, node.inputs, tuple(node.outputs), attrs, role, node.origin, quantizes)
+        facts = facts_of(node.op, role, attrs, len(node.inputs))
+        facts = replace(facts, hands_on=(1,)) if node.op == "Split" else facts
+        rounds = any("quant" in inner.op.lower() for inner in self._with_callees(node))
+        return Operation(node.name, node.op, node.inputs, tuple(node.outputs), attrs, role, facts, node.origin, rounds)
 
     def _loop_operation(self, loop: Loop) -> Operation:
         inputs = dict.fromkeys(enter.inputs[0] for enter in loop.enters)
-        exits = tuple(node.name for node in nodes_outside_loops([loop]))
+        exits = tuple(node.name for node in loop.body if isinstance(node, Node) and node.op in EXITS)
         role = Role.RANDOM if any(map(self._is_random, loop.nodes())) else Role.OTHER
-        return Operation(
-            loop.frame[-1], "loop", tuple(inputs), exits, {}, role, None, any(map(_quantizes, loop.nodes()))
-        )
+        self._loops[loop.frame[-1]] = loop
+        return Operation(loop.frame[-1], LOOP, tuple(inputs), exits, {}, role)
+
+    def bodies(self, operation: Operation) -> Sequence[Body]:
+        if operation.op == LOOP:
+            return [self._loop_body(self._loops[operation.name])]
+        if not self.graph.functions:
+            return ()
+        node, operands, results = self.graph[operation.name], operation.inputs, operation.outputs
+        kind = node.op.removeprefix("Stateless").removeprefix("Stateful")
+        names = [node.op] if node.op in self.graph.functions else list(dict.fromkeys(node.function_names()))
+        if not names or not self.graph.functions.keys() >= set(names):
+            return ()
+        if kind == "While":
+            return while_loop(self._part(node["cond"].name), self._part(node["body"].name), operands, results)
+        first = 0 if names == [node.op] else _FIRST_ARGUMENT.get(kind)
+        return () if first is None else [called(self._part(name), operands[first:], results) for name in names]
+
+    def _part(self, name: str) -> Part:
+        body = self.graph.functions[name].body
+        if name not in self._functions:
+            self._functions[name] = GraphModel(body.but(functions=self.graph.functions))
+        return name, self._functions[name], body.inputs, body.outputs
+
+    def _loop_body(self, loop: Loop) -> Body:
+        """A variable of the loop is the Merge that takes it from an Enter or from the turn before."""
+        graph, nodes = self.graph, [unit for unit in loop.body if isinstance(unit, Node)]
+        entries, carried = {}, {}
+        for merge in (node for node in nodes if node.op in MERGES):
+            for source in (graph[tensor] for tensor in merge.inputs):
+                if source.op in NEXT_ITERATIONS:
+                    carried[merge.name] = source.inputs[0]
+                elif source.op in ENTERS:
+                    entries[merge.name] = source.inputs[0]
+        entries = {name: entries.get(name, "") for name in carried}
+        plumbing = {node.name for node in nodes if node.op in EXITS | NEXT_ITERATIONS} | entries.keys()
+        operations = self._of_units(unit for unit in loop.body if isinstance(unit, Loop) or unit.name not in plumbing)
+        same = {enter.name: enter.inputs[0] for enter in loop.enters}
+        results = {node.name: node.inputs[0] for node in nodes if node.op in EXITS}
+        return Body(LOOP, self, operations, same, results, entries, carried)
 
     def _role(self, node: Node) -> Role:
         if has_trait(node.op, PASSES_THROUGH) or (node.op == "Cast" and {node["SrcT"], node["DstT"]} <= FLOATS):
@@ -130,14 +193,33 @@ class GraphModel(Model):
         fetches: Sequence[str],
         *,
         forced: Values | None = None,
+        shifted: Values | None = None,
         precise: bool = False,
         seed: int = 0,
     ) -> dict[str, Array]:
-        return self._interpreters[precise].run(feeds, fetches, forced=forced, session=self._session(seed))
+        return self._run(self._session(seed), feeds, fetches, forced=forced, shifted=shifted, precise=precise)
 
-    def run_steps(self, steps: Sequence[Values], fetches: Sequence[str]) -> list[dict[str, Array]]:
-        session = self._session()
-        return [self._interpreters[False].run(feeds, fetches, session=session) for feeds in steps]
+    def _run(
+        self,
+        session: Session,
+        feeds: Values,
+        fetches: Sequence[str],
+        *,
+        forced: Values | None = None,
+        shifted: Values | None = None,
+        precise: bool = False,
+    ) -> dict[str, Array]:
+        if not shifted:
+            return self._interpreters[precise].run(feeds, fetches, forced=forced, session=session)
+        tap = Tap(fetches, forced or {}, shifted)
+        self._interpreters[precise].run(feeds, fetches, session=session, tap=tap)
+        return tap.results()
+
+    def running(self, seed: int = 0) -> Runner:
+        return partial(self._run, self._session(seed))
+
+    def watched(self, tap: Tap, *, precise: bool, seed: int) -> Callable[[Values, Sequence[str]], object]:
+        return partial(self._interpreters[precise].run, session=self._session(seed), tap=tap)
 
     def is_stateful(self, inputs: Sequence[str], outputs: Sequence[str]) -> bool:
         return any(
@@ -166,7 +248,3 @@ class GraphModel(Model):
     def size(self) -> tuple[int, int]:
         variables = sum(value.nbytes for value in self.graph.variables.values())
         return len(self.graph), graphdef.byte_size(self.graph) + variables
-
-
-def _quantizes(node: Node) -> bool:
-    return "quant" in node.op.lower()

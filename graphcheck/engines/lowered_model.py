@@ -19,7 +19,7 @@ _NAMES_SHOWN = 8
 
 
 class LoweredModel(GraphModel):
-    """Runs in float64 go to the reference interpreter, as do consecutive steps of a model with state."""
+    """Runs that measure noise or look into bodies go to the reference interpreter, as do consecutive calls."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
@@ -36,11 +36,12 @@ class LoweredModel(GraphModel):
         fetches: Sequence[str],
         *,
         forced: Values | None = None,
+        shifted: Values | None = None,
         precise: bool = False,
         seed: int = 0,
     ) -> dict[str, Array]:
-        if precise:
-            return super().run(feeds, fetches, forced=forced, precise=True, seed=seed)
+        if precise or shifted:
+            return super().run(feeds, fetches, forced=forced, shifted=shifted, precise=precise, seed=seed)
         forced = forced or {}
         # Lowering for the shapes at hand settles every size that the graph computes from them.
         key = (tuple(fetches), _forms(feeds), _forms(forced))

@@ -4,43 +4,31 @@ import enum
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Protocol
 
-from graphcheck.ir import Array, Attrs, Origin, Quantization
+from graphcheck.engines.facts import Facts, Role
+from graphcheck.ir import Array, Attrs, Origin, Quantization, Shape
 from graphcheck.ops.static import Static
+
+if TYPE_CHECKING:
+    from graphcheck.engines.bodies import Body, Call
+    from graphcheck.engines.ends import Discovery
+    from graphcheck.engines.graph_shapes import ShapeInference
+    from graphcheck.engines.tap import Tap
 
 Values = Mapping[str, Array]
 Names = Mapping[str, str]
 SAME_NAMES: Names = MappingProxyType({})
+_NO_FACTS = Facts()
 
 
-class Role(enum.Enum):
-    """What the checker needs to know of an operation."""
-
-    CONVERT = enum.auto()
-    """Output 0 holds the real values of input 0, perhaps rounded or clamped to another encoding: Identity, a cast
-    between floats, and every kind of quantize, dequantize, requantize and fake-quant."""
-    MOVE = enum.auto()
-    """Only rearranges or selects elements: reshape, transpose, slice, concat, and casts that are not CONVERT."""
-    LOOKUP = enum.auto()
-    """Gathers from the table in input 0 at the indices in input 1, along `attrs["axis"]`."""
-    COMPARE = enum.auto()
-    """Has a kink or a jump where its operands meet: comparisons, minimum, maximum and clip."""
-    MONOTONE = enum.auto()
-    """A strictly increasing function of each element: exp, log, sqrt, sigmoid, tanh."""
-    SOFTMAX = enum.auto()
-    """Softmax or log-softmax over the last axis."""
-    ARGMAX = enum.auto()
-    """Argmax or argmin along `attrs["axis"]`."""
-    RANDOM = enum.auto()
-    """Draws random numbers, itself or in a function that it calls."""
-    OTHER = enum.auto()
-
-
-def role_table(**ops: str) -> dict[str, Role]:
-    """The role of each op, from the names of each role's ops."""
-    return {op: Role[role] for role, names in ops.items() for op in names.split()}
+class Runner(Protocol):
+    def __call__(
+        self, feeds: Values, fetches: Sequence[str], *, forced: Values | None = None, shifted: Values | None = None
+    ) -> dict[str, Array]: ...
 
 
 def spelt_in(name: str, known: Container[str]) -> str | None:
@@ -57,9 +45,12 @@ class Operation:
     outputs: tuple[str, ...]
     attrs: Attrs = field(default_factory=dict)
     role: Role = Role.OTHER
+    facts: Facts = _NO_FACTS
     origin: Origin | None = None
-    quantizes_inside: bool = False
-    """A loop or call with quantized tensors of its own, which cannot be fetched."""
+    rounds_unseen: bool = False
+    """It has coarse tensors of its own, which cannot be fetched unless it has `bodies`."""
+    carried: tuple[str, ...] = ()
+    """What it takes from the previous turn of its loop."""
 
 
 class Held(enum.Enum):
@@ -98,6 +89,28 @@ class Model(ABC):
     """The interface that the file declares. A plain GraphDef declares none."""
     has_float64: bool = False
     """Whether `run` honours `precise`."""
+    has_open_ends: bool = False
+    """Whether those who deploy it can feed and fetch any tensor, and fetching one changes nothing else."""
+    has_ordered_ends: bool = True
+    """Whether the order of its inputs and outputs is meant."""
+    keeps_free_sizes: bool = False
+    """Whether the tools that write its format leave free sizes free. For the others, fixing them is the custom."""
+    has_channels_first: bool = False
+
+    @cached_property
+    def memo(self) -> dict[object, Any]:
+        """For what is worked out about this model, and should last no longer than it does."""
+        return {}
+
+    @cached_property
+    def discovery(self) -> "Discovery":
+        from graphcheck.engines.ends import Discovery
+
+        return Discovery(self)
+
+    def shape_inference(self, shapes: Mapping[str, Shape], outputs: Sequence[str]) -> "ShapeInference | None":
+        """A way to rule out shapes of the inputs without a run."""
+        return None
 
     @abstractmethod
     def find(self, name: str) -> str | None:
@@ -117,6 +130,18 @@ class Model(ABC):
         A constant is no operation, and a loop counts as one.
         """
 
+    def bodies(self, operation: Operation) -> Sequence["Body"]:
+        """Of a loop, a branch or a call."""
+        return ()
+
+    def drive(self, operation: Operation, operands: Values, call: "Call") -> dict[str, Array]:
+        """The results of an operation with bodies, which `call` runs. It serves where the model cannot be `watched`."""
+        raise NotImplementedError
+
+    def watched(self, tap: "Tap", *, precise: bool, seed: int) -> Callable[[Values, Sequence[str]], object] | None:
+        """Like `running`, with each tensor passing through the tap, those in bodies too."""
+        return None
+
     @abstractmethod
     def static(self, tensor: str) -> Static:
         """Its type and shape as far as they are known. For a stored constant, and only then, also its value."""
@@ -131,20 +156,26 @@ class Model(ABC):
         fetches: Sequence[str],
         *,
         forced: Values | None = None,
+        shifted: Values | None = None,
         precise: bool = False,
         seed: int = 0,
     ) -> dict[str, Array]:
         """The fetched tensors as they are stored (codes stay codes), less those on a branch that was not taken.
 
         Any tensor can be fed or fetched. A `forced` tensor, which may also be a constant or a fed one, is still
-        computed, and fetching it gives that result, but its readers see the forced value. Fetching only the model's
-        own outputs with nothing forced runs the model exactly as it is. Each run starts from the initial state.
-        Raises InvalidModelError if the runtime refuses, and UnsupportedError if only graphcheck cannot run it.
+        computed, and fetching it gives that result, but its readers see the forced value. The readers of a `shifted`
+        tensor, which must be a computed one, see it with that much added, in codes if it holds codes. Fetching only the
+        model's own outputs with nothing changed runs the model exactly as it is. Each run starts from the initial
+        state. Raises InvalidModelError if the runtime refuses, and UnsupportedError if only graphcheck cannot.
         """
 
+    def running(self, seed: int = 0) -> Runner:
+        """Like `run`, but each call starts from the state that the one before left, if both name the same tensors."""
+        return partial(self.run, seed=seed)
+
     def run_steps(self, steps: Sequence[Values], fetches: Sequence[str]) -> list[dict[str, Array]]:
-        """Consecutive runs, each starting from the state that the one before left."""
-        return [self.run(feeds, fetches) for feeds in steps]
+        run = self.running()
+        return [run(feeds, fetches) for feeds in steps]
 
     def is_stateful(self, inputs: Sequence[str], outputs: Sequence[str]) -> bool:
         """Whether a run changes what the next one gives."""

@@ -4,22 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from onnx import TensorProto
 
 from graphcheck.engines.dynamic_ranges import quantized_when_read
 from graphcheck.engines.model import Encoding, Held, Values
+from graphcheck.formats.onnx_parts import CODES
 from graphcheck.formats.onnx_reader import OnnxFile, Step
 from graphcheck.ir import Array, Quantization
-
-_CODES: dict[int, tuple[int, int]] = {
-    TensorProto.UINT4: (0, 15),
-    TensorProto.INT4: (-8, 7),
-    TensorProto.UINT8: (0, 255),
-    TensorProto.INT8: (-128, 127),
-    TensorProto.UINT16: (0, 2**16 - 1),
-    TensorProto.INT16: (-(2**15), 2**15 - 1),
-    TensorProto.INT32: (-(2**31), 2**31 - 1),
-}
 
 _RESULT = -1
 _Positions = tuple[int, int, int]
@@ -103,7 +93,7 @@ class OnnxEncodings:
         return tuple(name for name in (*grid.scales, grid.zero_point) if name and name not in self._file.constants)
 
     def _codes(self, tensor: str, grid: _Grid) -> tuple[int, int] | None:
-        return _CODES.get(self._element_types.get(tensor) or self._element_types.get(grid.zero_point, 0))
+        return CODES.get(self._element_types.get(tensor) or self._element_types.get(grid.zero_point, 0))
 
     def _agrees(self, tensor: str, grid: _Grid) -> bool:
         own = self._grids[tensor]

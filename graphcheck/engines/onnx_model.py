@@ -1,6 +1,6 @@
 """An ONNX model as a `Model`, run by ONNX Runtime."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +10,10 @@ import numpy as np
 from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from graphcheck import files
+from graphcheck.engines import onnx_bodies
+from graphcheck.engines.bodies import Body, Call
+from graphcheck.engines.ends import Discovery
+from graphcheck.engines.facts import Role, facts_of, role_table
 from graphcheck.engines.model import (
     SAME_NAMES,
     Encoding,
@@ -17,9 +21,7 @@ from graphcheck.engines.model import (
     Model,
     Names,
     Operation,
-    Role,
     Values,
-    role_table,
     spelt_in,
 )
 from graphcheck.engines.onnx_encodings import OnnxEncodings
@@ -28,7 +30,7 @@ from graphcheck.engines.onnx_runtime import Session, check_level
 from graphcheck.engines.recent import Recent
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError, suggestion
 from graphcheck.formats.onnx_parts import CROSSING, Part, inferred_types, saturating_weights, skeleton
-from graphcheck.formats.onnx_reader import OnnxFile, Step, dtype_of, element_type_of, nested_nodes, shape_of
+from graphcheck.formats.onnx_reader import OnnxFile, Step, dtype_of, element_type_of, nested_nodes, shape_of, subgraphs
 from graphcheck.ir import FLOATS, Array, DType
 from graphcheck.ops.static import Static
 
@@ -44,6 +46,7 @@ _ROLES = role_table(
     RANDOM="RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli",
 )
 _FIRST_OPSET_WITH_SOFTMAX_OVER_LAST_AXIS = 13
+_MOST_SESSIONS = 32
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,18 @@ class _Loaded:
     """What the session calls each of the model's tensors."""
 
 
+class _WithDefaults(Discovery):
+    def __init__(self, model: "OnnxModel") -> None:
+        super().__init__(model)
+        self._file = model.file
+
+    def default(self, tensor: str) -> Array | None:
+        return self._file.default(tensor)
+
+
 class OnnxModel(Model):
     format = "onnx"
+    keeps_free_sizes = has_channels_first = True
 
     def __init__(self, file: OnnxFile, *, optimization: str = "none") -> None:
         """`optimization` is ONNX Runtime's level: none, basic, extended or all."""
@@ -63,7 +76,13 @@ class OnnxModel(Model):
         self.file, self.optimization = file, optimization
         self.label = file.label if optimization == "none" else f"{file.label} (optimisation level {optimization})"
         self.inputs, self.outputs = tuple(file.inputs), tuple(file.outputs)
-        self._loaded: Recent[_Loaded] = Recent(2 * file.size)
+        self._loaded: Recent[_Loaded] = Recent(2 * file.size, _MOST_SESSIONS)
+        self._with_subgraphs: dict[str, Step] = {}
+        self._bodies: dict[Step, list[Body]] = {}
+
+    @cached_property
+    def discovery(self) -> Discovery:
+        return _WithDefaults(self)
 
     def optimized(self, level: str) -> "OnnxModel":
         """The same model as ONNX Runtime runs it at that level."""
@@ -95,7 +114,19 @@ class OnnxModel(Model):
     def _operation(self, step: Step) -> Operation:
         role = self._role(step)
         attrs = {"axis": 0, **step.attrs} if role in (Role.LOOKUP, Role.ARGMAX) else step.attrs
-        return Operation(step.name, step.op, step.inputs, step.outputs, attrs, role)
+        facts, rounds = facts_of(step.op, role, attrs, len(step.inputs)), False
+        if any(subgraphs(step.node)):
+            self._with_subgraphs[step.name] = step
+            rounds = any("Quantize" in node.op_type for node in nested_nodes([step.node]))
+        return Operation(step.name, step.op, step.inputs, step.outputs, attrs, role, facts, None, rounds)
+
+    def bodies(self, operation: Operation) -> Sequence[Body]:
+        if (step := self._with_subgraphs.get(operation.name)) and step not in self._bodies:
+            self._bodies[step] = onnx_bodies.onnx_bodies(self.file, step, self._types, OnnxModel)
+        return self._bodies[step] if step else ()
+
+    def drive(self, operation: Operation, operands: Values, call: Call) -> dict[str, Array]:
+        return onnx_bodies.drive(self._with_subgraphs[operation.name], self.bodies(operation), operands, call)
 
     def _role(self, step: Step) -> Role:
         if step in self._random_steps:
@@ -111,7 +142,7 @@ class OnnxModel(Model):
     @cached_property
     def _random_steps(self) -> set[Step]:
         random = {op for op, role in _ROLES.items() if role is Role.RANDOM}
-        functions = self.file.model.functions
+        functions = self.file.inlined.functions
         while callers := {f.name for f in functions if any(n.op_type in random for n in nested_nodes(f.node))} - random:
             random |= callers
 
@@ -181,23 +212,28 @@ class OnnxModel(Model):
             self._element_types.get(name) or element_type_of(DType.of(value.dtype)), None
         )
 
-    def _part(self, feeds: Mapping[str, Array | None], fetches: Sequence[str], forced: Values) -> Part:
-        given = {name: self._given_type(name, value) for name, value in {**feeds, **forced}.items()}
-        return Part(self.file, feeds, fetches, given, self._element_types)
-
-    def _load(self, feeds: Mapping[str, Array | None], fetches: Sequence[str], forced: Values, seed: int) -> _Loaded:
-        whole = not forced and feeds.keys() == self.file.inputs.keys() and self.file.outputs.keys() >= set(fetches)
+    def _load(
+        self,
+        feeds: Mapping[str, Array | None],
+        fetches: Sequence[str],
+        forced: Values,
+        seed: int,
+        shifted: Collection[str] = (),
+    ) -> _Loaded:
+        own_ends = feeds.keys() == self.file.inputs.keys() and self.file.outputs.keys() >= set(fetches)
+        whole = own_ends and not (forced or shifted)
 
         def load() -> _Loaded:
             if whole and self._runs_unchanged:
                 session = Session(self.file.model, self.label, self.optimization, seed)
                 return _Loaded(session, {name: name for name in feeds}, {name: name for name in self.outputs})
-            part = self._part(feeds, self.outputs if whole else fetches, forced)
+            given = {name: self._given_type(name, value) for name, value in {**feeds, **forced}.items()}
+            part = Part(self.file, feeds, self.outputs if whole else fetches, given, self._element_types, shifted)
             return _Loaded(Session(part.model, self.label, self.optimization, seed), part.inputs, part.outputs)
 
         if self._random_steps:
             return load()  # A session's random streams go on from run to run.
-        return self._loaded.get(whole or (frozenset(feeds), frozenset(fetches), frozenset(forced)), load)
+        return self._loaded.get(whole or tuple(map(frozenset, (feeds, fetches, forced, shifted))), load)
 
     @cached_property
     def _runs_unchanged(self) -> bool:
@@ -222,17 +258,24 @@ class OnnxModel(Model):
         fetches: Sequence[str],
         *,
         forced: Values | None = None,
+        shifted: Values | None = None,
         precise: bool = False,
         seed: int = 0,
     ) -> dict[str, Array]:
         for name in (*feeds, *fetches):
             if name not in self.file.names:
                 raise GraphcheckError(f"{self.label} has no tensor {name!r}{suggestion(name, self.file.names)}")
+        defaults = {name: self.file.default(name) for name in self.file.defaults if name in self.file.inputs}
+        feeds = {**{name: value for name, value in defaults.items() if value is not None}, **feeds}
+        shifts = {name: by for name, by in (shifted or {}).items() if self._element_types.get(name)}
         known = {name: feeds[name] if name in feeds else self._constant(name) for name in fetches}
         results = {name: value for name, value in known.items() if value is not None}
         if wanted := [name for name in known if name not in results]:
-            loaded, given = self._load(feeds, wanted, forced or {}, seed), {**feeds, **(forced or {})}
-            arrays = {alias: self._as_fed(name, given[name]) for name, alias in loaded.inputs.items()}
+            loaded, given = self._load(feeds, wanted, forced or {}, seed, shifts), {**feeds, **(forced or {})}
+            arrays = {
+                alias: np.asarray(shifts[name], np.float32) if name in shifts else self._as_fed(name, given[name])
+                for name, alias in loaded.inputs.items()
+            }
             computed = loaded.session.run(arrays, [loaded.outputs[name] for name in wanted])
             for name, value in zip(wanted, computed, strict=True):
                 results[name] = self._as_stored(name, value) if self._dtype(name) is DType.bfloat16 else value

@@ -3,6 +3,9 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+from graphcheck.engines.graph_model import GraphModel
+from graphcheck.engines.model import Model
+from graphcheck.engines.preflight import nodes_that_run
 from graphcheck.ir import Graph, Literal, Node, execution_order
 from graphcheck.ir.traversal import CONTROL_FLOW
 from graphcheck.ops.inference import is_pure
@@ -17,6 +20,41 @@ class Task:
     fed: Mapping[str, Hashable]
     """Inputs with equal keys are given the same values."""
     wanted: Sequence[str]
+
+
+Ends = tuple[Sequence[str], Sequence[str]]
+
+
+class Overlap:
+    """Of two models that the reference interpreter runs, since only that is known to compute the same thing alike."""
+
+    def __init__(self, first: GraphModel, second: GraphModel) -> None:
+        self._models = first, second
+        self._shared: dict[Hashable, dict[str, str]] = {}
+        self._own_kernels: bool | None = None
+
+    @staticmethod
+    def of(first: Model, second: Model) -> "Overlap | None":
+        return Overlap(first, second) if type(first) is GraphModel and type(second) is GraphModel else None
+
+    def shared(
+        self, inputs: Sequence[str], ours: Sequence[str], twins: Mapping[str, str | None], theirs: Sequence[str]
+    ) -> Mapping[str, str]:
+        """`twins` has, for each input of the second, the input of the first that is fed the same, if there is one."""
+        key = (*twins.values(), *ours)
+        if key not in self._shared:
+            first = Task(self._models[0].graph, {name: name for name in inputs}, ours)
+            second = Task(self._models[1].graph, {name: twin or (name,) for name, twin in twins.items()}, theirs)
+            self._shared[key] = shared_tensors(first, second)
+        return self._shared[key]
+
+    def bears_threads(self, *ends: Ends) -> bool:
+        """Whether the two can run side by side. A user's op may not bear that."""
+        if self._own_kernels is None:
+            parts = zip(self._models, ends, strict=True)
+            nodes = (node for model, (fed, wanted) in parts for node in nodes_that_run(model.graph, wanted, fed))
+            self._own_kernels = all(node.op in OPS and OPS[node.op].is_built_in for node in nodes)
+        return self._own_kernels and self._models[0] is not self._models[1]
 
 
 def shared_tensors(first: Task, second: Task) -> dict[str, str]:

@@ -6,14 +6,14 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 
 _BUDGET = 2**29
-_FEWEST, _MOST = 2, 8
+_FEWEST = 2
 
 
 class Recent(Generic[Item]):
     """Keeps the items that were used last: fewer of them, the larger each may be."""
 
-    def __init__(self, bytes_each: int = 0) -> None:
-        self._room = min(max(_BUDGET // max(bytes_each, 1), _FEWEST), _MOST)
+    def __init__(self, bytes_each: int = 0, most: int = 8) -> None:
+        self._room = min(max(_BUDGET // max(bytes_each, 1), _FEWEST), most)
         self._items: dict[Hashable, Item] = {}
 
     def get(self, key: Hashable, make: Callable[[], Item]) -> Item:

@@ -3,7 +3,7 @@
 import math
 import sys
 import zlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from graphcheck import cores, limits
 from graphcheck.engines.preflight import check_runnable
 from graphcheck.engines.schedule import Loop, schedule
+from graphcheck.engines.tap import LOOP, Tap, inside
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
 from graphcheck.ir import Array, DType, FunctionRef, Graph, Node, execution_order, node_of, shape_text
 from graphcheck.ir.traversal import CONTROL_FLOW, EXITS, MERGES, NEXT_ITERATIONS, SWITCHES, initializers_for
@@ -99,10 +100,12 @@ class Interpreter:
         *,
         forced: Mapping[str, Array] | None = None,
         session: Session | None = None,
+        tap: Tap | None = None,
     ) -> Values:
         """The fetched tensors, less those on a branch that was not taken.
 
         A `forced` tensor is still computed, and fetching it gives that result, but its readers see the forced value.
+        A `tap` sees and may change any tensor, those in loops and functions too.
         """
         run = _Run(self, session or Session())
         key = (frozenset(feeds), tuple(fetches))
@@ -115,6 +118,7 @@ class Interpreter:
             if pending := [name for name in self._setups[key] if name not in run.session.initialized]:
                 run.execute(self.graph, {}, (), pending, {})
                 run.session.initialized.update(pending)
+            run.tap = tap
             return run.execute(self.graph, feeds, fetches, (), forced or {})
 
     def plan(self, graph: Graph, fed: Collection[str], fetches: Sequence[str], effects: Sequence[str]) -> _Plan:
@@ -160,6 +164,8 @@ class _Run:
         self.state = session.state
         self._iterations_left = limits.LOOP_ITERATIONS.value
         self._depth = 0
+        self.tap: Tap | None = None
+        self._scope = ""
         self._held, self._most_held = 0, limits.RUN_BYTES.value
         self._roomy = limits.TENSOR_BYTES.value // _WIDEST_ITEM
 
@@ -188,9 +194,10 @@ class _Run:
         self._depth += 1
         limits.CALL_DEPTH.check(self._depth, f"the call of {function.name!r}")
         feeds = dict(zip(called.body.inputs, arguments, strict=True))
+        outer, self._scope = self._scope, inside(self._scope, caller.name, function.name) if self.tap else ""
         results = self.execute(called.body, feeds, called.body.outputs, called.effects, {})
         self._depth -= 1
-        self.node = caller
+        self.node, self._scope = caller, outer
         return [results[tensor] for tensor in called.body.outputs]
 
     def execute(
@@ -205,12 +212,14 @@ class _Run:
         if self._interpreter.precise:
             feeds, forced = ({name: _widen(each) for name, each in given.items()} for given in (feeds, forced))
         wanted = set(fetches)
+        if self.tap:
+            feeds = dict(self._tapped(feeds.items()))
         values = {**feeds, **{name: forced[name] for name in feeds if name in forced}}
         results = {name: value for name, value in feeds.items() if name in wanted}
         held: dict[str, int] = {}
         for unit, expired in zip(plan.units, plan.expired, strict=True):
             made = self._loop(unit, plan, values) if isinstance(unit, Loop) else self._apply(plan, unit, values)
-            for tensor, value in made:
+            for tensor, value in self._tapped(made, feeds) if self.tap else made:
                 if tensor not in feeds:
                     held[tensor] = 0 if value is DEAD else self._hold(value)
                     values[tensor] = value if value is DEAD else forced.get(tensor, value)
@@ -222,6 +231,14 @@ class _Run:
                     self._held -= held.pop(tensor, 0)
         self._held -= sum(held.values())
         return results
+
+    def _tapped(self, made: Iterable[tuple[str, Array]], fed: Collection[str] = ()) -> Iterator[tuple[str, Array]]:
+        for tensor, value in made:
+            if self.tap and value is not DEAD and tensor not in fed and (name := self._scope + tensor) in self.tap:
+                read = self._read(value)
+                if (seen := self.tap.see(name, read)) is not read:
+                    value = _widen(seen) if self._interpreter.precise else seen
+            yield tensor, value
 
     def _hold(self, value: Array) -> int:
         """Counts a tensor towards the run's memory."""
@@ -311,17 +328,18 @@ class _Run:
         back_edges = [node for node in nodes if node.op in NEXT_ITERATIONS]
         exits = {node.name: DEAD for node in nodes if node.op in EXITS}
         spent = {enter.name: DEAD for enter in loop.enters if not enter["is_constant"]}
+        around, self._scope = self._scope, inside(self._scope, loop.frame[-1], LOOP)
         while True:
             values = {**invariants, **spent, **carried}
             following: Values = {}
             for unit in loop.body:
-                if isinstance(unit, Loop):
-                    values.update(self._loop(unit, plan, values))
-                else:
-                    (following if unit.op in NEXT_ITERATIONS else values).update(self._apply(plan, unit, values))
+                made = self._loop(unit, plan, values) if isinstance(unit, Loop) else self._apply(plan, unit, values)
+                goes_back = isinstance(unit, Node) and unit.op in NEXT_ITERATIONS
+                (following if goes_back else values).update(self._tapped(made) if self.tap else made)
             exits |= {name: values[name] for name in exits if values[name] is not DEAD}
             carried = following
             if all(carried[node.name] is DEAD for node in back_edges):
+                self._scope = around
                 return [*exits.items(), *((f"^{name}", DEAD) for name, value in exits.items() if value is DEAD)]
             self._iterations_left -= 1
             if self._iterations_left < 0:

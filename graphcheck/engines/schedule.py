@@ -73,12 +73,3 @@ def _frames(order: Sequence[Node], fed_nodes: Collection[str], label: str) -> di
         frames[node.name] = frame
         leaving[node.name] = frame[:-1] if node.op in EXITS else frame
     return frames
-
-
-def nodes_outside_loops(units: Sequence[Node | Loop]) -> Iterator[Node]:
-    """The nodes whose outputs have one value in a run: those outside loops, and the outermost Exits."""
-    for unit in units:
-        if isinstance(unit, Loop):
-            yield from (node for node in unit.body if isinstance(node, Node) and node.op in EXITS)
-        else:
-            yield unit

@@ -1,20 +1,24 @@
 """A TFLite model as a `Model`, run by LiteRT."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from graphcheck import files
+from graphcheck.engines.bodies import Body, Call
+from graphcheck.engines.facts import Role, facts_of, role_table
 from graphcheck.engines.litert import Session
 from graphcheck.engines.litert_probe import crashes
-from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Role, Values, role_table, spelt_in
+from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Runner, Values, spelt_in
 from graphcheck.engines.recent import Recent
+from graphcheck.engines.tflite_bodies import Subgraphs
 from graphcheck.engines.tflite_encodings import signed_in_truth, tflite_encodings
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError, suggestion
-from graphcheck.formats.tflite_parts import Part, aligned
-from graphcheck.formats.tflite_reader import Operator, Tensor, TfliteFile
+from graphcheck.formats.tflite_parts import Part, aligned, can_shift, shift_zero
+from graphcheck.formats.tflite_reader import Operator, Tensor, TfliteFile, called_subgraphs
 from graphcheck.ir import FLOATS, Array, DType
 from graphcheck.ops.static import Static
 
@@ -31,15 +35,21 @@ _ROLES = role_table(
 )
 _CUSTOM_OPS_IN_LITERT = frozenset({"Mfcc", "AudioSpectrogram", "TFLite_Detection_PostProcess", "NumericVerify"})
 
+_Started = tuple[Session, Mapping[str, int], Mapping[str, int]]
+"""A session, with the indexes of its inputs and outputs."""
+
 
 class TfliteModel(Model):
     format = "tflite"
+    has_ordered_ends = False
 
     def __init__(self, file: TfliteFile, *, probe: bool = False) -> None:
         """With `probe`, the model first runs in another process, in case LiteRT crashes on it."""
         self.file, self._probe = file, probe
         self.label, self.inputs, self.outputs = file.label, file.inputs, file.outputs
-        self._parts: Recent[Part] = Recent(len(file.data))
+        self._parts: Recent[Part] = Recent(len(file.data), 32)
+        self._callers: dict[str, Operator] = {}
+        self._subgraphs: dict[str, Subgraphs] = {}
         self._signed = signed_in_truth(file)
         self._made = {each.name for operator in file.operators for each in operator.results}
 
@@ -117,7 +127,26 @@ class TfliteModel(Model):
             attrs = {**attrs, "axis": 0 if axis is None else int(axis.flat[0])}
         elif role is Role.LOOKUP:
             attrs = {"axis": 0, **attrs}
-        return Operation(outputs[0], operator.op, inputs, outputs, attrs, role)
+        facts, rounds = facts_of(operator.op, role, attrs, len(inputs)), False
+        facts = replace(facts, hands_on=(1,)) if operator.op == "SPLIT" else facts
+        if called := called_subgraphs(operator.table):
+            self._callers[outputs[0]] = operator
+            rounds = any(map(tflite_encodings, map(self.file.subgraph, called)))
+        return Operation(outputs[0], operator.op, inputs, outputs, attrs, role, facts, None, rounds)
+
+    def bodies(self, operation: Operation) -> Sequence[Body]:
+        """Each body runs in an interpreter of its own, so none is offered where state would have to be shared."""
+        operator = self._callers.get(operation.name)
+        if operator is None or self.file.uses_resources(operator) or self.is_stateful(self.inputs, self.outputs):
+            return ()
+        if not all(each and self._is_visible(each) for each in (*operator.operands, *operator.results)):
+            return ()
+        if operation.name not in self._subgraphs:
+            self._subgraphs[operation.name] = Subgraphs(self.file, operator, TfliteModel)
+        return self._subgraphs[operation.name].bodies
+
+    def drive(self, operation: Operation, operands: Values, call: Call) -> dict[str, Array]:
+        return self._subgraphs[operation.name].drive(operands, call)
 
     def _role(self, operator: Operator) -> Role:
         if any(_ROLES.get(self.file.op_name(table)) is Role.RANDOM for table in self.file.reachable([operator.table])):
@@ -151,43 +180,47 @@ class TfliteModel(Model):
         fetches: Sequence[str],
         *,
         forced: Values | None = None,
+        shifted: Values | None = None,
         precise: bool = False,
         seed: int = 0,
     ) -> dict[str, Array]:
-        return self._run([feeds], fetches, forced or {})[0]
+        # A new interpreter costs little, starts from the initial state, and has cached nothing of the last weights.
+        return self._run({}, feeds, fetches, forced=forced, shifted=shifted)
 
-    def run_steps(self, steps: Sequence[Values], fetches: Sequence[str]) -> list[dict[str, Array]]:
-        return self._run(steps, fetches, {}) if steps else []
+    def running(self, seed: int = 0) -> Runner:
+        return partial(self._run, {})
 
-    def _run(self, steps: Sequence[Values], fetches: Sequence[str], forced: Values) -> list[dict[str, Array]]:
-        for name in (*steps[0], *fetches):
+    def _run(
+        self,
+        started: dict[object, _Started],
+        feeds: Values,
+        fetches: Sequence[str],
+        *,
+        forced: Values | None = None,
+        shifted: Values | None = None,
+    ) -> dict[str, Array]:
+        for name in (*feeds, *fetches):
             if name not in self.file.tensors:
                 raise GraphcheckError(f"{self.label} has no tensor {name!r}{suggestion(name, self.file.tensors)}")
-        stored = {name: value for name in fetches if (value := self.static(name).value) is not None}
-        wanted = [name for name in dict.fromkeys(fetches) if name not in stored and name not in steps[0]]
-        computed = self._compute(steps, wanted, forced) if wanted else [{} for _ in steps]
-        return [
-            {**stored, **{name: feeds[name] for name in fetches if name in feeds}, **results}
-            for feeds, results in zip(steps, computed, strict=True)
-        ]
+        known = {name: value for name in fetches if (value := feeds.get(name, self.static(name).value)) is not None}
+        if not (wanted := [name for name in dict.fromkeys(fetches) if name not in known]):
+            return known
+        forced, tensors = forced or {}, self.file.tensors
+        shifts = {n: by + shift_zero(tensors[n]) for n, by in (shifted or {}).items() if can_shift(tensors[n])}
+        key = tuple(map(frozenset, (feeds, wanted, forced, shifts)))
+        if key not in started:
+            started[key] = self._start(key, feeds, wanted, forced, shifts)
+        session, inputs, outputs = started[key]
+        given = {**feeds, **forced, **shifts}
+        return known | session.run({n: self._as_stored(name, given[name]) for name, n in inputs.items()}, outputs)
 
-    def _compute(self, steps: Sequence[Values], wanted: Sequence[str], forced: Values) -> list[dict[str, Array]]:
-        fed = steps[0].keys()
-        if not forced and fed == set(self.inputs) and set(wanted) <= set(self.outputs) and self._runs_whole:
+    def _start(self, key: object, feeds: Values, wanted: Sequence[str], forced: Values, shifted: Values) -> _Started:
+        whole = feeds.keys() == set(self.inputs) and set(wanted) <= set(self.outputs)
+        if whole and not (forced or shifted) and self._runs_whole:
             indexes = {tensor.name: index for index, tensor in enumerate(self.file.by_index)}
-            content, inputs, outputs = self._whole, {n: indexes[n] for n in fed}, {n: indexes[n] for n in wanted}
-        else:
-            key = (frozenset(fed), frozenset(wanted), frozenset(forced))
-            part = self._parts.get(key, lambda: self._part(steps[0], wanted, forced))
-            content, inputs, outputs = part.content(forced), part.inputs, part.outputs
-        # A new interpreter costs little, starts from the initial state, and has cached nothing of the last weights.
-        session = self._session(content)
-        return [
-            session.run(
-                {n: self._as_stored(name, forced.get(name, feeds.get(name))) for name, n in inputs.items()}, outputs
-            )
-            for feeds in steps
-        ]
+            return self._session(self._whole), {n: indexes[n] for n in feeds}, {n: indexes[n] for n in wanted}
+        part = self._parts.get(key, lambda: self._part(feeds, wanted, forced, shifted))
+        return self._session(part.content(forced)), part.inputs, part.outputs
 
     @cached_property
     def _runs_whole(self) -> bool:
@@ -197,11 +230,11 @@ class TfliteModel(Model):
             return False
         return self.file.entry == 0
 
-    def _part(self, feeds: Values, outputs: Sequence[str], forced: Values) -> Part:
+    def _part(self, feeds: Values, outputs: Sequence[str], forced: Values, shifted: Collection[str] = ()) -> Part:
         self._check_supported(list(feeds), outputs)
-        return Part(self.file, {name: value.shape for name, value in feeds.items()}, outputs, forced)
+        return Part(self.file, {name: value.shape for name, value in feeds.items()}, outputs, forced, shifted)
 
-    def _as_stored(self, name: str, value: Array | None) -> Array:
+    def _as_stored(self, name: str, value: Array) -> Array:
         dtype = self.file.tensors[name].dtype
         return np.asarray(value).astype(dtype.numpy if dtype else np.uint8, order="C", copy=False)
 

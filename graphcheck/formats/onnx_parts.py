@@ -5,18 +5,36 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from graphcheck.errors import GraphcheckError
-from graphcheck.formats.onnx_reader import CARRIERS, OnnxFile, Step, nested_nodes, subgraphs
+from graphcheck.formats.onnx_reader import (
+    CARRIERS,
+    FIRST_IR_WITH_UNLISTED_INITIALIZERS,
+    OnnxFile,
+    Step,
+    captured_by,
+    nested_nodes,
+    subgraphs,
+)
 from graphcheck.ir import Array
 from graphcheck.ir.names import NameSupply
 
 CROSSING = CARRIERS | {TensorProto.BFLOAT16: TensorProto.FLOAT}
 """The element types that ONNX Runtime cannot exchange with NumPy, and those that they cross as."""
 
+CODES: dict[int, tuple[int, int]] = {
+    TensorProto.UINT4: (0, 15),
+    TensorProto.INT4: (-8, 7),
+    TensorProto.UINT8: (0, 255),
+    TensorProto.INT8: (-128, 127),
+    TensorProto.UINT16: (0, 2**16 - 1),
+    TensorProto.INT16: (-(2**15), 2**15 - 1),
+    TensorProto.INT32: (-(2**31), 2**31 - 1),
+}
+"""The lowest and highest value of each type that may hold codes."""
+
 _SHAPE_OPERAND_SIZE = 1024
-_FIRST_IR_WITH_UNLISTED_INITIALIZERS = 4
 _INTEGER_PRODUCTS = {
     **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), ((3, 5),)),
     **dict.fromkeys(("MatMulInteger", "DynamicQuantizeMatMul"), ((1, 3),)),
@@ -36,8 +54,8 @@ def saturating_weights(step: Step, element_types: Mapping[str, int]) -> list[tup
 
 
 def _shell(file: OnnxFile) -> ModelProto:
-    version = max(file.model.ir_version, _FIRST_IR_WITH_UNLISTED_INITIALIZERS)
-    model = ModelProto(ir_version=version, opset_import=file.model.opset_import, functions=file.model.functions)
+    version = max(file.model.ir_version, FIRST_IR_WITH_UNLISTED_INITIALIZERS)
+    model = ModelProto(ir_version=version, opset_import=file.inlined.opset_import, functions=file.inlined.functions)
     model.graph.name = "part"
     return model
 
@@ -61,6 +79,30 @@ def skeleton(file: OnnxFile) -> ModelProto:
     return model
 
 
+def subgraph_file(file: OnnxFile, graph: GraphProto, types: Mapping[str, TypeProto]) -> OnnxFile:
+    """It holds the constants that it captures, and takes the other tensors as inputs. `types` fills gaps in its own."""
+    model = _shell(file)
+    model.graph.CopyFrom(graph)
+    model.graph.name = "part"
+    for name in captured_by(graph):
+        if name in file.constants:
+            _add_constant(model, name, file.constants[name])
+        else:
+            model.graph.input.add(name=name)
+    for entry in model.graph.input:
+        if not entry.type.WhichOneof("value") and entry.name in types:
+            entry.type.CopyFrom(types[entry.name])
+    # Runtimes do not hold a subgraph to the shapes that it declares, so many declare wrong ones.
+    del model.graph.value_info[:]
+    for entry in (*model.graph.input, *model.graph.output):
+        if entry.type.HasField("tensor_type"):
+            entry.type.tensor_type.ClearField("shape")
+    outputs = list({each.name: each for each in model.graph.output}.values())
+    del model.graph.output[:]
+    model.graph.output.extend(outputs)
+    return OnnxFile(model, file.label, model.ByteSize())
+
+
 def inferred_types(file: OnnxFile) -> dict[str, TypeProto]:
     """What the file declares, and what ONNX's own inference adds. That stops at a runtime's private ops."""
     try:
@@ -76,7 +118,7 @@ def inferred_types(file: OnnxFile) -> dict[str, TypeProto]:
     interface = (
         each for each in (*file.outputs.values(), *file.inputs.values()) if each.type.tensor_type.HasField("shape")
     )
-    declared = [*file.model.graph.value_info, *file.outputs.values(), *file.inputs.values(), *inferred, *interface]
+    declared = [*file.inlined.graph.value_info, *file.outputs.values(), *file.inputs.values(), *inferred, *interface]
     types = {each.name: each.type for each in declared if each.type.WhichOneof("value")}
     return types | {name: helper.make_tensor_type_proto(t.data_type, t.dims) for name, t in file.constants.items()}
 
@@ -96,19 +138,22 @@ class Part:
         fetches: Sequence[str],
         given: Mapping[str, TypeProto],
         element_types: Mapping[str, int],
+        shifted: Collection[str] = (),
     ) -> None:
         self._file, self._element_types = file, element_types
         self._names = NameSupply(
-            {*file.names, *(n for node in nested_nodes(file.model.graph.node) for n in node.output)}
+            {*file.names, *(n for node in nested_nodes(file.inlined.graph.node) for n in node.output)}
         )
         self.model = _shell(file)
         self.inputs: dict[str, str] = {}
-        """The graph input that takes each given tensor. Those that nothing reads are absent."""
+        """The graph input that takes each given tensor, or its shift. Those that nothing reads are absent."""
         steps = file.between(fed, fetches)
         read = dict.fromkeys(name for step in steps for name in step.inputs)
         seen_as = {name: name if name in fed else self._names.fresh(f"{name}/forced") for name in given if name in read}
         for name, alias in seen_as.items():
             self.inputs[name] = self._add_input(alias, given[name])
+        for name in (name for name in shifted if name in read):
+            self.inputs[name], seen_as[name] = self._add_shift(name)
         self._add_stored(name for name in read if name not in given)
         for step in steps:
             self._add_step(step, fed, seen_as)
@@ -124,6 +169,21 @@ class Part:
             entry.name, entry.type.tensor_type.elem_type = self._names.fresh(f"{name}/wide"), CROSSING[element_type]
             self._cast(entry.name, name, element_type)
         return entry.name
+
+    def _add_shift(self, name: str) -> tuple[str, str]:
+        """The input that takes the floats to add to a tensor, and the sum."""
+        by, value, total = (self._names.fresh(f"{name}/{role}") for role in ("shift", "wide", "shifted"))
+        element_type = self._element_types[name]
+        wide = TensorProto.DOUBLE if element_type in (TensorProto.DOUBLE, TensorProto.INT32) else TensorProto.FLOAT
+        self.model.graph.input.append(helper.make_tensor_value_info(by, TensorProto.FLOAT, None))
+        self._cast(name, value, wide)
+        for op, operand in (("Add", by), *zip(("Max", "Min"), CODES.get(element_type, ()), strict=False)):
+            operand = operand if isinstance(operand, str) else self._constant("end", np.array(operand, np.float32))
+            cast, source, value = self._names.fresh(f"{name}/operand"), value, self._names.fresh(f"{name}/{op}")
+            self._cast(operand, cast, wide)
+            self.model.graph.node.append(helper.make_node(op, [source, cast], [value]))
+        self._cast(value, total, element_type)
+        return by, total
 
     def _add_output(self, name: str) -> str:
         entry = ValueInfoProto(name=name)

@@ -27,6 +27,9 @@ CARRIERS: dict[int, int] = {
 }
 """For each element type that graphcheck lacks, the wider one that its values are held in."""
 
+FIRST_IR_WITH_UNLISTED_INITIALIZERS = 4
+
+_LARGEST_SETTING = 4
 _DAMAGE = (ValueError, TypeError, KeyError, IndexError, OverflowError)
 _PLAIN_CONSTANTS = {
     "value_float": np.float32,
@@ -70,13 +73,15 @@ def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 def reads(node: NodeProto) -> list[str]:
     """Its operands, and the outer tensors that its subgraphs capture."""
-    captured: dict[str, None] = {}
-    for graph in subgraphs(node):
-        own = {each.name for each in graph.input} | {each.name for each in graph.initializer}
-        own.update(name for inner in graph.node for name in inner.output)
-        used = [*(name for inner in graph.node for name in reads(inner)), *(each.name for each in graph.output)]
-        captured |= dict.fromkeys(name for name in used if name not in own)
+    captured = dict.fromkeys(name for graph in subgraphs(node) for name in captured_by(graph))
     return [*filter(None, node.input), *captured]
+
+
+def captured_by(graph: GraphProto) -> list[str]:
+    own = {each.name for each in graph.input} | {each.name for each in graph.initializer}
+    own.update(name for inner in graph.node for name in inner.output)
+    used = [*(name for inner in graph.node for name in reads(inner)), *(each.name for each in graph.output)]
+    return list(dict.fromkeys(name for name in used if name not in own))
 
 
 def attributes(node: NodeProto) -> dict[str, Any]:
@@ -178,7 +183,9 @@ class Step:
 class OnnxFile:
     def __init__(self, model: ModelProto, label: str, size: int) -> None:
         self.model, self.label, self.size = model, label, size
-        graph = model.graph
+        self.inlined = _inlined(model)
+        """With the nodes of its local functions in place of their calls. This is what is indexed."""
+        graph = self.inlined.graph
         self.constants = {tensor.name: tensor for tensor in graph.initializer}
         self.steps: list[Step] = []
         self._values: dict[str, Array] = {}
@@ -186,15 +193,31 @@ class OnnxFile:
         self._index_nodes()
         self.producers = {tensor: step for step in self.steps for tensor in step.outputs}
         self.sparse = {each.values.name: each for each in graph.sparse_initializer}
+        overridable = model.ir_version >= FIRST_IR_WITH_UNLISTED_INITIALIZERS
+        listed = (each.name for each in graph.input if overridable and each.name in self.constants)
+        self.defaults = {name: self.constants[name] for name in listed}
+        """The initializers that a caller may override."""
+        if not self._lists_its_weights():
+            self.constants = {name: tensor for name, tensor in self.constants.items() if name not in self.defaults}
         stored = self.constants.keys() | self.sparse.keys()
         self.inputs = {each.name: each for each in graph.input if each.name not in stored}
         self.outputs = {each.name: each for each in graph.output}
         self.names = dict.fromkeys([*self.inputs, *self.constants, *self.producers, *self.outputs])
         self.opset = next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 0)
 
+    def _lists_its_weights(self) -> bool:
+        """Some exporters make an input of every initializer. Those are weights all the same, and nobody feeds them."""
+        large = [name for name, tensor in self.constants.items() if math.prod(tensor.dims) > _LARGEST_SETTING]
+        listed = [name for name in large if name in self.defaults]
+        values = (self.value(name) for name in listed)
+        trained = sum(value is not None and bool((value != value.flat[0]).any()) for value in values)
+        return trained >= max(len(large) - len(listed), 1) or 1 < len(self.defaults) == len(
+            self.inlined.graph.initializer
+        )
+
     def _check_names(self) -> None:
         """Protobuf hands over a name that is not UTF-8 as bytes."""
-        graph = self.model.graph
+        graph = self.inlined.graph
         names: list[object] = [*self.constants, *(each.name for each in (*graph.input, *graph.output))]
         for node in nested_nodes(graph.node):
             names += [node.name, node.op_type, node.domain, *node.input, *node.output]
@@ -204,7 +227,7 @@ class OnnxFile:
 
     def _index_nodes(self) -> None:
         names = NameSupply(())
-        for node in self.model.graph.node:
+        for node in self.inlined.graph.node:
             outputs = tuple(filter(None, node.output))
             if outputs and (tensor := _constant_tensor(node)) is not None:
                 self.constants[outputs[0]] = tensor
@@ -214,13 +237,18 @@ class OnnxFile:
 
     def value(self, name: str) -> Array | None:
         """The value of a constant."""
-        if name in self.constants and name not in self._values:
-            tensor = self.constants[name]
+        return self._array(name, self.constants[name]) if name in self.constants else None
+
+    def default(self, name: str) -> Array | None:
+        return self._array(name, self.defaults[name]) if name in self.defaults else None
+
+    def _array(self, name: str, tensor: TensorProto) -> Array:
+        if name not in self._values:
             try:
                 self._values[name] = _to_array(tensor)
             except _DAMAGE:
                 raise InvalidModelError(f"{self.label}: the data of {name!r} does not fit its type and shape") from None
-        return self._values.get(name)
+        return self._values[name]
 
     def between(self, fed: Collection[str], wanted: Iterable[str]) -> list[Step]:
         """The steps that the wanted tensors need, each after its inputs. ONNX Runtime accepts any order in a file."""
@@ -239,6 +267,18 @@ class OnnxFile:
             elif not finished[step]:
                 raise InvalidModelError(f"{self.label}: node {step.name!r} is in a cycle")
         return order
+
+
+def _inlined(model: ModelProto) -> ModelProto:
+    """What cannot be inlined stays, for the runtime to run or refuse."""
+    if not model.functions:
+        return model
+    from onnx import inliner
+
+    try:
+        return inliner.inline_local_functions(model)
+    except (onnx.checker.ValidationError, RuntimeError, *_DAMAGE):
+        return model
 
 
 def _constant_tensor(node: NodeProto) -> TensorProto | None:

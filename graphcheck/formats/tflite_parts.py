@@ -11,10 +11,22 @@ from ai_edge_litert import schema_py_generated as schema
 
 from graphcheck.errors import GraphcheckError
 from graphcheck.formats.tflite_reader import OMITTED, Operator, Tensor, TfliteFile, called_subgraphs, listed
-from graphcheck.ir import Array
+from graphcheck.ir import Array, DType
 
 _ALIGNMENT = 16
 _DATA_FIELD = 4
+_ADD = schema.OperatorCodeT()
+_ADD.builtinCode = _ADD.deprecatedBuiltinCode = schema.BuiltinOperator.ADD
+
+
+def can_shift(tensor: Tensor) -> bool:
+    scales = listed(tensor.table.quantization.scale) if tensor.table.quantization else []
+    return tensor.dtype is DType.float32 or (tensor.type_name in ("int8", "uint8", "int16") and len(scales) == 1)
+
+
+def shift_zero(tensor: Tensor) -> int:
+    """The code that stands for no shift."""
+    return 128 * (tensor.dtype is DType.uint8)
 
 
 class _AlignedBuffer:
@@ -49,22 +61,32 @@ class Part:
     """The readers of a `replaced` tensor see a value given for each run.
 
     That is an input of the part, or for a constant the content of a buffer, since kernels treat constants specially.
+    The readers of a `shifted` tensor see it with an input added.
     """
 
     def __init__(
-        self, file: TfliteFile, fed: Mapping[str, tuple[int, ...]], fetches: Sequence[str], forced: Collection[str] = ()
+        self,
+        file: TfliteFile,
+        fed: Mapping[str, tuple[int, ...]],
+        fetches: Sequence[str],
+        forced: Collection[str] = (),
+        shifted: Collection[str] = (),
     ) -> None:
         self._file, self._fed, self._replaced = file, fed, {*fed, *forced}
         self._buffers = [_AlignedBuffer(None)]
         self._tensors: list[Any] = []
         self._indexes: dict[tuple[str, bool], int] = {}
-        self._codes: dict[int, int] = {}
+        self._codes: dict[int | None, int] = {}
+        self._sums: dict[str, int] = {}
         self._patched: dict[str, int] = {}
         self.inputs: dict[str, int] = {}
         """The index of each replaced tensor that is an input. Those that nothing reads are absent."""
         operators = file.between(fed, fetches)
         main = schema.SubGraphT()
-        main.operators = [self._operator(operator) for operator in operators]
+        main.operators = []
+        for operator in operators:
+            main.operators.append(self._operator(operator))
+            main.operators += [self._shift(each) for each in operator.results if each.name in shifted]
         self.outputs = {name: self._index(file.tensors[name], given=name in fed) for name in fetches}
         main.tensors, main.inputs, main.outputs = self._tensors, list(self.inputs.values()), list(self.outputs.values())
         self._content = self._pack(main, [operator.table for operator in operators])
@@ -119,10 +141,27 @@ class Part:
     def _operator(self, operator: Operator) -> Any:
         table = self._recoded(operator.table)
         table.inputs = [
-            self._index(each, given=each.name in self._replaced) if each else OMITTED for each in operator.operands
+            self._sums.get(each.name) or self._index(each, given=each.name in self._replaced) if each else OMITTED
+            for each in operator.operands
         ]
         table.outputs = [self._index(each, given=False) for each in operator.results]
         table.intermediates = [self._index(self._file.by_index[n], given=False) for n in listed(table.intermediates)]
+        return table
+
+    def _shift(self, tensor: Tensor) -> Any:
+        """With one scale for all three tensors, ADD adds codes exactly."""
+        made, by, total = self._index(tensor, given=False), copy.copy(tensor.table), copy.copy(tensor.table)
+        if tensor.dtype is not DType.float32:
+            by.quantization = copy.copy(by.quantization)
+            by.quantization.zeroPoint = [shift_zero(tensor)]
+        self.inputs[tensor.name], self._sums[tensor.name] = len(self._tensors), len(self._tensors) + 1
+        by.buffer = total.buffer = 0
+        self._tensors += [by, total]
+        table = schema.OperatorT()
+        table.opcodeIndex = self._codes.setdefault(None, len(self._codes))
+        table.builtinOptionsType, table.builtinOptions = schema.BuiltinOptions.AddOptions, schema.AddOptionsT()
+        table.builtinOptions.potScaleInt16 = False
+        table.inputs, table.outputs = [made, self.inputs[tensor.name]], [self._sums[tensor.name]]
         return table
 
     def _callee(self, subgraph: Any) -> Any:
@@ -141,7 +180,7 @@ class Part:
         ]
         model = schema.ModelT()
         model.version, model.subgraphs, model.buffers = source.version, [main, *others], self._buffers
-        model.operatorCodes = [source.operatorCodes[index] for index in self._codes]
+        model.operatorCodes = [_ADD if index is None else source.operatorCodes[index] for index in self._codes]
         builder = flatbuffers.Builder(1024)
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())

@@ -1,5 +1,6 @@
 """Reading TFLite models, with LiteRT's own schema. What would make LiteRT read out of bounds is found here first."""
 
+import copy
 import math
 import struct
 from collections.abc import Collection, Iterable, Iterator
@@ -155,15 +156,25 @@ class TfliteFile:
         if damage:
             raise GraphcheckError(f"{label}: a truncated or damaged TFLite model ({damage}); convert it again")
         chosen = self._signature(signature)
-        self.entry = chosen.subgraphIndex if chosen else 0
-        subgraph = self.model.subgraphs[self.entry]
+        self._index(chosen.subgraphIndex if chosen else 0, chosen)
+
+    def subgraph(self, index: int) -> "TfliteFile":
+        """The same file, entered at another subgraph."""
+        other = copy.copy(self)
+        other._index(index, None)
+        return other
+
+    def _index(self, entry: int, signature: Any) -> None:
+        self.entry, subgraph = entry, self.model.subgraphs[entry]
         self.by_index = self._tensors(subgraph)
         self.tensors = {tensor.name: tensor for tensor in self.by_index}
-        self.inputs, self.outputs = (
-            tuple(dict.fromkeys(self.by_index[index].name for index in listed(side)))
-            for side in (subgraph.inputs, subgraph.outputs)
+        inputs, outputs = (
+            [self.by_index[n].name for n in listed(side)] for side in (subgraph.inputs, subgraph.outputs)
         )
-        entries = [*listed(chosen.inputs), *listed(chosen.outputs)] if chosen else []
+        self.ends = inputs, outputs
+        """By position, so one tensor may stand twice."""
+        self.inputs, self.outputs = (tuple(dict.fromkeys(side)) for side in self.ends)
+        entries = [*listed(signature.inputs), *listed(signature.outputs)] if signature else []
         self.aliases = {_text(entry.name): self.by_index[entry.tensorIndex].name for entry in entries}
         """The signature's names for the inputs and outputs."""
         self.operators = [self._operator(table) for table in listed(subgraph.operators)]

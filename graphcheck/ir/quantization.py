@@ -1,5 +1,6 @@
 """What can be recorded about a tensor: its type and shape, its range, and how integer codes stand for reals."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,17 @@ class Quantization:
     axis: int | None = None
     slack: float = 0.0
     """By how many steps the runtime's kernels disagree about where the grid lies."""
+
+    @staticmethod
+    def stacked(parts: Sequence["Quantization"], rank: int) -> "Quantization":
+        """Of tensors of that rank, each with its own scales, once they are stacked along a new first axis."""
+
+        def joined(values: Iterable[Array]) -> Array:
+            return np.stack([each.reshape((1,) * (rank - each.ndim) + each.shape) for each in values])
+
+        scale = joined(each._along(each.scale, rank) for each in parts)
+        zero_point = joined(each._along(each.zero_point, rank) for each in parts)
+        return Quantization(scale, zero_point, parts[0].lowest, parts[0].highest, None, max(e.slack for e in parts))
 
     def _along(self, values: Array | float, rank: int) -> Array:
         array = np.asarray(values, np.float64)

@@ -1,5 +1,7 @@
 """Small statistics that the checks share."""
 
+import hashlib
+import pickle
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 
@@ -7,6 +9,9 @@ import numpy as np
 
 from graphcheck import cores
 from graphcheck.ir import Array, is_float
+from graphcheck.verify.policy import POLICY
+
+_SAMPLED = 4096
 
 
 def for_each(work: Callable[[str], Array], tensors: Iterable[str], values: Mapping[str, Array]) -> dict[str, Array]:
@@ -19,8 +24,16 @@ def is_real(array: Array) -> bool:
     return is_float(array.dtype) or array.dtype.kind == "c"
 
 
+def _digest(item: object) -> int:
+    """Of 48 bits, which a float64 holds."""
+    content = item if isinstance(item, bytes) else item.encode() if isinstance(item, str) else pickle.dumps(item)
+    return int.from_bytes(hashlib.blake2s(content, digest_size=6).digest())
+
+
 def as_numbers(array: Array) -> Array:
     """An array that arithmetic is safe on: at least float32, with a complex number as its two parts."""
+    if array.dtype.kind in "OSU":
+        return np.array([_digest(item) for item in array.flat], np.float64).reshape(array.shape)
     if array.dtype.kind == "c":
         return np.stack([array.real, array.imag], axis=-1)
     if array.dtype in (np.float32, np.float64):
@@ -56,6 +69,41 @@ def finite(array: Array) -> Array:
     return array if usable.all() else np.where(usable, array, 0)
 
 
+def bulk(magnitudes: Array) -> float:
+    """The size of a typical element. It is not the RMS, which a mask of -1e9 would own."""
+    some = magnitudes.ravel()[spread_out(magnitudes.size, _SAMPLED)]
+    some = np.sort(some[some > 0])
+    if len(some) and some[-1] > POLICY.mask:
+        gaps = np.flatnonzero((some[1:] > POLICY.mask) & (some[1:] / POLICY.mask_gap > some[:-1]))
+        some = some[: gaps[0] + 1] if len(gaps) else some
+    # For normal values, eight times the first decile is the RMS.
+    return min(8 * float(some[len(some) // 10]), 1.5 * float(some[len(some) // 2])) if len(some) else 0.0
+
+
+def masks(values: Array) -> Array | None:
+    """Where finite values are masks, if any are."""
+    if not values.size or values.min() > -POLICY.mask:
+        return None
+    found = values <= -max(POLICY.mask, POLICY.mask_gap * bulk(np.abs(values)))
+    return found if found.any() else None
+
+
+def unmasked(values: Array) -> Array:
+    """Masks, NaN and infinities as zeros."""
+    values = finite(values)
+    return values if (found := masks(values)) is None else np.where(found, 0, values)
+
+
+def channel_axes(values: Array) -> list[int]:
+    """Where a tensor's channels may be: last, or after the batch."""
+    axes = dict.fromkeys([values.ndim - 1, 1])
+    return [axis for axis in axes if 0 < axis < values.ndim and 1 < values.shape[axis] < values.size]
+
+
+def other_axes(values: Array, axis: int) -> tuple[int, ...]:
+    return tuple(each for each in range(values.ndim) if each != axis)
+
+
 def difference(got: Array, expected: Array) -> Array:
     """Zero where both are the same NaN or infinity, and infinite where only one is."""
     error = np.asarray(got - expected)
@@ -75,5 +123,5 @@ def spread_out(size: int, count: int) -> Array:
 
 def distance(a: Array, b: Array) -> float:
     """How far `b` is from `a`, in units of how much `a`'s own elements differ."""
-    a, b = finite(a).astype(np.float64), finite(b).astype(np.float64)
+    a, b = unmasked(a).astype(np.float64), unmasked(b).astype(np.float64)
     return ratio(rms(a - b), rms(a - a.mean())) if a.size else 0.0

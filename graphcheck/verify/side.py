@@ -1,41 +1,20 @@
 """One side of a comparison: the part of a model between its inputs and outputs, read as real numbers."""
 
 import hashlib
-import weakref
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property, reduce
 
 import numpy as np
 
-from graphcheck.engines.model import Held, Model, Operation, Role, Values
+from graphcheck.engines.facts import Fact, Role
+from graphcheck.engines.layout import Layout
+from graphcheck.engines.model import Held, Model, Operation, Values
 from graphcheck.ir import Array, DType, Quantization, is_float
-from graphcheck.ir.dtypes import float_limits
-from graphcheck.verify.measures import as_numbers, finite, rms
+from graphcheck.verify.measures import as_numbers
+from graphcheck.verify.noise.grids import Grid
 
 _HALVES = (DType.float16, DType.bfloat16)
 _REMEMBERED_BYTES = 64 * 2**20
-_remembered: weakref.WeakKeyDictionary[Model, dict[object, dict[str, Array]]] = weakref.WeakKeyDictionary()
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The spacing of the values that a tensor can take, and the range that it is clipped to. All broadcast."""
-
-    step: Array
-    low: Array | float = -np.inf
-    high: Array | float = np.inf
-    slack: float = 0.0
-    """How far kernels may shift the whole grid."""
-
-    def after(self, other: "Grid") -> "Grid":
-        low, high = np.maximum(self.low, other.low), np.minimum(self.high, other.high)
-        return Grid(np.maximum(self.step, other.step), low, high, self.slack + other.slack)
-
-    @cached_property
-    def variance(self) -> float:
-        """Of the error that rounding to it leaves."""
-        return rms(finite(self.step)) ** 2 / 12 + (self.slack / 3) ** 2
 
 
 class Run(dict[str, Array]):
@@ -47,20 +26,24 @@ class Run(dict[str, Array]):
         self.grids: dict[str, Grid | None] = {}
 
 
+class _Remembered(dict[object, Run]):
+    size = 0
+
+
 class Side:
-    def __init__(self, model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    def __init__(self, model: Model, inputs: Sequence[str], outputs: Sequence[str], *, calls: int = 0) -> None:
+        """With `calls`, each run is of that many consecutive calls, and each input has a leading axis for them."""
         self.model = model
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
-        self._fixed: dict[str, Quantization] = {}
+        self.layout = Layout.of(model, self.inputs, self.outputs, calls=calls)
+        self.operations, self.static, self.encoding = self.layout.operations, self.layout.static, self.layout.encoding
         self.lattices: dict[str, float] = {}
         """The steps of float constants that were rounded without the model saying so."""
+        self._calls = calls
+        self._fixed: dict[str, Quantization] = {}
 
     # Structure
-
-    @cached_property
-    def operations(self) -> list[Operation]:
-        return self.model.operations(self.inputs, self.outputs)
 
     @cached_property
     def producers(self) -> dict[str, Operation]:
@@ -77,13 +60,29 @@ class Side:
     @cached_property
     def stored(self) -> dict[str, Array]:
         sources = (tensor for tensor in (*self.readers, *self.outputs) if tensor and tensor not in self.producers)
-        values = {tensor: self.model.static(tensor).value for tensor in sources if tensor not in self.inputs}
+        values = {tensor: self.layout.constant(tensor) for tensor in sources if tensor not in self.inputs}
         return {tensor: value for tensor, value in values.items() if value is not None}
 
     @cached_property
     def activations(self) -> dict[str, None]:
-        """The tensors that depend on the inputs, in execution order."""
-        return self.downstream(self.inputs)
+        """The tensors that depend on the inputs, or on earlier calls, in execution order."""
+        return self._reached([*self.inputs, *self.layout.state], lambda operation: True)
+
+    @cached_property
+    def follows_values(self) -> dict[str, None]:
+        """Those of them that depend on more than shapes."""
+        return self._reached([*self.inputs, *self.layout.state], lambda each: Fact.READS_SHAPE not in each.facts)
+
+    def _reached(self, sources: Sequence[str], passes: Callable[[Operation], bool]) -> dict[str, None]:
+        """What is reached through the operations that pass, also from one turn of a loop to the next."""
+        found, count = set(sources), 0
+        turns = any(each.carried for each in self.operations)
+        while count != len(found) and (turns or not count):
+            count = len(found)
+            for each in self.operations:
+                if not (found.isdisjoint(each.inputs) and found.isdisjoint(each.carried)) and passes(each):
+                    found.update(each.outputs)
+        return dict.fromkeys(tensor for tensor in (*self.inputs, *self.producers) if tensor in found)
 
     @cached_property
     def constants(self) -> list[str]:
@@ -91,12 +90,16 @@ class Side:
         return [*self.stored, *(tensor for tensor in self.producers if tensor not in self.activations)]
 
     def downstream(self, sources: Iterable[str], stop: Collection[str] = ()) -> dict[str, None]:
-        """`sources` and what depends on them, up to and including the tensors in `stop`."""
+        """`sources` and what depends on them, up to and including the tensors in `stop`, within one turn of a loop."""
         found = dict.fromkeys(sources)
         for operation in self.operations:
             if any(tensor in found and tensor not in stop for tensor in operation.inputs):
                 found |= dict.fromkeys(operation.outputs)
         return found
+
+    def upstream(self, tensor: str) -> set[str]:
+        """The tensor and all that it depends on."""
+        return {tensor, *(each for operation in self.region(tensor, ()) for each in operation.inputs)}
 
     def region(self, tensor: str, cuts: Collection[str]) -> list[Operation]:
         """The operations that make `tensor` from the `cuts`, in execution order."""
@@ -105,7 +108,7 @@ class Side:
             operation = self.producers.get(stack.pop())
             if operation and operation.name not in names:
                 names.add(operation.name)
-                stack += [each for each in operation.inputs if each not in cuts]
+                stack += [each for each in (*operation.inputs, *operation.carried) if each not in cuts]
         return sorted((self._by_name[name] for name in names), key=lambda each: self._positions[each.name])
 
     @cached_property
@@ -154,25 +157,29 @@ class Side:
     @cached_property
     def is_coarse(self) -> bool:
         """Whether any tensor is quantized or in half precision."""
-        return any(each.quantizes_inside for each in self.operations) or any(
-            self.model.encoding(tensor) or self.model.static(tensor).dtype in _HALVES
+        return any(each.rounds_unseen for each in self.operations) or any(
+            self.encoding(tensor) or self.static(tensor).dtype in _HALVES
             for tensor in (*self.inputs, *self.stored, *self.producers)
         )
 
     def holds_codes(self, tensor: str) -> bool:
-        encoding = self.model.encoding(tensor)
+        encoding = self.encoding(tensor)
         return encoding is not None and encoding.held is Held.CODES
 
     def needs(self, tensor: str) -> tuple[str, ...]:
-        encoding = self.model.encoding(tensor)
+        encoding = self.encoding(tensor)
         return encoding.needs if encoding else ()
 
     def is_real(self, tensor: str, values: Values) -> bool:
         return tensor in values and (is_float(values[tensor].dtype) or self.holds_codes(tensor))
 
+    def float_type(self, tensor: str, values: Values) -> np.dtype[np.generic]:
+        """The type whose rounding its reals have."""
+        return np.dtype(np.float32) if self.holds_codes(tensor) else values[tensor].dtype
+
     def quantization(self, tensor: str, values: Values) -> Quantization:
         """Of a tensor that has an encoding."""
-        encoding = self.model.encoding(tensor)
+        encoding = self.encoding(tensor)
         assert encoding is not None
         fixed = not encoding.needs and not encoding.dynamic
         known = self._fixed if fixed else values.quantizations if isinstance(values, Run) else {}
@@ -181,14 +188,14 @@ class Side:
         return known[tensor]
 
     def can_clip(self, tensor: str) -> bool:
-        encodings = map(self.model.encoding, self.conversions(tensor))
+        encodings = map(self.encoding, self.conversions(tensor))
         return any(each and not each.dynamic and each.held is not Held.UNTIL_READ for each in encodings)
 
     def reals(self, tensor: str, values: Values) -> Array:
-        """The numbers that a tensor stands for."""
+        """The numbers that a tensor stands for. Text and other objects go by a digest of each."""
         if self.holds_codes(tensor):
             return self.quantization(tensor, values).decode(values[tensor]).astype(np.float32)
-        return values[tensor] if values[tensor].dtype.kind in "OSU" else as_numbers(values[tensor])
+        return as_numbers(values[tensor])
 
     def storing(self, tensor: str, reals: Array, dtype: np.dtype[np.generic]) -> Array:
         """The inverse of `reals`, for a tensor with no range of its own at run time."""
@@ -205,24 +212,16 @@ class Side:
         return known[tensor]
 
     def _own_grid(self, tensor: str, values: Values) -> Grid | None:
-        value, encoding = values.get(tensor), self.model.encoding(tensor)
+        value, encoding = values.get(tensor), self.encoding(tensor)
         if value is None:
             return None
         if tensor in self.lattices:
             return Grid(np.asarray(self.lattices[tensor]))
         if encoding and encoding.held is not Held.UNTIL_READ:
-            quantization = self.quantization(tensor, values)
-            low, high = (-np.inf, np.inf) if encoding.dynamic else quantization.limits(value.ndim)
-            step, made_by = quantization.step(value.ndim), self.producers.get(tensor)
-            if made_by and made_by.role in (Role.MONOTONE, Role.SOFTMAX):
-                # Integer kernels read these functions from small tables, however many bits the result has.
-                step = step * max(1, (quantization.highest - quantization.lowest) / 1024)
-            return Grid(step, low, high, quantization.slack and quantization.slack * float(step.max()))
-        if is_float(value.dtype) and value.itemsize == 2:
-            kind = float_limits(value.dtype)
-            magnitude = np.maximum(np.nan_to_num(np.abs(value.astype(np.float32))), float(kind.smallest_normal))
-            return Grid(np.exp2(np.floor(np.log2(magnitude))) * float(kind.eps))
-        return None
+            made_by = self.producers.get(tensor)
+            tabled = made_by is not None and made_by.role in (Role.MONOTONE, Role.SOFTMAX)
+            return Grid.of_codes(self.quantization(tensor, values), value.ndim, dynamic=encoding.dynamic, tabled=tabled)
+        return Grid.of_halves(value) if is_float(value.dtype) and value.itemsize == 2 else None
 
     # Running
 
@@ -232,6 +231,7 @@ class Side:
         tensors: Iterable[str],
         *,
         forced: Values | None = None,
+        shifted: Values | None = None,
         precise: bool = False,
         seed: int = 0,
     ) -> dict[str, Array]:
@@ -242,7 +242,7 @@ class Side:
         known |= {each: self.stored[each] for each in wanted if each in self.stored and each not in self.outputs}
         fetches = [each for each in wanted if each not in known]
         if fetches:
-            known |= self.model.run(feeds, fetches, forced=forced, precise=precise, seed=seed)
+            known |= self.layout.run(feeds, fetches, forced=forced, shifted=shifted, precise=precise, seed=seed)
         return Run(known)
 
     def trace(self, feeds: Values, *, forced: Values | None = None, constants: bool = False) -> dict[str, Array]:
@@ -252,7 +252,7 @@ class Side:
         self, feeds: Values, heads: Sequence[str], *, also: Iterable[str] = (), known: Values | None = None
     ) -> dict[str, Array]:
         """The outputs and the `heads`, from the model as it is."""
-        if self.model.format == "graphdef" or not heads:
+        if self.model.has_open_ends or not heads:
             return self.remembered_run(feeds, [*self.outputs, *heads], also=also, known=known)
         # Exposing a tensor can stop a runtime from making the very fusion that is wrong.
         return self.remembered_run(feeds, heads) | self.remembered_run(feeds, self.outputs)
@@ -274,13 +274,14 @@ class Side:
         for name, value in feeds.items():
             digest.update(f"{name} {value.dtype} {value.shape}".encode())
             digest.update(repr(value.tolist()).encode() if value.dtype.kind == "O" else value.tobytes())
-        runs, key = _remembered.setdefault(self.model, {}), (digest.digest(), tuple(tensors), precise)
+        runs: _Remembered = self.model.memo.setdefault(_Remembered, _Remembered())
+        key = digest.digest(), tuple(tensors), precise, self._calls
         if key in runs:
             return runs[key]
         values = self.run({**feeds, **(known or {})}, [*tensors, *also], precise=precise)
         kept = Run({name: values[name] for name in self._with_needs(tensors) if name in values})
-        if sum(each.nbytes for run in (*runs.values(), kept) for each in run.values()) < _REMEMBERED_BYTES:
-            runs[key] = kept
+        if (size := runs.size + sum(each.nbytes + 256 for each in kept.values())) < _REMEMBERED_BYTES:
+            runs[key], runs.size = kept, size
         return values
 
     def _with_needs(self, tensors: Iterable[str]) -> dict[str, None]:

@@ -24,7 +24,7 @@ from graphcheck.report.tables import LOSSY
 from graphcheck.report.terminal import Progress, quiet
 from graphcheck.verify.options import Budget, Options
 from graphcheck.verify.result import Result, Verdict
-from graphcheck.verify.samples.data import split_samples
+from graphcheck.verify.samples.data import fed_and_computed, split_samples
 from graphcheck.workflows.comparing import entry_for, failing, within_size
 from graphcheck.workflows.settings import Settings
 
@@ -131,7 +131,8 @@ class Rewriting:
     def _samples(self, stage: Stage) -> Sequence[Mapping[str, Array]]:
         if not (self._calibrate and stage.options.data):
             return ()
-        return split_samples(self._model_of(stage.graph), stage.options.data)
+        model, options = self._model_of(stage.graph), stage.options
+        return split_samples(model, fed_and_computed(model, options.data, options.inputs, options.outputs)[0])
 
     def apply(self, stage: Stage, step: Step) -> tuple[Applied, Stage]:
         key = (stage, repr(step))

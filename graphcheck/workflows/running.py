@@ -12,11 +12,11 @@ from graphcheck.engines.reference import Interpreter, Session
 from graphcheck.errors import GraphcheckError, InvalidModelError
 from graphcheck.ir import Array
 from graphcheck.ir.dtypes import BFLOAT16
-from graphcheck.verify.interface.choosing import choose_ends
+from graphcheck.verify.interface.choosing import choose_ends, fed_data
 from graphcheck.verify.interface.ends import resolve
 from graphcheck.verify.interface.pairing import pair
 from graphcheck.verify.options import Options
-from graphcheck.verify.samples.data import by_tensor, split_samples
+from graphcheck.verify.samples.data import split_samples
 from graphcheck.verify.samples.plan import samples
 
 
@@ -37,10 +37,10 @@ def run_model(model: Model, options: Options) -> dict[str, Array]:
     names = options.outputs or choose_ends(model, options).outputs
     tensors = {name: resolve(model, name, "output") for name in names}
     fetches = list(dict.fromkeys(tensors.values()))
-    feeds = split_samples(model, options.data) if options.data else main_feeds(model, options)
+    given = fed_data(model, options)
+    feeds = split_samples(model, given) if options.data else main_feeds(model, options)
     require_valid(model, list(feeds[0]), fetches)
     runs = [_run_once(model, each, fetches, options.seed) for each in feeds]
-    given = by_tensor(model, options.data)
     several = len(runs) > 1 or any(value.ndim > feeds[0][name].ndim for name, value in given.items())
     return {name: _gathered(model, tensor, runs, several) for name, tensor in tensors.items()}
 

@@ -1,7 +1,7 @@
 """Checking one step of a pipeline against what its passes promise."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -21,8 +21,6 @@ from graphcheck.verify.result import Result, Verdict
 from graphcheck.verify.samples.plan import samples
 from graphcheck.verify.side import Side
 
-_USUAL_RANGES = ((-1, 1), (0, 1), (0, 255), (-128, 127), (-10, 10), (-0.1, 0.1))
-
 
 def check_step(
     applied: Applied,
@@ -32,6 +30,7 @@ def check_step(
     *,
     after: Model | None = None,
     progress: Callable[[str], None] | None = None,
+    sensitivity: bool = True,
 ) -> Result:
     """Passing the models in lets consecutive checks share their runs."""
     before = before or open_model(applied.before, engine=engine)
@@ -43,14 +42,13 @@ def check_step(
     if fidelity in (Fidelity.EXACT, Fidelity.ANNOTATION) and engine not in (None, "reference"):
         fidelity = Fidelity.ROUNDING  # Only the reference interpreter promises the same bits for the same arithmetic.
 
-    def compared(model: Model, options: Options = options) -> Result:
+    def compared(model: Model) -> Result:
         bound = sum(bounds) if bounds else None
-        return compare_models(before, model, options, fidelity=fidelity, bound=bound, progress=progress)
+        return compare_models(
+            before, model, options, fidelity=fidelity, bound=bound, progress=progress, sensitivity=sensitivity
+        )
 
     result = compared(after)
-    if result.faithful and not result.equivalent and any(each.calibrated for each in passes):
-        scalable = pair(before, after, options).scalable
-        result = _in_a_fitting_range(result, scalable, options, lambda options: compared(after, options))
     result = replace(result, fidelity=str(applied.fidelity))
     if result.verdict is Verdict.DIFFERENT:
         return _with_culprit(result, applied, lambda graph: compared(open_model(graph, engine=engine)))
@@ -59,18 +57,6 @@ def check_step(
             broken := _first_violation(each.postcondition, applied.graph, before, after, options)
         ):
             return replace(result, verdict=Verdict.DIFFERENT, reason=f"{each.name} recorded something untrue: {broken}")
-    return result
-
-
-def _in_a_fitting_range(
-    result: Result, inputs: Sequence[str], options: Options, compared: Callable[[Options], Result]
-) -> Result:
-    """With no word of the inputs that ranges were measured on, look for inputs that the ranges suit."""
-    for low, high in _USUAL_RANGES if inputs else ():
-        attempt = compared(replace(options, ranges={**options.ranges, **dict.fromkeys(inputs, (low, high))}))
-        if attempt.equivalent:
-            note = f"the ranges suit inputs in [{low:g}, {high:g}]; give --data to judge clipping on real inputs"
-            return replace(attempt, notes=(*attempt.notes, note))
     return result
 
 

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from graphcheck.engines.model import Operation, Role, Values
+from graphcheck.engines.facts import Fact, Role
+from graphcheck.engines.model import Operation, Values
+from graphcheck.engines.naming import are_different_formats
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array, shape_text
 from graphcheck.verify.diagnose.evidence import gather_evidence, gather_layer_evidence
@@ -13,21 +15,19 @@ from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.measures import difference, finite
 from graphcheck.verify.result import Divergence, Element, Evidence, NodeView
 from graphcheck.verify.side import Side
-from graphcheck.verify.trial import Finding, Sides
+from graphcheck.verify.trial import Sides, Witness
 
 _MOST_NODES = 12
 
 
-def describe(sides: Sides, finding: Finding) -> tuple[Divergence | None, Evidence | None]:
-    trial, link = finding.trial, finding.link
-    if trial is None:
-        return None, None
+def describe(sides: Sides, witness: Witness) -> tuple[Divergence | None, Evidence | None]:
+    trial, link = witness.trial, witness.link
     if link is None:
-        return None, gather_evidence(sides, trial)
+        return None, None if sides.calls else gather_evidence(sides, trial)
     ours, theirs = _traced(sides.before, trial.before_feeds), _traced(sides.after, trial.after_feeds)
-    if not finding.cuts:
+    if not witness.cuts:
         link = _first_of_another_shape(sides, ours, theirs) or link
-    cuts = [each for each in finding.cuts if each != link]
+    cuts = [each for each in witness.cuts if each != link]
     regions = (
         _computing(sides.before, link.before, {each.before for each in cuts}),
         _computing(sides.after, link.after, {each.after for each in cuts}),
@@ -35,13 +35,13 @@ def describe(sides: Sides, finding: Finding) -> tuple[Divergence | None, Evidenc
     if misread := _misread(sides.after, regions[1], cuts):
         earlier = {each.before for each in cuts if each != misread}
         regions = ([*_computing(sides.before, misread.before, earlier), *regions[0]], regions[1])
-    numeric = finding.expected is not None and finding.got is not None and finding.link == link
-    expected, got = (finding.expected, finding.got) if numeric else (None, None)
+    numeric = witness.expected is not None and witness.got is not None and witness.link == link
+    expected, got = (witness.expected, witness.got) if numeric else (None, None)
     divergence = Divergence(
         before=_blamed(sides.before, link.before, regions[0], ours),
         after=_blamed(sides.after, link.after, regions[1], theirs),
         sample=str(trial.sample),
-        deviation=finding.deviation,
+        deviation=witness.deviation,
         worst=None if expected is None or got is None else _worst(expected, got),
         looks_like="" if expected is None or got is None else looks_like(expected, got),
         region_before=_views(sides.before, regions[0][:_MOST_NODES], ours),
@@ -50,7 +50,7 @@ def describe(sides: Sides, finding: Finding) -> tuple[Divergence | None, Evidenc
         around_after=_views(sides.after, _around(sides.after, link.after, regions[1]), theirs),
         histogram=() if expected is None or got is None else _histogram(finite(difference(got, expected))),
     )
-    return divergence, gather_layer_evidence(sides, trial, link, finding.cuts, ours, theirs)
+    return divergence, None if sides.calls else gather_layer_evidence(sides, trial, link, witness.cuts, ours, theirs)
 
 
 def _misread(after: Side, region: list[Operation], cuts: list[Link]) -> Link | None:
@@ -58,7 +58,7 @@ def _misread(after: Side, region: list[Operation], cuts: list[Link]) -> Link | N
 
     That is a fault of the layer that they belong to, not of the one that reads them.
     """
-    decoded = {each.inputs[0] for each in region if each.role is Role.OTHER and each.op.startswith("Dequantize")}
+    decoded = {each.inputs[0] for each in region if each.role is Role.OTHER and Fact.DECODES in each.facts}
     return next((link for link in cuts if link.after in decoded and after.holds_codes(link.after)), None)
 
 
@@ -75,7 +75,7 @@ def _first_of_another_shape(sides: Sides, ours: Values, theirs: Values) -> Link 
         link.before in ours and link.after in theirs and ours[link.before].shape != theirs[link.after].shape
         for link in sides.outputs
     )
-    if not ends_differ or sides.before.model.format != sides.after.model.format:
+    if not ends_differ or are_different_formats(sides.before.model, sides.after.model):
         return None
     shared = (tensor for tensor in sides.before.activations if tensor in ours and tensor in theirs)
     return next((Link(tensor, tensor) for tensor in shared if ours[tensor].shape != theirs[tensor].shape), None)
@@ -92,13 +92,13 @@ def _computing(side: Side, tensor: str, cuts: set[str]) -> list[Operation]:
     return [
         each
         for each in side.region(tensor, cuts)
-        if each.outputs[0] in side.activations and each.name not in side.range_finders
+        if each.outputs and each.outputs[0] in side.activations and each.name not in side.range_finders
     ]
 
 
 def _blamed(side: Side, tensor: str, region: list[Operation], values: Values) -> NodeView:
     """The region's first operation that computes, since no tensor after it could be shown to agree."""
-    computing = [each for each in region if each.role not in (Role.CONVERT, Role.MOVE)]
+    computing = [each for each in region if each.role not in (Role.CONVERT, Role.MOVE, Role.PASS)]
     blamed = computing or [each for each in region if each.role is Role.MOVE] or region
     return _view(side, blamed[0], values, tensor) if blamed else NodeView(tensor, "input", tensor)
 

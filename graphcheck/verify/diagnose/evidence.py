@@ -23,8 +23,14 @@ def gather_layer_evidence(
     before, after = sides.before, sides.after
     # A part can only start or end at a tensor that can be read without the tensors of its range.
     portable = [each for each in cuts if each.before in before.activations and not after.needs(each.after)]
+    # Nor can it start or end inside a loop or a branch.
+    portable = [
+        each for each in portable if not (before.layout.is_inner(each.before) or after.layout.is_inner(each.after))
+    ]
     later = before.downstream([link.before])
     end = next((each for each in portable if each.before in later), link)
+    if before.layout.is_inner(end.before) or after.layout.is_inner(end.after):
+        return gather_evidence(sides, trial)
     starts = [each for each in portable if each != end and each.before in ours and after.is_real(each.after, theirs)]
     whole = _from_inputs(sides, trial, sides.pairing.outputs)
     return Evidence(

@@ -5,7 +5,7 @@ from itertools import islice, permutations
 import numpy as np
 
 from graphcheck.ir import Array
-from graphcheck.verify.measures import dot, rms
+from graphcheck.verify.measures import channel_axes, dot, other_axes, rms
 
 _EXPLAINED = 0.35
 """A description is given if what it leaves of the error is less than this share."""
@@ -57,20 +57,12 @@ def _saturation(expected: Array, got: Array) -> str:
     return ""
 
 
-def _channel_axes(values: Array) -> list[int]:
-    return [
-        axis
-        for axis in dict.fromkeys([values.ndim - 1, 1])
-        if 0 < axis < values.ndim and 1 < values.shape[axis] < values.size
-    ]
-
-
 def _over_others(values: Array, axis: int) -> Array:
-    return np.asarray(values.sum(tuple(each for each in range(values.ndim) if each != axis), keepdims=True))
+    return np.asarray(values.sum(other_axes(values, axis), keepdims=True))
 
 
 def _one_channel(expected: Array, got: Array) -> str:
-    for axis in _channel_axes(expected):
+    for axis in channel_axes(expected):
         squares = _over_others(np.square(got - expected), axis).ravel()
         if squares.max() > (1 - _EXPLAINED**2) * squares.sum():
             return f"one channel: index {squares.argmax()} of axis {axis}"
@@ -88,7 +80,7 @@ def _borders(expected: Array, got: Array) -> str:
 
 
 def _per_channel(expected: Array, got: Array) -> str:
-    for axis in _channel_axes(expected):
+    for axis in channel_axes(expected):
         count = expected.size / expected.shape[axis]
         if count < 4:
             continue

@@ -4,26 +4,28 @@ import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 
 from graphcheck import limits
-from graphcheck.engines.model import Model, Role
+from graphcheck.engines.facts import Fact, Role
+from graphcheck.engines.model import Model
+from graphcheck.engines.recent import Recent
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import FLOATS, Array, DType, Shape, identical, shape_text
 from graphcheck.ir.dtypes import COMPLEX, OBJECTS
 from graphcheck.ops.static import fits
 from graphcheck.verify.interface import codes
-from graphcheck.verify.interface.ends import Ends, declared_shape, find_ends, quoted, resolve
+from graphcheck.verify.interface.ends import Ends, find_ends, quoted, resolve
 from graphcheck.verify.interface.flow import Flow
 from graphcheck.verify.interface.meaning import Reading
 from graphcheck.verify.interface.ranges import declared_domain
 from graphcheck.verify.interface.shapes import Shapes, ShapeSearch, Sizes
 from graphcheck.verify.options import Options
-from graphcheck.verify.samples.data import by_tensor, split_samples
+from graphcheck.verify.samples.data import fed_and_computed, split_samples
 from graphcheck.verify.samples.domains import MAIN, Domain, Fixed, Interval, Probe, Rng, Size, Switch
 from graphcheck.verify.samples.resampling import LikeData, NearScalar
 
@@ -63,6 +65,8 @@ class Interface:
     specs: Mapping[str, Input]
     given: Sequence[Mapping[str, Array]]
     """The samples of the user's data, as real values."""
+    expected: Mapping[str, Array] = field(default_factory=dict)
+    """What that data holds for outputs."""
     runs: Callable[[], bool] = field(default=lambda: True, repr=False)
     """Whether the model works on the main shapes. Finding out may take a run."""
     _others: Iterator[Sizes] = field(default=iter(()), repr=False)
@@ -81,23 +85,22 @@ def choose_ends(model: Model, options: Options) -> Ends:
 
 def choose_interface(model: Model, options: Options, narrowed: Shapes | None = None) -> Interface:
     """`narrowed` has shapes to use in place of the model's own, such as those that another model fixes."""
-    return _interface(_request(model, options), tuple((narrowed or {}).items()))
+    request = _request(model, options)
+    return request.interfaces.get(tuple((narrowed or {}).items()), lambda: _interface(request, narrowed or {}))
 
 
-@dataclass(frozen=True)
+def fed_data(model: Model, options: Options) -> dict[str, Array]:
+    """The arrays of the user's data that are inputs, by the model's names for them."""
+    return _request(model, options).data
+
+
 class _Request:
-    """Equal for the same model and options that say the same of its interface."""
+    """What has been worked out for a model from options that say the same of its interface."""
 
-    model: Model
-    key: object
-    options: Options = field(compare=False)
-
-    @cached_property
-    def data(self) -> dict[str, Array]:
-        data, listed = self.options.data, self.options.inputs
-        if list(data) == [""] and len(listed) == 1:
-            data = {listed[0]: data[""]}
-        return by_tensor(self.model, data)
+    def __init__(self, model: Model, options: Options) -> None:
+        self.model, self.options = model, options
+        self.data, self.computed = fed_and_computed(model, options.data, options.inputs, options.outputs)
+        self.interfaces: Recent[Interface] = Recent(most=4)
 
     @cached_property
     def ends(self) -> Ends:
@@ -121,7 +124,8 @@ def _request(model: Model, options: Options) -> _Request:
     stated = [[(name, tuple(value)) for name, value in each.items()] for each in (options.shapes, options.ranges)]
     data = [(name, _fingerprint(np.asarray(array))) for name, array in options.data.items()]
     key = tuple(map(tuple, (options.inputs, options.outputs, *stated, data)))
-    return _first_of(_Request(model, key, options))
+    requests: Recent[_Request] = model.memo.setdefault(_Request, Recent(most=4))
+    return requests.get(key, lambda: _Request(model, options))
 
 
 def _fingerprint(array: Array) -> object:
@@ -129,16 +133,9 @@ def _fingerprint(array: Array) -> object:
     return array.dtype, array.shape, zlib.crc32(content), zlib.adler32(content)
 
 
-@lru_cache(maxsize=4)
-def _first_of(request: _Request) -> _Request:
-    """The equal request that was made before, with all that it has worked out."""
-    return request
-
-
-@lru_cache(maxsize=4)
-def _interface(request: _Request, narrowed: tuple[tuple[str, Shape], ...]) -> Interface:
+def _interface(request: _Request, narrowed: Shapes) -> Interface:
     model, ends = request.model, request.ends
-    shapes = _stated_shapes(request, {name: declared_shape(model, name) for name in ends.inputs} | dict(narrowed))
+    shapes = _stated_shapes(request, {name: model.discovery.shape(name) for name in ends.inputs} | dict(narrowed))
     given = [
         {name: codes.to_real(model, name, value) for name, value in sample.items()}
         for sample in split_samples(model, request.data, shapes)
@@ -166,7 +163,13 @@ def _interface(request: _Request, narrowed: tuple[tuple[str, Shape], ...]) -> In
     ]
     others = search(shapes | {name: _batch_only(shapes[name], size) for name, size in of_data.items()}).others(sizes)
     runs = cache(lambda: search(shapes).accepts(sizes))
-    return Interface(ends.inputs, ends.outputs, (*ends.notes, *inferred), specs, given, runs, others)
+    unused = [
+        f"the data's {name!r} was not fed, since the model computes it from the data's inputs; to feed it, list it in --inputs"
+        for name in request.computed
+        if name not in ends.outputs
+    ]
+    expected = {name: array for name, array in request.computed.items() if name in ends.outputs}
+    return Interface(ends.inputs, ends.outputs, (*ends.notes, *inferred, *unused), specs, given, expected, runs, others)
 
 
 def _batch_only(declared: Shape, size: Size) -> Shape:
@@ -198,7 +201,8 @@ def _read_inputs(request: _Request, shapes: Shapes, given: Sequence[Mapping[str,
                 f"{model.label}: no values can be made for the input {name!r}, whose type is {dtype or 'unknown'}; "
                 "give --data or other --inputs (with pytest, --graphcheck-data or --graphcheck-inputs)"
             )
-        reading = Reading(request.flow, name, dtype, given[0][name].shape if name in request.data else shape)
+        shape = given[0][name].shape if name in request.data else shape
+        reading = Reading(request.flow, name, dtype, shape, request.ends.defaults.get(name))
         domain = reading.domain()
         if name in ranges:
             domain = _stated_range(reading, *ranges[name], domain)
@@ -241,7 +245,7 @@ def _switches(specs: Mapping[str, Input]) -> list[Input]:
 def _settled_switches(request: _Request, specs: Mapping[str, Input], feeds: Mapping[str, Array]) -> dict[str, Input]:
     """A switch takes both values, unless one of them makes the model random or puts it in training."""
     operations = request.flow.operations
-    trains = any(operation.attrs.get("is_training") is True for operation in operations)
+    trains = any(Fact.TRAINS in operation.facts for operation in operations)
     draws = any(operation.role is Role.RANDOM for operation in operations)
     settled = {}
     for position, spec in enumerate(_switches(specs)):

@@ -8,21 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
-from graphcheck.engines.graph_model import GraphModel
-from graphcheck.engines.model import Role
-from graphcheck.ir import FLOATS, DType, Shape, split_name
+from graphcheck.engines.facts import Fact, Port, Role
+from graphcheck.ir import FLOATS, INTEGERS, Array, DType, Shape, split_name
 from graphcheck.ir.dtypes import COMPLEX
-from graphcheck.verify.interface.flow import Flow, Use, kind
+from graphcheck.verify.interface.flow import Flow, Use
+from graphcheck.verify.policy import POLICY
 from graphcheck.verify.samples import domains
-from graphcheck.verify.samples.domains import Domain, Fixed, Interval
+from graphcheck.verify.samples.domains import Domain, Fixed, Interval, Usually
 
-_DIVISIONS = {"div", "realdiv", "floordiv", "truncatediv", "mod", "floormod", "truncatemod"}
-_NEED_POSITIVE = {"log", "sqrt", "rsqrt"}
-_DEFINED_ON = {"asin": (-0.99, 0.99), "acos": (-0.99, 0.99), "atanh": (-0.99, 0.99), "acosh": (1.01, 4)}
-_CONFINING = {"mod", "floormod", "maximum", "max", "clip", "clipbyvalue", "abs"}
-_SIZE_PORTS = {"fill": (0,), "range": (0, 1, 2), "topk": (1,), "topkv2": (1,), "constantofshape": (0,), "expand": (1,)}
-_SIZE_PORTS |= {"tile": (1,), "reversesequence": (1,), "pow": (1,), "leftshift": (1,), "rightshift": (1,)}
-_KINKS = {"relu6": (6.0,), "relun1to1": (-1.0, 1.0), "relu1": (-1.0, 1.0), "hardswish": (-3.0, 3.0)}
 _MAX_LANDMARKS = 32
 
 _PIXELS = Interval(0, 255, "pixels")
@@ -32,7 +25,7 @@ _DROP_NOTHING = Fixed(0, "0, so that dropout keeps everything")
 _NOT_TRAINING = Fixed(0, "false: not training")
 _RATE = Fixed(domains.SAMPLE_RATE, f"{domains.SAMPLE_RATE}, a sample rate")
 
-_INFERENCE_BY_NAME = {
+_INFERENCE_BY_NAME: dict[str, Fixed] = {
     r"keep_?prob\w*|keep_rate|\w*dropout_keep": _KEEP_ALL,
     r"drop(out)?_?(rate|prob\w*|ratio)": _DROP_NOTHING,
     r"(is_?)?train(ing)?(_?(phase|mode|flag))?|(learning_)?phase(_train)?": _NOT_TRAINING,
@@ -64,6 +57,7 @@ class Reading:
     name: str
     dtype: DType
     shape: Shape
+    default: Array | None = None
 
     @cached_property
     def uses(self) -> list[Use]:
@@ -79,34 +73,59 @@ class Reading:
     def domain(self) -> Domain:
         if self.dtype is DType.string:
             return self._text()
-        if known := self._decoded() or self._dropout() or self._indices() or self._named(_SETTINGS_BY_NAME):
+        if known := self._decoded() or self._dropout() or self._indices() or self._read_as_named():
             return known
-        if self.is_named(r"\w*mask") and not self.is_small:
-            return domains.Mask()
-        if self.dtype in FLOATS | COMPLEX:
-            return self._reals()
-        return domains.Switch() if self.dtype is DType.bool else self._integers()
+        is_real = self.dtype in FLOATS | COMPLEX
+        general = self._reals() if is_real else domains.Switch() if self.dtype is DType.bool else self._integers()
+        if named := self._by_name():
+            return Usually(named, general, "going by its name")
+        return general if self.default is None else Usually(domains.Default(self.default), general)
+
+    def _by_name(self) -> Domain | None:
+        """A name only chooses the main values."""
+        if not self.is_small:
+            return domains.Mask() if self.is_named(r"\w*mask") else self._counts_by_name()
+        return self._named(_SETTINGS_BY_NAME) or (
+            self._named(_FLOAT_SETTINGS_BY_NAME) if self.dtype in FLOATS else self._counts_by_name()
+        )
+
+    def _counts_by_name(self) -> Domain | None:
+        return _COUNT if self.dtype in INTEGERS and self.is_named(r"len(gth)?s?|size|count|steps") else None
+
+    def _read_as_named(self) -> Domain | None:
+        """What its name says, where the model bears that out, so that no other value is meant to work."""
+        named = self._by_name()
+        if isinstance(named, domains.Mask):
+            return named if any(map(self._masks, self.uses)) else None
+        if named in _INFERENCE_BY_NAME.values():
+            trains = any(each.role is Role.RANDOM or Fact.TRAINS in each.facts for each in self.flow.operations)
+            return named if trains else None
+        return named if any(use.meaning is Port.SIZE for use in self.uses) else None
+
+    def _masks(self, use: Use) -> bool:
+        """Whether it is taken for a truth value, or makes something so large that it shuts out all else."""
+        made = (self.flow.static(tensor).dtype for tensor in (*use.operation.outputs[:1], self.name))
+        factors = map(self.flow.numbers, use.others if Fact.MULTIPLIES in use.facts else ())
+        return DType.bool in made or any(each is not None and np.abs(each).max() >= POLICY.mask for each in factors)
 
     def _named(self, table: dict[str, Domain]) -> Domain | None:
-        return next((domain for pattern, domain in table.items() if self.is_small and self.is_named(pattern)), None)
+        return next((domain for pattern, domain in table.items() if self.is_named(pattern)), None)
 
     def _decoded(self) -> Domain | None:
-        model = self.flow.model
-        if isinstance(model, GraphModel) and model.graph[self.name].op == "DecodeWav":
-            return _RATE if split_name(self.name)[1] else domains.Audio()
-        return _RATE if any(use.kind == "mfcc" and use.port == 1 for use in self.uses) else None
+        meanings = {self.flow.model.discovery.meaning(self.name), *(use.meaning for use in self.uses)}
+        return domains.Audio() if Port.AUDIO in meanings else _RATE if Port.SAMPLE_RATE in meanings else None
 
     def _dropout(self) -> Domain | None:
         """Dropout is floor(keep + uniform) or uniform >= rate."""
         for use in self.uses if self.is_small and self.dtype in FLOATS else ():
-            if use.kind == "dropout" and use.port == 1:
+            if use.meaning is Port.DROP_RATE:
                 return _DROP_NOTHING
             if len(use.others) != 1 or use.others[0] not in self.flow.noise:
                 continue
             readers = [reader for tensor in use.operation.outputs for reader, _ in self.flow.readers.get(tensor, ())]
             if use.operation.role is Role.COMPARE:
-                keeps_below = use.kind.startswith("less") == bool(use.port)
-            elif any(kind(reader) == "floor" for reader in readers):
+                keeps_below = (Fact.IS_LESS in use.facts) == bool(use.port)
+            elif any(Fact.FLOORS in reader.facts for reader in readers):
                 keeps_below = True
             else:
                 continue
@@ -127,46 +146,38 @@ class Reading:
     def _rows(self, use: Use) -> int | None:
         """The length of the table that the use looks up, if it does."""
         operation = use.operation
-        if use.kind == "onehot" and use.port == 0:
+        if use.meaning is Port.CLASS:
             depth = self.flow.numbers(operation.inputs[1])
             return None if depth is None else int(depth[0])
-        if use.kind == "embeddinglookup" and operation.role is not Role.LOOKUP and use.port == 0:
-            table = self.flow.static(operation.inputs[1]).shape
-        elif use.port == 1 and (operation.role is Role.LOOKUP or use.kind in ("gathernd", "gatherelements")):
-            table = self.flow.static(operation.inputs[0]).shape
-        else:
+        if use.meaning not in (Port.INDEX, Port.INDEX_TUPLE):
             return None
+        table = self.flow.static(operation.inputs[1 - use.port]).shape
         axis = operation.attrs.get("axis", 0)
         if not table or not -len(table) <= axis < len(table):
             return 2
-        return min(size or 2 for size in table) if use.kind == "gathernd" else table[axis] or 2
+        return min(size or 2 for size in table) if use.meaning is Port.INDEX_TUPLE else table[axis] or 2
 
     @property
     def is_divisor(self) -> bool:
-        return any(
-            not use.offset and ((use.kind in _DIVISIONS and use.port == 1) or use.kind in ("reciprocal", "inv"))
-            for use in self.uses
-        )
+        return any(not use.offset and use.meaning is Port.DIVISOR for use in self.uses)
 
     def _reals(self) -> Domain:
-        if setting := self._named(_FLOAT_SETTINGS_BY_NAME):
-            return setting
         positive = any(self._needs_positive(use) for use in self.uses)
         tame = self.name in self.flow.steers_loops
         return domains.Reals(positive, self.is_divisor, tame, self._usual_range())
 
     def _usual_range(self) -> Interval | None:
         for use in self.uses:
-            if use.kind in _DEFINED_ON:
-                low, high = sorted(map(use.input_for, _DEFINED_ON[use.kind]))
+            if use.facts.domain:
+                low, high = sorted(map(use.input_for, use.facts.domain))
                 return Interval(low, high)
         return _PIXELS if self._is_pixels() else None
 
     def _needs_positive(self, use: Use) -> bool:
-        if use.kind == "pow" and use.port == 0:
+        if use.meaning is Port.BASE:
             exponent = self.flow.numbers(use.others[0])
             return exponent is None or bool((exponent % 1).any())
-        return (use.kind in _NEED_POSITIVE or use.kind == "log1p") and use.gain > 0 and use.input_for(0) > -5
+        return Fact.NEEDS_POSITIVE in use.facts and use.gain > 0 and use.input_for(0) > -5
 
     def _is_pixels(self) -> bool:
         """Whether the model's own preprocessing brings 0..255 to around zero."""
@@ -180,12 +191,12 @@ class Reading:
 
     def _integers(self) -> Domain:
         lowest, highest = _limits(self.dtype)
-        sizes = any(use.port in _SIZE_PORTS.get(use.kind, ()) for use in self.uses)
+        sizes = any(use.meaning is Port.SIZE for use in self.uses)
         if self.is_small and any(use.operation.role is Role.MOVE and not self.flow.step(use) for use in self.uses):
             return Interval(1, 2, "sizes", whole=True, is_setting=True)
-        if sizes or self.name in self.flow.steers_loops or self.is_named(r"len(gth)?s?|size|count|steps"):
+        if sizes or self.name in self.flow.steers_loops:
             return _COUNT
-        if self.name in self.flow.steers_lookups and not any(use.kind in _CONFINING for use in self.uses):
+        if self.name in self.flow.steers_lookups and not any(Fact.CONFINES in use.facts for use in self.uses):
             return Interval(0, 3, "parts of indices", whole=True, nonzero=self.is_divisor)
         if self.dtype is DType.uint8 or (self._is_pixels() and highest > 255):
             return Interval(0, 255, whole=True, nonzero=self.is_divisor)
@@ -194,38 +205,51 @@ class Reading:
         return domains.Integers(lowest, highest, self.is_divisor)
 
     def _text(self) -> Domain:
-        kinds = {use.kind for use in self.uses}
-        if "decodewav" in kinds:
+        meanings = {use.meaning for use in self.uses}
+        if Port.WAV_FILE in meanings:
             return domains.Recording()
-        if "stringtonumber" in kinds:
+        if Port.NUMBER_AS_TEXT in meanings:
             return domains.Words([str(number).encode() for number in range(-20, 21)], "numbers as text")
-        words = [*self._vocabulary(), b"the", b"Quick", b"fox", b"42", "café".encode()]
-        splits = any(kind(operation).startswith("stringsplit") for operation in self.flow.operations)
+        words = [*self.flow.model.discovery.words(), b"the", b"Quick", b"fox", b"42", "café".encode()]
+        splits = any(Fact.SPLITS_TEXT in operation.facts for operation in self.flow.operations)
         return domains.Words(words, "the model's own words and some others", 6 if splits else 1)
-
-    def _vocabulary(self) -> Iterator[bytes]:
-        model = self.flow.model
-        for node in model.graph if isinstance(model, GraphModel) else ():
-            if node.literal and node.literal.dtype is DType.string:
-                yield from node.literal.array.flat[:1000]
 
     def landmarks(self) -> list[float]:
         """The values of the input at which a comparison with a constant changes its answer."""
         found = {use.input_for(mark) for use in self.uses for mark in self._marks(use)}
         for use in self.uses:
-            if use.kind == "abs":
+            if Fact.DROPS_SIGN in use.facts:
                 inner = [each.input_for(mark) for each in self._uses_after(use) for mark in self._marks(each)]
                 found |= {use.input_for(sign * mark) for mark in inner for sign in (-1, 1)}
         return sorted(sorted(filter(math.isfinite, found), key=abs)[:_MAX_LANDMARKS])
+
+    def own_ranges(self) -> Iterator[tuple[float, float]]:
+        """The ranges that the model shows it to be meant for, by normalising it or by clipping it on both sides."""
+        if usual := self._usual_range():
+            yield usual.low, usual.high
+        for use in (use for use in self.uses if not self.flow.step(use)):
+            marks = list(self._marks(use)) if use.operation.role is Role.COMPARE and len(use.others) != 1 else []
+            ends = marks if len(marks) == 2 else (-1, 1) if use.offset and abs(use.gain) != 1 else ()
+            if ends:
+                yield min(map(use.input_for, ends)), max(map(use.input_for, ends))
+        if len(bounds := self._one_sided_bounds()) == 2:
+            yield min(bounds), max(bounds)
+
+    def _one_sided_bounds(self) -> list[float]:
+        """A clip may be written as a maximum and then a minimum."""
+        firsts = (use for use in self.uses if use.operation.role is Role.COMPARE and len(use.others) == 1)
+        for use in firsts:
+            later = [each.input_for(mark) for each in self._uses_after(use) for mark in self._marks(each)]
+            return [use.input_for(mark) for mark in (*self._marks(use), *later)]
+        return []
 
     def _uses_after(self, use: Use) -> Sequence[Use]:
         return self.flow.uses(use.operation.outputs[0])
 
     def _marks(self, use: Use) -> Iterator[float]:
-        yield from _KINKS.get(use.kind, ())
+        yield from use.facts.kinks
         if use.operation.role is not Role.COMPARE:
             return
-        yield from (use.operation.attrs[end] for end in ("min", "max") if end in use.operation.attrs)
         for numbers in map(self.flow.numbers, use.others):
             if numbers is not None:
                 yield from (mark for mark in np.unique(numbers)[:_MAX_LANDMARKS].tolist() if abs(mark) < 1e9)

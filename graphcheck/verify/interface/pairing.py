@@ -7,14 +7,15 @@ from functools import cache, cached_property
 import numpy as np
 
 from graphcheck.engines.model import Model, Values
+from graphcheck.engines.naming import agree, are_different_formats, by_name, by_shape, squeezed
 from graphcheck.errors import GraphcheckError, InvalidModelError
 from graphcheck.ir import FLOATS, INTEGERS, Array, Shape, shape_text
 from graphcheck.verify.interface import codes
 from graphcheck.verify.interface.choosing import Interface, choose_ends, choose_interface
-from graphcheck.verify.interface.ends import Ends, default_of, find_ends, quoted, tensors_read, unfed_inputs
+from graphcheck.verify.interface.ends import Ends, find_ends, quoted
 from graphcheck.verify.interface.flow import Flow
-from graphcheck.verify.interface.naming import agree, are_different_formats, by_name, by_shape, squeezed
-from graphcheck.verify.interface.ranges import declared_domain, is_borrowed
+from graphcheck.verify.interface.meaning import Reading
+from graphcheck.verify.interface.ranges import declared_domain, suits
 from graphcheck.verify.options import Options
 from graphcheck.verify.samples.domains import Kind, Probe
 
@@ -34,6 +35,10 @@ class Link:
     axes: tuple[int, ...] | None = None
     """`after.transpose(axes)` is in BEFORE's layout."""
 
+    def stacked(self) -> "Link":
+        """The same for tensors with one more leading axis."""
+        return replace(self, axes=self.axes and (0, *(axis + 1 for axis in self.axes)))
+
 
 @dataclass(frozen=True)
 class Pairing:
@@ -49,6 +54,12 @@ class Pairing:
     interface: Interface
     """BEFORE's, narrowed to the sizes and ranges that AFTER fixes."""
     notes: tuple[str, ...] = ()
+    lost: tuple[str, ...] = ()
+    """Says which outputs AFTER lacks. The others can still be compared."""
+    scope: tuple[str, ...] = ()
+    """The sizes and ranges that AFTER confines the inputs to, in words."""
+    doubts: tuple[str, ...] = ()
+    """The samples of BEFORE's that AFTER cannot take, where that is not the custom."""
 
     def feeds(self, values: Values) -> tuple[dict[str, Array], dict[str, Array]]:
         """A sample's real values as each model takes them: under its names, in its layout, type and encoding."""
@@ -77,16 +88,17 @@ class Pairing:
 def pair(before: Model, after: Model, options: Options) -> Pairing:
     ends = choose_ends(before, options)
     matcher = _Matcher(before, after, options)
-    outputs = matcher.outputs(ends)
+    outputs, lost = matcher.outputs(ends)
+    ends = replace(ends, outputs=tuple(link.before for link in outputs))
     if ends.stand_in and ends.inputs and not matcher.reads(ends.inputs, outputs):
         # AFTER has folded away the constant that would have been fed, as it may.
         interface = Interface((), ends.outputs, (), {}, ())
         matcher.check([], outputs)
-        return Pairing(before, after, (), outputs, (), {}, interface)
+        return Pairing(before, after, (), outputs, (), {}, interface, lost=lost)
     inputs = matcher.inputs(ends, outputs)
     matcher.check(inputs, outputs)
     for link in (each for each in inputs if each.before in ends.defaults):
-        ours, theirs = ends.defaults[link.before], default_of(after, link.after)
+        ours, theirs = ends.defaults[link.before], after.discovery.default(link.after)
         if theirs is not None and not np.array_equal(ours, theirs):
             raise LostInterface(f"the default of the input {link.before!r} is {ours!s} before and {theirs!s} after")
     narrowed = {link.before: shape for link in inputs if (shape := matcher.narrowed(link)) is not None}
@@ -94,14 +106,31 @@ def pair(before: Model, after: Model, options: Options) -> Pairing:
     if narrowed and not interface.runs() and choose_interface(before, options).runs():
         sizes = ", ".join(f"{shape_text(shape)} for {name!r}" for name, shape in narrowed.items())
         raise LostInterface(f"{after.label} takes only {sizes}, on which {before.label} does not run")
-    notes = (*interface.notes, *matcher.notes)
-    pairing = _with_declared_ranges(Pairing(before, after, inputs, outputs, interface.inputs, {}, interface, notes))
+    pairing = Pairing(
+        before, after, inputs, outputs, interface.inputs, {}, interface, (*interface.notes, *matcher.notes), lost
+    )
+    pairing = _with_declared_ranges(_with_fixed_sizes(pairing, narrowed, choose_interface(before, options)))
     return replace(pairing, described={name: str(spec) for name, spec in pairing.interface.specs.items()})
+
+
+def _with_fixed_sizes(pairing: Pairing, narrowed: Mapping[str, Shape], planned: Interface) -> Pairing:
+    """Says which of the sizes that BEFORE and the user planned were not tried."""
+    plan = [{name: spec.shape for name, spec in planned.specs.items()}, *planned.other_sizes(3 * bool(narrowed))]
+    fixed = {name: shape for name, shape in narrowed.items() if not all(agree(shape, sizes[name]) for sizes in plan)}
+    scope = tuple(f"{name!r} of the shape {shape_text(shape)}" for name, shape in fixed.items())
+    if not (fixed and pairing.before.keeps_free_sizes and pairing.after.keeps_free_sizes):
+        return replace(pairing, scope=scope)
+    flags = " ".join(f"--shape {name}={','.join(map(str, pairing.interface.specs[name].shape))}" for name in fixed)
+    doubt = (
+        f"{pairing.after.label} takes only {' and '.join(scope)}, so the other sizes that {pairing.before.label} takes "
+        f"were not compared; if that is meant, give {flags}"
+    )
+    return replace(pairing, scope=scope, doubts=(doubt,))
 
 
 def _with_declared_ranges(pairing: Pairing) -> Pairing:
     """A calibrated AFTER is only meant to hold in the range that it quantizes an input to."""
-    specs = dict(pairing.interface.specs)
+    specs, scope, notes = dict(pairing.interface.specs), list(pairing.scope), list(pairing.notes)
 
     @cache
     def feeds() -> tuple[Values, Values]:
@@ -113,11 +142,18 @@ def _with_declared_ranges(pairing: Pairing) -> Pairing:
         if not (spec.dtype in FLOATS and spec.domain.is_open):
             continue
         declared = declared_domain(pairing.after_flow, link.after, lambda: feeds()[1], own=False)
-        takes_codes = pairing.after.static(link.after).dtype not in FLOATS
-        outputs = pairing.interface.outputs
-        if declared and (takes_codes or not is_borrowed(declared, pairing.before, feeds()[0], outputs)):
+        if declared is None:
+            continue
+        flow = Flow(pairing.before, pairing.before_inputs, pairing.interface.outputs)
+        words = f"{link.before!r} from {declared.low:.4g} to {declared.high:.4g}"
+        if suits(declared, Reading(flow, link.before, spec.dtype, spec.shape)):
             specs[link.before] = replace(spec, domain=declared)
-    return replace(pairing, interface=replace(pairing.interface, specs=specs))
+            scope.append(words)
+        else:
+            notes.append(
+                f"{pairing.after.label} quantizes {words}, which is not the range that {pairing.before.label} is made for"
+            )
+    return replace(pairing, interface=replace(pairing.interface, specs=specs), scope=tuple(scope), notes=tuple(notes))
 
 
 class _Matcher:
@@ -130,18 +166,21 @@ class _Matcher:
         self._across = are_different_formats(before, after)
         self.notes: list[str] = []
 
-    def outputs(self, ends: Ends) -> tuple[Link, ...]:
+    def outputs(self, ends: Ends) -> tuple[tuple[Link, ...], tuple[str, ...]]:
+        """Those that AFTER has, and what to say of the others."""
         after = self._after
         own = after.outputs or (find_ends(after).outputs if self._across else ())
         found = self._match(ends.outputs, ends.outputs, own, "output")
-        if lost := [name for name in ends.outputs if name not in found]:
+        lost = [name for name in ends.outputs if name not in found]
+        if not found:
             raise self._lost(lost, "output")
-        return tuple(self._link(name, found[name]) for name in ends.outputs)
+        links = tuple(self._link(name, found[name]) for name in ends.outputs if name in found)
+        return links, (str(self._lost(lost, "output")),) if lost else ()
 
     def inputs(self, ends: Ends, outputs: Sequence[Link]) -> tuple[Link, ...]:
         after, fetched = self._after, [link.after for link in outputs]
         own = after.inputs or (find_ends(after, (), fetched).inputs if self._across else ())
-        read = tensors_read(self._before, ends.inputs, ends.outputs)
+        read = self._before.discovery.tensors_read(ends.inputs, ends.outputs)
         needed = [name for name in ends.inputs if name in read]
         found = self._match(ends.inputs, needed, own, "input")
         if lost := [name for name in needed if name not in found]:
@@ -151,24 +190,26 @@ class _Matcher:
     def reads(self, names: Sequence[str], outputs: Sequence[Link]) -> bool:
         """Whether AFTER has these tensors and its outputs depend on them."""
         fed = [tensor for name in names if (tensor := self._after.find(name))]
-        return len(fed) == len(names) and set(fed) <= tensors_read(self._after, fed, [link.after for link in outputs])
+        return len(fed) == len(names) and set(fed) <= self._after.discovery.tensors_read(
+            fed, [link.after for link in outputs]
+        )
 
     def _match(self, names: Sequence[str], needed: Sequence[str], own: Sequence[str], role: str) -> dict[str, str]:
         found = by_name(self._before, self._after, names, own)
         declared = self._before.inputs if role == "input" else self._before.outputs
         if self._across:
             found = self._without_coincidences(found, own)
-        elif self._after.format != "graphdef":
-            # Only a graph can be fed and fetched anywhere by those who deploy it.
-            found = {name: match for name, match in found.items() if match in own or name not in declared}
+        elif not self._after.has_open_ends:
+            offered = [*own, *(each for each in found.values() if self._after.discovery.default(each) is not None)]
+            found = {name: match for name, match in found.items() if match in offered or name not in declared}
         left = [name for name in needed if name not in found]
         spare = [each for each in own if each not in found.values()]
         if not (left and spare and self._across):
             return found
         stated = self._options.inputs if role == "input" else self._options.outputs
-        # The order of a TFLite file's interface is an accident, and so is that of what was discovered in a graph.
-        ours = bool(stated) or (bool(declared) and self._before.format != "tflite")
-        placed = by_shape(left, spare, self._fit, (ours, bool(self._after.outputs) and self._after.format != "tflite"))
+        # The order of what was discovered in a graph is an accident.
+        ours = bool(stated) or (bool(declared) and self._before.has_ordered_ends)
+        placed = by_shape(left, spare, self._fit, (ours, bool(self._after.outputs) and self._after.has_ordered_ends))
         if placed is None:
             raise GraphcheckError(
                 f"cannot tell which {role}s belong together: {_listing(self._before, names)}, and "
@@ -211,7 +252,7 @@ class _Matcher:
 
     def _later_start(self, ends: Ends, outputs: Sequence[Link]) -> str:
         """A way out, where AFTER was cut to start at tensors inside BEFORE."""
-        starts = unfed_inputs(self._after, (), [link.after for link in outputs])
+        starts = self._after.discovery.needed_inputs((), [link.after for link in outputs])
         if all(map(self._before.find, starts)) and not set(starts) <= set(ends.inputs):
             return f"; to compare from where it starts, give --inputs {','.join(starts)}"
         return ""
@@ -225,7 +266,7 @@ class _Matcher:
         after, fed, fetched = self._after, [link.after for link in inputs], [link.after for link in outputs]
         for problem in after.problems(fed, fetched):
             raise InvalidModelError(f"{after.label}: {problem.removeprefix(f'{after.label}: ')}")
-        if new := unfed_inputs(after, fed, fetched):
+        if new := after.discovery.needed_inputs(fed, fetched):
             raise LostInterface(f"{after.label} needs the input {quoted(new)}, which {self._before.label} does not")
         for link in inputs:
             if not self._types_agree(link.before, link.after):
@@ -245,12 +286,7 @@ class _Matcher:
         if not agree(ours, theirs):
             raise self._mismatch(link, ours, theirs)
         both = theirs if ours is None else tuple(a if b is None else b for a, b in zip(ours, theirs, strict=True))
-        if both == ours:
-            return None
-        self.notes.append(
-            f"{self._after.label} takes only {shape_text(both)} for {link.before!r}, so no other was tried"
-        )
-        return both
+        return None if both == ours else both
 
     def _mismatch(self, link: Link, ours: Shape, theirs: Shape) -> GraphcheckError:
         for layout, axes in _TO_BEFORE.items():

@@ -1,14 +1,18 @@
 """The range that a model declares for an input by quantizing it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from graphcheck.engines.model import Held, Model, Role, Values
+from graphcheck.engines.facts import Role
+from graphcheck.engines.layout import Layout
+from graphcheck.engines.model import Held, Values
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import FLOATS, Quantization
 from graphcheck.verify.interface.codes import input_quantization
 from graphcheck.verify.interface.flow import Flow
+from graphcheck.verify.interface.meaning import Reading
+from graphcheck.verify.policy import POLICY
 from graphcheck.verify.samples.domains import Calibrated
 
 
@@ -22,7 +26,7 @@ def declared_domain(flow: Flow, name: str, feeds: Callable[[], Values], *, own: 
     spans = [
         sorted(map(use.input_for, ends))
         for use in conversions
-        if (ends := _fixed_range(flow.model, use.operation.outputs[0], feeds))
+        if (ends := _fixed_range(flow.layout, use.operation.outputs[0], feeds))
     ]
     if not spans:
         return None
@@ -31,15 +35,13 @@ def declared_domain(flow: Flow, name: str, feeds: Callable[[], Values], *, own: 
     return Calibrated(low, high, clamps=own) if low < high else None
 
 
-def is_borrowed(domain: Calibrated, before: Model, feeds: Values, outputs: Sequence[str]) -> bool:
-    """Whether BEFORE has this range on a later tensor, so that AFTER moved it to the input and never measured it."""
-    tensors = [tensor for operation in before.operations(list(feeds), outputs) for tensor in operation.outputs[:1]]
-    ranges = (_fixed_range(before, tensor, lambda: feeds) for tensor in tensors)
-    slack = (domain.high - domain.low) / 200
-    return any(np.allclose(ends, (domain.low, domain.high), rtol=0, atol=slack) for ends in ranges if ends)
+def suits(declared: Calibrated, reading: Reading) -> bool:
+    """Whether a range that only AFTER declares covers a fair part of each that BEFORE shows of its own."""
+    spans = ((min(declared.high, high) - max(declared.low, low), high - low) for low, high in reading.own_ranges())
+    return all(shared >= POLICY.least_range * whole for shared, whole in spans)
 
 
-def _fixed_range(model: Model, tensor: str, feeds: Callable[[], Values]) -> tuple[float, float] | None:
+def _fixed_range(model: Layout, tensor: str, feeds: Callable[[], Values]) -> tuple[float, float] | None:
     encoding = model.encoding(tensor)
     if encoding is None or encoding.dynamic or encoding.held is Held.UNTIL_READ:
         return None

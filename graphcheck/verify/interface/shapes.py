@@ -5,15 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 
-from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
-from graphcheck.ir import FLOATS, INTEGERS, Dims, Node, Shape, execution_order, shape_text, tensor_name
-from graphcheck.ir.traversal import CONTROL_FLOW
-from graphcheck.ops.inference import ShapeConflict, infer, infer_node
-from graphcheck.ops.registry import ELEMENTWISE, has_trait
-from graphcheck.ops.static import Static
-from graphcheck.verify.interface.naming import agree
+from graphcheck.ir import Dims, Shape, shape_text
 from graphcheck.verify.samples.domains import Size
 
 Shapes = Mapping[str, Shape]
@@ -24,94 +18,7 @@ Slot = tuple[str, int]
 _USUAL = (32, 64, 28, 224, 128, 256, 96, 16, 8, 48, 160, 192, 299, 227, 300, 320, 416, 512, 3, 4, 2)
 _RANKS = (2, 4, 3, 1, 5, 0)
 _MAX_TRIALS = 48
-_MAX_INFERRED_NODES = 400_000
 _MAX_ELEMENTS = 2**24
-
-
-class _Inference:
-    """Static inference of the nodes that follow from the inputs, over and over with other shapes."""
-
-    def __init__(self, model: GraphModel, shapes: Shapes, outputs: Sequence[str]) -> None:
-        self._graph = model.graph
-        self._dtypes = {name: model.static(name).dtype for name in shapes}
-        self._base = infer(model.graph, self._given(shapes), wanted=outputs)
-        self._unranked = {name for name, shape in shapes.items() if shape is None}
-        self._sources = {name: frozenset([name]) for name in shapes}
-        """For each tensor that follows from inputs, which they are."""
-        self._nodes = []
-        for node in execution_order(model.graph, outputs, shapes):
-            if sources := frozenset().union(*(self._sources.get(tensor, ()) for tensor in node.inputs)):
-                self._sources |= dict.fromkeys(node.outputs, sources)
-                self._nodes.append(node)
-        self._budget = _MAX_INFERRED_NODES
-        self.complete = False
-        """Whether the last shapes that were allowed left nothing for a run to find out."""
-
-    def _given(self, shapes: Shapes) -> dict[str, Static]:
-        return {name: Static(self._dtypes[name], shape) for name, shape in shapes.items()}
-
-    def allows(self, shapes: Shapes) -> bool:
-        statics = self._base | self._given(shapes)
-        self.complete = True
-        for node in self._nodes:
-            self._budget -= 1
-            inputs = [statics.get(tensor, Static()) for tensor in node.inputs]
-            try:
-                outputs = infer_node(node, inputs, self._graph, strict=True)
-            except ShapeConflict:
-                return False
-            if self._is_accidental(node, inputs, outputs):
-                return False
-            opaque = node.op in CONTROL_FLOW or any(node.function_names())
-            self.complete &= not opaque and all(each.size is not None for each in outputs[:1])
-            statics |= {name: each for name, each in zip(node.outputs, outputs, strict=False) if name not in shapes}
-        return True
-
-    @property
-    def exhausted(self) -> bool:
-        return self._budget < 0
-
-    def _is_accidental(self, node: Node, inputs: Sequence[Static], outputs: Sequence[Static]) -> bool:
-        """Legal, but hardly what the author meant."""
-        if outputs and outputs[0].dtype in FLOATS and outputs[0].size == 0:
-            return self._base.get(node.name, Static()).size != 0
-        if node.op in ("If", "StatelessIf") and inputs:
-            return bool(inputs[0].shape) and self._base.get(node.inputs[0], Static()).shape is None
-        if len(inputs) != 2 or not inputs[0].shape or not inputs[1].shape:
-            return False
-        if has_trait(node.op, ELEMENTWISE):
-            return self._meets_another_input(node) and not agree(inputs[0].shape, inputs[1].shape)
-        return node.op in ("Conv2D", "Conv3D") and self._becomes_grouped(node, inputs[0].shape, inputs[1].shape)
-
-    def _meets_another_input(self, node: Node) -> bool:
-        """Whether one operand is an input with no declared shape, and the other follows from other inputs."""
-        return any(
-            own in self._unranked and own not in self._sources.get(other, {own})
-            for own, other in (node.inputs, node.inputs[::-1])
-        )
-
-    def _becomes_grouped(self, node: Node, x: Dims, filters: Dims) -> bool:
-        axis = 1 if node["data_format"].startswith("NC") else -1
-        known = self._base[node.inputs[0]].shape
-        return not (known and known[axis]) and x[axis] not in (None, filters[-2])
-
-    def reshaped_to(self, name: str) -> Shape:
-        """The shape that the input is given at once, if any."""
-        for node in self._graph.readers.get(name, ()):
-            if node.op in ("Reshape", "EnsureShape") and node.inputs[0] == name:
-                return self._base.get(tensor_name(node.name, 0), Static()).shape
-        return None
-
-    @cached_property
-    def mentioned_sizes(self) -> list[int]:
-        """The sizes of the graph's tensors and the numbers in its shape constants, those near the inputs first."""
-        found: list[int | None] = []
-        for static in (self._base.get(tensor, Static()) for node in self._nodes for tensor in node.inputs):
-            if static.value is not None and static.dtype in INTEGERS and static.value.size <= 8:
-                found += static.value.ravel().tolist()
-            elif static.dtype not in INTEGERS:
-                found += static.shape or ()
-        return list(dict.fromkeys(size for size in found if size and size > 1))
 
 
 class ShapeSearch:
@@ -128,10 +35,7 @@ class ShapeSearch:
         self._model, self._declared, self._outputs, self._run = model, dict(shapes), outputs, run
         self._scalars = set(scalars)
         self._failure = ""
-
-    @cached_property
-    def _inference(self) -> _Inference | None:
-        return _Inference(self._model, self._declared, self._outputs) if isinstance(self._model, GraphModel) else None
+        self._inference = model.shape_inference(shapes, outputs) if self._open(shapes) else None
 
     def _allows(self, shapes: Shapes) -> bool:
         if any(shape and math.prod(size or 1 for size in shape) > _MAX_ELEMENTS for shape in self._open(shapes)):
@@ -198,8 +102,7 @@ class ShapeSearch:
         return [dims for dims in ranked if self._allows(self._declared | {name: dims})]
 
     def _guesses(self, shapes: Shapes) -> Iterator[Sizes]:
-        if self._model.format == "onnx":
-            # Its images have their channels first.
+        if self._model.has_channels_first:
             channels = [(name, 1) for name, shape in shapes.items() if shape and shape[1:] == (None, None, None)]
             for coloured in (_with(shapes, dict.fromkeys(channels, size)) for size in (3, 1)):
                 yield _filled(coloured, _defaults(coloured))

@@ -11,17 +11,27 @@ from heapq import nlargest
 import numpy as np
 
 from graphcheck.engines.model import Values
-from graphcheck.ir import Array
+from graphcheck.ir import Array, is_float
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.matching import arranged
-from graphcheck.verify.measures import difference, distance, dot, finite, ratio, rms
+from graphcheck.verify.measures import (
+    bulk,
+    channel_axes,
+    difference,
+    distance,
+    dot,
+    finite,
+    other_axes,
+    ratio,
+    rms,
+    unmasked,
+)
+from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Trial
 
 _BYTES_OF_TWO_TRACES, _BYTES_OF_MORE = 2**29, 2**25
 _MOST_CAUSES = 8
-_MASKED = 0.02
-"""A fault counts as masked if what reaches the next layers is less than this share of it."""
 
 
 @dataclass
@@ -48,6 +58,7 @@ class Layers:
         """Constants of BEFORE that are replaced by AFTER's rounded ones."""
         self.version = 0
         """Changes whenever the links do."""
+        self._cuts: tuple[set[str], set[str]] = set(), set()
         self._traces: dict[tuple[int, str], Values] = {}
         self._tried: set[str] = set()
         self._forms: dict[object, dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]] = {}
@@ -61,11 +72,12 @@ class Layers:
         self.links = sorted([*self.links, *reversed(fresh.values())], key=lambda link: position.get(link.before, -1))
         if fresh:
             self._forms.clear()
-            self.version += 1
+            self._note_change()
         return bool(fresh)
 
-    def _forms_for(self, feeds: Values) -> dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]:
-        key = tuple(value.shape for value in feeds.values())
+    def _forms_for(self, feeds: Values, theirs: Values) -> dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]:
+        """BEFORE's shapes and types, which change only where AFTER's do: with a size, a branch or a count of turns."""
+        key = tuple(each.shape for each in feeds.values()), tuple((name, each.shape) for name, each in theirs.items())
         if key not in self._forms:
             values = self.before.run(feeds, [link.before for link in self.links])
             self._forms[key] = {tensor: (value.shape, value.dtype) for tensor, value in values.items()}
@@ -85,36 +97,39 @@ class Layers:
     def force(self, trial: Trial, *, whole: bool = False) -> Forced:
         """With `whole`, all of BEFORE's tensors are kept, not only the matched ones."""
         theirs = self.their_trace(trial)
-        forms = self._forms_for(trial.before_feeds)
-        got, forced = {}, dict(self.substitutes)
-        for link in self.links:
-            if link.after not in theirs or link.before not in forms or theirs[link.after].dtype.kind in "OSU":
-                continue
+        forms = self._forms_for(trial.before_feeds, theirs)
+        links = [link for link in self.links if link.after in theirs and link.before in forms]
+        reals, forced = {link: self.after.reals(link.after, theirs) for link in links}, dict(self.substitutes)
+        for link in (each for each in links if not self.before.needs(each.before)):
             shape, dtype = forms[link.before]
-            if dtype.kind == "c" and theirs[link.after].shape == shape:
-                got[link] = self.after.reals(link.after, theirs)
-            elif (reals := arranged(self.after.reals(link.after, theirs), link, shape)) is not None:
-                got[link] = reals
-                if not self.before.needs(link.before):
-                    forced[link.before] = self.before.storing(link.before, reals, dtype)
-        wanted = [*self.before.activations, *self.before.constants] if whole else [link.before for link in got]
+            # Decisions are not forced, since it takes BEFORE's own to show that AFTER's follow from the same values.
+            if (is_float(dtype) or self.before.holds_codes(link.before)) and (
+                laid_out := arranged(reals[link], link, shape)
+            ) is not None:
+                forced[link.before] = self.before.storing(link.before, laid_out, dtype)
+        wanted = [*self.before.activations, *self.before.constants] if whole else [link.before for link in links]
         ours = self.before.run(trial.before_feeds, wanted, forced=forced)
-        comparable = {
-            link: reals
-            for link, reals in got.items()
-            if link.before in ours and self.expected(link, ours).shape == reals.shape
+        shapes = {
+            link: (*ours[link.before].shape, *[2] * (ours[link.before].dtype.kind == "c"))
+            for link in links
+            if link.before in ours
         }
-        return Forced(trial, theirs, comparable, forced, ours)
+        got = {link: arranged(reals[link], link, shape) for link, shape in shapes.items()}
+        return Forced(trial, theirs, {link: each for link, each in got.items() if each is not None}, forced, ours)
 
     def expected(self, link: Link, ours: Values) -> Array:
         return self.before.reals(link.before, ours)
 
     def cuts(self) -> tuple[set[str], set[str]]:
-        return {link.before for link in self.links}, {link.after for link in self.links}
+        return self._cuts
+
+    def _note_change(self) -> None:
+        self._cuts = {link.before for link in self.links}, {link.after for link in self.links}
+        self.version += 1
 
     def drop(self, link: Link | None) -> None:
         self.links = [each for each in self.links if each != link]
-        self.version += 1
+        self._note_change()
 
     def without_echoes(self, failing: Sequence[Link]) -> list[Link]:
         """Those whose layer does not start from another that fails, which alone could have made them fail."""
@@ -180,7 +195,7 @@ class Layers:
             if link.before in freed and freed[link.before].shape == run.ours[link.before].shape:
                 change = finite(difference(self.expected(link, freed), self.expected(link, run.ours)))
                 cured, whole = cured + dot(change, finite(error)), whole + dot(finite(error), finite(error))
-        return cured > 0.7 * whole > 0
+        return cured > POLICY.cured * whole > 0
 
     def carries_on(self, link: Link, faults: Iterable[tuple[Forced, Array]]) -> bool:
         """A defect goes on into AFTER's later tensors just as BEFORE would carry it, and is not undone or masked.
@@ -197,14 +212,21 @@ class Layers:
             if not np.isfinite(error).all():
                 return True
             faulty = self.before.storing(link.before, base + error, run.ours[link.before].dtype)
-            size = ratio(rms(error), rms(finite(base)) or rms(error))
+            size = ratio(rms(error), _spread(base) or rms(error))
             for carried, freed in ((near, {link.before}), (far, later)):
                 kept = {tensor: value for tensor, value in run.forced.items() if tensor not in freed}
                 wanted = [each.before for each in carried.links]
                 sound = self.before.run(run.trial.before_feeds, wanted, forced=kept)
                 harmed = self.before.run(run.trial.before_feeds, wanted, forced={**kept, link.before: faulty})
                 carried.add(self, run, sound, harmed, size)
-        return not (near.is_masked or near.share_seen < 0.5 or far.is_undone)
+        return not (near.is_masked or near.share_seen < POLICY.carried or far.is_undone)
+
+
+def _spread(values: Array) -> float:
+    """A mask, an offset or one loud channel must not make a fault beside it look slight."""
+    values = unmasked(values)
+    centred = [values - values.mean(other_axes(values, axis), keepdims=True) for axis in channel_axes(values)[:1]]
+    return bulk(np.abs(centred[0] if centred and centred[0].any() else values))
 
 
 class _Carried:
@@ -223,12 +245,13 @@ class _Carried:
             ):
                 continue
             base = layers.expected(link, sound)
-            predicted = finite(difference(layers.expected(link, harmed), base))
-            seen = finite(difference(run.got[link], base))
+            predicted, seen = (
+                finite(difference(each, base)) for each in (layers.expected(link, harmed), run.got[link])
+            )
             if predicted.size > 1 and predicted.std() > abs(predicted.mean()) / 2:
                 # Some kernels shift a whole tensor, which must not be taken for the fault being undone.
                 predicted, seen = predicted - predicted.mean(), seen - seen.mean()
-            unit = dot(finite(base), finite(base)) + dot(predicted, predicted) or 1.0
+            unit = _spread(base) ** 2 * base.size + dot(predicted, predicted) or 1.0
             self._predicted += dot(predicted, predicted) / unit
             self._shared += dot(predicted, seen) / unit
             self._seen += dot(seen, seen) / unit
@@ -239,7 +262,7 @@ class _Carried:
 
     @property
     def is_masked(self) -> bool:
-        return self._effect <= _MASKED**2 * self._fault
+        return self._effect <= POLICY.masked**2 * self._fault
 
     @property
     def share_seen(self) -> float:
@@ -252,4 +275,4 @@ class _Carried:
             return True
         # Neighbouring elements err together, so only a few dozen are counted as independent.
         doubt = np.sqrt(self._seen / self._predicted / min(self._count, 64))
-        return bool(self.share_seen + 2 * doubt < 0.5)
+        return bool(self.share_seen + 2 * doubt < POLICY.carried)

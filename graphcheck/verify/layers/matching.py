@@ -1,24 +1,29 @@
 """Which tensors of AFTER hold the same values as which of BEFORE. Names break ties; values decide."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array
 from graphcheck.verify.interface.pairing import Link
-from graphcheck.verify.measures import distance, finite, spread_out
+from graphcheck.verify.measures import distance, finite, spread_out, unmasked
+from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 
 Axes = tuple[int, ...] | None
 
-_LAYOUTS: dict[int, list[Axes]] = {3: [(0, 2, 1)], 4: [(0, 2, 3, 1), (0, 3, 1, 2)], 5: [(0, 2, 3, 4, 1)]}
+_LAYOUTS: dict[int, list[Axes]] = {
+    3: [(0, 2, 1)],
+    4: [(0, 2, 3, 1), (0, 3, 1, 2)],
+    5: [(0, 2, 3, 4, 1), (0, 1, 3, 4, 2), (0, 1, 4, 2, 3)],
+}
 _SKETCH = 192
 _MOST_CANDIDATES = 2000
-_NEAR = 0.6
-"""Two tensors are taken for the same if they are closer than this share of their spread. Unrelated ones are at 1.4."""
 
 
 def arranged(values: Array, link: Link, shape: Sequence[int]) -> Array | None:
@@ -44,6 +49,7 @@ class _Sketches:
     def __post_init__(self) -> None:
         self.rows: dict[tuple[str, Axes], list[Array]] = {}
         self.sizes: dict[str, list[int]] = {}
+        self.shapes: dict[str, tuple[int, ...]] = {}
         self.limits: dict[str, tuple[float, float]] = {}
 
     def add(self, values: Values) -> None:
@@ -51,16 +57,17 @@ class _Sketches:
             usable = self.side.is_real(tensor, values) and values[tensor].size
             self.sizes.setdefault(tensor, []).append(values[tensor].size if usable else 0)
             if usable:
+                self.shapes[tensor] = values[tensor].shape
                 reals, grid = self.side.reals(tensor, values), self.side.grid(tensor, values)
-                if grid and np.isfinite(grid.high).all():
+                if grid and grid.is_bounded:
                     self.limits[tensor] = float(np.min(grid.low)), float(np.max(grid.high))
                 for axes in [None, *(_LAYOUTS.get(reals.ndim, []) if self.layouts else [])]:
-                    self.rows.setdefault((tensor, axes), []).append(sketch(reals, axes))
+                    self.rows.setdefault((tensor, axes), []).append(unmasked(sketch(reals, axes)))
 
-    def by_size(self) -> dict[tuple[int, ...], list[tuple[str, Axes]]]:
+    def by_size(self, matched: Container[str]) -> dict[tuple[int, ...], list[tuple[str, Axes]]]:
         groups: dict[tuple[int, ...], list[tuple[str, Axes]]] = {}
         for (tensor, axes), rows in self.rows.items():
-            if len(rows) == np.count_nonzero(self.sizes[tensor]):
+            if tensor not in matched and len(rows) == np.count_nonzero(self.sizes[tensor]):
                 groups.setdefault(tuple(self.sizes[tensor]), []).append((tensor, axes))
         return groups
 
@@ -86,12 +93,42 @@ def match_activations(
         ours.add(our_values)
         theirs.add(their_values)
         del our_values, their_values  # Or two traces of each model would be held at once.
-    links: dict[str, tuple[Link, float]] = {}
-    their_groups = theirs.by_size()
-    for sizes, keys in ours.by_size().items():
+    links = {link.before: (link, 0.0) for link in _twins(ours, theirs)} if coarse else {}
+    their_groups = theirs.by_size({link.after for link, _ in links.values()})
+    for sizes, keys in ours.by_size(links).items():
         if sizes in their_groups:
             links |= {match[0].before: match for match in _match_group(ours, keys, theirs, their_groups[sizes])}
     return dict(links[tensor] for tensor in before.activations if tensor in links)
+
+
+def _twins(ours: _Sketches, theirs: _Sketches) -> Iterator[Link]:
+    """Where AFTER is BEFORE with conversions added, the tensors that stand in the same place.
+
+    Values cannot tell those apart where each layer changes them by less than a step.
+    """
+    numbers: dict[object, int] = {}
+    (mine, my_places), (yours, your_places) = (_places(each.side, numbers) for each in (ours, theirs))
+    if [*map(mine.get, ours.side.outputs)] != [*map(yours.get, theirs.side.outputs)]:
+        return
+    last = {yours[name]: name for name in theirs.candidates if name in yours and your_places[yours[name]] == 1}
+    for name in (name for name in ours.candidates if mine.get(name) in last and my_places[mine[name]] == 1):
+        if any(ours.sizes[name]) and ours.shapes[name] == theirs.shapes.get(last[mine[name]]):
+            yield Link(name, last[mine[name]])
+
+
+def _places(side: Side, numbers: dict[object, int]) -> tuple[dict[str, int], Counter[int]]:
+    """A number for each activation that follows from the ops before it, and how many ops have each number."""
+    found = {name: numbers.setdefault(position, len(numbers)) for position, name in enumerate(side.inputs)}
+    counts = Counter(found.values())
+    for operation in side.operations:
+        operands = tuple(found[name] for name in operation.inputs if name in found)
+        if operation.role is Role.CONVERT and operation.inputs[0] in found:
+            found[operation.outputs[0]] = operands[0]
+        elif operands or operation.carried:
+            for port, name in enumerate(operation.outputs):
+                found[name] = numbers.setdefault((operation.op, operands, port), len(numbers))
+                counts[found[name]] += 1
+    return found, counts
 
 
 def _match_group(
@@ -108,7 +145,7 @@ def _match_group(
     columns = {key: column for column, key in enumerate(their_keys)}
     for row, (tensor, _) in enumerate(our_keys):
         # Noise can bring a tensor slightly closer to its namesake's operand than to its namesake, as with a small tanh.
-        if (own := columns.get((theirs.side.model.find(tensor) or "", None))) is not None:
+        if (own := columns.get((theirs.side.model.find(tensor) or tensor, None))) is not None:
             gap = gaps[row, own]
             gaps[(gaps[:, own] > gap / 1.5) & (gaps[:, own] < gap - ties[row]), own] = np.inf
             gaps[row, (gaps[row] > gap / 1.5) & (gaps[row] < gap - ties[row])] = np.inf
@@ -116,10 +153,10 @@ def _match_group(
     rows, taken = {}, set()
     for row, (tensor, _) in enumerate(our_keys):
         best = np.flatnonzero(gaps[row] <= gaps[row].min() + ties[row])
-        namesake = columns.get((theirs.side.model.find(tensor) or "", None))
+        namesake = columns.get((theirs.side.model.find(tensor) or tensor, None))
         column = namesake if namesake is not None and namesake in best else int(best[0])
         mutual = gaps[row, column] <= closest_to_theirs[column] + ties[row]
-        if mutual and spreads[row] > 0 and gaps[row, column] <= _NEAR * spreads[row]:
+        if mutual and spreads[row] > 0 and gaps[row, column] <= POLICY.near * spreads[row]:
             taken.add(their_keys[column][0])
             yield Link(tensor, *their_keys[column]), gaps[row, column] / spreads[row]
         else:
@@ -129,10 +166,10 @@ def _match_group(
         if rows and name not in taken and name in theirs.limits:
             distances = {row: distance(np.clip(a[row], *theirs.limits[name]), b[column]) for row in rows}
             row = min(distances, key=distances.__getitem__)
-            if distances[row] <= _NEAR / 3 and b[column].std() > 0:
+            if distances[row] <= POLICY.near / 3 and b[column].std() > 0:
                 taken.add(name)
                 del rows[row]
-                yield Link(our_keys[row][0], name, axes), _NEAR
+                yield Link(our_keys[row][0], name, axes), POLICY.near
     for row, namesake in rows.items():
         if namesake is not None and their_keys[namesake][0] not in taken and spreads[row] > 0:
             yield Link(our_keys[row][0], *their_keys[namesake]), math.inf

@@ -1,20 +1,20 @@
 """One matched tensor's error beside its predicted noise, summed over samples, and the tests that compare them."""
 
+import copy
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
 
 import numpy as np
 
 from graphcheck.ir import Array
-from graphcheck.verify.measures import dot, finite, largest, ratio
-from graphcheck.verify.side import Grid
+from graphcheck.verify.measures import bulk, channel_axes, dot, finite, largest, other_axes, ratio, spread_out
+from graphcheck.verify.noise.grids import Grid
+from graphcheck.verify.policy import POLICY
 
-SIZE_MARGIN = 3.0
-"""The RMS error of a layer may be this many times its predicted noise."""
-_PEAK_MARGIN = 4.0
-_BIAS_MARGIN = 4.0
-_FLOAT_NOISE = 2.0**-16
-"""Relative noise that covers float32 sums of thousands of terms."""
+_ROWS_SAMPLED = 64
+_FEWEST_ROWS = 4
+_STEPS_IN_A_SIZE = 32
 
 
 @dataclass
@@ -42,13 +42,29 @@ class _Moments:
         for axis in {1, error.ndim - 1} if error.ndim > 1 and error.size else ():
             key = (axis, error.shape[axis])
             sums, count = self.channels.get(key, (np.zeros(()), 0))
-            others = tuple(each for each in range(error.ndim) if each != axis)
-            added = np.stack([each.sum(others, dtype=np.float64) for each in (signal, error)])
+            added = np.stack([each.sum(other_axes(error, axis), dtype=np.float64) for each in (signal, error)])
             self.channels[key] = sums + added, count + error.size / error.shape[axis]
 
     @property
     def variance(self) -> float:
         return max(self.signal_squares / self.count - (self.signal / self.count) ** 2, 0)
+
+    @property
+    def spread(self) -> float:
+        """How the signal varies within its channels."""
+        between = (dot(sums[0], sums[0]) / count for sums, count in self.channels.values() if count >= _FEWEST_ROWS)
+        within = (self.signal_squares - max(between, default=0)) / self.count
+        return math.sqrt(max(min(within, self.variance), 0))
+
+    def planted(self, factor: float) -> "_Moments":
+        """As they would be if every value had been too large by that share."""
+        return replace(
+            self,
+            error=self.error + factor * self.signal,
+            error_squares=self.error_squares + 2 * factor * self.products + factor**2 * self.signal_squares,
+            products=self.products + factor * self.signal_squares,
+            peak=abs(factor) * math.sqrt(self.signal_squares / self.count),
+        )
 
     @property
     def gain(self) -> float:
@@ -77,10 +93,34 @@ class Outcome:
     ratio: float
     """Of the worst test. Above 1 fails."""
     test: str
+    relative: bool = False
+    """Whether it was made with each element in units of its own size."""
+
+
+def _local_sizes(signal: Array, grid: Grid | None) -> Array | None:
+    """The size that each element's noise goes with, if they are uneven: beside a mask, an offset or a loud channel."""
+    floor = _STEPS_IN_A_SIZE * finite(grid.step) if grid else np.zeros(())
+    if not signal.size or largest(signal) <= 4 * POLICY.uneven * float(floor.min()):
+        return None
+    magnitudes = np.abs(signal)
+    usual: Array = np.asarray(bulk(magnitudes))
+    levels = []
+    for axis in (axis for axis in channel_axes(signal) if signal.size >= _FEWEST_ROWS * signal.shape[axis]):
+        rows = np.moveaxis(magnitudes, axis, -1)
+        picked = np.unravel_index(spread_out(rows.size // rows.shape[-1], _ROWS_SAMPLED), rows.shape[:-1])
+        ordered = np.sort(rows[picked], axis=0)
+        zeros = (ordered == 0).sum(0, keepdims=True)
+        # The lower quartile of those that are not zero, which neither a Relu nor a mask moves.
+        level = 3 * np.take_along_axis(ordered, np.minimum(zeros + (len(ordered) - zeros) // 4, len(ordered) - 1), 0)
+        levels.append(np.where(level > 0, level, usual).reshape(-1, *[1] * (signal.ndim - 1 - axis)))
+    typical = np.maximum(reduce(np.maximum, levels), usual / 64) if levels else usual
+    sizes = np.maximum(np.maximum(magnitudes / 4, typical), floor)
+    return np.asarray(sizes) if 0 < POLICY.uneven * float(sizes.min()) < float(sizes.max()) else None
 
 
 class Tally:
     def __init__(self) -> None:
+        self._relative: Tally | None = None
         self.errors = _Moments()
         self._noises: dict[int, _Moments] = {}
         self._further_noise = _Moments()
@@ -89,10 +129,19 @@ class Tally:
         self._slack_in_steps = 0.0
         self.clipped_squares = 0.0
         self.clipped_count = 0
+        self.saturates = False
+        """Whether a probe has reached the end of a range inside the layer."""
         self.limits = (-math.inf, math.inf)
 
     def add(self, signal: Array, error: Array, noise: Array, grid: Grid | None, replicate: int) -> None:
         """Samples with the same `replicate` share one dithering of the weights."""
+        self._add(signal, error, noise, grid, replicate)
+        if (sizes := _local_sizes(signal, grid)) is not None:
+            self._relative = self._relative or Tally()
+            local = grid and Grid(grid.step / sizes, slack=grid.slack / float(sizes.min()))
+            self._relative._add(signal / sizes, error / sizes, noise / sizes, local, replicate)
+
+    def _add(self, signal: Array, error: Array, noise: Array, grid: Grid | None, replicate: int) -> None:
         self.errors.add(signal, error)
         self._noises.setdefault(replicate, _Moments()).add(signal, noise)
         if grid:
@@ -103,9 +152,11 @@ class Tally:
             self._finest_step = min(self._finest_step or math.inf, finest)
             self._slack_in_steps = max(self._slack_in_steps, ratio(grid.slack, step))
 
-    def add_noise(self, noise: Array) -> None:
+    def add_noise(self, signal: Array, noise: Array, grid: Grid | None) -> None:
         """Another dithering of a sample that was added. It only makes the size of the noise better known."""
         self._further_noise.add(noise, noise)
+        if self._relative and (sizes := _local_sizes(signal, grid)) is not None:
+            self._relative._further_noise.add(noise / sizes, noise / sizes)
 
     @property
     def size(self) -> float:
@@ -123,7 +174,8 @@ class Tally:
     def noise(self) -> float:
         ditherings = [*self._noises.values(), self._further_noise]
         variance = sum(each.error_squares for each in ditherings) / sum(each.count for each in ditherings)
-        return math.hypot(math.sqrt(variance + self._rounding_squares / self.errors.count), _FLOAT_NOISE * self.size)
+        floats = max(POLICY.sum_noise * self.errors.spread, POLICY.offset_noise * self.size)
+        return math.hypot(math.sqrt(variance + self._rounding_squares / self.errors.count), floats)
 
     @property
     def gain_allowed(self) -> float:
@@ -131,21 +183,40 @@ class Tally:
         relative = ratio(self.noise, math.sqrt(self.errors.variance))
         spread = math.sqrt(np.mean([each.gain**2 for each in self._noises.values()]))
         by_chance = max(spread, relative / math.sqrt(self.errors.count))
-        return _BIAS_MARGIN * by_chance + relative / 4 + 2 * relative**2 + min(self._slack_in_steps, 3) / 255
+        return POLICY.bias_margin * by_chance + relative / 4 + 2 * relative**2 + min(self._slack_in_steps, 3) / 255
 
     def judge(self, *, sharp: bool) -> Outcome:
         """The tests for a slope and for offsets need many samples, and are only made if `sharp`."""
+        outcomes = self._outcomes(sharp)
+        relative = self._relative._outcomes(sharp) if self._relative else []
+        outcomes += [replace(each, relative=True) for each in relative if each.test in ("size", "gain")]
+        return max(outcomes, key=lambda outcome: outcome.ratio)
+
+    def smallest_caught(self) -> float:
+        """The least factor, of some that are planted in the sums, that makes a test fail."""
+        planted = copy.copy(self)
+        planted._relative = None
+        for factor in 2 ** np.arange(-20, 0, 0.5):
+            planted.errors = self.errors.planted(float(factor))
+            opposite, planted.errors = planted.judge(sharp=True), self.errors.planted(-float(factor))
+            if min(opposite.ratio, planted.judge(sharp=True).ratio) > 1:
+                return float(factor)
+        return 1.0
+
+    def _outcomes(self, sharp: bool) -> list[Outcome]:
         noise = self.noise
-        peak = max(*(each.peak for each in self._noises.values()), 3 * noise, self._largest_step / 2)
+        peak = max(
+            *(each.peak for each in (*self._noises.values(), self._further_noise)), 3 * noise, self._largest_step / 2
+        )
         outcomes = [
-            Outcome(ratio(self.error, SIZE_MARGIN * noise), "size"),
-            Outcome(ratio(self.errors.peak, _PEAK_MARGIN * peak), "peak"),
+            Outcome(ratio(self.error, POLICY.size_margin * noise), "size"),
+            Outcome(ratio(self.errors.peak, POLICY.peak_margin * peak), "peak"),
         ]
         # Errors of at most half a step are rounding, even if the values sit on ties and all round one way.
-        if sharp and self.errors.peak > 0.51 * self._finest_step:
+        if sharp and self.errors.peak > POLICY.half_step * self._finest_step:
             outcomes.append(Outcome(ratio(abs(self.errors.gain), self.gain_allowed), "gain"))
             outcomes += map(self._judge_offsets, self.errors.channels)
-        return max(outcomes, key=lambda outcome: outcome.ratio)
+        return outcomes
 
     def _judge_offsets(self, key: tuple[int, int]) -> Outcome:
         offsets = self.errors.offsets(key)
@@ -154,11 +225,13 @@ class Tally:
             spread = max(spread, math.sqrt(further.error_squares / further.count / self.errors.channels[key][1]))
         # A channel that hardly varies rounds the same way every time.
         rounding = 1.5 * math.sqrt(self._rounding_squares / self.errors.count)
-        allowed = _BIAS_MARGIN * spread + rounding + self.noise / 4
+        allowed = POLICY.bias_margin * spread + rounding + self.noise / 4
         return Outcome(ratio(math.sqrt(np.square(offsets).mean()), allowed), "offsets")
 
-    def fault(self, signal: Array, error: Array, outcome: Outcome) -> Array:
+    def fault(self, signal: Array, error: Array, grid: Grid | None, outcome: Outcome) -> Array:
         """The part of one sample's error that made a test fail, without the rounding around it."""
+        if outcome.relative and self._relative and (sizes := _local_sizes(signal, grid)) is not None:
+            return self._relative.fault(signal / sizes, error / sizes, None, replace(outcome, relative=False)) * sizes
         if outcome.test in ("gain", "offsets"):
             return self.errors.fitted(signal)
         return np.where(np.abs(error) > 2.5 * self.noise, error, 0)

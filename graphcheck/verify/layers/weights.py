@@ -13,17 +13,18 @@ from itertools import permutations
 import numpy as np
 
 from graphcheck import cores
-from graphcheck.engines.model import Role, Values
+from graphcheck.engines.facts import Role
+from graphcheck.engines.model import Values
 from graphcheck.ir import Array, DType, Literal
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.matching import Axes, sketch
-from graphcheck.verify.measures import difference, finite, largest, ratio, rms
+from graphcheck.verify.measures import difference, finite, largest, ratio, rms, unmasked
+from graphcheck.verify.noise.grids import Grid
+from graphcheck.verify.policy import POLICY
 from graphcheck.verify.result import Deviation
-from graphcheck.verify.side import Grid, Side
+from graphcheck.verify.side import Side
 
-_HALF = 0.51
 _MOST_TRIED = 256
-_MOSTLY = 0.9
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Weights:
     excess: Array | None = None
     """The errors that are more than half a step, if there are any."""
     worst: float = 0.0
+    smallest_caught: float = 0.0
+    """The factor that would put its largest weight more than half a step from its source."""
 
     @property
     def deviation(self) -> Deviation:
@@ -131,19 +134,27 @@ def _as_stored(candidates: list[tuple[Link, Array]], reals: Array, steps: Array)
     for link, source in candidates:
         some, their_steps = sketches[link.axes]
         errors = np.abs(some - sketch(source, None))
-        if np.count_nonzero(errors <= _HALF * their_steps) >= _MOSTLY * errors.size:
+        if np.count_nonzero(errors <= POLICY.half_step * their_steps) >= POLICY.mostly * errors.size:
             close.append((float(errors.sum()), link, source))
     if not close:
         return None
     _, link, source = min(close, key=lambda each: each[0])
     # A range whose zero point was rounded can miss the extreme weights by a further half step.
     at_end = (reals <= reals.min()) | (reals >= reals.max())
-    allowed = _laid_out(steps * np.where(at_end, 2 * _HALF, _HALF) + 1e-6 * np.abs(finite(reals)) + 1e-37, link, source)
+    allowed = _laid_out(
+        steps * np.where(at_end, 2 * POLICY.half_step, POLICY.half_step) + 1e-6 * np.abs(finite(reals)) + 1e-37,
+        link,
+        source,
+    )
     substitute = _laid_out(reals, link, source)
     error = difference(substitute, source)
     worst = largest(error / allowed)
     excess = np.where(np.abs(error) > allowed, error, 0) if worst > 1 else None
-    return Weights(link, substitute, np.zeros(()), ratio(rms(finite(error)), rms(finite(source))), excess, worst)
+    at = np.unravel_index(np.abs(unmasked(source)).argmax(), source.shape)
+    caught = ratio(2 * float(allowed[at]), abs(float(source[at])))
+    return Weights(
+        link, substitute, np.zeros(()), ratio(rms(finite(error)), rms(finite(source))), excess, worst, caught
+    )
 
 
 def _rescaled(candidates: list[tuple[Link, Array]], reals: Array, steps: Array) -> Iterator[Weights]:
@@ -171,14 +182,14 @@ def _rescaled(candidates: list[tuple[Link, Array]], reals: Array, steps: Array) 
 def _factor_bounds(source: Array, rounded: Array, step: Array, others: tuple[int, ...]) -> tuple[Array, Array]:
     """For each channel, the factors that put every weight within half a step. There are none if low > high."""
     usable = (source != 0) & (rounded > rounded.min()) & (rounded < rounded.max())
-    centre, reach = rounded / source, (_HALF * step + 1e-6 * np.abs(rounded)) / np.abs(source)
+    centre, reach = rounded / source, (POLICY.half_step * step + 1e-6 * np.abs(rounded)) / np.abs(source)
     low = np.where(usable, centre - reach, -np.inf).max(others, keepdims=True)
     high = np.where(usable, centre + reach, np.inf).min(others, keepdims=True)
     return low, high
 
 
 def _mostly_fits(low: Array, high: Array) -> bool:
-    return bool(np.mean(low <= high) >= _MOSTLY)
+    return bool(np.mean(low <= high) >= POLICY.mostly)
 
 
 def _substituted(
@@ -196,7 +207,9 @@ def _substituted(
     size = np.sqrt(np.square(source, dtype=np.float64).mean(others, keepdims=True))
     doubt = (high - low) * size / np.sqrt(np.square(step).mean(others, keepdims=True) / 12)
     residual = np.abs(rounded - factor * source) / step
-    known = (low <= high) & (low * high > 0) & (doubt < 1) & (residual.max(others, keepdims=True) <= 2 * _HALF)
+    known = (
+        (low <= high) & (low * high > 0) & (doubt < 1) & (residual.max(others, keepdims=True) <= 2 * POLICY.half_step)
+    )
     substitute = np.where(known, rounded / factor, source)
     doubts = np.broadcast_to(np.where(known, doubt, 1).astype(np.float32), source.shape)
     if link.axes is not None:

@@ -9,12 +9,19 @@ from graphcheck.engines.model import Model, Values
 from graphcheck.errors import InvalidModelError
 from graphcheck.ir import Array, is_float
 from graphcheck.ir.dtypes import float_limits
-from graphcheck.verify.measures import difference, finite, for_each, is_real, median, spread_out
+from graphcheck.verify.measures import (
+    bulk,
+    channel_axes,
+    difference,
+    finite,
+    for_each,
+    is_real,
+    median,
+    other_axes,
+    spread_out,
+)
+from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
-
-MARGIN = 16
-"""An error passes up to this many standard deviations of the noise. Two correct evaluations differ by 1.4 of them,
-the largest of a million elements by 7, and another order of summation can double that."""
 
 _SAMPLED = 4096
 
@@ -33,11 +40,11 @@ class Scale:
     @staticmethod
     def of(values: Array) -> "Scale":
         magnitudes = np.abs(finite(values))
-        some = magnitudes.ravel()[spread_out(magnitudes.size, _SAMPLED)]
-        some = np.sort(some[some > 0])
-        # Not the RMS, which a mask of -1e9 would own. For normal values, eight times the first decile is the same.
-        bulk = min(8 * some[len(some) // 10], 1.5 * some[len(some) // 2]) if len(some) else 0
-        return Scale(np.asarray(magnitudes + bulk))
+        usual: Array | float = bulk(magnitudes)
+        for axis in (axis for axis in channel_axes(values) if values.size >= 4 * values.shape[axis]):
+            loudest = POLICY.loudest_neighbour * magnitudes.max(other_axes(values, axis), keepdims=True)
+            usual = np.where(loudest > 0, np.minimum(usual, loudest), usual).astype(values.dtype)
+        return Scale(np.asarray(magnitudes + usual))
 
     def level(self, noise: Array) -> float:
         """The standard deviation of `noise` in these units, unmoved by a few elements that flipped."""
@@ -54,7 +61,9 @@ class Scale:
         if not roundoff:
             return np.zeros_like(self.sizes)
         # Runtimes differ in whether they flush denormals to zero.
-        return np.asarray(MARGIN * max(level, roundoff / 2) * self.sizes + float(float_limits(dtype).smallest_normal))
+        return np.asarray(
+            POLICY.margin * max(level, roundoff / 2) * self.sizes + float(float_limits(dtype).smallest_normal)
+        )
 
 
 def nudged(values: Array, ulps: float, seed: int, spared: Sequence[float] = ()) -> Array:
@@ -97,6 +106,7 @@ class Nudger:
         seed: int,
         *,
         forced: Values | None = None,
+        shifted: Values | None = None,
         weights: bool = True,
     ) -> dict[str, Array]:
         """Empty if the model will not run like that."""
@@ -109,7 +119,10 @@ class Nudger:
         weights = weights or all(np.array_equal(changed[name], feeds[name]) for name in feeds)
         try:
             return self._side.run(
-                changed, tensors, forced=moved({**(self._weights if weights else {}), **(forced or {})})
+                changed,
+                tensors,
+                forced=moved({**(self._weights if weights else {}), **(forced or {})}),
+                shifted=shifted,
             )
         except InvalidModelError:
             return {}
@@ -142,7 +155,7 @@ def rounding_tolerance(model: Model, feeds: Values, outputs: Sequence[str]) -> d
     with np.errstate(all="ignore"):
         values = side.run(feeds, outputs)
         opinions = [second_opinion(side, feeds, outputs)]
-        opinions += [Nudger(side).run(feeds, outputs, MARGIN, seed) for seed in range(3)]
+        opinions += [Nudger(side).run(feeds, outputs, POLICY.margin, seed) for seed in range(3)]
         tolerances = {}
         for name in outputs:
             value = values[name]

@@ -4,11 +4,11 @@ import numpy as np
 
 from graphcheck.ir import Array, identical
 from graphcheck.verify.measures import spread_out
+from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 
 _SMALLEST = 16
 _MOST_STEPS = 2**16
-_CHANCE = 1e-9
 
 
 def lattice_step(values: Array) -> float | None:
@@ -29,7 +29,7 @@ def lattice_step(values: Array) -> float | None:
         if not len(counts):
             return None
     by_chance = counts[0] * (2 * counts[0] * slack) ** len(positions)
-    return float(span / counts[0]) if by_chance < _CHANCE else None
+    return float(span / counts[0]) if by_chance < POLICY.lattice_by_chance else None
 
 
 def find_lattices(before: Side, after: Side) -> dict[str, float]:

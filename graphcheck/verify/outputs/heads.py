@@ -1,26 +1,33 @@
-"""A softmax saturates and an argmax keeps one bit of its input, so what feeds them is compared too."""
+"""A softmax saturates and an argmax keeps one bit of its input, so what feeds them is compared too.
+
+That only adds to what an output owes. With or without a head, it is judged itself.
+"""
 
 import numpy as np
 
-from graphcheck.engines.model import Role
+from graphcheck.engines.facts import Fact, Role
 from graphcheck.errors import InvalidModelError
 from graphcheck.ir import Array
 from graphcheck.verify.interface.pairing import Link
-from graphcheck.verify.measures import distance, finite, rms
+from graphcheck.verify.measures import distance, rms, unmasked
+from graphcheck.verify.outputs.kinds import picked_by
+from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Sides, Trial
 
 
 def _head(side: Side, output: str) -> tuple[str, int, bool] | None:
     """The tensor that feeds it, the axis of the classes, and whether only their order matters."""
-    tensor, found, axis, order_only = output, None, -1, False
-    while (made_by := side.producers.get(tensor)) and made_by.inputs and tensor == made_by.outputs[0]:
+    tensor, found, axis, order_only = picked_by(side, output) or output, None, -1, False
+    while (made_by := side.producers.get(tensor)) and made_by.inputs:
+        ranks = made_by.role is Role.ARGMAX or (Fact.RANKS in made_by.facts and tensor != made_by.outputs[0])
         passed = made_by.role is Role.CONVERT or (made_by.role is Role.MOVE and found is None)
-        if not passed and made_by.role not in (Role.ARGMAX, Role.SOFTMAX, *([Role.MONOTONE] if order_only else [])):
+        squashes = made_by.role is Role.SOFTMAX or (made_by.role is Role.MONOTONE and order_only)
+        if not ranks and not ((passed or squashes) and tensor == made_by.outputs[0]):
             break
         tensor = made_by.inputs[0]
-        if made_by.role is Role.ARGMAX:
-            axis, order_only = int(made_by.attrs.get("axis", 0)), True
+        if ranks:
+            axis, order_only = int(made_by.attrs.get("axis", -1)), True
         if not passed:
             found = tensor
     return (found, axis, order_only) if found and found in side.producers else None
@@ -59,16 +66,16 @@ def find_heads(sides: Sides, trials: list[Trial]) -> dict[Link, Link]:
 def _comparable(pairs: list[tuple[Array, Array]], axis: int, order_only: bool) -> bool:
     def rows(values: Array, like: Array) -> Array:
         return (
-            np.moveaxis(finite(values).reshape(like.shape), axis, -1).reshape(-1, like.shape[axis]).astype(np.float64)
+            np.moveaxis(unmasked(values).reshape(like.shape), axis, -1).reshape(-1, like.shape[axis]).astype(np.float64)
         )
 
     if len({a.shape[axis] for a, _ in pairs}) > 1:
         return False
     ours, theirs = np.concatenate([rows(a, a) for a, _ in pairs]), np.concatenate([rows(b, a) for a, b in pairs])
-    if distance(ours, theirs) > 0.5:
+    if distance(ours, theirs) > POLICY.near:
         return False
     error = rms(theirs - ours)
     ours, theirs = ours - ours.mean(1, keepdims=True), theirs - theirs.mean(1, keepdims=True)
     gain = (ours * theirs).sum() / (np.square(ours).sum() or 1) if order_only else 1
-    unseen = rms(theirs - gain * ours) < 0.01 * error
+    unseen = rms(theirs - gain * ours) < POLICY.unseen * error
     return not unseen

@@ -4,7 +4,7 @@ import io
 import math
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from tokenize import TokenError
 from typing import IO
 
@@ -65,6 +65,25 @@ def by_tensor(model: Model, data: Mapping[str, Array]) -> dict[str, Array]:
             raise GraphcheckError(f"the data holds the input {tensor!r} twice; keep one")
         named[tensor] = array
     return named
+
+
+def fed_and_computed(
+    model: Model, data: Mapping[str, Array], inputs: Iterable[str] = (), outputs: Iterable[str] = ()
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The arrays to feed, and those of tensors that the model computes from them.
+
+    Feeding those would cut what computes them out of the comparison, so it is done only to the named `inputs`.
+    """
+    listed = [resolve(model, name, "input") for name in inputs]
+    named = by_tensor(model, {listed[0]: data[ONLY_INPUT]} if list(data) == [ONLY_INPUT] and len(listed) == 1 else data)
+    wanted = {resolve(model, name, "output") for name in outputs} or set(model.outputs)
+    computed = {}
+    for tensor in (name for name in named if name not in listed and name not in model.inputs):
+        if not named.keys().isdisjoint(model.discovery.tensors_read((), [tensor]) - {tensor}):
+            computed[tensor] = named[tensor]
+        elif tensor in wanted and (needed := [n for n in model.discovery.needed_inputs((), [tensor]) if n != tensor]):
+            raise GraphcheckError(f"the data holds the output {tensor!r}, but not its input {quoted(needed)}; add that")
+    return {name: array for name, array in named.items() if name not in computed}, computed
 
 
 def _only_input(model: Model) -> str:

@@ -25,6 +25,8 @@ class Kind(enum.Enum):
     POSITIVE = enum.auto()
     TIES = enum.auto()
     ZEROS = enum.auto()
+    UNUSUAL = enum.auto()
+    """Ordinary values for the inputs whose main values are special."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,41 @@ class Fixed(Domain):
 
     def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
         return np.full(shape, self.value)
+
+
+@dataclass(frozen=True, eq=False)
+class Default(Domain):
+    value: Array
+
+    def __str__(self) -> str:
+        return "its default"
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        return np.resize(self.value, shape)
+
+
+class Usually(Domain):
+    """Main values that a name or a default suggests. Probes also try those that the input would have had without."""
+
+    def __init__(self, usual: Domain, general: Domain, why: str = "") -> None:
+        self.usual, self.general, self._why = usual, general, why
+        self.group, self.is_setting = usual.group, usual.is_setting
+
+    def __str__(self) -> str:
+        return f"{self.usual}{self._why and f' ({self._why})'}, and other values"
+
+    def answers(self, probe: Probe) -> bool:
+        return probe.kind is Kind.UNUSUAL or self.usual.answers(probe) or self.general.answers(probe)
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        if probe.kind is Kind.UNUSUAL:
+            return self.general.draw(rng, shape, MAIN, turn)
+        # The other inputs' probes are also worth trying with this one as it usually is.
+        is_general = probe.kind is not Kind.MAIN and self.general.answers(probe) and turn % 2
+        return (self.general if is_general else self.usual).draw(rng, shape, probe, turn)
+
+    def admits(self, values: Array) -> Computed:
+        return self.general.admits(values)
 
 
 @dataclass(frozen=True)
@@ -294,13 +331,18 @@ class Calibrated(Domain):
         return f"values from {self.low:.4g} to {self.high:.4g}, the range that it is quantized to"
 
     def answers(self, probe: Probe) -> bool:
-        return self.clamps and probe.scale > 1
+        return (self.clamps and probe.scale > 1) or (probe.scale <= 1 and Interval(self.low, self.high).answers(probe))
+
+    def admits(self, values: Array) -> Computed:
+        return Interval(self.low, self.high).admits(values)
 
     def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        if probe.kind is not Kind.MAIN and probe.scale <= 1 and self.answers(probe):
+            return Interval(self.low, self.high).draw(rng, shape, probe, turn)
         span = self.high - self.low
         centre = 0.0 if min(-self.low, self.high) > span / 4 else self.low + span / 2
         values = centre + rng.standard_normal(shape) * span / 7
-        if self.answers(probe):
+        if self.clamps and probe.scale > 1:
             return np.asarray(centre + (values - centre) * 4)
         return np.asarray(np.clip(values, self.low, self.high))
 

@@ -1,5 +1,6 @@
 """The inputs that both models are run on."""
 
+import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,12 @@ from graphcheck.verify.interface.meaning import Reading
 from graphcheck.verify.interface.pairing import Pairing
 from graphcheck.verify.interface.shapes import Sizes
 from graphcheck.verify.options import Options
-from graphcheck.verify.samples.domains import MAIN, Kind, Probe, Rng
+from graphcheck.verify.samples.domains import MAIN, Kind, Probe, Rng, Usually
+from graphcheck.verify.side import Side
+
+GIVEN = "given data"
+MANY_SAMPLES = 16
+"""A model that can afford this many can also afford the runs of a search."""
 
 _FEWEST_MAIN = 3
 _NEGATIVE, _POSITIVE = Probe(Kind.NEGATIVE), Probe(Kind.POSITIVE)
@@ -44,6 +50,13 @@ class _Recipe:
     landmarks: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
 
+def affordable_samples(before: Side, interface: Interface) -> int:
+    """Fewer for a model that is costly to run, which has more elements to show a fault in anyway."""
+    width = sum(math.prod(spec.shape) for spec in interface.specs.values())
+    cost = sum(value.size for value in before.stored.values()) + (width + 500) * len(before.operations)
+    return 8 if cost > 2_000_000 else MANY_SAMPLES if cost > 200_000 else 40
+
+
 def samples(pairing: Pairing, options: Options, count: int) -> Iterator[Sample]:
     """About `count` samples (all the given data in any case), made one at a time, the main ones first."""
     interface = pairing.interface
@@ -51,7 +64,7 @@ def samples(pairing: Pairing, options: Options, count: int) -> Iterator[Sample]:
     probes = _probes(interface, count - max(_FEWEST_MAIN, (count + 1) // 2))
     # Given samples may all be equal, so two like them are always added.
     made = max(count - len(probes) - len(given), min(count - 1, _FEWEST_MAIN - 1) if given else 1)
-    main = [_Recipe("given data")] * len(given) + [_Recipe(_main_group(interface))] * made
+    main = [_Recipe(GIVEN)] * len(given) + [_Recipe(_main_group(interface))] * made
     for index, recipe in enumerate([*main, *probes]):
         values = _draw(interface, recipe, options.seed, index, given[index] if index < len(given) else {})
         yield Sample(index, recipe.group, index < len(main), values)
@@ -85,10 +98,13 @@ def _probes(interface: Interface, room: int) -> list[_Recipe]:
         return [each for scale in factors for each in answered(f"scale {scale:g}", Probe(Kind.SCALED, scale))]
 
     ties, negative = answered("ties", Probe(Kind.TIES)), answered("negative", _NEGATIVE)
+    unusual = [_Recipe("unusual settings", (Probe(Kind.UNUSUAL),))] * any(isinstance(s.domain, Usually) for s in specs)
     ordered = [
+        *unusual,
         *scales(1e-3, 100),
         *constants,
         *sized[:1],
+        *unusual,
         *negative,
         *ties,
         *answered("positive", _POSITIVE),
@@ -98,7 +114,7 @@ def _probes(interface: Interface, room: int) -> list[_Recipe]:
         *sized[1:],
         *scales(0.03, 10, 1e-5, 1e4),
     ]
-    return [*ordered, *[*constants, *ties, *scales(1e-3, 100), *constants] * 2][:room]
+    return [*ordered, *[*unusual, *constants, *ties, *scales(1e-3, 100), *constants] * 2][:room]
 
 
 def _sizes_text(interface: Interface, sizes: Sizes) -> str:
@@ -133,6 +149,7 @@ def _draw(interface: Interface, recipe: _Recipe, seed: int, index: int, given: M
             continue
         rng = np.random.default_rng([seed % 2**64, index, zlib.crc32(name.encode(errors="replace"))])
         probe = next(probes) if any(map(spec.domain.answers, recipe.probes)) else MAIN
+        probe = MAIN if probe.kind is Kind.UNUSUAL and not isinstance(spec.domain, Usually) else probe
         values[name] = spec.draw(rng, recipe.sizes[name] if recipe.sizes else spec.shape, probe, index)
         if name in recipe.landmarks:
             values[name] = cast(_sprinkled(rng, values[name], recipe.landmarks[name], spec), spec.dtype)

@@ -1,0 +1,59 @@
+"""What can be found out about where a model starts and ends. This much holds where the file declares its interface."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from graphcheck.engines.facts import Port
+from graphcheck.engines.model import Model
+from graphcheck.ir import Array, Shape
+
+
+class Discovery:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def outputs(self, fed: Collection[str]) -> list[str]:
+        """For a model that declares none."""
+        return []
+
+    def declared_inputs(self, outputs: Sequence[str]) -> tuple[str, ...]:
+        return self._model.inputs
+
+    def further_inputs(self, fed: Sequence[str], outputs: Sequence[str]) -> list[str]:
+        """What is to be fed besides `fed`."""
+        read = self.tensors_read(fed, outputs)
+        return [name for name in self._model.inputs if name in read and name not in fed]
+
+    def needed_inputs(self, fed: Sequence[str], outputs: Sequence[str]) -> list[str]:
+        """Those of them that it cannot run without."""
+        return [name for name in self.further_inputs(fed, outputs) if self.default(name) is None]
+
+    def stand_in_input(self, outputs: Sequence[str]) -> list[str]:
+        """What to feed to a model that needs nothing."""
+        return []
+
+    def settings_of_randomness(self, fed: Sequence[str], outputs: Sequence[str]) -> dict[str, Array]:
+        """If the model draws random numbers: the single values that it takes unless they are fed."""
+        return {}
+
+    def tensors_read(self, inputs: Sequence[str], outputs: Sequence[str]) -> set[str]:
+        """The outputs and every tensor that is read on the way to them."""
+        return {*outputs, *(tensor for each in self._model.operations(inputs, outputs) for tensor in each.inputs)}
+
+    def default(self, tensor: str) -> Array | None:
+        """What an input is when it is not fed, if that is a constant."""
+        return None
+
+    def variable(self, tensor: str) -> Array | None:
+        """The first value of the variable that the tensor refers to."""
+        return None
+
+    def shape(self, tensor: str) -> Shape:
+        return self._model.static(tensor).shape
+
+    def meaning(self, tensor: str) -> Port | None:
+        """Of an input that takes the place of a decoder's result."""
+        return None
+
+    def words(self) -> Iterator[bytes]:
+        """The text in its constants."""
+        return iter(())

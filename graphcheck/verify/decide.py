@@ -1,0 +1,86 @@
+"""The one place where a verdict is made."""
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from graphcheck.verify.ledger import Account, Ledger, Outcome, Spread
+from graphcheck.verify.policy import Policy
+from graphcheck.verify.result import Verdict
+
+_WAY_OUT = "state the inputs' domain with --range or --data"
+
+
+class Decision(NamedTuple):
+    verdict: Verdict
+    reason: str = ""
+    """Why it is not *equivalent*."""
+
+
+def decide(ledger: Ledger, policy: Policy) -> Decision:
+    failed = ledger.failure
+    reasons = [*ledger.faults, *([failed.reason or f"{failed.output!r} is beyond its tolerance"] if failed else [])]
+    if reasons:
+        return Decision(Verdict.DIFFERENT, "; and ".join(reasons))
+    gap = next(_gaps(ledger, policy), "")
+    if ledger.over_budget:
+        return Decision(Verdict.DIFFERENT, ("" if gap else "the rewrite is faithful, but ") + ledger.over_budget[0])
+    return Decision(Verdict.INCONCLUSIVE, gap) if gap else Decision(Verdict.EQUIVALENT)
+
+
+def _gaps(ledger: Ledger, policy: Policy) -> Iterator[str]:
+    """Why agreement so far would prove nothing."""
+    accounts = ledger.accounts.values()
+    if not accounts or not any(debt.main for debt in ledger.samples.values()):
+        yield "no sample could be run; give inputs with --data"
+    for account in accounts:
+        yield from _unjudged(ledger, account)
+    yield from ledger.doubts
+    for account in accounts:
+        if not any(ledger.samples[index].main for index in account.values if index in ledger.samples):
+            yield f"the output {account.output!r} is never finite; {_WAY_OUT}"
+    constant = [account for account in accounts if not _varies(account)] if ledger.has_inputs else []
+    if len(constant) == len(accounts):
+        yield f"the outputs do not vary with the inputs; {_WAY_OUT}"
+    for account in (each for each in constant if each.follows_inputs):
+        yield f"the output {account.output!r} was the same on every sample; {_WAY_OUT}, or leave it out with --outputs"
+    for account in accounts:
+        for spread in account.spreads:
+            yield from _too_coarse(ledger, account, spread, policy)
+
+
+def _unjudged(ledger: Ledger, account: Account) -> Iterator[str]:
+    main = [(debt, entry) for debt, entry in ledger.entries(account) if debt.main]
+    gaps = [(debt, entry) for debt, entry in main if not entry.holds]
+    for debt, entry in gaps[:1]:
+        where = "" if len(gaps) == len(main) else f" on {debt.label}"
+        yield f"the output {account.output!r} could not be judged{where}: {entry.reason}"
+
+
+def _varies(account: Account) -> bool:
+    """Whether it was judged on two samples of one shape that give different values."""
+    first: dict[Hashable, Hashable] = {}
+    judged = (account.values[at] for at, entry in account.entries.items() if entry.holds and at in account.values)
+    return any(first.setdefault(shapes, digest) != digest for shapes, digest in judged)
+
+
+def _too_coarse(ledger: Ledger, account: Account, spread: Spread, policy: Policy) -> Iterator[str]:
+    name = account.output
+    if spread.error and 0 < spread.variation <= spread.tolerance:
+        yield f"the rounding tolerance of {name!r} is as large as its variation with the inputs"
+    if any(debt.main and entry.outcome is Outcome.EXPLAINED for debt, entry in ledger.entries(account)):
+        cause = "the steps are too coarse" if spread.precision else "rounding grows too much"
+        for error, whole, most, what in ceilings(spread, policy):
+            if error > most * whole > 0:
+                yield f"{cause} to show anything: the error of {name!r} is {error / whole:.0%} of {what}"
+
+
+def ceilings(spread: Spread, policy: Policy) -> Iterator[tuple[float, float, float, str]]:
+    """Each with the error that it limits, what that is a share of, the largest share, and the whole in words."""
+    ceiling, varying = policy.ceilings[spread.precision], "its variation with the inputs"
+    if spread.is_discrete:
+        yield spread.error, spread.variation, ceiling.of_decisions, "its decisions that depend on the inputs"
+        return
+    yield spread.error, spread.size, ceiling.of_size, "its size"
+    yield spread.noise, spread.variation, ceiling.of_variation, varying
+    if spread.coarsest_layer > policy.coarse_layer:
+        yield spread.noise, spread.variation, ceiling.of_size, varying

@@ -1,0 +1,197 @@
+"""Running a plan of samples through both models, and writing what each shows into the ledger."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from graphcheck.engines.facts import Role
+from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
+from graphcheck.fidelity import Fidelity
+from graphcheck.ir import Array, identical
+from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.ledger import Debt, Entry, Ledger, Outcome
+from graphcheck.verify.measures import finite
+from graphcheck.verify.noise.lattices import find_lattices
+from graphcheck.verify.options import Options
+from graphcheck.verify.outputs.check import Check
+from graphcheck.verify.outputs.floats import FloatCheck, Stated
+from graphcheck.verify.outputs.given import GivenData
+from graphcheck.verify.outputs.heads import find_heads
+from graphcheck.verify.policy import POLICY
+from graphcheck.verify.samples.plan import GIVEN, Sample
+from graphcheck.verify.samples.search import approach_a_decision, grow_an_error
+from graphcheck.verify.trial import Sides, Trial, Witness
+
+_RANDOM = "it is random; feed what switches the randomness off, such as keep_prob"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What AFTER is held to, and who is told how far the work is."""
+
+    options: Options
+    fidelity: Fidelity | None
+    bound: float | None
+    progress: Callable[[str], None]
+
+
+class Examination:
+    def __init__(self, sides: Sides, plan: Callable[[], Iterable[Sample]], ledger: Ledger, terms: Terms) -> None:
+        self.sides, self._plan, self._ledger, self._terms = sides, plan, ledger, terms
+        self.next_index = 0
+        self.identical = True
+        self._refusals: dict[int, GraphcheckError] = {}
+        self._found: list[Sample] = []
+        """The samples that a search has added."""
+        self._unlike: dict[Link, list[Trial]] = {}
+        """For each output that is made of decisions, up to two trials that it comes out differently on."""
+        self._random = self._random_outputs()
+        sides.outputs = [link for link in sides.outputs if link not in self._random]
+        sides.headed = {} if sides.calls else find_heads(sides, list(islice(self.main_trials(), 2)))
+        self.check = self._choose_check()
+        self.given = GivenData(self.check)
+
+    def main_trials(self) -> Iterator[Trial]:
+        """Prepared, not run."""
+        for sample in self._plan():
+            if not sample.main:
+                return
+            if sample.index not in self._refusals:
+                yield self.sides.prepare(sample)
+
+    def _probes(self) -> Iterator[Trial]:
+        probes = (sample for sample in (*self._plan(), *self._found) if not sample.main)
+        return (self.sides.run(sample) for sample in probes if sample.index not in self._refusals)
+
+    def _choose_check(self) -> Check:
+        sides, trials, options, fidelity = self.sides, self.main_trials, self._terms.options, self._terms.fidelity
+        if options.rtol is not None or options.atol is not None:
+            stated = Stated(options.rtol or 0, options.atol or 0, "the stated tolerance")
+            return FloatCheck(sides, trials, Fidelity.ROUNDING, stated)
+        if fidelity in (Fidelity.EXACT, Fidelity.ANNOTATION):
+            return FloatCheck(sides, trials, Fidelity.EXACT)
+        if fidelity is Fidelity.APPROXIMATE and self._terms.bound is not None:
+            stated = Stated(
+                self._terms.bound + 2 * POLICY.offset_noise, 0, "the pass's stated bound", of_the_whole=True
+            )
+            return FloatCheck(sides, trials, fidelity, stated)
+        if fidelity is not Fidelity.ROUNDING:
+            sides.after.lattices = find_lattices(sides.before, sides.after)
+            if sides.after.lattices or sides.after.is_coarse or sides.before.is_coarse:
+                from graphcheck.verify.outputs.coarse import CoarseCheck
+
+                return CoarseCheck(sides, trials, options.seed)
+        return FloatCheck(sides, trials, Fidelity.ROUNDING)
+
+    def _random_outputs(self) -> list[Link]:
+        """Those that BEFORE itself does not give twice."""
+        before, varying = self.sides.before, set[str]()
+        draws = any(operation.role is Role.RANDOM for operation in before.operations)
+        for trial in islice(self.main_trials(), 2 * draws):
+            try:
+                first, second = (before.run(trial.before_feeds, before.outputs, seed=seed) for seed in (0, 1))
+            except InvalidModelError:
+                continue
+            varying |= {name for name in first.keys() & second.keys() if not identical(first[name], second[name])}
+        return [link for link in self.sides.outputs if link.before in varying]
+
+    def run(self, *, search: bool) -> None:
+        """It stops at the first failure, which leaves the rest unjudged."""
+        ledger, sides, tried = self._ledger, self.sides, {GIVEN: set[int](), "": set[int]()}
+        for sample in self._plan():
+            self._try(sample)
+            if ledger.failure:
+                return
+            for group in (group for group in tried if sample.main and group in ("", sample.group)):
+                tried[group].add(sample.index)
+        for indexes in (each for each in tried.values() if each and each <= self._refusals.keys()):
+            raise self._refusals[min(indexes)]
+        for link, trials in list(self._unlike.items())[:2] if search else ():
+            if len(trials) == 2 and 0 < self.check.agreements[link].decisions < POLICY.few_decisions:
+                approach_a_decision(trials[0], trials[1], link, self._try_found)
+        grow_an_error(self.check.suspect, sides.pairing.scalable, self._try_found)
+        for entry in () if ledger.failure else self.check.conclude(self._probes):
+            ledger.enter([entry])
+            if ledger.failure:
+                return
+        for link in sides.outputs:
+            account = ledger.accounts[link.before]
+            account.spreads.append(self.check.spread(link))
+            account.follows_inputs = (
+                link.before in sides.before.follows_values or link.after in sides.after.follows_values
+            )
+
+    def _try_found(self, group: str, values: dict[str, Array]) -> Trial | None:
+        if self._ledger.failure:
+            return None
+        self._found.append(Sample(self.next_index, group, False, values))
+        return self._try(self._found[-1])
+
+    def _try(self, sample: Sample) -> Trial | None:
+        ledger, sides = self._ledger, self.sides
+        self._terms.progress(f"running {sample}")
+        ledger.owe(sample.index, Debt(str(sample), sample.group, sample.main))
+        self.next_index = max(self.next_index, sample.index + 1)
+        trial = sides.run(sample)
+        if trial.before_refusal:
+            self._refused(sample, trial.before_refusal)
+            return None
+        ledger.enter(Entry(link.before, sample.index, Outcome.UNJUDGED, _RANDOM) for link in self._random)
+        if trial.after_refusal:
+            ledger.enter([self.check.failure(Witness(f"AFTER does not run: {trial.after_refusal}", trial))])
+            return None
+        for link in (link for link in sides.outputs if sides.mismatch(trial, link)):
+            ledger.enter([self.check.failure(Witness(sides.mismatch(trial, link), trial, link))])
+            return None
+        self._record(trial)
+        ledger.enter(self.check.judge(trial))
+        return trial
+
+    def _refused(self, sample: Sample, refusal: GraphcheckError) -> None:
+        """The user's own samples are owed whether or not BEFORE takes them."""
+        self._refusals[sample.index], reason = refusal, f"BEFORE does not run: {refusal}"
+        if sample.group == GIVEN or self.sides.calls:
+            self._ledger.enter(Entry(name, sample.index, Outcome.UNJUDGED, reason) for name in self._ledger.accounts)
+        else:
+            self._ledger.refuse(sample.index, reason)
+
+    def _record(self, trial: Trial) -> None:
+        sides, sample = self.sides, trial.sample
+        shapes = tuple(value.shape for value in sample.values.values())
+        for output in (link for link in sides.outputs if link in trial.expected):
+            expected = trial.expected[output]
+            self.identical = self.identical and sides.agree_exactly(trial, output)
+            if not expected.size or np.isfinite(expected).any():
+                shown = (trial.expected[end] for end in sides.ends_of(output) if end in trial.expected)
+                digest = tuple(zlib.crc32((finite(each) + 0).tobytes()) for each in shown)
+                self._ledger.accounts[output.before].values[sample.index] = shapes, digest
+            if (
+                sample.main
+                and output not in sides.headed
+                and (output in self.check.labels or output in self.check.lists)
+            ):
+                unlike = self._unlike.setdefault(output, [])
+                unlike += [trial] * (
+                    not unlike or (len(unlike) < 2 and not np.array_equal(unlike[0].expected[output], expected))
+                )
+        for link in trial.expected if sample.main else ():
+            self.check.agreements[link].add(trial.expected[link], trial.got[link])
+        if sample.group == GIVEN:
+            self.given.add(trial)
+
+    def untaken_branches(self) -> list[str]:
+        before = self.sides.before
+        if before.model.has_open_ends:
+            return before.model.unexercised(before.inputs, before.outputs)
+        # Other runtimes do not tell which way they went, so the branches' results are asked for.
+        untaken = {words: results for words, results in before.layout.branches.items() if results}
+        for sample in (each for each in (*self._plan(), *self._found) if untaken and each.index not in self._refusals):
+            try:
+                made = before.run(self.sides.prepare(sample).before_feeds, [each[0] for each in untaken.values()])
+            except (InvalidModelError, LimitError):
+                continue
+            untaken = {words: results for words, results in untaken.items() if results[0] not in made}
+        return list(untaken)

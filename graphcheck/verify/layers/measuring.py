@@ -1,0 +1,180 @@
+"""The error of one coarse layer in one run, apart from what its ranges cut off and from decisions that rounding flips."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from graphcheck.engines.facts import Role
+from graphcheck.engines.model import Values
+from graphcheck.ir import Array
+from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.forcing import Forced, Layers
+from graphcheck.verify.layers.matching import arranged
+from graphcheck.verify.measures import difference, finite, largest, masks, rms
+from graphcheck.verify.noise.dither import Ditherer
+from graphcheck.verify.noise.grids import Grid
+from graphcheck.verify.outputs.kinds import jumps
+from graphcheck.verify.policy import POLICY
+
+_HUGE = 1e15
+"""Stands for an infinite error, and can still be squared."""
+
+
+class Measured(NamedTuple):
+    signal: Array
+    """What AFTER should hold."""
+    error: Array
+    clipped: Array
+    """What the `ranges` of the layer cut off."""
+    ranges: list[Grid]
+    grid: Grid | None
+    """The coarser of the two models' own, in BEFORE's layout."""
+
+
+class _Region(NamedTuple):
+    roundings: list[str]
+    """AFTER's coarse activations inside the layer."""
+    ranges: list[str]
+    """Those of them that can clip."""
+    jumps: bool
+
+
+class Measurer:
+    def __init__(self, layers: Layers, labels: Collection[Link], doubts: Values) -> None:
+        """`doubts` are those of a `Ditherer` of AFTER."""
+        self._layers, self._before, self._after = layers, layers.before, layers.after
+        self._labels, self._doubts = labels, doubts
+        self._regions: dict[tuple[Link, int], _Region] = {}
+
+    def _region(self, link: Link) -> _Region:
+        after, key, cuts = self._after, (link, self._layers.version), self._layers.cuts()
+        if key not in self._regions:
+            region, own = after.region(link.after, cuts[1]), after.conversions(link.after)
+            made = [each.outputs[0] for each in region if each.role in (Role.CONVERT, Role.OTHER) and each.outputs]
+            inner = [name for name in made if name not in own and name in after.activations]
+            deciding = any(jumps(self._before, each) for each in self._before.region(link.before, cuts[0]))
+            self._regions[key] = _Region(inner, [name for name in inner if after.can_clip(name)], deciding)
+        return self._regions[key]
+
+    def measure(self, link: Link, run: Forced) -> Measured:
+        expected, got = self._layers.expected(link, run.ours), run.got[link]
+        if link in self._labels:
+            nothing = np.zeros(expected.shape, np.float32)
+            return Measured(nothing, (expected != got).astype(np.float32), nothing, [], None)
+        signal = whole = finite(expected)
+        grid = self._after.grid(link.after, run.theirs)
+        grid = grid and _laid_out(grid, link, run.theirs[link.after].shape, whole)
+        clipped, own, ranges = np.zeros((), whole.dtype), [], []
+        if grid and grid.is_bounded:
+            signal = np.clip(whole, grid.low, grid.high).astype(whole.dtype)
+            clipped, own = signal - whole, [grid]
+        if (
+            whole is not expected
+            or not np.isfinite(error := got - signal).all()
+            or signal.min(initial=0) < -POLICY.mask
+        ):
+            error = self._beyond_numbers(link, run, grid, signal)
+        for inner, saturated in self._inner_saturation(link, run):
+            hit = fitted(link, saturated, whole)
+            error, clipped = np.where(hit, 0, error), np.where(hit, clipped + error, clipped)
+            ranges.append(inner)
+        if grid and grid.step.size == 1:
+            # A finer grid puts many values midway between two codes, and a kernel sends those all the same way.
+            error = np.where(np.abs(np.abs(error) - grid.step.item() / 2) < 1e-3 * grid.step.item(), 0, error)
+        if grid and grid.slack:
+            free = (clipped == 0) & (error != 0)
+            shift = error.sum() / max(free.sum(), 1)
+            error = error - free * np.clip(shift, -grid.slack - grid.step, grid.slack + grid.step)
+        grids = filter(None, (grid, self._before.grid(link.before, run.ours)))
+        return Measured(signal, error, clipped, ranges + own, max(grids, key=lambda each: each.variance, default=None))
+
+    def _beyond_numbers(self, link: Link, run: Forced, grid: Grid | None, signal: Array) -> Array:
+        """The error where there are NaNs, infinities or masks. Each must be in both, unless AFTER cannot hold it."""
+        expected, got = self._layers.expected(link, run.ours), run.got[link]
+        grids = [grid, *(self._after.grid(name, run.theirs) for name in self._region(link).roundings)]
+        coded = [each is not None and not each.holds_infinity for each in grids]
+        lost = np.isnan(expected) if any(coded) else np.zeros(expected.shape, bool)
+        if coded[0] or not run.trial.sample.main:
+            lost = ~np.isfinite(expected)
+        if any(each and each.holds_infinity for each in grids):
+            # Half precision has no -1e9, so its masks are -1e4, its lowest number or infinite.
+            masked = masks(signal)
+            lost |= (np.isneginf(expected) | (masked is not None and masked)) & (got <= -POLICY.mask)
+        error = difference(got, np.where(np.isfinite(expected), signal, expected))
+        return np.where(lost, 0, np.clip(error, -_HUGE, _HUGE))
+
+    def _inner_saturation(self, link: Link, run: Forced) -> Iterator[tuple[Grid, Array]]:
+        """Where a tensor inside the layer, which BEFORE has no match for, was cut off by its range."""
+        shape = run.theirs[link.after].shape
+        return ((grid, hit) for grid, hit in self._saturation(link, run) if hit.shape == shape)
+
+    def _saturation(self, link: Link, run: Forced) -> Iterator[tuple[Grid, Array]]:
+        after = self._after
+        for tensor in self._region(link).ranges:
+            source, grid = after.conversions(tensor)[-1], after.grid(tensor, run.theirs)
+            if grid and after.is_real(source, run.theirs):
+                reals = after.reals(source, run.theirs)
+                # A kernel that gives codes shows only that they are at an end.
+                beyond = (reals < grid.low - grid.step) | (reals > grid.high + grid.step)
+                yield grid, np.asarray(beyond) if source != tensor else grid.saturated(reals)
+
+    def saturates(self, link: Link, run: Forced) -> bool:
+        return any(hit.any() for _, hit in self._saturation(link, run))
+
+    def may_flip(self, link: Link) -> bool:
+        return link in self._labels or self._region(link).jumps
+
+    def without_flips(self, link: Link, run: Forced, error: Array, noise: Array, seed: int) -> Array:
+        """The error, less that of the decisions whose margin is within the layer's noise."""
+        if link in self._labels:
+            flipped = error != 0
+        else:
+            flipped = np.abs(error) > POLICY.peak_margin * rms(noise) + POLICY.sum_noise * largest(
+                finite(run.got[link])
+            )
+            if flipped.sum() > max(POLICY.sparse * flipped.size, 1):
+                return error
+        left, base = flipped, self._after.reals(link.after, run.theirs)
+        for moved in self._exaggerated(link, run, seed) if left.any() else ():
+            if moved.shape == base.shape:
+                move = np.abs(fitted(link, finite(moved - base), error))
+                left = left & ((move == 0) if link in self._labels else (POLICY.own_noise * move < np.abs(error)))
+            if not left.any():
+                break
+        return np.where(flipped & ~left, 0, error)
+
+    def is_unsteady_in_size(self, link: Link, run: Forced, seed: int) -> bool:
+        return any(moved.size != run.theirs[link.after].size for moved in self._exaggerated(link, run, seed))
+
+    def _exaggerated(self, link: Link, run: Forced, seed: int) -> Iterator[Array]:
+        """AFTER's tensor as each rounding in its layer is made larger, one way and then the other."""
+        cuts = their_cuts(self._layers, run)
+        for turn in range(POLICY.most_ditherings):
+            ditherer = Ditherer(self._after, self._doubts, POLICY.decision_margin * (1 - 2 * (turn % 2)))
+            moved = ditherer.run(run.trial.after_feeds, run.theirs, cuts, [link.after], *[seed + turn // 2 * 2] * 2)
+            if link.after in moved:
+                yield self._after.reals(link.after, moved)
+
+
+def their_cuts(layers: Layers, run: Forced) -> Mapping[str, Array]:
+    """AFTER's matched tensors, at which its layers start."""
+    after, values = layers.after, run.theirs
+    return {
+        link.after: values[link.after] for link in run.got if after.is_real(link.after, values) and run.got[link].size
+    }
+
+
+def fitted(link: Link, values: Array, like: Array) -> Array:
+    result = arranged(values, link, like.shape)
+    return np.zeros_like(like) if result is None else result
+
+
+def _laid_out(grid: Grid, link: Link, shape: tuple[int, ...], like: Array) -> Grid:
+    if link.axes is None and shape == like.shape:
+        return grid
+    step, low, high = (
+        fitted(link, np.broadcast_to(each, shape), like) if np.size(each) > 1 else np.reshape(each, ())
+        for each in (grid.step, grid.low, grid.high)
+    )
+    return Grid(step, low, high, grid.slack, grid.holds_infinity)

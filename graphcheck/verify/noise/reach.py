@@ -1,0 +1,144 @@
+"""How far a float model's own rounding can carry each element, measured by running it with that rounding exaggerated."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+
+import numpy as np
+
+from graphcheck.engines.facts import Fact, Role
+from graphcheck.engines.model import Operation, Values
+from graphcheck.ir import Array
+from graphcheck.verify.measures import finite, largest, ratio
+from graphcheck.verify.noise.floats import Nudger, Scale, noise_in, unit_roundoff
+from graphcheck.verify.policy import POLICY
+from graphcheck.verify.side import Side
+
+_FEW = 8
+_SHORTEST_LONG_SUM = 64
+
+
+def slack(side: Side, values: Values, forced: Values) -> dict[str, Array]:
+    """The errors that kernels may make in each element of a tensor, and that no nudge of their operands would show."""
+    found = {tensor: each for operation in side.operations for tensor, each in _approximated(side, operation, values)}
+    for tensor in side.producers if side.is_coarse else ():
+        if (steps := _steps_at_ties(side, tensor, values, forced)) is not None:
+            found[tensor] = steps
+    return found
+
+
+def _approximated(side: Side, operation: Operation, values: Values) -> Iterator[tuple[str, Array]]:
+    if Fact.APPROXIMATED not in operation.facts and Fact.GATES not in operation.facts:
+        return
+    for tensor in (each for each in operation.outputs if each in values and values[each].dtype.kind == "f"):
+        result, operand = values[tensor], values.get(operation.inputs[0])
+        unit = np.ones(result.shape, np.float32)
+        if operand is not None and operand.shape == result.shape and operand.dtype.kind == "f":
+            size = np.abs(finite(operand))
+            unit = np.where(size > POLICY.saturation, 0, np.maximum(size, 1) if Fact.GATES in operation.facts else unit)
+        yield tensor, np.asarray(POLICY.approximation * unit_roundoff(result.dtype) * unit)
+
+
+def _steps_at_ties(side: Side, tensor: str, values: Values, forced: Values) -> Array | None:
+    """One step, wherever a value was rounded to a grid from within float rounding of midway between two points.
+
+    Nudging cannot find these: kernels first subtract the range's end, beside which an ulp of a small value is lost.
+    """
+    chain, grid = side.conversions(tensor), side.grid(tensor, values) if tensor in values else None
+    source = next((each for each in chain[1:] if each in forced), chain[-1])
+    if grid is None or source == tensor or not side.is_real(source, values) or not grid.is_bounded:
+        return None
+    distance = np.abs(side.reals(source, {**values, **forced}) - side.reals(tensor, values))
+    reach = 4 * unit_roundoff(np.dtype(np.float32)) * (np.abs(grid.low) + np.abs(grid.high))
+    # On a grid as fine as float32 itself, every value would pass for a tie.
+    is_tie = (np.abs(distance - grid.step / 2) <= reach) & (reach < grid.step / 8)
+    return np.where(is_tie, grid.step + reach, 0) if is_tie.any() else None
+
+
+def summing_noise(operation: Operation, values: Values) -> float:
+    """In roundings. Added one by one, n terms err by the root of n."""
+    results = [values[tensor].size for tensor in operation.outputs[:1] if tensor in values]
+    operands = [values[tensor] for tensor in operation.inputs if tensor in values]
+    if operation.role is not Role.OTHER or not any(results):
+        return 0.0
+    terms = max([0, *(ratio(each.size, results[0]) for each in operands[:1]), *map(_fan_in, operands[1:2])])
+    return math.sqrt(terms) / 8
+
+
+def _fan_in(weights: Array) -> float:
+    if weights.ndim < 2 or not weights.size:
+        return 1
+    if weights.ndim == 2:
+        return float(max(weights.shape))
+    return float(min(weights.size / max(weights.shape[0], weights.shape[-1]), 8192))
+
+
+def with_long_sums(side: Side, values: Values, slacks: Mapping[str, Array]) -> dict[str, Array]:
+    """Nudges of a sum's terms cancel, where the errors of adding them in another order need not."""
+    found = dict(slacks)
+    for operation in side.operations:
+        if (noise := summing_noise(operation, values)) > math.sqrt(_SHORTEST_LONG_SUM) / 8:
+            name, value = operation.outputs[0], values[operation.outputs[0]]
+            if value.dtype.kind == "f":
+                level = noise * unit_roundoff(value.dtype) / 4
+                found[name] = found.get(name, 0) + Scale.of(value).tolerance(level, value.dtype)
+    return found
+
+
+class Reach:
+    """The tolerance of each element of some tensors, which grows with every nudged run that moves it further."""
+
+    def __init__(
+        self,
+        side: Side,
+        values: Values,
+        tolerances: Mapping[str, Array],
+        labels: Collection[str],
+        *,
+        whole: bool = False,
+    ) -> None:
+        """A label that a nudge changes may take any value. `whole` says that the runs are of the whole model."""
+        # In a quantized model one flipped rounding moves every later tensor, and any element may be next.
+        self._spreads_flips = whole and side.is_coarse
+        self._side, self._values, self._labels = side, values, labels
+        self._scales = {name: Scale.of(side.reals(name, values)) for name in tolerances}
+        self.tolerances = dict(tolerances)
+        self.resized: set[str] = set()
+        """Those whose size a nudge has changed."""
+
+    def add(self, moved: Values, exaggeration: float = 1) -> None:
+        for name, scale in self._scales.items():
+            value, noise = self._values[name], noise_in(self._side, name, self._values, moved)
+            if name in moved and moved[name].shape != value.shape:
+                self.resized.add(name)
+            dtype = self._side.float_type(name, self._values)
+            usual = scale.tolerance(scale.level(noise) / exaggeration, dtype)
+            # An element that a nudge turned to NaN or infinity is on the edge of doing so in any evaluation.
+            own = np.where(noise == 0, 0, np.inf) if name in self._labels else POLICY.own_noise * np.abs(noise)
+            if self._spreads_flips and name not in self._labels:
+                own = np.maximum(own, largest(finite(own)))
+            self.tolerances[name] = np.asarray(np.maximum(np.maximum(self.tolerances[name], usual), own))
+
+    def cover(
+        self, feeds: Values, errors: Mapping[str, Array | None], slacks: Mapping[str, Array], forced: Values
+    ) -> None:
+        """Nudges until the errors are covered, or until it is plain that they will not be. None is another size."""
+
+        def uncovered() -> int:
+            return sum(
+                name not in self.resized if error is None else int((np.abs(error) > self.tolerances[name]).sum())
+                for name, error in errors.items()
+            )
+
+        nudger, left = Nudger(self._side), [uncovered()]
+        shiftable = {
+            name: each for name, each in slacks.items() if not (name in forced or self._side.holds_codes(name))
+        }
+        for turn in range(POLICY.most_nudges):
+            if not left[-1] or (turn >= POLICY.fewest_nudges and left[-1] > max(_FEW, 0.8 * left[-3])):
+                return
+            # Each nudge is followed by its opposite, so a value near a jump is sure to be moved towards it.
+            sign, rng = 1 - 2 * (turn % 2), np.random.default_rng(turn // 2)
+            shifted = {name: each * sign * rng.choice([-1, 1], each.shape) for name, each in shiftable.items()}
+            moved = nudger.run(feeds, self._scales, sign * POLICY.margin, turn // 2, forced=forced, shifted=shifted)
+            self.add(moved, POLICY.margin / 2)
+            left.append(uncovered())

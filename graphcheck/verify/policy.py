@@ -1,0 +1,140 @@
+"""Every limit that a verdict depends on, each with its evidence.
+
+"The generated pairs" are those of `python -m benchmarks.pairs`, and "the planted mistakes" those of
+`python -m benchmarks.planted`.
+"""
+
+import enum
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Precision(enum.IntEnum):
+    """The coarsest rounding in a model."""
+
+    FLOAT = 0
+    HALF = 1
+    WIDE = 2
+    """bfloat16, and codes of 12 bits or more."""
+    BYTE = 3
+    NARROW = 4
+    """Codes of 6 bits or fewer."""
+
+
+class Ceiling(NamedTuple):
+    """The most that an output may err by and still be vouched for, however well its error is explained."""
+
+    of_size: float
+    of_variation: float
+    """An AFTER that ignored its inputs would err by the whole of the output's variation with them."""
+    of_decisions: float
+    """Of the share by which two samples' decisions differ. A detector that never fires is at a half."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    # Floats
+
+    margin: float = 16
+    """An element may err by this many standard deviations of the noise. Two correct evaluations differ by 1.4 of them,
+    the largest of a million elements by 7, and another order of summation can double that."""
+    own_noise: float = 2
+    """It may also err by this many times its own move in a nudged run, which AFTER can make in the other direction."""
+    approximation: float = 4
+    """The absolute error of a runtime's sigmoid, tanh or erf, in roundings of 1. ONNX Runtime's and LiteRT's are 3."""
+    saturation: float = 32
+    """Beyond this operand they are exact, since runtimes clamp it at 18 or less."""
+    fewest_nudges: int = 6
+    most_nudges: int = 32
+    """A flipped decision shows in about every other nudge. They stop early once they explain nothing more."""
+    suspicious: float = 0.5
+    """The share of its tolerance from which an error is large for noise. Correct folding of ResNet is at 0.1 to 0.4."""
+    mask: float = 9e3
+    mask_gap: float = 1e3
+    """Values this large, and this many times all the others, are masks. The smallest in common use is -1e4."""
+    loudest_neighbour: float = 256
+    """The most by which other channels may widen a channel's tolerance, which then still finds an error of 0.05%."""
+
+    # Matching tensors
+
+    near: float = 0.6
+    """Tensors are taken for the same if they are closer than this share of their spread. Unrelated ones are at 1.4."""
+    close: float = 0.01
+    """Float tensors this close are matched at once. Looser matches are only tried inside a layer that fails."""
+    masked: float = 0.02
+    """A disagreement is a wrong match if less than this share of it reaches the next layers,"""
+    carried: float = 0.5
+    """or if AFTER shows less than this share of the effect that it should have there (a defect shows 1, a factor that
+    has moved on shows 0),"""
+    cured: float = 0.7
+    """or if this share of it goes once an earlier match is let go."""
+    unseen: float = 0.2
+    """What feeds a softmax or a ranking is left alone if a shift or a factor, which those ignore, explains all but this
+    share of its error."""
+    lattice_by_chance: float = 1e-9
+    """Float weights count as rounded if the odds of their lying on a lattice by chance are less."""
+
+    # Layers of coarse models
+
+    half_step: float = 0.51
+    """A rounded weight is within half a step of its source. The rest is for the float error of its scale."""
+    mostly: float = 0.9
+    """The share of weights that must be, for a constant to count as their source."""
+    size_margin: float = 3
+    """A layer's RMS error over its predicted noise. Correct layers of 8-bit ResNet are at 0.7 to 1.3."""
+    peak_margin: float = 4
+    """Its largest error over the largest that was predicted. Correct layers of the same net stay below 2."""
+    bias_margin: float = 4
+    """Its slope against the signal, and its channels' means, in standard deviations of those of the noise. This finds
+    all the planted mistakes of 5%, which the size alone does not."""
+    probe_margin: float = 3
+    """A probe is one sample, whose noise is predicted by few ditherings, so it must fail by this much more."""
+    sum_noise: float = 2.0**-16
+    offset_noise: float = 2.0**-19
+    """Float32's own noise, relative to a tensor's variation and to its size. It covers sums of thousands of terms."""
+    ditherings: int = 72
+    """A dithering moves one code in twelve, so it takes this many codes in all to be sure that some move."""
+    uneven: float = 16
+    """Where the elements of a tensor differ in size by more than this, each is also judged relative to its own."""
+    decision_margin: float = 4
+    """A decision may flip where it does when each rounding is this many times as large. That is 7 standard deviations
+    at the widest, and a flip needs a margin of less than about 3."""
+    sparse: float = 0.05
+    """The errors of numbers count as such flips only if at most this share of them err."""
+
+    # Outputs of coarse models
+
+    propagated_margin: float = 3
+    """An output's error, or share of flips, over the noise that reaches it. Sound generated pairs are near 1."""
+    most_ditherings: int = 32
+    """The noise is measured on this many runs before an output is held to be beyond it."""
+    slight_clipping: float = 0.125
+    """Clipping that dwarfs the rounding passes while it costs less than this share of the output's variation (18 dB).
+    Correct calibrated models err by 1 to 4% on their data."""
+    slight_flips: float = 0.06
+    """The same for decisions, of which an error of that size flips about this share."""
+    coarse_layer: float = 0.2
+    """An output is allowed more than `of_size` of its variation only if no layer's own error is this share of its
+    spread. An 8-bit ResNet adds up errors of 2 to 5% to nearly all of its variation on generated images."""
+    ceilings: tuple[Ceiling, ...] = (
+        Ceiling(0.01, 0.03, 0.02),
+        Ceiling(0.05, 0.15, 0.05),
+        Ceiling(0.15, 0.45, 0.15),
+        Ceiling(0.3, 0.9, 0.3),
+        Ceiling(0.45, 0.9, 0.45),
+    )
+    """By precision. Sound generated pairs stay well inside, and 10 dB (0.3) leaves little of a model to vouch for."""
+
+    # Samples
+
+    calls: int = 24
+    """How many consecutive calls show a model's state. A decay of 0.9 has then reached 92% of its effect."""
+    halvings: int = 12
+    """Steps towards the input on which a decision changes, which end within 0.02% of it."""
+    few_decisions: int = 20_000
+    """With more than this in all the samples, some lie that close by chance."""
+    least_range: float = 0.25
+    """The share of the range that BEFORE clips or normalises an input to, which AFTER's range has to cover."""
+
+
+POLICY = Policy()

@@ -1,0 +1,48 @@
+"""What the ledger says, in the terms of a `Result`."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.ledger import Ledger, Outcome
+from graphcheck.verify.result import Coverage, Deviation
+
+
+def agreement(ledger: Ledger, allowance: str | None, scope: Sequence[str]) -> str:
+    """With no `allowance`, they were identical."""
+    how = f"agree within {allowance}" if allowance else "are identical"
+    limits = f", only for {' and '.join(scope)}" if scope else ""
+    return f"the outputs {how} on {len(ledger.judged_samples())} samples{limits}"
+
+
+def deviations(ledger: Ledger, outputs: Iterable[Link]) -> Iterator[Deviation]:
+    """Of each output, the sample that came closest to its tolerance. One whose rounding grew comes first."""
+    for link in outputs:
+        entries = [each for each in ledger.accounts[link.before].entries.values() if each.outcome is not Outcome.FAILED]
+        judged = [each for each in entries if each.holds or each.error]
+        found = [
+            (
+                each.outcome is not Outcome.AGREED and each.error,
+                Deviation(link.before, link.after, each.error, each.bound),
+            )
+            for each in judged
+        ]
+        if found:
+            yield max(found, key=lambda each: (each[0], each[1].ratio, each[1].tolerance))[1]
+
+
+def coverage(ledger: Ledger, untaken: Iterable[str], smallest_caught: float | None) -> Coverage:
+    groups = Counter(debt.group for debt in ledger.judged_samples())
+    aside = dict(ledger.refused)
+    for account in ledger.accounts.values():
+        of = f" of {account.output!r}" if len(ledger.accounts) > 1 else ""
+        for entry in account.entries.values():
+            label = ledger.samples[entry.sample].label
+            if entry.outcome is Outcome.UNJUDGED:
+                aside.setdefault(entry.sample, f"{label}: {entry.reason}")
+            elif entry.left_out:
+                aside.setdefault(
+                    entry.sample, f"{label}: the {entry.left_out:.0%} of values{of} that are not finite in BEFORE"
+                )
+    named = tuple(f"{group} ({count})" if count > 1 else group for group, count in groups.items())
+    return Coverage(named, tuple(aside[index] for index in sorted(aside)), tuple(untaken), smallest_caught)
