@@ -59,7 +59,9 @@ def wrapped(side, kinds, core, x, *flag):
 
 def flag_from(side, x):
     """True for half of all ordinary inputs."""
-    level = 2 * side.wrong("moved_condition") / np.sqrt(x.example.size)
+    moved = side.wrong("moved_condition")
+    # Far enough to turn a quarter of all calls. A rare wrong turn looks large in an RMS, but no test is owed it.
+    level = (0.7 + 2 * moved) / np.sqrt(x.example.size) if moved else 0
     return apply("greater", apply("mean", x, axes=tuple(range(x.rank)), keep=False), level)
 
 

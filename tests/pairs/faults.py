@@ -49,6 +49,18 @@ ALL_OR_NOTHING = (
 FAULTS = (*GRADED, *ALL_OR_NOTHING)
 MATTERS_OF_DEGREE = ("narrow_range", "coarse_steps", "coarse_weights")
 """A little of these is only another valid quantization."""
+_OF_QUANTIZERS = ("read_scale", "read_zero_point", "narrow_range", "coarse_steps")
+_OF_EVERY_LAYER = (
+    *("gain", "channel_gain", "one_weight", "lost_bias", "shifted_bias", "dead_channels", "transposed"),
+    *("swapped_channels", "rolled_bias", "wrong_activation", "capped_activation", "coarse_weights"),
+)
+
+
+def odds(kind):
+    """How likely a fault is to be chosen where it is offered: more so, the fewer models offer it."""
+    if kind in _OF_QUANTIZERS:
+        return 12
+    return 1.5 if kind in _OF_EVERY_LAYER or kind in ("lost_mask", "reversed_order") else 4
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,12 @@ import numpy as np
 
 import graphcheck
 from tests.pairs import labels, runtimes
-from tests.pairs.faults import GRADED, MATTERS_OF_DEGREE, Fault
+from tests.pairs.faults import GRADED, MATTERS_OF_DEGREE, Fault, odds
 from tests.pairs.models import build, calibration_inputs, ordinary_inputs
 from tests.pairs.recipes import Recipe, draw_kind, draw_recipe
 
 _ROWS, _LEAST_CALLS, _FREE_BATCH, _DATA_SAMPLES = 192, 16, 12, 16
 _ATTEMPTS, _FAULTS_TRIED = 200, 3
-_IN_MOST_MODELS = {
-    *("gain", "channel_gain", "one_weight", "lost_bias", "shifted_bias", "dead_channels", "transposed"),
-    *("swapped_channels", "rolled_bias", "wrong_activation", "capped_activation", "coarse_weights"),
-}
 
 
 @dataclass(frozen=True)
@@ -52,7 +48,8 @@ class Family:
         self.recipe, self._tensorflow = recipe, tensorflow
         self.before = build(recipe, "before")
         self._kinds, self._batch = self.before.kinds, recipe.shape[0] or _FREE_BATCH
-        calls = max(_ROWS // self._batch, _LEAST_CALLS)
+        # Each input of a sequence or an image holds several rows, so fewer of them say as much.
+        calls = max(_ROWS // self._batch // (1 if len(recipe.shape) == 2 else 3), _LEAST_CALLS)
         self._calls = ordinary_inputs(self.before.program, calls, self._batch, [recipe.seed, 2])
         self._expected = runtimes.run(self.before, self._calls, tensorflow)
         self.is_sound = labels.really_varies(self._kinds, self._expected)
@@ -95,7 +92,7 @@ class Family:
 def _faulty(family, random):
     """A fault starts small and grows until it stands out, so that many lie just beyond what the label needs."""
     offered = family.twin.offered
-    kind = random.choices(list(offered), [1 if each in _IN_MOST_MODELS else 4 for each in offered])[0]
+    kind = random.choices(list(offered), [odds(each) for each in offered])[0]
     least = 0.5 if kind in MATTERS_OF_DEGREE else min(max(4 * family.sound().error, 0.003), 0.5)
     fault = Fault(kind, random.randrange(offered[kind]), least ** random.random() if kind in GRADED else 1)
     while True:

@@ -1,4 +1,4 @@
-"""Labels, measured by running BEFORE, the sound AFTER (the twin) and the faulty AFTER on about 200 ordinary inputs.
+"""Labels, measured by running BEFORE, the sound AFTER (the twin) and the faulty AFTER on 192 or more ordinary rows.
 
 An output's error is a share of how much BEFORE's output changes from one input to another, so 1 means about as wrong
 as the answer to some other input. Reals are measured channel by channel, so that no mask, offset or large neighbour

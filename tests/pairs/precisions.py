@@ -35,7 +35,7 @@ def _stored(side, weights, precision):
     per_channel = precision in ("int8_per_channel", "int4_weights") or (precision in STATIC and side.recipe.seed % 2)
     highest = 2 ** (bits - 1) - 1
     largest = np.abs(weights).max(tuple(range(weights.ndim - bool(per_channel))), keepdims=True)
-    scale = np.where(largest > 0, largest, largest.max()) / highest * highest ** side.wrong("coarse_weights")
+    scale = np.where(largest > 0, largest, largest.max() or 1) / highest * highest ** side.wrong("coarse_weights")
     codes = np.rint(weights / scale).astype(np.int8)
     if per_channel and side.wrong("rolled_scales"):
         scale = np.roll(scale, 1)

@@ -125,7 +125,7 @@ def draw_recipe(random, formats, precision, head):
         blocks.pop()
     rank = max(3 if scanned else random.choice([2, 2, 3]), *(BLOCKS[name] for name in blocks))
     state = random.choice(_shared(STATES, formats) + _shared(STATES, formats)[1:]) if random.random() < 0.15 else ""
-    batch = random.choice([1, 2, 4, 8, 24] + [None] * 3 * (not state))
+    batch = random.choice([1, 4, 8, 16, 24] + [None] * 3 * (not state))
     can_flatten = any("loop" in each or each == "function" for each in wrappers)
     return Recipe(
         seed=random.getrandbits(32),
