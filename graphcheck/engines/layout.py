@@ -157,21 +157,19 @@ class Layout:
         return None
 
     def _read(self, own: Encoding, scope: _Scope, tensor: str, values: Values) -> Quantization:
-        names = {name: scope.named(name) for name in (tensor, *own.needs) if scope.named(name) in values}
+        given = {name: values[each] for name in (tensor, *own.needs) if (each := scope.named(name)) in values}
+        # A caller with no run at hand gives a scalar in place of the tensor.
+        turning = {name for name, value in given.items() if value.ndim and scope.named(name) in self.stacked}
 
         def on_turn(turn: int) -> Quantization:
-            return own.read(
-                {n: values[each][turn, ...] if each in self.stacked else values[each] for n, each in names.items()}
-            )
+            return own.read({name: value[turn, ...] if name in turning else value for name, value in given.items()})
 
         first = on_turn(0)
         if scope.named(tensor) not in self.stacked:
             return first
-        if not own.dynamic and self.stacked.isdisjoint(map(scope.named, own.needs)):
+        if tensor not in turning or (not own.dynamic and turning == {tensor}):
             return first if first.axis is None or first.axis < 0 else replace(first, axis=first.axis + 1)
-        whole = values[scope.named(tensor)]
-        turns = [first, *map(on_turn, range(1, len(whole)))]
-        return Quantization.stacked(turns, whole.ndim - 1)
+        return Quantization.stacked([first, *map(on_turn, range(1, len(given[tensor])))], given[tensor].ndim - 1)
 
     def run(
         self,

@@ -206,7 +206,9 @@ class TfliteModel(Model):
         if not (wanted := [name for name in dict.fromkeys(fetches) if name not in known]):
             return known
         forced, tensors = forced or {}, self.file.tensors
-        shifts = {n: by + shift_zero(tensors[n]) for n, by in (shifted or {}).items() if can_shift(tensors[n])}
+        shifts = {
+            n: by + np.int16(shift_zero(tensors[n])) for n, by in (shifted or {}).items() if can_shift(tensors[n])
+        }
         key = tuple(map(frozenset, (feeds, wanted, forced, shifts)))
         if key not in started:
             started[key] = self._start(key, feeds, wanted, forced, shifts)

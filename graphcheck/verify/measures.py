@@ -88,6 +88,14 @@ def masks(values: Array) -> Array | None:
     return found if found.any() else None
 
 
+def masked_in_both(expected: Array, got: Array) -> Array:
+    """Half precision has no -1e9, so its masks are -1e4, its lowest number or infinite."""
+    found = masks(finite(expected))
+    return np.asarray(
+        (np.isneginf(expected) if found is None else found | np.isneginf(expected)) & (got <= -POLICY.mask)
+    )
+
+
 def unmasked(values: Array) -> Array:
     """Masks, NaN and infinities as zeros."""
     values = finite(values)

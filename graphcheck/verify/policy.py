@@ -99,6 +99,10 @@ class Policy:
     decision_margin: float = 4
     """A decision may flip where it does when each rounding is this many times as large. That is 7 standard deviations
     at the widest, and a flip needs a margin of less than about 3."""
+    stray: float = 0.02
+    """Values at the end of a range inside a layer are outliers up to this share. More are a bound such as Relu6's."""
+    blurred: float = 0.75
+    """A layer is not judged if what such ranges cut off reaches more than this share of its elements."""
     sparse: float = 0.05
     """The errors of numbers count as such flips only if at most this share of them err."""
 

@@ -76,6 +76,9 @@ class Family:
 
     def _pair(self, after, fault, errors):
         options = {"data": self._data()} if self.recipe.with_data else {}
+        if self.recipe.formats[0] == "graphdef" and "variable" in self.recipe.dimensions()["context"]:
+            # What follows the setting up of a variable would be taken for a training graph's plumbing.
+            options["outputs"] = list(self._kinds)
         worst = max(self._twin_errors.values()), max(errors.values())
         return Pair(self.before.file, after.file, options, self.recipe, fault, *worst)
 

@@ -1,7 +1,7 @@
 """Which inputs and outputs of AFTER stand for which of BEFORE."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -34,6 +34,8 @@ class Link:
     after: str
     axes: tuple[int, ...] | None = None
     """`after.transpose(axes)` is in BEFORE's layout."""
+    is_twin: bool = field(default=False, compare=False)
+    """Whether the two also stand in the same place of the same graph."""
 
     def stacked(self) -> "Link":
         """The same for tensors with one more leading axis."""
@@ -146,7 +148,10 @@ def _with_declared_ranges(pairing: Pairing) -> Pairing:
             continue
         flow = Flow(pairing.before, pairing.before_inputs, pairing.interface.outputs)
         words = f"{link.before!r} from {declared.low:.4g} to {declared.high:.4g}"
-        if suits(declared, Reading(flow, link.before, spec.dtype, spec.shape)):
+        takes_floats = pairing.after.static(link.after).dtype in FLOATS
+        if suits(
+            declared, Reading(flow, link.before, spec.dtype, spec.shape), (lambda: feeds()[0]) if takes_floats else None
+        ):
             specs[link.before] = replace(spec, domain=declared)
             scope.append(words)
         else:

@@ -35,10 +35,18 @@ def declared_domain(flow: Flow, name: str, feeds: Callable[[], Values], *, own: 
     return Calibrated(low, high, clamps=own) if low < high else None
 
 
-def suits(declared: Calibrated, reading: Reading) -> bool:
-    """Whether a range that only AFTER declares covers a fair part of each that BEFORE shows of its own."""
+def suits(declared: Calibrated, reading: Reading, feeds: Callable[[], Values] | None) -> bool:
+    """Whether a range that only AFTER declares agrees with what BEFORE shows of its own.
+
+    It has to cover a fair part of each range that BEFORE gives the input. With BEFORE's `feeds`, it also must not be
+    one that BEFORE gives a later tensor, since then it was moved and never measured.
+    """
     spans = ((min(declared.high, high) - max(declared.low, low), high - low) for low, high in reading.own_ranges())
-    return all(shared >= POLICY.least_range * whole for shared, whole in spans)
+    if any(shared < POLICY.least_range * whole for shared, whole in spans):
+        return False
+    layout, step = reading.flow.layout, (declared.high - declared.low) / 200
+    later = (_fixed_range(layout, each.outputs[0], feeds) for each in layout.operations if feeds and each.outputs)
+    return not any(np.allclose(ends, (declared.low, declared.high), rtol=0, atol=step) for ends in later if ends)
 
 
 def _fixed_range(model: Layout, tensor: str, feeds: Callable[[], Values]) -> tuple[float, float] | None:
@@ -50,8 +58,8 @@ def _fixed_range(model: Layout, tensor: str, feeds: Callable[[], Values]) -> tup
         if missing := [name for name in encoding.needs if name not in values]:
             values |= model.run(feeds(), missing)
         return _ends(encoding.read({tensor: np.zeros(()), **values}))
-    except (GraphcheckError, KeyError):
-        return None  # The comparison's own runs report a model that fails, or a branch that is not taken.
+    except (GraphcheckError, KeyError, IndexError):
+        return None  # The model fails, which its own runs report; or a branch is not taken; or each block has a range.
 
 
 def _ends(quantization: Quantization) -> tuple[float, float]:

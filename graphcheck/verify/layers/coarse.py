@@ -170,7 +170,7 @@ class CoarseLayers:
     def _faults(self, link: Link, trials: Trials, outcome: Outcome, tally: Tally) -> Iterator[tuple[Forced, Array]]:
         for run in map(self.layers.force, islice(trials(), _CONFIRMING)):
             if link in run.got and run.got[link].size:
-                signal, error, _, _, grid = self._measurer.measure(link, run)
+                signal, error, _, _, grid, _ = self._measurer.measure(link, run)
                 if link in self._labels:
                     error = run.got[link] - self.layers.expected(link, run.ours)
                 yield run, error if link in self._labels else tally.fault(signal, error, grid, outcome)
@@ -189,10 +189,11 @@ class CoarseLayers:
                 measured = measured._replace(error=error)
             self._add(tallies[link], link, run, measured, noises[link], index)
 
-        # A flip takes further runs to explain, which other threads must not start.
-        steady = [link for link in links if not self._measurer.may_flip(link)]
-        cores.spread(add, steady, (run.got[link].size for link in steady))
-        for link in filter(self._measurer.may_flip, links):
+        # Other threads must not start runs.
+        slow = {link: None for link in links if self._measurer.may_run(link, run)}
+        quick = [link for link in links if link not in slow]
+        cores.spread(add, quick, (run.got[link].size for link in quick))
+        for link in slow:
             add(link)
 
     def _note_resizing(self, end: Link, run: Forced) -> None:
@@ -206,8 +207,9 @@ class CoarseLayers:
             self._resized = self._resized or Witness(reason, run.trial, end, cuts=self.layers.links)
 
     def _add(self, tally: Tally, link: Link, run: Forced, measured: Measured, noise: Array, index: int) -> None:
-        signal, error, clipped, ranges, grid = measured
+        signal, error, clipped, ranges, grid, blurred = measured
         tally.add(signal, error, noise, grid, index % _REPLICATES)
+        tally.blurred += blurred
         tally.saturates = tally.saturates or (not run.trial.sample.main and self._measurer.saturates(link, run))
         if ranges:
             tally.clipped_squares += dot(clipped, clipped)
@@ -241,6 +243,13 @@ class CoarseLayers:
             if tally.clipped_count
         }
         return dict(sorted(found.items(), key=lambda entry: -entry[1].effect))
+
+    def blurred(self, output: Link) -> str:
+        """Why a layer before the output could not be judged, if one could not."""
+        blurred = [link for link, each in self._tallies.items() if each.blurred > POLICY.blurred * each.errors.count]
+        earlier = self._before.upstream(output.before) if blurred else ()
+        link = next((link for link in blurred if link.before in earlier), None)
+        return f"ranges inside the layer of {link.before!r} cut off too much for it to be checked" if link else ""
 
     def coarsest(self, output: Link) -> float:
         """The largest error that one layer before the output adds, as a share of the spread of its result."""

@@ -187,15 +187,25 @@ class Layers:
         return next((each for each in crossed if each != link and each not in self.ends), None)
 
     def _causes(self, earlier: Link, link: Link, faults: Iterable[tuple[Forced, Array]]) -> bool:
-        """Whether the fault goes away when BEFORE keeps its own value of an earlier tensor."""
-        cured = whole = 0.0
+        """Whether the fault goes away when BEFORE keeps its own value of an earlier tensor.
+
+        The earlier layer's own rounding blurs that. Where it may hide a cure, the match is too unsure to blame from.
+        """
+        sums: dict[int, Array] = {}
         for run, error in faults:
             kept = {tensor: value for tensor, value in run.forced.items() if tensor != earlier.before}
             freed = self.before.run(run.trial.before_feeds, [link.before], forced=kept)
-            if link.before in freed and freed[link.before].shape == run.ours[link.before].shape:
+            if link.before in freed and freed[link.before].shape == run.ours[link.before].shape and error.size:
                 change = finite(difference(self.expected(link, freed), self.expected(link, run.ours)))
-                cured, whole = cured + dot(change, finite(error)), whole + dot(finite(error), finite(error))
-        return cured > POLICY.cured * whole > 0
+                rows = [np.atleast_1d(finite(each)).astype(np.float64) for each in (change, error)]
+                by_channel = np.stack([(each * rows[1]).reshape(-1, each.shape[-1]).sum(0) for each in rows])
+                sums[rows[1].shape[-1]] = sums.get(rows[1].shape[-1], 0) + by_channel
+        cured, whole = np.concatenate([np.zeros((2, 1)), *sums.values()], axis=1)
+        if not whole.sum():
+            return False
+        share = cured.sum() / whole.sum()
+        doubt = 0 if earlier.is_twin else np.linalg.norm(cured - share * whole) / whole.sum()
+        return bool(share > POLICY.cured or share + POLICY.size_margin * doubt > 1)
 
     def carries_on(self, link: Link, faults: Iterable[tuple[Forced, Array]]) -> bool:
         """A defect goes on into AFTER's later tensors just as BEFORE would carry it, and is not undone or masked.

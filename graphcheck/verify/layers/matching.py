@@ -113,7 +113,7 @@ def _twins(ours: _Sketches, theirs: _Sketches) -> Iterator[Link]:
     last = {yours[name]: name for name in theirs.candidates if name in yours and your_places[yours[name]] == 1}
     for name in (name for name in ours.candidates if mine.get(name) in last and my_places[mine[name]] == 1):
         if any(ours.sizes[name]) and ours.shapes[name] == theirs.shapes.get(last[mine[name]]):
-            yield Link(name, last[mine[name]])
+            yield Link(name, last[mine[name]], is_twin=True)
 
 
 def _places(side: Side, numbers: dict[object, int]) -> tuple[dict[str, int], Counter[int]]:

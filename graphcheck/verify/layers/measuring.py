@@ -11,8 +11,9 @@ from graphcheck.ir import Array
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Forced, Layers
 from graphcheck.verify.layers.matching import arranged
-from graphcheck.verify.measures import difference, finite, largest, masks, rms
+from graphcheck.verify.measures import difference, finite, largest, masked_in_both, rms
 from graphcheck.verify.noise.dither import Ditherer
+from graphcheck.verify.noise.floats import noise_in
 from graphcheck.verify.noise.grids import Grid
 from graphcheck.verify.outputs.kinds import jumps
 from graphcheck.verify.policy import POLICY
@@ -30,6 +31,8 @@ class Measured(NamedTuple):
     ranges: list[Grid]
     grid: Grid | None
     """The coarser of the two models' own, in BEFORE's layout."""
+    blurred: int = 0
+    """How many elements a range inside the layer has had a hand in, so that their error is put down to it."""
 
 
 class _Region(NamedTuple):
@@ -54,7 +57,9 @@ class Measurer:
             made = [each.outputs[0] for each in region if each.role in (Role.CONVERT, Role.OTHER) and each.outputs]
             inner = [name for name in made if name not in own and name in after.activations]
             deciding = any(jumps(self._before, each) for each in self._before.region(link.before, cuts[0]))
-            self._regions[key] = _Region(inner, [name for name in inner if after.can_clip(name)], deciding)
+            self._regions[key] = _Region(
+                inner, [name for name in inner if after.can_clip(name) and after.is_last_encoding(name)], deciding
+            )
         return self._regions[key]
 
     def measure(self, link: Link, run: Forced) -> Measured:
@@ -65,7 +70,7 @@ class Measurer:
         signal = whole = finite(expected)
         grid = self._after.grid(link.after, run.theirs)
         grid = grid and _laid_out(grid, link, run.theirs[link.after].shape, whole)
-        clipped, own, ranges = np.zeros((), whole.dtype), [], []
+        clipped, own, blurred = np.zeros((), whole.dtype), [], np.zeros((), bool)
         if grid and grid.is_bounded:
             signal = np.clip(whole, grid.low, grid.high).astype(whole.dtype)
             clipped, own = signal - whole, [grid]
@@ -75,10 +80,11 @@ class Measurer:
             or signal.min(initial=0) < -POLICY.mask
         ):
             error = self._beyond_numbers(link, run, grid, signal)
-        for inner, saturated in self._inner_saturation(link, run):
-            hit = fitted(link, saturated, whole)
+        saturated = self._saturation(link, run)
+        ranges = [inner for _, inner, _ in saturated]
+        for hit in self._reached_by_clipping(link, run, saturated):
             error, clipped = np.where(hit, 0, error), np.where(hit, clipped + error, clipped)
-            ranges.append(inner)
+            blurred = blurred | hit
         if grid and grid.step.size == 1:
             # A finer grid puts many values midway between two codes, and a kernel sends those all the same way.
             error = np.where(np.abs(np.abs(error) - grid.step.item() / 2) < 1e-3 * grid.step.item(), 0, error)
@@ -87,7 +93,14 @@ class Measurer:
             shift = error.sum() / max(free.sum(), 1)
             error = error - free * np.clip(shift, -grid.slack - grid.step, grid.slack + grid.step)
         grids = filter(None, (grid, self._before.grid(link.before, run.ours)))
-        return Measured(signal, error, clipped, ranges + own, max(grids, key=lambda each: each.variance, default=None))
+        return Measured(
+            signal,
+            error,
+            clipped,
+            ranges + own,
+            max(grids, key=lambda each: each.variance, default=None),
+            int(blurred.sum()),
+        )
 
     def _beyond_numbers(self, link: Link, run: Forced, grid: Grid | None, signal: Array) -> Array:
         """The error where there are NaNs, infinities or masks. Each must be in both, unless AFTER cannot hold it."""
@@ -98,29 +111,47 @@ class Measurer:
         if coded[0] or not run.trial.sample.main:
             lost = ~np.isfinite(expected)
         if any(each and each.holds_infinity for each in grids):
-            # Half precision has no -1e9, so its masks are -1e4, its lowest number or infinite.
-            masked = masks(signal)
-            lost |= (np.isneginf(expected) | (masked is not None and masked)) & (got <= -POLICY.mask)
+            lost |= masked_in_both(expected, got)
         error = difference(got, np.where(np.isfinite(expected), signal, expected))
         return np.where(lost, 0, np.clip(error, -_HUGE, _HUGE))
 
-    def _inner_saturation(self, link: Link, run: Forced) -> Iterator[tuple[Grid, Array]]:
-        """Where a tensor inside the layer, which BEFORE has no match for, was cut off by its range."""
-        shape = run.theirs[link.after].shape
-        return ((grid, hit) for grid, hit in self._saturation(link, run) if hit.shape == shape)
-
-    def _saturation(self, link: Link, run: Forced) -> Iterator[tuple[Grid, Array]]:
-        after = self._after
+    def _saturation(self, link: Link, run: Forced) -> list[tuple[str, Grid, Array]]:
+        """Where the tensors inside the layer, which BEFORE has no match for, were cut off by their ranges."""
+        after, found = self._after, []
         for tensor in self._region(link).ranges:
             source, grid = after.conversions(tensor)[-1], after.grid(tensor, run.theirs)
             if grid and after.is_real(source, run.theirs):
                 reals = after.reals(source, run.theirs)
-                # A kernel that gives codes shows only that they are at an end.
-                beyond = (reals < grid.low - grid.step) | (reals > grid.high + grid.step)
-                yield grid, np.asarray(beyond) if source != tensor else grid.saturated(reals)
+                if after.holds_codes(source):
+                    # A kernel that gives codes shows only that they are at an end.
+                    hit = grid.saturated(after.reals(tensor, run.theirs))
+                else:
+                    hit = np.asarray((reals < grid.low - grid.step) | (reals > grid.high + grid.step))
+                found += [(tensor, grid, hit)] * bool(hit.any())
+        return found
+
+    def _reached_by_clipping(
+        self, link: Link, run: Forced, saturated: list[tuple[str, Grid, Array]]
+    ) -> Iterator[Array]:
+        """The elements that stand where a value was cut off, and those that move when stray ones are pushed back."""
+        after, pushes, like = self._after, {}, run.got[link]
+        for tensor, grid, hit in saturated:
+            if hit.shape == run.theirs[link.after].shape:
+                yield fitted(link, hit, like)
+            if hit.sum() <= max(POLICY.stray * hit.size, 2):
+                push = np.where(hit, (grid.low + grid.high) / 2 - after.reals(tensor, run.theirs), 0) / 2
+                pushes[tensor] = np.rint(push / grid.step) if after.holds_codes(tensor) else push
+        if pushes:
+            cuts = their_cuts(self._layers, run)
+            pushed = after.run(run.trial.after_feeds, [link.after], forced=cuts, shifted=pushes)
+            yield fitted(link, noise_in(after, link.after, run.theirs, pushed) != 0, like)
 
     def saturates(self, link: Link, run: Forced) -> bool:
-        return any(hit.any() for _, hit in self._saturation(link, run))
+        return bool(self._saturation(link, run))
+
+    def may_run(self, link: Link, run: Forced) -> bool:
+        """Whether measuring it may take further runs."""
+        return self.may_flip(link) or self.saturates(link, run)
 
     def may_flip(self, link: Link) -> bool:
         return link in self._labels or self._region(link).jumps

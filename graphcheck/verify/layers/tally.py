@@ -128,7 +128,7 @@ class Tally:
         self._largest_step = self._finest_step = 0.0
         self._slack_in_steps = 0.0
         self.clipped_squares = 0.0
-        self.clipped_count = 0
+        self.clipped_count = self.blurred = 0
         self.saturates = False
         """Whether a probe has reached the end of a range inside the layer."""
         self.limits = (-math.inf, math.inf)
@@ -188,8 +188,11 @@ class Tally:
     def judge(self, *, sharp: bool) -> Outcome:
         """The tests for a slope and for offsets need many samples, and are only made if `sharp`."""
         outcomes = self._outcomes(sharp)
-        relative = self._relative._outcomes(sharp) if self._relative else []
-        outcomes += [replace(each, relative=True) for each in relative if each.test in ("size", "gain")]
+        if relative := self._relative:
+            # A few small elements may carry all the weight there, so it takes many to be as sure.
+            margin = 1 + POLICY.ditherings / relative.errors.count
+            tests = (each for each in relative._outcomes(sharp) if each.test in ("size", "gain"))
+            outcomes += [Outcome(each.ratio / margin, each.test, relative=True) for each in tests]
         return max(outcomes, key=lambda outcome: outcome.ratio)
 
     def smallest_caught(self) -> float:

@@ -8,11 +8,9 @@ import numpy as np
 
 from graphcheck.ir import Array
 from graphcheck.verify.ledger import Spread
-from graphcheck.verify.measures import dot, finite, masks, ratio
+from graphcheck.verify.measures import dot, finite, masked_in_both, ratio
 from graphcheck.verify.options import Budget
 from graphcheck.verify.result import Accuracy
-
-_SAME_MASK = 1e-3
 
 
 class _Variation:
@@ -60,8 +58,7 @@ class Agreement:
         elif expected.ndim and expected.shape[-1] > 1:
             self._add_classes(expected, got)
         counted = np.isfinite(expected)
-        if (masked := masks(finite(expected))) is not None:
-            counted &= ~(masked & (np.abs(got - expected) <= -_SAME_MASK * expected))
+        counted = counted & ~masked_in_both(expected, got)
         expected, got = (np.where(counted, finite(each), 0).astype(np.float64) for each in (expected, got))
         error = np.asarray(got - expected)
         self.count += int(counted.sum())

@@ -11,11 +11,12 @@ import numpy as np
 from graphcheck.engines.model import Values
 from graphcheck.errors import InvalidModelError, LimitError
 from graphcheck.fidelity import Fidelity
+from graphcheck.ir import Array
 from graphcheck.verify.decide import ceilings
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.coarse import CoarseLayers
 from graphcheck.verify.ledger import Entry, Outcome, Spread
-from graphcheck.verify.measures import difference, ratio
+from graphcheck.verify.measures import difference, masked_in_both, ratio
 from graphcheck.verify.noise.dither import Ditherer
 from graphcheck.verify.outputs.accuracy import Agreement
 from graphcheck.verify.outputs.check import Check, round_up
@@ -84,7 +85,7 @@ class CoarseCheck(Check):
         for link, expected in trial.expected.items():
             if (reason := sides.resizing(trial, link)) and link not in self.lists:
                 yield self.failure(Witness(reason, trial, link))
-            elif not reason and trial.sample.main and (np.isfinite(expected) & ~np.isfinite(trial.got[link])).any():
+            elif not reason and trial.sample.main and _is_lost(expected, trial.got[link]):
                 reason = f"{link.before!r} is finite before and not after"
                 yield self.failure(Witness(reason, trial, link, expected, trial.got[link]))
         if all(sides.agree_exactly(trial, link) for link in trial.expected):
@@ -171,7 +172,7 @@ class CoarseCheck(Check):
         clipped = self._layers.clipping()
         self.clipping = list(clipped.values())
         for output in self.sides.outputs if self._owed else ():
-            reason, bounds = "", {}
+            reason, bounds = self._layers.blurred(output), {}
             for end in self.sides.ends_of(output):
                 agreement, spread = self.agreements[end], self.agreements[end].spread()
                 bounds[end] = self._noise.bound(end, agreement, POLICY.propagated_margin)
@@ -247,6 +248,11 @@ class CoarseCheck(Check):
 
     def smallest_caught(self, may_run: bool) -> float | None:
         return round_up(self._layers.smallest_caught()) if self.faithful else None
+
+
+def _is_lost(expected: Array, got: Array) -> bool:
+    lost = np.isfinite(expected) & ~np.isfinite(got)
+    return bool(lost.any() and (lost & ~masked_in_both(expected, got)).any())
 
 
 def _left_out(trial: Trial, link: Link) -> float:
