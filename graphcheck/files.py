@@ -47,6 +47,15 @@ def read_text(path: PathLike, errors: str = "strict") -> str:
         raise GraphcheckError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 
 
+def identity(path: PathLike) -> tuple[int, int] | None:
+    """The same for every spelling of a file and every link to it. None if it is not there."""
+    try:
+        found = os.stat(expand(path))
+    except (OSError, ValueError):
+        return None
+    return found.st_dev, found.st_ino
+
+
 def make_folder(path: PathLike) -> Path:
     try:
         expand(path).mkdir(parents=True, exist_ok=True)
@@ -83,3 +92,32 @@ def replacing(path: PathLike) -> Iterator[Path]:
 def write_file(path: PathLike, content: bytes | str) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+
+
+@contextmanager
+def scratch_folder(folder: PathLike) -> Iterator[Path]:
+    """A hidden one inside `folder`, for files whose final place depends on what is there already."""
+    import tempfile
+
+    try:
+        with tempfile.TemporaryDirectory(prefix=".graphcheck-", dir=make_folder(folder)) as scratch:
+            yield Path(scratch)
+    except OSError as error:
+        raise GraphcheckError(f"{folder}: cannot be written: {error.strerror}") from None
+
+
+def move_files(scratch: Path, folder: PathLike, *, over_copies: bool) -> bool:
+    """All of them, or none if a name is taken. With `over_copies`, a file of the same content is not in the way."""
+    target = expand(folder)
+    if os.path.lexists(target) and not target.is_dir():
+        return False
+    made = list(scratch.iterdir())
+    new = [file for file in made if not os.path.lexists(target / file.name)]
+    for file in set(made).difference(new):
+        there = target / file.name
+        if not (over_copies and there.is_file() and there.read_bytes() == file.read_bytes()):
+            return False
+    target.mkdir(exist_ok=True)
+    for file in new:
+        file.rename(target / file.name)
+    return True

@@ -13,6 +13,7 @@ from graphcheck.cli import compare, convert, fuzz, passes, run, summarize, trans
 from graphcheck.cli.arguments import Parser
 from graphcheck.errors import GraphcheckError
 from graphcheck.report.plain import printable
+from graphcheck.report.stale import remove_reports, values_of
 
 _COMMANDS = (compare, transform, convert, run, summarize, passes, fuzz)
 _UNUSABLE = 2
@@ -84,6 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: Sequence[str] | None) -> int:
+    remove_reports(values_of("--report", sys.argv[1:] if argv is None else argv))
     parser = _parser()
     try:
         arguments, unknown = parser.parse_known_args(argv)

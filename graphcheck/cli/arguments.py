@@ -1,6 +1,7 @@
 """What the subcommands share: their parser, the flags of a check, and the way in which a check ends."""
 
 import argparse
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -11,6 +12,7 @@ from graphcheck.workflows.keys import KEYS, read_values
 if TYPE_CHECKING:
     from graphcheck.report.entries import Entry
     from graphcheck.workflows.settings import Settings
+    from graphcheck.workflows.sources import Sources
 
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 
@@ -77,30 +79,54 @@ def _true_or_false(word: str) -> bool:
     return word.lower() in ("true", "1")
 
 
-def settings_from(arguments: argparse.Namespace, *outputs: str | None) -> "Settings":
-    """Also refuses a file that could not be written at the end, before the work begins."""
+def settings_from(arguments: argparse.Namespace, out: str | None = None, *, in_place: str | None = None) -> "Settings":
+    """Also refuses a file that could not or must not be written at the end, before the work begins.
+
+    `in_place` is the one input that `out` may replace.
+    """
     values = read_values({name: getattr(arguments, name, None) for name in KEYS}, lambda key: f"--{key.flag}")
     from graphcheck.report.writers import writer_for
     from graphcheck.workflows.settings import Settings
 
-    reports = getattr(arguments, "report", [])
-    for path in filter(None, (*outputs, *reports)):
-        files.check_writable(path)
+    reports, sources = getattr(arguments, "report", []), _sources(arguments)
+    if out:
+        files.check_writable(out)
+        if not (in_place and files.identity(out) == files.identity(in_place)):
+            sources.protect(out)
     for path in reports:
+        files.check_writable(path)
+        sources.protect(path)
         writer_for(path)
+        if out and files.expand(path).resolve() == files.expand(out).resolve():
+            raise GraphcheckError(f"{path}: cannot hold both the model and the report; choose another name")
     return Settings(values)
 
 
+def _sources(arguments: argparse.Namespace) -> "Sources":
+    from graphcheck.workflows.sources import Sources
+
+    given = vars(arguments).get
+    return Sources([*map(given, ("before", "after", "model", "in_graph"))], [given("data")], given("transforms"))
+
+
 def conclude(entry: "Entry", arguments: argparse.Namespace, last_words: str = "") -> int:
-    from graphcheck.report.entries import Report
+    """A report that cannot be written fails a run that would have passed, but never hides the verdict."""
+    from graphcheck.report.entries import Report, Status
     from graphcheck.report.plain import printable
     from graphcheck.report.terminal import show
     from graphcheck.report.text import describe
     from graphcheck.report.writers import write_report
-    from graphcheck.workflows.comparing import with_reproducer
+    from graphcheck.workflows.reproducers import with_reproducer
 
-    entry = with_reproducer(entry, arguments.reproducer)
+    entry = with_reproducer(entry, arguments.reproducer, _sources(arguments))
+    unwritten = []
     for path in arguments.report:
-        write_report(Report((entry,)), path)
+        try:
+            write_report(Report((entry,)), path)
+        except GraphcheckError as error:
+            unwritten.append(str(error))
     show("\n\n".join(filter(None, (describe(entry), printable(last_words)))))
-    return entry.status.exit_status
+    if not unwritten:
+        return entry.status.exit_status
+    print(f"graphcheck: {printable('; '.join(unwritten))}", file=sys.stderr)
+    return entry.status.exit_status or Status.ERROR.exit_status

@@ -38,7 +38,7 @@ def transform(arguments: argparse.Namespace) -> int:
     """
     if not arguments.transforms.strip():
         arguments.parser.error("--transforms needs at least one transform")
-    settings = settings_from(arguments, arguments.out_graph)
+    settings = settings_from(arguments, arguments.out_graph, in_place=arguments.in_graph)
     from graphcheck.report.terminal import progress
     from graphcheck.workflows.transforming import save_for_tensorflow, transform_model
 

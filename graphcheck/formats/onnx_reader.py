@@ -96,6 +96,15 @@ def attributes(node: NodeProto) -> dict[str, Any]:
     }
 
 
+def external_locations(data: bytes) -> set[str]:
+    """The files that a model names for its weights. A damaged one names none."""
+    try:
+        tensors = _stored_tensors(ModelProto.FromString(data))
+    except DecodeError:
+        return set()
+    return {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+
+
 def _stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
     nodes = list(nested_nodes([*model.graph.node, *(node for each in model.functions for node in each.node)]))
     graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]

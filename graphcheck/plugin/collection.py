@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,9 +17,10 @@ from graphcheck.report.plain import printable, shell_command
 from graphcheck.report.text import describe
 from graphcheck.workflows.case_files import nearby, read_case
 from graphcheck.workflows.cases import run_case
-from graphcheck.workflows.comparing import with_reproducer
-from graphcheck.workflows.keys import CASE_SUFFIX, REPRODUCER_CASE, as_flags
+from graphcheck.workflows.keys import CASE_SUFFIX, as_flags
+from graphcheck.workflows.reproducers import clear_reproducers, with_reproducer
 from graphcheck.workflows.settings import Settings
+from graphcheck.workflows.sources import Sources
 from graphcheck.workflows.sweep import Check, Sweep, pipeline_checks, sweep_checks
 
 
@@ -34,19 +34,25 @@ class CheckItem(pytest.Item):
         self.add_marker("graphcheck")
         self.recorder = Recorder.of(self.config)
 
+    def sources(self) -> Sources:
+        raise NotImplementedError
+
     def check(self) -> Entry:
         raise NotImplementedError
 
     def runtest(self) -> None:
-        folder = self.recorder.failure_folder
-        _clear(folder)
+        folder, sources = self.recorder.failure_folder, Sources()
         # An earlier test may have left the working directory somewhere else.
         with contextlib.chdir(self.config.invocation_params.dir):
             try:
+                sources = self.sources()
+                self.recorder.protect(sources)
+                _clear(folder, sources)
                 entry = replace(self.check(), name=self.name)
             except GraphcheckError as error:
                 entry = Entry(self.name, nearby(self.path), Status.ERROR, str(error))
-            entry = with_reproducer(entry, nearby(folder))
+            entry = with_reproducer(entry, nearby(folder), sources)
+        entry = replace(entry, gating=self.asked_for or entry.status is not Status.INCONCLUSIVE)
         self.recorder.note(entry)
         self._conclude(entry)
 
@@ -54,7 +60,7 @@ class CheckItem(pytest.Item):
         reason = printable(entry.reason)
         if entry.status is Status.KNOWN:
             pytest.xfail(reason)
-        if entry.status is Status.INCONCLUSIVE and not self.asked_for:
+        if not entry.gating:
             pytest.skip(f"inconclusive: {reason}")
         if entry.status.failed:
             pytest.fail(describe(entry), pytrace=False)
@@ -65,11 +71,11 @@ class CheckItem(pytest.Item):
         return self.path, None, printable(f"{self.path.name}: {self.name}")
 
 
-def _clear(folder: Path) -> None:
+def _clear(folder: Path, sources: Sources) -> None:
     """Remove what an earlier failure of this test left, and the folder of failures too if that empties it."""
-    if (folder / REPRODUCER_CASE).exists():
-        shutil.rmtree(folder, ignore_errors=True)
+    if clear_reproducers(folder, sources):
         with contextlib.suppress(OSError):
+            folder.rmdir()
             folder.parent.rmdir()
 
 
@@ -127,6 +133,9 @@ class ModelItem(CheckItem):
         super().__init__(**keywords)
         self._check, self.asked_for = check, check.asked_for
 
+    def sources(self) -> Sources:
+        return self.recorder.named_sources
+
     def check(self) -> Entry:
         model, sweep = self.parent, self.parent.sweep()
         if sweep.obstacle:
@@ -151,6 +160,9 @@ class CaseFile(pytest.File):
 
 class CaseItem(CheckItem):
     """A case that cannot be read fails alone, rather than stopping the whole run as a collection error would."""
+
+    def sources(self) -> Sources:
+        return read_case(self.path).sources
 
     def check(self) -> Entry:
         request = self.recorder.request

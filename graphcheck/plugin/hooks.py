@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pytest
 
 from graphcheck.errors import GraphcheckError
-from graphcheck.plugin.options import Request, add_options, misled_arguments
+from graphcheck.plugin.options import Request, add_options, misled_arguments, reports_named
 from graphcheck.plugin.recorder import Recorder
+from graphcheck.report.stale import remove_reports
 from graphcheck.workflows.keys import CASE_SUFFIX
 
 if TYPE_CHECKING:
@@ -21,8 +22,11 @@ class GraphEquivalence(Protocol):
     def __call__(self, before: object, after: object, **options: Any) -> "Result": ...
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     add_options(parser)
+    # No later hook is called if an option is wrong or a conftest.py does not load.
+    if isinstance(config := pluginmanager.get_plugin("pytestconfig"), pytest.Config):
+        remove_reports(reports_named(config))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -36,6 +40,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "graphcheck: a check of a model, or a case file, collected by graphcheck")
     recorder = Recorder(config, Request.of(config))
     config.pluginmanager.register(recorder, Recorder.NAME)
+    config.pluginmanager.register(recorder.log)
     if recorder.request.models and config.args_source is not pytest.Config.ArgsSource.ARGS:
         config.args = []
 
@@ -80,7 +85,9 @@ def graph_equivalence(pytestconfig: pytest.Config) -> GraphEquivalence:
     def check(before: object, after: object, **options: Any) -> "Result":
         __tracebackhide__ = True
         try:
-            entry = api.check(before, after, recorder.fixture_settings(options))
+            settings = recorder.fixture_settings(options)
+            recorder.protect(settings.sources(before, after))
+            entry = api.check(before, after, settings)
         except GraphcheckError as error:
             raise error.with_traceback(None) from None  # The message says it all.
         recorder.note(entry)

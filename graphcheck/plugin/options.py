@@ -2,7 +2,9 @@
 
 import os
 import re
+import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,16 +12,28 @@ import pytest
 
 from graphcheck.errors import GraphcheckError
 from graphcheck.report.plain import printable
+from graphcheck.report.stale import values_of
 from graphcheck.workflows.keys import KEYS, read_values
 
 FAILURES = "graphcheck-failures"
 
-_UPDATE = "--graphcheck-update"
+_UPDATE, _REPORT = "--graphcheck-update", "--graphcheck-report"
+_ONLY_LOOKING = {
+    "-h",
+    "--help",
+    "-V",
+    "--version",
+    "--markers",
+    "--fixtures",
+    "--co",
+    "--collect-only",
+    "--collectonly",
+}
 _GENERAL = {name: key for name, key in KEYS.items() if key.group != "model"}
 _LISTS = (
     ("--graphcheck", "MODEL", "check this model, and every pass and pipeline on it"),
     ("--graphcheck-against", "AFTER", "instead, compare each model with this one"),
-    ("--graphcheck-report", "FILE", "write a .json, .md or .html report"),
+    (_REPORT, "FILE", "write a .json, .md or .html report"),
 )
 
 
@@ -38,6 +52,17 @@ def add_options(parser: pytest.Parser) -> None:
         )
     for name in _GENERAL:
         parser.addini(f"graphcheck_{name}", f"the default for --graphcheck-{KEYS[name].flag}", default=None)
+
+
+def reports_named(config: pytest.Config) -> list[Path]:
+    """Those that this run is to write, as far as can be told before pytest has parsed its arguments."""
+    words = list(config.invocation_params.args)
+    with suppress(ValueError, TypeError):  # pytest itself says what is wrong with them.
+        words = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *words]
+        words = [*config.getini("addopts"), *words]
+    if _ONLY_LOOKING.intersection(words):
+        return []
+    return [config.invocation_params.dir / os.path.expanduser(path) for path in values_of(_REPORT, words)]
 
 
 def misled_arguments(config: pytest.Config) -> list[str] | None:

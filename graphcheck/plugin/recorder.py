@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +10,14 @@ import pytest
 
 from graphcheck.errors import GraphcheckError
 from graphcheck.plugin.options import Request
+from graphcheck.plugin.run_log import Attachment, RunLog
 from graphcheck.report.plain import file_name, printable
+from graphcheck.report.stale import remove_reports
 
 if TYPE_CHECKING:
-    from graphcheck.report.entries import Entry, Report
+    from graphcheck.report.entries import Entry
     from graphcheck.workflows.settings import Settings
+    from graphcheck.workflows.sources import Sources
 
 
 class Recorder:
@@ -21,11 +25,11 @@ class Recorder:
 
     def __init__(self, config: pytest.Config, request: Request) -> None:
         self.request = request
+        self.log = RunLog()
         self._config = config
         self._running = ""
         self._noted: dict[tuple[str, str], Entry] = {}
-        self._finished: list[pytest.TestReport] = []
-        self._order: dict[str, int] = {}
+        self._read: set[str] = set()
         self._last_words: list[str] = []
 
     @staticmethod
@@ -52,75 +56,120 @@ class Recorder:
         """Of the many checks of one pair that a property test makes, the last is kept: that is the shrunk one."""
         self._noted[entry.model, entry.name] = entry
 
+    @cached_property
+    def named_sources(self) -> "Sources":
+        """Those of the command line."""
+        from graphcheck.workflows.sources import Sources
+
+        request = self.request
+        return Sources((*request.models, *request.against), [request.values.get("data")], request.transforms)
+
+    def protect(self, sources: "Sources") -> None:
+        """Refuse a check that reads a file which is to be a report. That report is then not written."""
+        self._read.update(str(path) for path in self.request.reports if sources.include(path))
+        for path in self.request.reports:
+            sources.protect(path)
+
+    @property
+    def _concludes(self) -> bool:
+        """Not on a worker, and not if the tests are only listed."""
+        listing = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test", "cacheshow")
+        return not (hasattr(self._config, "workerinput") or any(self._config.getoption(n, None) for n in listing))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        if self._concludes and self.request.reports:
+            remove_reports(self.request.reports)
+            try:
+                self.protect(self.named_sources)
+            except GraphcheckError as error:
+                raise pytest.UsageError(printable(error)) from None
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        self._running, self._noted = item.nodeid, {}
+        self._running = item.nodeid
 
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """In each phase, since fixtures make checks too. It is outermost, to see what xfail made of the test."""
         report = yield
-        if report.when != "call" or not self._noted:
+        if not (self._noted or self._read):
             return report
         from graphcheck.plugin.collection import CheckItem
-        from graphcheck.report import json_report
-        from graphcheck.report.entries import Report
+        from graphcheck.report.entries import Status
 
-        entries = list(self._noted.values())
+        entries, self._noted = list(self._noted.values()), {}
+        read, self._read = tuple(self._read), set()
+        sweep = item.parent.nodeid if isinstance(item, CheckItem) and item.parent and not item.asked_for else ""
         if not isinstance(item, CheckItem):
             kept = (entry for entry in entries if not (report.passed and entry.status.failed))
             entries = [replace(entry, name=f"{item.name}: {entry.name}") for entry in kept]
         elif report.skipped and isinstance(report.longrepr, tuple):
             report.longrepr = (str(item.path), 1, report.longrepr[2])
-        for entry in entries:
-            item.user_properties += [(f"graphcheck.{name}", value) for name, value in _figures(entry)]
-        vars(report).update(
-            graphcheck=json_report.render(Report(tuple(entries))), graphcheck_own=isinstance(item, CheckItem)
-        )
+        properties = [(f"graphcheck.{name}", value) for entry in entries for name, value in _figures(entry)]
+        item.user_properties += properties
+        report.user_properties += properties
+        if hasattr(report, "wasxfail"):
+            entries = [replace(each, status=Status.KNOWN) if each.status.failed else each for each in entries]
+        Attachment.of(entries, own=isinstance(item, CheckItem), sweep=sweep, read=read).put_on(report)
         return report
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if hasattr(report, "graphcheck"):
-            self._finished.append(report)
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        """Whether a sweep showed anything is known only when all of it has run, on whichever workers."""
+        result = yield
+        for node, entry in self.log.empty_sweeps() if self._concludes else ():
+            from graphcheck.report.text import describe
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
-        self._order = {nodeid: index for index, nodeid in enumerate(ids)}
+            failure = pytest.TestReport(
+                node, (node, None, f"{node}: {entry.name}"), {}, "failed", describe(entry), "call"
+            )
+            Attachment.of([entry], own=True).put_on(failure)
+            ending = pytest.TestReport(node, failure.location, {}, "passed", None, "teardown")
+            session.testscollected += 1
+            for report in (failure, ending):
+                self._config.hook.pytest_runtest_logreport(report=report)
+        return result
 
-    def _report(self, *, own_only: bool) -> "Report":
-        from graphcheck.report import json_report
-        from graphcheck.report.entries import Report
-
-        tests = sorted(self._finished, key=lambda test: self._order.get(test.nodeid, 0))
-        texts = (vars(test)["graphcheck"] for test in tests if vars(test)["graphcheck_own"] or not own_only)
-        return Report(tuple(entry for text in texts for entry in json_report.parse(text).entries))
-
+    @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if hasattr(self._config, "workerinput") or self._config.option.collectonly:
+        if not (self._concludes and (self.request.models or self.request.reports)):
             return
-        for path in self.request.reports:
-            from graphcheck import files
-            from graphcheck.report.writers import write_report
+        if not session.exitstatus and (shortfalls := self.log.shortfalls(session)):
+            self._last_words += shortfalls
+            session.exitstatus = pytest.ExitCode.INTERRUPTED
+        if self.request.models and session.exitstatus == pytest.ExitCode.TESTS_FAILED:
+            unusable = sum(entry.status == "error" for entry in self.log.own_entries())
+            if unusable == session.testsfailed:
+                session.exitstatus = pytest.ExitCode.INTERRUPTED  # 2, as the command gives for unusable input.
+        if self.request.reports:
+            self._write_reports(session)
 
+    def _write_reports(self, session: pytest.Session) -> None:
+        from graphcheck import files
+        from graphcheck.report.writers import write_report
+
+        report = self.log.report(session)
+        inputs = self._read.union(*(each.read for each in self.log.attachments))
+        for path in self.request.reports:
             try:
+                if str(path) in inputs:
+                    raise GraphcheckError(f"{path}: not written, since a test reads it")
                 files.make_folder(path.parent)
-                write_report(self._report(own_only=False), path)
+                write_report(report, path)
                 self._last_words.append(f"Report: {path}")
             except GraphcheckError as error:
                 self._last_words.append(str(error))
                 session.exitstatus = session.exitstatus or pytest.ExitCode.INTERRUPTED
-        if self.request.models and session.exitstatus == pytest.ExitCode.TESTS_FAILED:
-            unusable = sum(entry.status == "error" for entry in self._report(own_only=True).entries)
-            if unusable == session.testsfailed:
-                session.exitstatus = pytest.ExitCode.INTERRUPTED  # 2, as the command gives for unusable input.
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         lines = []
-        if self._finished:
+        if entries := self.log.own_entries():
+            from graphcheck.report.entries import Report
             from graphcheck.report.text import closing_table
 
-            report = self._report(own_only=True)
-            lines = closing_table(report)
-            if any(entry.reproducer for entry in report.entries):
+            lines = closing_table(Report(tuple(entries)))
+            if any(entry.reproducer for entry in entries):
                 lines.append(f"Reproducers: {printable(self.request.failures)}")
         lines += map(printable, self._last_words)
         if lines:

@@ -63,6 +63,8 @@ class Entry:
     """Repeats the check in a shell."""
     reproducer: str = ""
     """The case file of the reproducer, if one was written."""
+    gating: bool = True
+    """False if its status is not the report's: an inconclusive check of a sweep, which pytest skips."""
     reproduce: Callable[[Path], None] | None = field(default=None, repr=False, compare=False)
     """Writes one into a folder. It is left out of reports."""
 
@@ -73,7 +75,7 @@ class Report:
 
     @property
     def status(self) -> Status:
-        return Status.worst(entry.status for entry in self.entries)
+        return Status.worst(entry.status for entry in self.entries if entry.gating)
 
     @property
     def tally(self) -> str:

@@ -24,7 +24,8 @@ from graphcheck.passes.registry import Invocation, Pass
 from graphcheck.report.entries import Entry
 from graphcheck.report.text import describe
 from graphcheck.verify.result import Result
-from graphcheck.workflows.comparing import compare_pair, with_reproducer
+from graphcheck.workflows.comparing import compare_pair
+from graphcheck.workflows.reproducers import with_reproducer
 from graphcheck.workflows.rewriting import Transforms, check_pipeline, steps_of
 from graphcheck.workflows.running import run_model
 from graphcheck.workflows.settings import Settings
@@ -69,7 +70,7 @@ def transform(model: object, transforms: Transforms, *, verify: bool = True, **o
     __tracebackhide__ = True
     settings = Settings.of(**options)
     entry, graph = transform_model(settings.open(model), transforms, settings, verify=verify)
-    _require_equivalent(with_reproducer(entry, settings.get("reproducer")))
+    _require_equivalent(with_reproducer(entry, settings.get("reproducer"), settings.sources(model)))
     return graph
 
 
@@ -115,7 +116,7 @@ def check(before: object, after: object, settings: Settings) -> Entry:
     else:
         other = settings.open(_rewritten(before, model, after) if callable(after) else after)
         entry, command = compare_pair(model, other, settings), settings.command("compare", before, after)
-    return with_reproducer(replace(entry, command=command), settings.get("reproducer"))
+    return with_reproducer(replace(entry, command=command), settings.get("reproducer"), settings.sources(before, after))
 
 
 def _is_pipeline(text: str) -> bool:

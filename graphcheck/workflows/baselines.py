@@ -32,6 +32,7 @@ _SAMPLES = 2
 _KEPT_OF_AN_OUTPUT = 128
 _KEPT_OF_AN_INPUT = 8
 _INPUT_SLACK = 1e-4
+_OPENING = re.compile(r'\s*$|<<<<<<<|\{\s*"version": \d+\s*\}|\{.*"recipe":\s*"[0-9a-f]{8}"', re.DOTALL)
 _WORSE: Mapping[str, Callable[[float, float], bool]] = {
     "nodes": lambda old, new: new > old,
     "bytes": lambda old, new: new > old * 1.01,
@@ -173,6 +174,9 @@ def _keys(excerpts: Iterable[Excerpt]) -> list[tuple[str, int]]:
 
 
 def write_baseline(baseline: Baseline, path: str) -> None:
+    """Over an earlier one, even if a merge has damaged it, but over no other file."""
+    if files.identity(path) and not _OPENING.match(files.read_text(path, errors="replace")):
+        raise GraphcheckError(f"{path}: not written, since that file is not a baseline; move it, or rename the case")
     files.write_file(path, json.dumps({"version": VERSION, **asdict(baseline)}, indent=1) + "\n")
 
 

@@ -12,6 +12,7 @@ from graphcheck import files
 from graphcheck.errors import GraphcheckError, suggestion
 from graphcheck.report.plain import printable
 from graphcheck.workflows.keys import CASE_SUFFIX, KEYS, Reader, number, read_value, text
+from graphcheck.workflows.sources import Sources
 
 VERSION = 1
 
@@ -64,6 +65,11 @@ class Case:
     @property
     def baseline_path(self) -> Path:
         return self.path.with_name(f"{self.name}.baseline.json")
+
+    @property
+    def sources(self) -> Sources:
+        others = self.path, self.values.get("data"), self.baseline_path if self.has_baseline else None
+        return Sources((self.model, self.against), others, self.transforms)
 
 
 def read_case(path: Path) -> Case:

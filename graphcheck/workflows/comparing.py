@@ -1,13 +1,10 @@
 """Comparing two models, and turning a result into an entry of a report."""
 
-import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from graphcheck import files
 from graphcheck.engines.model import Model
-from graphcheck.errors import GraphcheckError
 from graphcheck.fidelity import EXACT, ROUNDING
 from graphcheck.report.entries import Entry, Size, Status
 from graphcheck.report.terminal import Progress, quiet
@@ -36,17 +33,6 @@ def entry_for(name: str, result: Result, before: Model, after: Model, settings: 
     reproduce = partial(_write_reproducer, result, before, after, settings) if result.evidence else None
     sizes = Size(*before.size), Size(*after.size)
     return Entry(name, before.label, Status(result.verdict), result.reason, result, *sizes, reproduce=reproduce)
-
-
-def with_reproducer(entry: Entry, folder: str | None) -> Entry:
-    """Writes one if there is a folder for it and an input that shows a difference."""
-    if not (folder and entry.reproduce and entry.status is Status.DIFFERENT):
-        return entry
-    try:
-        entry.reproduce(files.make_folder(folder))
-    except GraphcheckError as error:
-        return replace(entry, remarks=(*entry.remarks, f"no reproducer was written: {error}"))
-    return replace(entry, reproducer=os.path.join(folder, REPRODUCER_CASE))
 
 
 def _write_reproducer(result: Result, before: Model, after: Model, settings: Settings, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """Fuzzing a pass, a function or a command: choosing the examples, telling what was found, and saving it as cases."""
 
+import itertools
 import json
 import math
 import os
@@ -235,17 +236,27 @@ def _call_text(invocation: Invocation) -> str:
 
 
 def _saved(finding: Finding, name: str, folder: Path, format: str) -> Finding:
+    """Under a name that is free, or that holds this very finding."""
+    stem = f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40].strip('_')}_{file_name(_reproducer(finding.outcome, name))[-8:]}"
+    for count in itertools.count(1):
+        with files.scratch_folder(folder) as scratch:
+            case = _write_finding(finding.outcome, name, scratch / (stem if count == 1 else f"{stem}_{count}"), format)
+            if files.move_files(scratch, folder, over_copies=True):
+                break
+    return replace(finding, case=str(folder / case.name))
+
+
+def _write_finding(outcome: Outcome, name: str, stem: Path, format: str) -> Path:
     """A pass's case runs the pass again, and a tool's holds the model that the tool made.
 
     Where no case file could show the fault, the code is saved.
     """
-    outcome, example = finding.outcome, finding.outcome.example
+    example = outcome.example
     graph, code = example.graph, _reproducer(outcome, name)
-    stem = folder / f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40].strip('_')}_{file_name(code)[-8:]}"
     runs_again = example.steps and outcome.kind in (Kind.WRONG, Kind.CRASH, Kind.INVALID, Kind.INTERFACE)
     if not (runs_again or outcome.made) or graph.annotations or graph.variables or example.data:
         files.write_file(stem.with_suffix(".py"), code + "\n")
-        return replace(finding, case=f"{stem}.py")
+        return stem.with_suffix(".py")
     is_onnx = format == "onnx" and not example.steps
     model = stem.with_suffix(".onnx" if is_onnx else ".pbtxt")
     files.write_file(
@@ -256,7 +267,7 @@ def _saved(finding: Finding, name: str, folder: Path, format: str) -> Finding:
         files.write_file(keys["against"], outcome.made[1])
     else:
         keys = {"transforms": _spec(example.steps[0])}
-    case = write_case(
+    return write_case(
         f"{stem}{CASE_SUFFIX}",
         model,
         comment=f"{outcome.kind}: {outcome.reason}",
@@ -266,4 +277,3 @@ def _saved(finding: Finding, name: str, folder: Path, format: str) -> Finding:
         baseline=False,
         **keys,
     )
-    return replace(finding, case=str(case))

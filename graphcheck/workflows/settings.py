@@ -15,6 +15,7 @@ from graphcheck.report.plain import shell_command
 from graphcheck.verify.data import load_data
 from graphcheck.verify.options import Budget, Options
 from graphcheck.workflows.keys import BUDGETS, as_flags, read_values
+from graphcheck.workflows.sources import Sources
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ class Settings:
 
     def open(self, source: object) -> Model:
         return open_model(source, engine=self.get("engine"), signature=self.get("signature"))
+
+    def sources(self, *models: object, transforms: object = None) -> Sources:
+        return Sources(models, [self.get("data")], transforms)
 
     def command(self, *words: object) -> str:
         """The `graphcheck` command with these settings, or nothing if it would need something that is not a file."""

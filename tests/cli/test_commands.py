@@ -1,31 +1,14 @@
 import json
-import shlex
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import graphcheck
-from graphcheck.cli import main
 from graphcheck.passes.registry import PASSES
-from tests.small_models import scaled, two_layers, write_models
+from tests.small_models import scaled, two_layers
 
 TRANSFORM = "transform --in_graph model.pb --out_graph out.pb"
-
-
-@dataclass
-class Done:
-    status: int
-    out: str
-    err: str
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    write_models(tmp_path)
-    monkeypatch.chdir(tmp_path)
-    return lambda line: Done(main(shlex.split(line)), *capsys.readouterr())
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,15 @@ def test_a_stale_baseline_fails_with_the_command_that_makes_it(project, case, sp
     fails_with(project.runpytest(), f"*{words}{RECORDING}")
 
 
+@pytest.mark.parametrize(("content", "replaced"), [('{"version": 1, "accuracy": 0.9}', False), ("<<<<<<< HEAD", True)])
+def test_recording_replaces_only_a_baseline(project, case, content, replaced):
+    case("")
+    Path("gate.baseline.json").write_text(content)
+    for _ in range(2):
+        assert (project.runpytest("--graphcheck-update").ret == 0) == replaced
+    assert (Path("gate.baseline.json").read_text() != content) == replaced
+
+
 def test_a_case_that_fails_records_no_baseline(project, case):
     case('against = "wrong.pb"')
     fails_with(project.runpytest("--graphcheck-update"), "DIFFERENT: 'dense2'*")
@@ -76,6 +85,27 @@ def test_a_fixed_case_takes_its_reproducer_away(project, case):
     shutil.copy("model.pb", "wrong.pb")
     project.runpytest().assert_outcomes(passed=1)
     assert not (project.path / "graphcheck-failures").exists()
+
+
+def test_clearing_a_failure_spares_what_the_user_put_beside_it(project, case):
+    case('against = "wrong.pb"\nbaseline = false')
+    project.runpytest()
+    (folder,) = project.path.glob("graphcheck-failures/*")
+    (folder / "notes.txt").write_text("mine")
+    shutil.copy("model.pb", "wrong.pb")
+    project.runpytest().assert_outcomes(passed=1)
+    assert [path.name for path in folder.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize("reader", ["case", "fixture", "flag"])
+def test_a_report_never_replaces_a_model(project, case, reader):
+    content = Path(shutil.copy("model.pb", "graph.txt")).read_bytes()
+    if reader == "case":
+        case('against = "graph.txt"\nbaseline = false')
+    if reader == "fixture":
+        project.makepyfile("def test_it(graph_equivalence): graph_equivalence('model.pb', 'graph.txt')")
+    assert project.runpytest("--graphcheck-report=graph.txt", *["--graphcheck=graph.txt"] * (reader == "flag")).ret
+    assert Path("graph.txt").read_bytes() == content
 
 
 def test_a_known_difference_must_keep_failing(project, case):

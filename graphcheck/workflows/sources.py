@@ -1,0 +1,76 @@
+"""The files that a job was given to read, so that it never writes over one."""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from graphcheck import files
+from graphcheck.errors import GraphcheckError
+from graphcheck.formats.file_kinds import SAVED_MODEL_FILES
+from graphcheck.formats.loading import detect_format
+
+# Not the whole folder, which is a usual place for the converted model too.
+_OF_A_SAVED_MODEL = (*SAVED_MODEL_FILES, "fingerprint.pb", "keras_metadata.pb", "variables/**", "assets*/**")
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Whatever is not a path, such as a model in memory, is passed over."""
+
+    models: Sequence[object] = ()
+    others: Sequence[object] = ()
+    """Files that name no further ones, such as data."""
+    transforms: object = None
+
+    def include(self, path: files.PathLike) -> bool:
+        """By any spelling or link. The models are opened only if the path exists."""
+        found = files.identity(path)
+        return found is not None and found in self._identities
+
+    def protect(self, path: files.PathLike) -> None:
+        if self.include(path):
+            raise GraphcheckError(f"{path}: cannot be written: it is an input, or part of one; choose another name")
+
+    @cached_property
+    def _identities(self) -> set[tuple[int, int] | None]:
+        parts = (part for model in _paths(self.models) for part in _parts_of(model))
+        return set(map(files.identity, (*parts, *_paths([*self.others, *_read_by(self.transforms)]))))
+
+
+def _paths(sources: Iterable[object]) -> Iterator[Path]:
+    return (files.expand(each) for each in sources if isinstance(each, str | os.PathLike))
+
+
+def _parts_of(model: Path) -> Iterator[Path]:
+    yield model
+    # What is wrong with a model is told when it is opened.
+    with suppress(GraphcheckError):
+        if os.path.isdir(model):
+            yield from _matching(model, *_OF_A_SAVED_MODEL)
+        elif (kind := detect_format(model)) == "saved_model":
+            yield from _matching(model.parent, *_OF_A_SAVED_MODEL)
+        elif kind == "onnx":
+            from graphcheck.formats.onnx_reader import external_locations
+
+            yield from (model.parent / location for location in external_locations(files.read_bytes(model)))
+        else:
+            checkpoint = glob.escape(model.stem)
+            yield from _matching(model.parent, f"{checkpoint}.index", f"{checkpoint}.data-*-of-*")
+
+
+def _matching(folder: Path, *patterns: str) -> Iterator[Path]:
+    return (folder / name for pattern in patterns for name in glob.iglob(pattern, root_dir=folder, recursive=True))
+
+
+def _read_by(transforms: object) -> Iterator[object]:
+    """Such as a log of ranges."""
+    if isinstance(transforms, str):
+        from graphcheck.passes.pipeline import parse_pipeline
+
+        with suppress(GraphcheckError):
+            for invocation in (each for step in parse_pipeline(transforms) for each in step.invocations):
+                yield from (value for name, value in invocation.arguments.items() if name.endswith("_file"))
