@@ -4,33 +4,32 @@ The outputs are those of the model itself. The case shows the rewritten one to b
 own rounding noise says how far its outputs may move on another CPU.
 """
 
-import hashlib
 import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphcheck import files
 from graphcheck.engines.model import Model, Values
 from graphcheck.errors import GraphcheckError
-from graphcheck.ir import Array, DType, shape_text
+from graphcheck.ir import Array
 from graphcheck.report.entries import Entry
 from graphcheck.report.tables import LOSSY
 from graphcheck.verify.interface import choose_ends
-from graphcheck.verify.measures import spread_out
 from graphcheck.verify.noise import rounding_tolerance
 from graphcheck.verify.options import Options
+from graphcheck.workflows.checksums import Checksum
+from graphcheck.workflows.excerpts import FEW, MANY, Excerpt, digest_of
 from graphcheck.workflows.running import main_feeds
 
-VERSION = 1
+VERSION = 2
+"""Version 1 has no checksums, and longer excerpts."""
 
 _SAMPLES = 2
-_KEPT_OF_AN_OUTPUT = 128
-_KEPT_OF_AN_INPUT = 8
 _INPUT_SLACK = 1e-4
 _OPENING = re.compile(r'\s*$|<<<<<<<|\{\s*"version": \d+\s*\}|\{.*"recipe":\s*"[0-9a-f]{8}"', re.DOTALL)
 _WORSE: Mapping[str, Callable[[float, float], bool]] = {
@@ -46,41 +45,12 @@ class StaleBaseline(GraphcheckError):
     """It cannot be compared with this run."""
 
 
-@dataclass(frozen=True)
-class Excerpt:
-    """Some evenly spread elements of a tensor. They are text, which holds infinities and keeps a list on one line."""
+class Output(NamedTuple):
+    excerpt: Excerpt
+    checksum: Checksum | None
 
-    tensor: str
-    sample: int
-    type: str
-    values: str
-    tolerances: str
-
-    @staticmethod
-    def of(tensor: str, sample: int, array: Array, tolerance: Array | None, count: int) -> "Excerpt":
-        kind = f"{DType.of(array.dtype)}{shape_text(array.shape)}"
-        positions = spread_out(array.size, count)
-        kept = array.ravel()[positions]
-        if kept.dtype.kind in "OSU":
-            kept = np.array([int(_digest([item]), 16) for item in kept])
-        allowed = np.zeros(len(kept)) if tolerance is None else np.ravel(tolerance)[positions]
-        values = kept if kept.dtype.kind in "fciu" else kept.astype(np.float32)
-        return Excerpt(tensor, sample, kind, " ".join(map(str, values)), " ".join(f"{each:.2g}" for each in allowed))
-
-    def moved_from(self, old: "Excerpt") -> str:
-        if self.type != old.type:
-            return f"it was {old.type} and is {self.type}"
-        was, now, allowed = (np.array(list(map(complex, t.split()))) for t in (old.values, self.values, old.tolerances))
-        with np.errstate(all="ignore"):
-            same = (was == now) | (np.isnan(was) & np.isnan(now))
-            excess = np.where(same, 0, np.nan_to_num(np.abs(now - was) / allowed.real, nan=np.inf))
-        if not (excess > 1).any():
-            return ""
-        at = int(excess.argmax())
-        return (
-            f"{(excess > 1).sum()} of {len(was)} recorded values moved; the worst was {old.values.split()[at]} "
-            f"and is {self.values.split()[at]}, with a tolerance of {old.tolerances.split()[at]}"
-        )
+    def move_in(self, array: Array) -> str:
+        return self.excerpt.move_in(array) or (self.checksum.move_in(array) if self.checksum else "")
 
 
 @dataclass(frozen=True)
@@ -89,27 +59,49 @@ class Baseline:
     """A digest of what the case asks for."""
     figures: Mapping[str, float]
     inputs: list[Excerpt]
-    outputs: list[Excerpt]
+    outputs: list[Output]
     layers: Mapping[str, str]
-    """A digest of each layer's op, attributes and weights, which only serves to name the one that changed."""
+    """A digest of each layer's op, attributes and weights, which serves to name the one that changed."""
 
 
-def measure(model: Model, options: Options, entry: Entry, recipe: object) -> Baseline:
-    ends = choose_ends(model, options)
-    inputs: list[Excerpt] = []
-    outputs: list[Excerpt] = []
-    for sample, feeds in enumerate(main_feeds(model, options, _SAMPLES)):
-        values, tolerances = model.run(feeds, ends.outputs), rounding_tolerance(model, feeds, ends.outputs)
-        inputs += _input_excerpts(feeds, sample)
-        outputs += [Excerpt.of(n, sample, values[n], tolerances.get(n), _KEPT_OF_AN_OUTPUT) for n in values]
-    figures = _figures(entry, has_data=bool(options.data))
-    return Baseline(_digest([recipe]), figures, inputs, outputs, dict(_layers(model, ends.inputs, ends.outputs)))
+@dataclass(frozen=True)
+class Measured:
+    """What a run of the case gave. Tensors are by their name and the number of their sample."""
+
+    recipe: str
+    figures: Mapping[str, float]
+    inputs: Mapping[tuple[str, int], Array]
+    outputs: Mapping[tuple[str, int], Array]
+    layers: Mapping[str, str]
+    tolerances: Callable[[], Mapping[tuple[str, int], Array]]
+    """Of the outputs. They take several more runs, and only recording needs them."""
 
 
-def _input_excerpts(feeds: Values, sample: int) -> Iterator[Excerpt]:
-    for name, array in feeds.items():
+def measure(model: Model, options: Options, entry: Entry, recipe: object) -> Measured:
+    ends, feeds = choose_ends(model, options), main_feeds(model, options, _SAMPLES)
+    return Measured(
+        digest_of([recipe]),
+        _figures(entry, has_data=bool(options.data)),
+        _numbered(feeds),
+        _numbered(model.run(each, ends.outputs) for each in feeds),
+        dict(_layers(model, ends.inputs, ends.outputs)),
+        lambda: _numbered(rounding_tolerance(model, each, ends.outputs) for each in feeds),
+    )
+
+
+def _numbered(samples: Iterable[Values]) -> dict[tuple[str, int], Array]:
+    return {(name, sample): array for sample, values in enumerate(samples) for name, array in values.items()}
+
+
+def baseline_of(run: Measured) -> Baseline:
+    inputs, outputs, tolerances = [], [], run.tolerances()
+    for key, array in run.inputs.items():
         slack = _INPUT_SLACK * np.abs(array) if array.dtype.kind in "fc" else None
-        yield Excerpt.of(name, sample, array, slack, _KEPT_OF_AN_INPUT)
+        inputs.append(Excerpt.of(*key, array, slack, FEW))
+    for key, array in run.outputs.items():
+        excerpt = Excerpt.of(*key, array, tolerances.get(key), MANY if array.size <= MANY else FEW)
+        outputs.append(Output(excerpt, Checksum.of(array, tolerances.get(key))))
+    return Baseline(run.recipe, run.figures, inputs, outputs, run.layers)
 
 
 def _figures(entry: Entry, *, has_data: bool) -> dict[str, float]:
@@ -124,23 +116,13 @@ def _figures(entry: Entry, *, has_data: bool) -> dict[str, float]:
     return {name: value for name, value in figures.items() if math.isfinite(value)}
 
 
-def _digest(parts: Iterable[object]) -> str:
-    digest = hashlib.blake2s(digest_size=4)
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            digest.update(repr(part.tolist()).encode() if part.dtype.hasobject else part.tobytes())
-        else:
-            digest.update(repr(part).encode())
-    return digest.hexdigest()
-
-
 def _layers(model: Model, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     """Operations on constants alone, such as the read of a weight, count as part of the layer that uses them."""
     varying, digests = set(inputs), dict[str, str]()
     for operation in model.operations(inputs, outputs):
         fixed = [digests.get(name) or model.static(name).value for name in operation.inputs if name not in varying]
         attrs = sorted((name, repr(value)) for name, value in operation.attrs.items() if not name.startswith("_"))
-        digest = _digest([operation.op, attrs, *fixed])
+        digest = digest_of([operation.op, attrs, *fixed])
         if varying.isdisjoint(operation.inputs):
             digests |= dict.fromkeys(operation.outputs, digest)
         else:
@@ -148,17 +130,22 @@ def _layers(model: Model, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> 
             yield operation.name, digest
 
 
-def differences(old: Baseline, new: Baseline) -> list[str]:
+def differences(old: Baseline, new: Measured) -> list[str]:
     """What moved or got worse."""
     if old.recipe != new.recipe:
         raise StaleBaseline("the case has changed since it was recorded")
     changed = next((name for name, digest in new.layers.items() if old.layers.get(name) != digest), None)
     blame = f"; the first layer that changed is {changed!r}" if changed else ""
-    if _keys(old.inputs) != _keys(new.inputs) or any(map(Excerpt.moved_from, new.inputs, old.inputs)):
+    inputs, outputs = {_key(each): each for each in old.inputs}, {_key(each.excerpt): each for each in old.outputs}
+    if inputs.keys() != new.inputs.keys() or any(inputs[key].move_in(new.inputs[key]) for key in inputs):
         raise StaleBaseline(f"it was recorded on other inputs{blame}")
-    if _keys(old.outputs) != _keys(new.outputs):
+    if outputs.keys() != new.outputs.keys():
         raise StaleBaseline(f"it was recorded for other outputs{blame}")
-    moves = {now.tensor: how for was, now in zip(old.outputs, new.outputs, strict=True) if (how := now.moved_from(was))}
+    moves = {key[0]: how for key, each in outputs.items() if (how := each.move_in(new.outputs[key]))}
+    # Another CPU changes no layer, so a tensor too noisy for its sums is still guarded against a change to the model.
+    for key, (_, checksum) in outputs.items() if changed else ():
+        if checksum and checksum.may_hide_a_move_in(new.outputs[key]):
+            moves.setdefault(key[0], "it changed, and it is too large and too noisy to tell whether only by rounding")
     found = [f"the output {tensor!r}: {how}" for tensor, how in moves.items()]
     if moves:
         found.insert(0, f"the outputs moved from the baseline{blame or ', though no layer seems to have changed'}")
@@ -169,15 +156,16 @@ def differences(old: Baseline, new: Baseline) -> list[str]:
     ]
 
 
-def _keys(excerpts: Iterable[Excerpt]) -> list[tuple[str, int]]:
-    return [(each.tensor, each.sample) for each in excerpts]
+def _key(excerpt: Excerpt) -> tuple[str, int]:
+    return excerpt.tensor, excerpt.sample
 
 
 def write_baseline(baseline: Baseline, path: str) -> None:
     """Over an earlier one, even if a merge has damaged it, but over no other file."""
     if files.identity(path) and not _OPENING.match(files.read_text(path, errors="replace")):
         raise GraphcheckError(f"{path}: not written, since that file is not a baseline; move it, or rename the case")
-    files.write_file(path, json.dumps({"version": VERSION, **asdict(baseline)}, indent=1) + "\n")
+    outputs = [{**asdict(excerpt), "checksum": checksum and asdict(checksum)} for excerpt, checksum in baseline.outputs]
+    files.write_file(path, json.dumps({"version": VERSION, **asdict(baseline), "outputs": outputs}, indent=1) + "\n")
 
 
 def read_baseline(path: str) -> Baseline:
@@ -185,22 +173,19 @@ def read_baseline(path: str) -> Baseline:
         raise StaleBaseline("it does not exist yet")
     try:
         document = json.loads(files.read_text(path))
-        if document["version"] != VERSION:
-            raise StaleBaseline(f"it is of version {document['version']!r}, and this graphcheck reads {VERSION}")
-        inputs, outputs = ([_read_excerpt(each) for each in document[side]] for side in ("inputs", "outputs"))
+        if (version := document["version"]) not in (1, VERSION):
+            raise StaleBaseline(f"it is of version {version!r}, and this graphcheck reads 1 and {VERSION}")
+        inputs = [Excerpt(**each) for each in document["inputs"]]
+        outputs = [_read_output(each, version) for each in document["outputs"]]
         figures = {name: value + 0 for name, value in document["figures"].items()}
         return Baseline(document["recipe"], figures, inputs, outputs, dict(document["layers"]))
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise StaleBaseline("it is damaged") from None
 
 
-def _read_excerpt(fields: Mapping[str, Any]) -> Excerpt:
+def _read_output(fields: dict[str, Any], version: int) -> Output:
+    checksum = None if version == 1 else Checksum(**fields.pop("checksum"))
     excerpt = Excerpt(**fields)
-    size = math.prod(map(int, re.findall(r"\d+", excerpt.type.partition("[")[2])))
-    values, tolerances = (list(map(complex, text.split())) for text in (excerpt.values, excerpt.tolerances))
-    if len(values) != len(tolerances) or len(values) not in (
-        min(size, _KEPT_OF_AN_INPUT),
-        min(size, _KEPT_OF_AN_OUTPUT),
-    ):
-        raise ValueError("the excerpt has lost values")
-    return excerpt
+    if checksum and not checksum.covers(excerpt.size):
+        raise ValueError("the checksum has lost sums")
+    return Output(excerpt, checksum)

@@ -56,7 +56,7 @@ def _with_baseline(entry: Entry, case: Case, model: Model, update: bool) -> Entr
     new = baselines.measure(plain, settings.options, entry, recipe)
     recording = shell_command(["pytest", nearby(case.path), "--graphcheck-update"])
     if update:
-        baselines.write_baseline(new, path)
+        baselines.write_baseline(baselines.baseline_of(new), path)
         return _held(entry, f"recorded {path}")
     try:
         found = baselines.differences(baselines.read_baseline(path), new)

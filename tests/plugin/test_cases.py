@@ -40,6 +40,43 @@ def test_rounding_does_not_move_a_baseline(project, case):
     project.runpytest().assert_outcomes(passed=1)
 
 
+def save_classifier(weights):
+    g = graphcheck.GraphBuilder()
+    graphcheck.save(g.build(y=g.Softmax(g.MatMul(g.input("x", (1, 8)), g.const(weights), name="dense"))), "model.pb")
+
+
+def test_one_dead_class_of_a_thousand_moves_a_small_baseline(project, case):
+    weights = np.random.default_rng(0).normal(size=(8, 1000)).astype(np.float32)
+    save_classifier(weights)
+    case("")
+    project.runpytest("--graphcheck-update")
+    assert Path("gate.baseline.json").stat().st_size < 8000
+    save_classifier(np.nextafter(weights, 0))
+    project.runpytest().assert_outcomes(passed=1)
+    weights[:, [5, 6]] = weights[:, [6, 5]]
+    save_classifier(weights)
+    fails_with(project.runpytest(), "*the first layer that changed is 'dense'", "*sums moved*")
+    weights[:, [5, 6]] = weights[:, [6, 5]] * np.float32([0, 1])
+    save_classifier(weights)
+    fails_with(project.runpytest(), "*the output 'y'*moved*")
+
+
+def test_an_output_too_noisy_for_its_sums_is_held_to_its_layers(project, case):
+    def save(offsets):
+        g = graphcheck.GraphBuilder()
+        y = g.AddV2(g.Cast(g.input("x", offsets.shape), DstT="float16"), g.const(offsets, "float16"))
+        graphcheck.save(g.build(y=y), "model.pb")
+
+    offsets = np.zeros((600, 600), np.float16)
+    save(offsets)
+    case("")
+    project.runpytest("--graphcheck-update")
+    project.runpytest().assert_outcomes(passed=1)
+    offsets[7, 7] = 0.1
+    save(offsets)
+    fails_with(project.runpytest(), "*too large and too noisy*")
+
+
 def test_a_figure_that_gets_worse_fails(project, case):
     case('transforms = "deploy"')
     project.runpytest("--graphcheck-update")
@@ -53,7 +90,7 @@ def test_a_figure_that_gets_worse_fails(project, case):
         (lambda case: case('data = "data.npz"\noutputs = ["relu"]'), "the case has changed"),
         (lambda case: np.savez("data.npz", x=np.float32([[1, 2, 3, 4], [-4, 3, -2, 1]])), "other inputs"),
         (lambda case: Path("gate.baseline.json").write_text("<<<<<<< HEAD"), "damaged"),
-        (lambda case: Path("gate.baseline.json").write_text('{"version": 2}'), "of version 2"),
+        (lambda case: Path("gate.baseline.json").write_text('{"version": 3}'), "of version 3"),
     ],
 )
 def test_a_stale_baseline_fails_with_the_command_that_makes_it(project, case, spoil, words):
