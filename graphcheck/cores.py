@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
+ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"), "1")
 _FEWEST_ELEMENTS = 50_000
 """On smaller arrays, threads mostly wait for Python's lock."""
 
@@ -76,7 +76,7 @@ if hasattr(os, "register_at_fork"):
 
 def start_blas_with_one_thread() -> None:
     """For the owner of a process, before NumPy is imported."""
-    os.environ.update(dict.fromkeys(_BLAS_VARIABLES, "1"))
+    os.environ.update(ONE_BLAS_THREAD)
 
 
 @contextmanager
@@ -94,7 +94,7 @@ def one_blas_thread() -> Iterator[None]:
 
 @cache
 def _blas_libraries() -> list[Any]:
-    if all(os.environ.get(variable) == "1" for variable in _BLAS_VARIABLES):
+    if all(os.environ.get(variable) == "1" for variable in ONE_BLAS_THREAD):
         return []
     from threadpoolctl import ThreadpoolController
 

@@ -31,7 +31,7 @@ def compare(arguments: argparse.Namespace) -> int:
 
     from graphcheck.report.terminal import progress
 
-    with progress() as tell:
+    with progress() as tell, settings.time_limit():
         before = settings.open(arguments.before)
         if arguments.after is not None:
             from graphcheck.workflows.comparing import compare_pair

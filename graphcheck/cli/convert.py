@@ -49,7 +49,7 @@ def convert(arguments: argparse.Namespace) -> int:
     from graphcheck.report.terminal import progress
     from graphcheck.workflows.converting import convert_model
 
-    with progress() as tell:
+    with progress() as tell, settings.time_limit():
         entry = convert_model(arguments.model, arguments.out, settings, _lite_settings(arguments), tell)
     last_words = f"{arguments.out} was not written." if entry.status.failed else f"Wrote {arguments.out}"
     return conclude(entry, arguments, last_words)

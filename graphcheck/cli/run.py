@@ -17,7 +17,7 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "run", run, "MODEL [--data IN.npz] [--out OUT.npz] [options]", _EXAMPLES)
     parser.add_argument("model", metavar="MODEL", help="a GraphDef, a SavedModel folder, an .onnx or a .tflite file")
     parser.add_argument("--out", metavar="OUT.npz", help="write the outputs here, under the names given to --outputs")
-    add_settings(parser, ("inputs", "outputs", "data", "shapes", "ranges", "signature", "seed", "engine"))
+    add_settings(parser, ("inputs", "outputs", "data", "shapes", "ranges", "signature", "seed", "engine", "timeout"))
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -28,8 +28,9 @@ def run(arguments: argparse.Namespace) -> int:
     settings = settings_from(arguments, arguments.out)
     from graphcheck.workflows.running import run_model, save_arrays
 
-    model = settings.open(arguments.model)
-    outputs = run_model(model, settings.options)
+    with settings.time_limit():
+        model = settings.open(arguments.model)
+        outputs = run_model(model, settings.options)
     if arguments.out:
         save_arrays(outputs, arguments.out)
     print("\n".join(table((name, *_described(array)) for name, array in outputs.items())))

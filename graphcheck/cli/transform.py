@@ -42,7 +42,7 @@ def transform(arguments: argparse.Namespace) -> int:
     from graphcheck.report.terminal import progress
     from graphcheck.workflows.transforming import save_for_tensorflow, transform_model
 
-    with progress() as tell:
+    with progress() as tell, settings.time_limit():
         model = settings.open(arguments.in_graph)
         entry, graph = transform_model(
             model, arguments.transforms, settings, verify=arguments.verify, for_tensorflow=True, progress=tell

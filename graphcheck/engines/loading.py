@@ -30,6 +30,7 @@ def open_model(source: object, *, engine: str | None = None, signature: str | No
     if isinstance(opened, Model):
         return opened
     if engine == "onnxruntime":
+        _start_early("onnxruntime")
         from graphcheck.engines.lowered_model import LoweredModel
 
         return LoweredModel(opened)
@@ -57,7 +58,7 @@ def _from_path(path: files.PathLike, signature: str | None) -> Graph | Model:
     if kind == "onnx":
         return _onnx(files.read_bytes(path), str(path), path)
     if kind == "tflite":
-        return _tflite(files.read_bytes(path), str(path), signature, probe=True)
+        return _tflite(files.read_bytes(path), str(path), signature)
     return load_graph(path, signature=signature)
 
 
@@ -68,17 +69,26 @@ def _from_bytes(data: bytes, signature: str | None) -> Graph | Model:
     return _tflite(data, "the TFLite model", signature) if kind == "tflite" else graphdef.from_bytes(data)
 
 
+def _start_early(runtime: str) -> None:
+    """The worker imports the runtime while this process imports the reader and parses the model."""
+    from graphcheck.engines import worker
+
+    worker.current(preload=runtime)
+
+
 def _onnx(data: bytes, label: str, path: files.PathLike | None = None) -> Model:
+    _start_early("onnxruntime")
     from graphcheck.engines.onnx_model import OnnxModel
     from graphcheck.formats import onnx_reader
 
     return OnnxModel(onnx_reader.from_bytes(data, label, None if path is None else files.expand(path)))
 
 
-def _tflite(data: bytes, label: str, signature: str | None, *, probe: bool = False) -> Model:
+def _tflite(data: bytes, label: str, signature: str | None) -> Model:
     if importlib.util.find_spec("ai_edge_litert") is None:
         raise UnsupportedError(f"{label}: a TFLite model needs LiteRT; run: pip install ai-edge-litert")
+    _start_early("ai_edge_litert.interpreter")
     from graphcheck.engines.tflite_model import TfliteModel
     from graphcheck.formats.tflite_reader import TfliteFile
 
-    return TfliteModel(TfliteFile(data, label, signature), probe=probe)
+    return TfliteModel(TfliteFile(data, label, signature))

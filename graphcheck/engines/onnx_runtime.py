@@ -1,29 +1,28 @@
 """ONNX Runtime, quiet and with our own errors."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from google.protobuf.message import EncodeError
 
 from graphcheck import cores
+from graphcheck.engines import runtime_calls, worker
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError, UnsupportedError, suggestion
 from graphcheck.ir import Array
 from graphcheck.ops.context import boxed
 
 _LEVELS = {
-    "none": onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
-    "basic": onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC,
-    "extended": onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
-    "all": onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL,
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
 }
 OPTIMIZATION_LEVELS = ("basic", "extended", "all")
 
-_ONLY_FATAL = 4
 _TOO_NEW = re.compile("Unsupported model IR version|only \\*guarantees\\* support|is under development")
 _CUSTOM_OP = re.compile(r"is not a registered function/op")
 _NO_MEMORY = re.compile("Failed to allocate memory|bad_alloc")
@@ -43,7 +42,7 @@ def _refusals(label: str, action: str) -> Iterator[None]:
         yield
     except EncodeError:
         raise LimitError(f"{label} is larger than the 2 GB that one ONNX message can hold") from None
-    except Exception as error:  # Its exceptions have no base class of their own.
+    except worker.Refusal as error:
         reason = " ".join(_NOISE.sub("", str(error)).split())[:400]
         message = f"{label}: ONNX Runtime cannot {action} it: {reason}"
         if _TOO_NEW.search(reason):
@@ -72,35 +71,33 @@ def _from_runtime(value: Any) -> Array:
 
 
 class Session:
+    """It outlives the worker: after a crash or an interrupt, the next run loads the model again."""
+
     def __init__(self, model: onnx.ModelProto, label: str, optimization: str = "none", seed: int = 0) -> None:
-        self._label = label
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = _LEVELS[optimization]
-        options.intra_op_num_threads = cores.usable()
-        options.log_severity_level = _ONLY_FATAL
-        # An arena would hold on to the memory of the largest run for as long as the session is cached.
-        options.enable_cpu_mem_arena = False
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.add_session_config_entry("session.inter_op.allow_spinning", "0")
-        # Keeps the integer products that its own fusions make from saturating on some processors.
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        onnxruntime.set_default_logger_severity(_ONLY_FATAL)
-        onnxruntime.set_seed(seed % 2**31)
-        with _refusals(label, "load"):
-            self._session = onnxruntime.InferenceSession(
-                model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=False
-            )
+        self._model, self._label = model, label
+        self._settings = _LEVELS[optimization], cores.usable(), seed
+        self._session = self._load()
+
+    def _load(self) -> worker.Remote:
+        with _refusals(self._label, "load"):
+            content = self._model.SerializeToString()
+            return worker.current().keep(self._label, runtime_calls.open_onnx, content, *self._settings)
+
+    def _call(self, function: Callable[..., object], *arguments: object) -> Any:
+        if self._session.worker is not worker.current():
+            self._session = self._load()
+        with _refusals(self._label, "run"):
+            return self._session.worker.call(self._label, function, self._session, *arguments)
 
     def run(self, feeds: Mapping[str, Array], fetches: Sequence[str]) -> list[Array]:
-        with _refusals(self._label, "run"):
-            results = self._session.run(list(fetches), {name: _to_runtime(value) for name, value in feeds.items()})
-        return list(map(_from_runtime, results))
+        given = {name: _to_runtime(value) for name, value in feeds.items()}
+        return list(map(_from_runtime, self._call(runtime_calls.run_onnx, given, list(fetches))))
 
     def output_types(self) -> dict[str, onnx.TypeProto]:
         """Of the outputs that are tensors. The runtime writes a scalar's shape and an unknown one alike."""
         types = {}
-        for output in self._session.get_outputs():
-            if found := re.fullmatch(r"tensor\((\w+)\)", output.type):
+        for name, kind, shape in self._call(runtime_calls.onnx_outputs):
+            if found := re.fullmatch(r"tensor\((\w+)\)", kind):
                 element_type = onnx.TensorProto.DataType.Value(found[1].upper())
-                types[output.name] = onnx.helper.make_tensor_type_proto(element_type, output.shape or None)
+                types[name] = onnx.helper.make_tensor_type_proto(element_type, shape or None)
         return types

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcheck import cores, limits
+from graphcheck import cores, deadline, limits
 from graphcheck.engines.preflight import check_runnable
 from graphcheck.engines.schedule import Loop, schedule
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
@@ -256,6 +256,7 @@ class _Run:
         node = self.node = step.node
         if step.constant is not None:
             return [_widen(step.constant) if self._interpreter.precise else step.constant]
+        deadline.check(self._graph.label)
         try:
             if any(value.dtype.hasobject for value in inputs) and not node.op.startswith("Ref"):
                 kept = has_trait(node.op, TAKES_REFERENCE)

@@ -8,7 +8,6 @@ import numpy as np
 
 from graphcheck import files
 from graphcheck.engines.litert import Session
-from graphcheck.engines.litert_probe import crashes
 from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Role, Values, role_table, spelt_in
 from graphcheck.engines.recent import Recent
 from graphcheck.engines.tflite_encodings import signed_in_truth, tflite_encodings
@@ -35,9 +34,8 @@ _CUSTOM_OPS_IN_LITERT = frozenset({"Mfcc", "AudioSpectrogram", "TFLite_Detection
 class TfliteModel(Model):
     format = "tflite"
 
-    def __init__(self, file: TfliteFile, *, probe: bool = False) -> None:
-        """With `probe`, the model first runs in another process, in case LiteRT crashes on it."""
-        self.file, self._probe = file, probe
+    def __init__(self, file: TfliteFile) -> None:
+        self.file = file
         self.label, self.inputs, self.outputs = file.label, file.inputs, file.outputs
         self._parts: Recent[Part] = Recent(len(file.data))
         self._signed = signed_in_truth(file)
@@ -59,7 +57,7 @@ class TfliteModel(Model):
         except UnsupportedError:
             return []  # The part that is asked for leaves the custom ops out, and is checked when it runs.
         try:
-            session = self._session(self._whole)
+            session = Session(self._whole, self.label)
             # With a free size, whether the shapes fit together depends on what is fed.
             if self.file.entry == 0 and all(None not in (self.static(name).shape or ()) for name in self.inputs):
                 session.prepare({})
@@ -70,15 +68,6 @@ class TfliteModel(Model):
     @cached_property
     def _whole(self) -> bytes:
         return aligned(self.file)
-
-    @cached_property
-    def _crashes(self) -> bool:
-        return self._probe and crashes(self.file.data)
-
-    def _session(self, content: bytes) -> Session:
-        if self._crashes:
-            raise InvalidModelError(f"{self.label}: LiteRT crashes when it loads or runs it")
-        return Session(content, self.label)
 
     def _check_supported(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         tables = self.file.reachable(operator.table for operator in self.file.between(inputs, outputs))
@@ -181,7 +170,7 @@ class TfliteModel(Model):
             part = self._parts.get(key, lambda: self._part(steps[0], wanted, forced))
             content, inputs, outputs = part.content(forced), part.inputs, part.outputs
         # A new interpreter costs little, starts from the initial state, and has cached nothing of the last weights.
-        session = self._session(content)
+        session = Session(content, self.label)
         return [
             session.run(
                 {n: self._as_stored(name, forced.get(name, feeds.get(name))) for name, n in inputs.items()}, outputs

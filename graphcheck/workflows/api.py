@@ -2,7 +2,7 @@
 
 A model is a path (GraphDef, SavedModel folder, ONNX or TFLite), a `Graph`, or a GraphDef or ONNX message. `options`
 are those of a case file: inputs, outputs, data, shapes, ranges, samples, seed, engine, signature, layout, fidelity,
-rtol, atol, reproducer and the budgets.
+timeout, rtol, atol, reproducer and the budgets.
 """
 
 import copy
@@ -62,14 +62,16 @@ def run(
 ) -> dict[str, Array]:
     """Run a model on `data`, or with none on a generated input, and return its outputs by name."""
     settings = Settings.of(data=data, outputs=outputs, **options)
-    return run_model(settings.open(model), settings.options)
+    with settings.time_limit():
+        return run_model(settings.open(model), settings.options)
 
 
 def transform(model: object, transforms: Transforms, *, verify: bool = True, **options: Any) -> Graph:
     """Apply a pipeline string, a pass or a list of those. Raises `NotEquivalent` if a step does not hold."""
     __tracebackhide__ = True
     settings = Settings.of(**options)
-    entry, graph = transform_model(settings.open(model), transforms, settings, verify=verify)
+    with settings.time_limit():
+        entry, graph = transform_model(settings.open(model), transforms, settings, verify=verify)
     _require_equivalent(with_reproducer(entry, settings.get("reproducer"), settings.sources(model)))
     return graph
 
@@ -110,13 +112,20 @@ def TransformGraph(
 def check(before: object, after: object, settings: Settings) -> Entry:
     """The one door to a comparison, whatever `after` is."""
     __tracebackhide__ = True
+    with settings.time_limit():
+        entry = _checked(before, after, settings)
+    return with_reproducer(entry, settings.get("reproducer"), settings.sources(before, after))
+
+
+def _checked(before: object, after: object, settings: Settings) -> Entry:
+    __tracebackhide__ = True
     model = settings.open(before)
     if isinstance(after, Pass | Invocation | Step | list | tuple) or (isinstance(after, str) and _is_pipeline(after)):
         entry, command = check_pipeline(model, after, settings), settings.pipeline_command(before, after)
     else:
         other = settings.open(_rewritten(before, model, after) if callable(after) else after)
         entry, command = compare_pair(model, other, settings), settings.command("compare", before, after)
-    return with_reproducer(replace(entry, command=command), settings.get("reproducer"), settings.sources(before, after))
+    return replace(entry, command=command)
 
 
 def _is_pipeline(text: str) -> bool:

@@ -123,6 +123,7 @@ KEYS = {
         Key("samples", "N", number(int, 1), "how many inputs to try (default: more for a small model)", "check"),
         Key("seed", "N", number(int, 0), "the seed of the generated inputs (default: 0)", "check"),
         Key("engine", "ENGINE", choice("reference", "onnxruntime"), "reference (default) or onnxruntime", "check"),
+        Key("timeout", "SECONDS", number(float, 0.001), "give up on a check after this long (default: never)", "check"),
         Key("rtol", "X", number(float, 0), "replace the derived tolerance with atol + rtol * |before|", "check"),
         Key("atol", "X", number(float, 0), "the absolute part of that tolerance", "check"),
         Key("reproducer", "DIR", text, "on a difference, write the part that differs and its inputs here", "check"),

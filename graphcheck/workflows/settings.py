@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
+from graphcheck import deadline
 from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Model
 from graphcheck.fidelity import Fidelity
@@ -54,6 +56,10 @@ class Settings:
     @property
     def has_budget(self) -> bool:
         return not self.values.keys().isdisjoint(BUDGETS)
+
+    def time_limit(self) -> AbstractContextManager[None]:
+        """To put around one whole check, from the reading of its models on."""
+        return deadline.within(self.get("timeout"))
 
     def open(self, source: object) -> Model:
         return open_model(source, engine=self.get("engine"), signature=self.get("signature"))

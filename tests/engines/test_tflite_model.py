@@ -4,48 +4,10 @@ import pytest
 from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Held, Role
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError
-
-schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
-flatbuffers = pytest.importorskip("flatbuffers")
+from tests.tflite_sketch import Sketch, schema
 
 X = np.array([[1, -2, 0.32, 0.71], [30, 40, -5, 1]], np.float32)
 EYE = np.eye(4, dtype=np.float32)
-
-
-class Sketch:
-    """Writes a small TFLite file."""
-
-    def __init__(self):
-        self.tensors, self.operators, self.codes, self.buffers = [], [], [], [schema.BufferT()]
-
-    def tensor(self, name, shape, dtype="float32", *, scale=None, **fields):
-        table = schema.TensorT(shape=shape, name=name, type=getattr(schema.TensorType, dtype.upper()), **fields)
-        if scale:
-            table.quantization = schema.QuantizationParametersT(scale=scale, zeroPoint=[0] * len(scale))
-        self.tensors.append(table)
-        return len(self.tensors) - 1
-
-    def constant(self, name, value, *, shape=None, dtype=None, **fields):
-        self.buffers.append(schema.BufferT(data=np.frombuffer(value.tobytes(), np.uint8)))
-        return self.tensor(
-            name, shape or value.shape, dtype or value.dtype.name, buffer=len(self.buffers) - 1, **fields
-        )
-
-    def op(self, name, inputs, output, options=None, custom=None):
-        number = getattr(schema.BuiltinOperator, name)
-        self.codes.append(schema.OperatorCodeT(min(number, 127), custom, 1, number))
-        kind = getattr(schema.BuiltinOptions, type(options).__name__[:-1]) if options else 0
-        self.operators.append(
-            schema.OperatorT(len(self.codes) - 1, inputs, [] if output is None else [output], kind, options)
-        )
-        return output
-
-    def content(self, inputs, outputs, signatures=None):
-        subgraph = schema.SubGraphT(self.tensors, inputs, outputs, self.operators)
-        builder = flatbuffers.Builder()
-        model = schema.ModelT(3, self.codes, [subgraph], buffers=self.buffers, signatureDefs=signatures)
-        builder.Finish(model.Pack(builder), b"TFL3")
-        return bytes(builder.Output())
 
 
 def dense(weights=EYE, *, last="RELU", custom=None, asymmetric=False, **fields):

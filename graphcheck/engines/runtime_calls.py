@@ -1,0 +1,71 @@
+"""The calls into ONNX Runtime and LiteRT. They run in the worker, so only it imports the runtimes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+_ONLY_FATAL = 4
+
+
+def open_onnx(model: bytes, level: str, threads: int, seed: int) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    options.intra_op_num_threads = threads
+    options.log_severity_level = _ONLY_FATAL
+    # An arena would hold on to the memory of the largest run for as long as the session is cached.
+    options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.inter_op.allow_spinning", "0")
+    # Keeps the integer products that its own fusions make from saturating on some processors.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    onnxruntime.set_default_logger_severity(_ONLY_FATAL)
+    onnxruntime.set_seed(seed % 2**31)
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+    session._model_bytes = None  # A second copy of the weights, which only a change of provider would read.
+    return session
+
+
+def run_onnx(session: Any, feeds: Mapping[str, Any], fetches: list[str]) -> Any:
+    results = session.run(fetches, feeds)
+    for name, value in zip(fetches, results, strict=False):
+        if not isinstance(value, np.ndarray | list | dict | None):
+            raise TypeError(f"NOT_IMPLEMENTED : {name!r} is a {type(value).__name__}, which cannot be fetched")
+    return results
+
+
+def onnx_outputs(session: Any) -> list[tuple[str, str, list[Any]]]:
+    return [(output.name, output.type, output.shape) for output in session.get_outputs()]
+
+
+def open_litert(content: bytes) -> Any:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    return Interpreter(model_content=content, experimental_op_resolver_type=resolver)
+
+
+def prepare_litert(interpreter: Any, shapes: Mapping[int, tuple[int, ...]]) -> None:
+    for index, shape in shapes.items():
+        interpreter.resize_tensor_input(index, np.array(shape, np.int32))
+    interpreter.allocate_tensors()
+
+
+def run_litert(interpreter: Any, feeds: Mapping[int, Any], fetches: Mapping[str, int]) -> dict[str, Any]:
+    for index, value in feeds.items():
+        interpreter.set_tensor(index, value)
+    interpreter.invoke()
+    return {name: _litert_tensor(interpreter, index) for name, index in fetches.items()}
+
+
+def _litert_tensor(interpreter: Any, index: int) -> Any:
+    try:
+        return np.asarray(interpreter.get_tensor(index))
+    except ValueError:
+        # LiteRT allocates nothing for a tensor with no elements, and then refuses to give it.
+        details = next((each for each in interpreter.get_tensor_details() if each["index"] == index), None)
+        if details is None or details["shape"].all():
+            raise
+        return np.empty(details["shape"], details["dtype"])
