@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from graphcheck import deadline
 from graphcheck.errors import GraphcheckError
 from graphcheck.fidelity import Fidelity
 from graphcheck.ir import Array, Graph, execution_order
@@ -121,6 +122,7 @@ def _sweep(rules: Sequence[Invocation], graph: Graph, job: Job, allowance: int) 
     queue = deque(node.name for node in execution_order(graph))
     queued, unvisited = set(queue), set(queue)
     while queue and not _at_limit(job):
+        deadline.check(graph.label)
         name = queue.popleft()
         queued.remove(name)
         for invocation in rules_for(editor.op_of(name)) if name in editor else ():

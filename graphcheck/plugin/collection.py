@@ -143,7 +143,8 @@ class ModelItem(CheckItem):
             status, reason = (Status.SKIPPED, "the model does not run") if told else (Status.ERROR, sweep.obstacle)
             return Entry(self.name, model.source, status, reason)
         try:
-            entry = self._check.run(sweep)
+            with sweep.settings.time_limit():
+                entry = self._check.run(sweep)
         except GraphcheckError as error:
             entry = Entry(self.name, model.source, Status.ERROR, str(error))
         return replace(entry, model=model.source, command=entry.command or self._pytest_command())

@@ -21,13 +21,14 @@ _OF_THE_INPUTS = ("inputs", "outputs", "data", "shapes", "ranges", "signature", 
 def run_case(case: Case, defaults: Mapping[str, Any], *, update: bool = False) -> Entry:
     """`defaults` hold for what the case does not set. With `update`, a case that holds records its baseline."""
     settings = Settings({**defaults, **case.values})
-    model = settings.open(case.model)
-    entry = replace(_compare(case, model, settings), name=case.name)
-    if case.known_difference:
-        return _known(entry, case)
-    if case.has_baseline and not entry.status.failed:
-        return _with_baseline(entry, case, model, update)
-    return entry
+    with settings.time_limit():
+        model = settings.open(case.model)
+        entry = replace(_compare(case, model, settings), name=case.name)
+        if case.known_difference:
+            return _known(entry, case)
+        if case.has_baseline and not entry.status.failed:
+            return _with_baseline(entry, case, model, update)
+        return entry
 
 
 def _compare(case: Case, model: Model, settings: Settings) -> Entry:

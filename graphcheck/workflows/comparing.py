@@ -39,7 +39,8 @@ def _write_reproducer(result: Result, before: Model, after: Model, settings: Set
     from graphcheck.verify.reproducer import write_reproducer
     from graphcheck.workflows.case_files import write_case
 
-    written = write_reproducer(result, before, after, folder)
+    with settings.time_limit():
+        written = write_reproducer(result, before, after, folder)
     write_case(
         folder / REPRODUCER_CASE,
         written.before,

@@ -68,8 +68,9 @@ class Sweep:
 
     def __init__(self, source: str, settings: Settings) -> None:
         self.source, self.settings = source, settings
-        self.model = settings.open(source)
-        self.ends = choose_ends(self.model, settings.options)
+        with settings.time_limit():
+            self.model = settings.open(source)
+            self.ends = choose_ends(self.model, settings.options)
 
     @cached_property
     def _feeds(self) -> Values:
@@ -79,8 +80,9 @@ class Sweep:
     def obstacle(self) -> str:
         """Why nothing can be checked, if the model is invalid or does not run."""
         try:
-            require_valid(self.model, self.ends.inputs, self.ends.outputs)
-            self.model.run(self._feeds, self.ends.outputs)
+            with self.settings.time_limit():
+                require_valid(self.model, self.ends.inputs, self.ends.outputs)
+                self.model.run(self._feeds, self.ends.outputs)
         except GraphcheckError as error:
             return str(error)
         return ""
