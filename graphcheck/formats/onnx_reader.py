@@ -1,6 +1,7 @@
 """Reading ONNX models: the file with its external data, and an index of the main graph."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto,
 
 from graphcheck import limits
 from graphcheck.errors import GraphcheckError, InvalidModelError
+from graphcheck.formats.neighbours import neighbour
 from graphcheck.ir import Array, DType, Shape
 from graphcheck.ir.names import NameSupply
 
@@ -118,15 +120,14 @@ def _stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
         yield from (tensor.values, tensor.indices)
 
 
-def _load_external(tensor: TensorProto, folder: Path | None, label: str) -> None:
+def _load_external(tensor: TensorProto, model_path: Path | None, label: str) -> None:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     where = f"{label}: the data of {tensor.name!r}"
-    if folder is None:
+    if model_path is None:
         raise GraphcheckError(f"{where} is in the file {location!r}; give the model's path, or load its external data")
     try:
-        path = (folder / location).resolve()
-        if not path.is_relative_to(folder):
+        if (path := neighbour(model_path, location)) is None:
             raise GraphcheckError(f"{where} is in {location!r}, outside the model's folder; copy it beside the model")
         if not path.is_file():
             raise GraphcheckError(f"{where} is in {location!r}, which is missing; put that file beside the model")
@@ -138,7 +139,7 @@ def _load_external(tensor: TensorProto, folder: Path | None, label: str) -> None
         with path.open("rb") as stream:
             stream.seek(offset)
             tensor.raw_data = stream.read(length)
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise GraphcheckError(f"{where} cannot be read from {location!r}: {error}") from None
     tensor.ClearField("external_data")
     tensor.ClearField("data_location")
@@ -146,7 +147,6 @@ def _load_external(tensor: TensorProto, folder: Path | None, label: str) -> None
 
 def from_bytes(data: bytes, label: str, path: Path | None = None) -> "OnnxFile":
     """External data is looked for in the folder of `path`, and nowhere else."""
-    folder = None if path is None else path.parent.resolve()
     try:
         model = ModelProto.FromString(data)
     except DecodeError:
@@ -156,7 +156,7 @@ def from_bytes(data: bytes, label: str, path: Path | None = None) -> "OnnxFile":
     size = len(data)
     for tensor in _stored_tensors(model):
         if tensor.data_location == TensorProto.EXTERNAL:
-            _load_external(tensor, folder, label)
+            _load_external(tensor, path, label)
             size += len(tensor.raw_data)
             limits.FILE_BYTES.check(size, f"{label}: the model with its external data")
     return OnnxFile(model, label, size)
@@ -220,6 +220,12 @@ class OnnxFile:
             else:
                 name = names.fresh(node.name or next(iter(outputs), node.op_type))
                 self.steps.append(Step(name, node, tuple(reads(node)), outputs))
+
+    def check_node_names(self) -> None:
+        """ONNX Runtime does this too, but never sees the names in a model that has to be rewritten for it."""
+        for name, count in Counter(step.node.name for step in self.steps if step.node.name).most_common(1):
+            if count > 1:
+                raise InvalidModelError(f"{self.label}: two nodes are named {name!r}; rename one")
 
     def value(self, name: str) -> Array | None:
         """The value of a constant."""

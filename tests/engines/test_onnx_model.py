@@ -155,6 +155,57 @@ def test_external_data_must_be_in_the_models_folder(tmp_path, location, message)
         open_model(with_external_data(folder, location.format(tmp_path)))
 
 
+@pytest.fixture
+def hub_model(tmp_path):
+    """As Hugging Face's cache holds it: the files of a snapshot are links into the repository's blobs."""
+    blobs, snapshot = tmp_path / "models--a--b/blobs", tmp_path / "models--a--b/snapshots/1/onnx"
+    blobs.mkdir(parents=True)
+    snapshot.mkdir(parents=True)
+    (tmp_path / "secret").write_bytes(X.tobytes())
+    (blobs / "b").write_bytes(X.tobytes())
+    (blobs / "escape").symlink_to(tmp_path / "secret")
+    links = {
+        "model.onnx": "blobs/a",
+        "weights": "blobs/b",
+        "away": "../secret",
+        "detour": "blobs/escape",
+        "all": "blobs",
+    }
+    for name, target in links.items():
+        (snapshot / name).symlink_to(f"../../../{target}")
+
+    def write(location):
+        with_external_data(blobs, location).rename(blobs / "a")
+        return snapshot / "model.onnx"
+
+    return write
+
+
+@pytest.mark.parametrize("shared", ["", "a", "b", "ab"])
+def test_a_model_in_the_hugging_face_cache_loads(hub_model, tmp_path, shared):
+    path = hub_model("weights")
+    for name in shared:
+        blob, stored = tmp_path / "models--a--b/blobs" / name, tmp_path / "blobs" / (2 * name) / name
+        stored.parent.mkdir(parents=True)
+        (tmp_path / "blobs/.huggingface-shared-blobs").touch()
+        blob.rename(stored)
+        blob.symlink_to(stored)
+    assert np.array_equal(open_model(path).static("w").value, X)
+
+
+@pytest.mark.parametrize("location", ["away", "detour", "all/b", "../../../blobs/b", "../../../../secret"])
+def test_a_model_in_the_cache_reaches_only_the_blobs_that_its_folder_links_to(hub_model, location):
+    with pytest.raises(GraphcheckError, match="outside"):
+        open_model(hub_model(location))
+
+
+def test_a_model_that_is_no_link_cannot_follow_one_into_the_cache(hub_model):
+    path = hub_model("weights")
+    path.resolve().replace(path)
+    with pytest.raises(GraphcheckError, match="outside"):
+        open_model(path)
+
+
 def reals(model, tensor, feeds=None):
     encoding = model.encoding(tensor)
     values = model.run(feeds or {}, [tensor, *encoding.needs])
