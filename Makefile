@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TF1 := .venv/tensorflow-1
+OLDEST := .venv/oldest
 
-.PHONY: demo test oracle lint protos docs bench
+.PHONY: demo test oldest oracle lint protos docs bench
 
 demo: .venv/has-test
 	$(BIN)/pytest --graphcheck cases/demo/digits.pb
 
 test: .venv/has-test
 	$(BIN)/pytest -q -n auto
+
+# The cases, and what leans most on other packages, on the oldest versions that pyproject.toml allows.
+OLDEST_TESTS ?= cases tests/engines tests/plugin tests/safety/test_after_that_does_not_run.py tests/test_round_trip.py
+oldest: $(OLDEST)/has-oldest
+	$(OLDEST)/bin/pytest -q $(OLDEST_TESTS)
 
 # Installs TensorFlow, so that the tests that compare with it are no longer skipped.
 oracle: .venv/has-test .venv/has-oracle
@@ -33,6 +39,12 @@ bench: .venv/has-bench $(if $(PYTHON37),$(TF1)/has-tensorflow)
 $(TF1)/has-tensorflow:
 	$(PYTHON37) -m venv $(TF1)
 	$(TF1)/bin/python -m pip install --quiet tensorflow==1.15.5 'protobuf<3.21'
+	touch $@
+
+$(OLDEST)/has-oldest: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable ".[test]"
 	touch $@
 
 $(BIN)/python:

@@ -162,7 +162,7 @@ class Recorder:
                 self._last_words.append(str(error))
                 session.exitstatus = session.exitstatus or pytest.ExitCode.INTERRUPTED
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         lines = []
         if entries := self.log.own_entries():
             from graphcheck.report.entries import Report

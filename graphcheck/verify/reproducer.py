@@ -65,6 +65,6 @@ def _write_data(feeds: Values, path: Path) -> Path:
         name if ":" in name else f"{name}:0": value.astype(bytes) if value.dtype.kind == "O" else value
         for name, value in feeds.items()
     }
-    np.savez_compressed(buffer, allow_pickle=False, **arrays)
+    np.savez_compressed(buffer, **arrays)  # type: ignore[arg-type]  # `allow_pickle` needs NumPy 2.2.
     files.write_file(path, buffer.getvalue())
     return path
