@@ -11,6 +11,10 @@ class InvalidModelError(GraphcheckError):
     """The model's own runtime would refuse to load or run it."""
 
 
+class DuplicateNameError(InvalidModelError):
+    """Two nodes of a graph have one name, which shows as soon as it is read."""
+
+
 class UnsupportedError(GraphcheckError):
     """The model may be fine, but graphcheck cannot run or convert it."""
 

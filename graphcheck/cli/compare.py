@@ -34,9 +34,9 @@ def compare(arguments: argparse.Namespace) -> int:
     with progress() as tell, settings.time_limit():
         before = settings.open(arguments.before)
         if arguments.after is not None:
-            from graphcheck.workflows.comparing import compare_pair
+            from graphcheck.workflows.against import compare_against
 
-            entry = compare_pair(before, settings.open(arguments.after), settings, tell)
+            entry = compare_against(before, arguments.after, settings, tell)
             command = settings.command("compare", arguments.before, arguments.after)
         else:
             from graphcheck.workflows.rewriting import check_pipeline

@@ -11,6 +11,15 @@ from graphcheck.ir import Array
 
 _SOURCE_LINE = re.compile(r"\S+\.(?:cc|h):\d+ ")
 _TOO_NEW = "Didn't find op for builtin opcode"
+_NO_KERNEL = re.compile(
+    r"type\b[^.]* (?:not (?:currently )?supported|unsupported)"
+    r"|(?:unsupported|not support|n't support) (?:(?:in|out)put |kernel )?(?:data ?)?type"
+    r"|only (?:currently )?supports? [^.]*(?:float|int|bool)[^.]*, got"
+    r"|only [^.]*(?:float|int)[^.]* supported currently"
+    r"|\binput->type [!=]= kTfLite",
+    re.IGNORECASE,
+)
+"""Each kernel has words of its own for an element type that it lacks."""
 _CONTENTS_KEPT = 4
 
 
@@ -20,8 +29,10 @@ def _refusals(label: str, action: str) -> Iterator[None]:
         yield
     except worker.Refusal as error:
         reason = " ".join(_SOURCE_LINE.sub("", str(error)).split())[:400]
-        kind = UnsupportedError if _TOO_NEW in reason else InvalidModelError
-        raise kind(f"{label}: LiteRT cannot {action} it: {reason}") from None
+        message = f"{label}: LiteRT cannot {action} it: {reason}"
+        if _NO_KERNEL.search(reason):
+            raise UnsupportedError(f"{message}; the op may be valid, but it has no kernel for that type") from None
+        raise (UnsupportedError if _TOO_NEW in reason else InvalidModelError)(message) from None
 
 
 @lru_cache(_CONTENTS_KEPT)

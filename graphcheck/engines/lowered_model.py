@@ -9,7 +9,7 @@ from graphcheck.engines.model import Values
 from graphcheck.engines.preflight import check_runnable
 from graphcheck.engines.recent import Recent
 from graphcheck.engines.segments import Segmented
-from graphcheck.errors import InvalidModelError, LimitError
+from graphcheck.errors import InvalidModelError, LimitError, UnsupportedError
 from graphcheck.ir import Array, DType, Graph, Node, node_of
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.traversal import gated_nodes
@@ -52,7 +52,7 @@ class LoweredModel(GraphModel):
             if all(name in results or node_of(name) in self._gated for name in fetches):
                 return results
             refusal = "a Merge was given no value"
-        except (InvalidModelError, LimitError) as error:
+        except (InvalidModelError, LimitError, UnsupportedError) as error:
             refusal = str(error).removeprefix(f"{self.label}: ")
         # If the model is at fault, this raises, and names the graph's own node.
         results = super().run(feeds, fetches, forced=forced, seed=seed)

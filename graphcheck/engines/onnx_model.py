@@ -24,7 +24,7 @@ from graphcheck.engines.model import (
 )
 from graphcheck.engines.onnx_encodings import OnnxEncodings
 from graphcheck.engines.onnx_packed import PackedWeights, packed_weights
-from graphcheck.engines.onnx_runtime import Session, check_level
+from graphcheck.engines.onnx_runtime import Session, check_level, infer_shapes
 from graphcheck.engines.recent import Recent
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError, suggestion
 from graphcheck.formats.onnx_parts import CROSSING, Part, inferred_types, saturating_weights, skeleton
@@ -77,6 +77,7 @@ class OnnxModel(Model):
 
     def problems(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
         try:
+            self.file.check_node_names()
             self.file.between((), self.file.producers)
             if not self._runs_unchanged and TensorProto.BFLOAT16 not in self._element_types.values():
                 Session(self.file.model, self.label, self.optimization)
@@ -128,7 +129,7 @@ class OnnxModel(Model):
 
     @cached_property
     def _types(self) -> Mapping[str, TypeProto]:
-        types = inferred_types(self.file)
+        types = inferred_types(self.file, infer_shapes)
         if missing := [name for name in self.file.producers if name not in types]:
             # Only the runtime knows the types that its private ops give.
             with suppress(GraphcheckError):

@@ -25,6 +25,7 @@ OPTIMIZATION_LEVELS = ("basic", "extended", "all")
 
 _TOO_NEW = re.compile("Unsupported model IR version|only \\*guarantees\\* support|is under development")
 _CUSTOM_OP = re.compile(r"is not a registered function/op")
+_NO_KERNEL = re.compile(r"(?:^|\] : \d+ : )NOT_IMPLEMENTED : ")
 _NO_MEMORY = re.compile("Failed to allocate memory|bad_alloc")
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(?:cc|cpp|h):\d+ (?:[^()]*\([^()]*\)(?: const)? |\w+ )?"
@@ -49,6 +50,8 @@ def _refusals(label: str, action: str) -> Iterator[None]:
             raise UnsupportedError(f"{message}; upgrade onnxruntime, or export for an older version") from None
         if _CUSTOM_OP.search(reason):
             raise UnsupportedError(f"{message}; choose inputs and outputs that leave the custom op out") from None
+        if _NO_KERNEL.search(str(error)):
+            raise UnsupportedError(f"{message}; the op may be valid, but it has no CPU kernel") from None
         raise (LimitError if _NO_MEMORY.search(reason) else InvalidModelError)(message) from None
 
 
@@ -68,6 +71,13 @@ def _to_runtime(value: Array) -> Any:
 
 def _from_runtime(value: Any) -> Array:
     return _recode_text(value, to_bytes=True) if isinstance(value, np.ndarray) else boxed(value)
+
+
+def infer_shapes(model: onnx.ModelProto, label: str) -> onnx.ModelProto:
+    """ONNX's own inference. It is native code too, and some releases crash on as little as a stride of 0."""
+    with _refusals(label, "load"):
+        content = worker.current().call(label, runtime_calls.infer_onnx, onnx.__path__, model.SerializeToString())
+    return onnx.ModelProto.FromString(content)
 
 
 class Session:

@@ -1,11 +1,27 @@
 """The calls into ONNX Runtime and LiteRT. They run in the worker, so only it imports the runtimes."""
 
+import importlib.util
+import sys
 from collections.abc import Mapping
+from importlib.machinery import PathFinder
 from typing import Any
 
 import numpy as np
 
 _ONLY_FATAL = 4
+_ONNX_EXTENSION = "onnx.onnx_cpp2py_export"
+
+
+def infer_onnx(package_folders: list[str], model: bytes) -> Any:
+    """Loads the extension alone, since the package around it takes longer to import than a small check to run."""
+    if _ONNX_EXTENSION not in sys.modules:
+        spec = PathFinder.find_spec(_ONNX_EXTENSION, package_folders)
+        if spec is None or spec.loader is None:
+            raise ImportError(f"there is no {_ONNX_EXTENSION}")
+        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[spec.name])
+    check_types, strict, propagate_data = False, False, True
+    return sys.modules[_ONNX_EXTENSION].shape_inference.infer_shapes(model, check_types, strict, propagate_data)
 
 
 def open_onnx(model: bytes, level: str, threads: int, seed: int) -> Any:

@@ -19,7 +19,9 @@ def _ports(node: Node) -> Iterator[tuple[str, int]]:
 
 def read_function(message: Message, reader: NodeReader, results_of: Mapping[str, list[str]], label: str) -> Function:
     """`results_of` has the result names of the library's functions, which a node may use as its op."""
-    nodes = {node.name: node for node in map(reader.read, message.node_def)}
+    name = message.signature.name
+    label = f"{label}, function {name!r}"
+    nodes = Graph.of(map(reader.read, message.node_def), label=label).nodes
     names = NameSupply(nodes)
     # A parameter may share its name with a node, since the two are spelt differently in a file.
     parameters = {argument.name: names.fresh(argument.name) for argument in message.signature.input_arg}
@@ -40,12 +42,11 @@ def read_function(message: Message, reader: NodeReader, results_of: Mapping[str,
         )
         for argument in message.signature.input_arg
     ]
-    name = message.signature.name
     body = Graph.of(
         [*placeholders, *(node.but(inputs=tuple(map(tensor, node.inputs)), wire=b"") for node in nodes.values())],
         inputs=tuple(parameters.values()),
         outputs=tuple(tensor(message.ret.get(result.name, result.name)) for result in message.signature.output_arg),
-        label=f"{label}, function {name!r}",
+        label=label,
     )
     return Function(name, body, tuple(sorted(message.control_ret.values())), serialize(message))
 

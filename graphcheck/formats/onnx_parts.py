@@ -1,10 +1,9 @@
 """The part of an ONNX model between chosen tensors, as a model of its own."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
-import onnx
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from graphcheck.errors import GraphcheckError
@@ -61,17 +60,11 @@ def skeleton(file: OnnxFile) -> ModelProto:
     return model
 
 
-def inferred_types(file: OnnxFile) -> dict[str, TypeProto]:
+def inferred_types(file: OnnxFile, infer: Callable[[ModelProto, str], ModelProto]) -> dict[str, TypeProto]:
     """What the file declares, and what ONNX's own inference adds. That stops at a runtime's private ops."""
     try:
-        inferred = list(onnx.shape_inference.infer_shapes(skeleton(file), data_prop=True).graph.value_info)
-    except (
-        onnx.shape_inference.InferenceError,
-        onnx.checker.ValidationError,
-        GraphcheckError,
-        ValueError,
-        RuntimeError,
-    ):
+        inferred = list(infer(skeleton(file), file.label).graph.value_info)
+    except GraphcheckError:
         inferred = []
     interface = (
         each for each in (*file.outputs.values(), *file.inputs.values()) if each.type.tensor_type.HasField("shape")

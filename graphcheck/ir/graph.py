@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from graphcheck.errors import GraphcheckError, InvalidModelError, suggestion
+from graphcheck.errors import DuplicateNameError, GraphcheckError, InvalidModelError, suggestion
 from graphcheck.ir.attributes import Attrs, FunctionRef, Literal
 from graphcheck.ir.dtypes import Array, DType
 from graphcheck.ir.names import canonical, node_of, split_name, tensor_name
@@ -146,7 +146,7 @@ class Graph:
         for node in nodes:
             if node.name in by_name:
                 label = fields.get("label", "the graph")
-                raise InvalidModelError(f"{label}: two nodes are named {node.name!r}; rename one")
+                raise DuplicateNameError(f"{label}: two nodes are named {node.name!r}; rename one")
             by_name[node.name] = node
         return Graph(by_name, **fields)
 

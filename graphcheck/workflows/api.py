@@ -24,7 +24,7 @@ from graphcheck.passes.registry import Invocation, Pass
 from graphcheck.report.entries import Entry
 from graphcheck.report.text import describe
 from graphcheck.verify.result import Result
-from graphcheck.workflows.comparing import compare_pair
+from graphcheck.workflows.against import compare_against
 from graphcheck.workflows.reproducers import with_reproducer
 from graphcheck.workflows.rewriting import Transforms, check_pipeline, steps_of
 from graphcheck.workflows.running import run_model
@@ -123,8 +123,8 @@ def _checked(before: object, after: object, settings: Settings) -> Entry:
     if isinstance(after, Pass | Invocation | Step | list | tuple) or (isinstance(after, str) and _is_pipeline(after)):
         entry, command = check_pipeline(model, after, settings), settings.pipeline_command(before, after)
     else:
-        other = settings.open(_rewritten(before, model, after) if callable(after) else after)
-        entry, command = compare_pair(model, other, settings), settings.command("compare", before, after)
+        other = _rewritten(before, model, after) if callable(after) else after
+        entry, command = compare_against(model, other, settings), settings.command("compare", before, after)
     return replace(entry, command=command)
 
 

@@ -10,8 +10,9 @@ from graphcheck.errors import GraphcheckError
 from graphcheck.report.entries import Entry, Status
 from graphcheck.report.plain import shell_command
 from graphcheck.workflows import baselines
+from graphcheck.workflows.against import compare_against
 from graphcheck.workflows.case_files import Case, nearby
-from graphcheck.workflows.comparing import compare_pair, failing
+from graphcheck.workflows.comparing import failing
 from graphcheck.workflows.rewriting import check_pipeline
 from graphcheck.workflows.settings import Settings
 
@@ -35,7 +36,7 @@ def _compare(case: Case, model: Model, settings: Settings) -> Entry:
     if case.transforms:
         entry = check_pipeline(model, case.transforms, settings)
         return replace(entry, command=settings.pipeline_command(case.model, case.transforms))
-    entry = compare_pair(model, settings.open(case.against) if case.against else model, settings)
+    entry = compare_against(model, case.against or model, settings)
     return replace(entry, command=settings.command("compare", case.model, case.against or case.model))
 
 

@@ -18,6 +18,7 @@ from graphcheck.passes.registry import PASSES, Pass
 from graphcheck.report.entries import Entry, Status
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface import choose_ends
+from graphcheck.workflows.against import compare_against
 from graphcheck.workflows.comparing import compare_pair, entry_for
 from graphcheck.workflows.keys import BUDGETS
 from graphcheck.workflows.rewriting import FREEZE, Rewriting, Stage, steps_of
@@ -154,7 +155,7 @@ class Sweep:
         return replace(compare_pair(self.model, self.model.optimized(level), self._unbudgeted), reproduce=None)
 
     def check_against(self, after: str) -> Entry:
-        entry = compare_pair(self.model, self.settings.open(after), self.settings)
+        entry = compare_against(self.model, after, self.settings)
         return replace(entry, command=self.settings.command("compare", self.source, after))
 
     def check_pass(self, pass_: Pass) -> Entry:

@@ -209,6 +209,19 @@ def test_a_trap_while_constants_are_folded_makes_after_different():
     assert "ONNX Runtime cannot" in result.reason
 
 
+@pytest.mark.parametrize(
+    "node",
+    ["MaxPool<kernel_shape = [2, 2], strides = [0, 0]>(x)", "DepthToSpace<blocksize = 4294967296>(x)"],
+    ids=["no stride", "huge block"],
+)
+def test_attributes_on_which_shape_inference_may_trap_make_after_different(node):
+    before, after = (
+        onnx_model(f"(float[1, 4, 4, 4] x) => (float[1, 4, 4, 4] y) {{ t = {each} y = Abs(t) }}")
+        for each in ("Neg(x)", node)
+    )
+    assert graphcheck.compare(before, after).verdict is graphcheck.Verdict.DIFFERENT
+
+
 @on_linux
 @pytest.mark.parametrize(
     ("number", "error"), [(signal.SIGSEGV, worker.Refusal), (signal.SIGTERM, LimitError)], ids=["fault", "outsider"]
