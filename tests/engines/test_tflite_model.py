@@ -4,7 +4,7 @@ import pytest
 from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Held, Role
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError
-from tests.tflite_sketch import Sketch, schema
+from tests.tflite_sketch import Sketch, table
 
 X = np.array([[1, -2, 0.32, 0.71], [30, 40, -5, 1]], np.float32)
 EYE = np.eye(4, dtype=np.float32)
@@ -13,10 +13,21 @@ EYE = np.eye(4, dtype=np.float32)
 def dense(weights=EYE, *, last="RELU", custom=None, asymmetric=False, **fields):
     s = Sketch()
     x = s.tensor("serving_default_x:0", [1, 4], shapeSignature=[-1, 4])
-    options = schema.FullyConnectedOptionsT(asymmetricQuantizeInputs=asymmetric)
+    options = table("FullyConnectedOptions", asymmetricQuantizeInputs=asymmetric)
     product = s.op("FULLY_CONNECTED", [x, s.constant("w", weights, **fields), -1], s.tensor("product", [1, 4]), options)
     y = s.op(last, [product], s.tensor("y", [1, 4]), custom=custom)
-    return s.content([x], [y], [schema.SignatureDefT([schema.TensorMapT("x", x)], [], "serving_default")])
+    return s.content(
+        [x],
+        [y],
+        [
+            table(
+                "SignatureDef",
+                inputs=[table("TensorMap", name="x", tensorIndex=x)],
+                outputs=[],
+                signatureKey="serving_default",
+            )
+        ],
+    )
 
 
 def test_the_interface_has_signature_names_and_free_sizes(capfd):
@@ -72,7 +83,7 @@ def test_state_lasts_through_steps_but_not_from_run_to_run():
     s = Sketch()
     x, state = s.tensor("x", [2, 4]), s.tensor("state", [2, 4], isVariable=True)
     operands = [x, s.constant("w", EYE), s.constant("r", EYE), s.constant("b", 0 * EYE[0]), state]
-    model = open_model(s.content([x], [s.op("RNN", operands, s.tensor("y", [2, 4]), schema.RNNOptionsT())]))
+    model = open_model(s.content([x], [s.op("RNN", operands, s.tensor("y", [2, 4]), table("RNNOptions"))]))
     assert model.is_stateful(["x"], ["y"])
     assert [each["y"][0, 0] for each in model.run_steps([{"x": X}] * 3, ["y"])] == [1, 2, 3]
     assert model.run({"x": X}, ["y"])["y"][0, 0] == 1
@@ -81,7 +92,9 @@ def test_state_lasts_through_steps_but_not_from_run_to_run():
 def test_a_read_of_a_resource_variable_depends_on_what_was_written_to_it():
     s = Sketch()
     x = s.tensor("x", [2, 4])
-    handle = s.op("VAR_HANDLE", [], s.tensor("v", [], "resource"), schema.VarHandleOptionsT("", "v"))
+    handle = s.op(
+        "VAR_HANDLE", [], s.tensor("v", [], "resource"), table("VarHandleOptions", container="", sharedName="v")
+    )
     s.op("ASSIGN_VARIABLE", [handle, s.op("NEG", [x], s.tensor("written", [2, 4]))], None)
     read = s.op("READ_VARIABLE", [handle], s.tensor("read", [2, 4]))
     model = open_model(s.content([x], [s.op("ABS", [read], s.tensor("y", [2, 4]))]))
@@ -110,7 +123,7 @@ def test_a_model_that_the_runtime_refuses_has_problems():
 def test_a_file_on_which_the_runtime_aborts_has_problems(tmp_path):
     s = Sketch()
     x = s.tensor("x", [2, 4], "uint8", scale=[1.0])
-    y = s.op("ADD", [x, x], s.tensor("y", [2, 4], "uint8", scale=[1e-9]), schema.AddOptionsT())
+    y = s.op("ADD", [x, x], s.tensor("y", [2, 4], "uint8", scale=[1e-9]), table("AddOptions"))
     (tmp_path / "model.tflite").write_bytes(s.content([x], [y]))
     model = open_model(tmp_path / "model.tflite")
     assert "crashes" in model.problems(["x"], ["y"])[0]

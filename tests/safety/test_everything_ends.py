@@ -25,7 +25,7 @@ from graphcheck.engines.loading import open_model
 from graphcheck.errors import InvalidModelError, LimitError
 from tests.safety.test_bad_models import BAD
 from tests.small_models import write_models
-from tests.tflite_sketch import Sketch, schema
+from tests.tflite_sketch import Sketch, table
 
 PATIENCE = 120
 """Seconds after which a test that would hang fails instead."""
@@ -60,7 +60,12 @@ def tflite_loop():
         "LOGICAL_NOT", [condition.constant("no", np.array([False]))], condition.tensor("yes", [1], "bool")
     )
     turned = body.op("SIN", [body.tensor("v", [3])], body.tensor("w", [3]))
-    y = s.op("WHILE", [s.tensor("x", [3])], s.tensor("y", [3]), schema.WhileOptionsT(1, 2))
+    y = s.op(
+        "WHILE",
+        [s.tensor("x", [3])],
+        s.tensor("y", [3]),
+        table("WhileOptions", condSubgraphIndex=1, bodySubgraphIndex=2),
+    )
     return s.content([0], [y], called=[condition.subgraph([0], [yes]), body.subgraph([0], [turned])])
 
 
