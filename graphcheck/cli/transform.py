@@ -38,11 +38,11 @@ def transform(arguments: argparse.Namespace) -> int:
     """
     if not arguments.transforms.strip():
         arguments.parser.error("--transforms needs at least one transform")
-    settings = settings_from(arguments, arguments.out_graph)
+    settings = settings_from(arguments, arguments.out_graph, in_place=arguments.in_graph)
     from graphcheck.report.terminal import progress
     from graphcheck.workflows.transforming import save_for_tensorflow, transform_model
 
-    with progress() as tell:
+    with progress() as tell, settings.time_limit():
         model = settings.open(arguments.in_graph)
         entry, graph = transform_model(
             model, arguments.transforms, settings, verify=arguments.verify, for_tensorflow=True, progress=tell

@@ -11,7 +11,6 @@ from graphcheck import files
 from graphcheck.engines.bodies import Body, Call
 from graphcheck.engines.facts import Role, facts_of, role_table
 from graphcheck.engines.litert import Session
-from graphcheck.engines.litert_probe import crashes
 from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Runner, Values, spelt_in
 from graphcheck.engines.recent import Recent
 from graphcheck.engines.tflite_bodies import Subgraphs
@@ -43,9 +42,8 @@ class TfliteModel(Model):
     format = "tflite"
     has_ordered_ends = False
 
-    def __init__(self, file: TfliteFile, *, probe: bool = False) -> None:
-        """With `probe`, the model first runs in another process, in case LiteRT crashes on it."""
-        self.file, self._probe = file, probe
+    def __init__(self, file: TfliteFile) -> None:
+        self.file = file
         self.label, self.inputs, self.outputs = file.label, file.inputs, file.outputs
         self._parts: Recent[Part] = Recent(len(file.data), 32)
         self._callers: dict[str, Operator] = {}
@@ -69,7 +67,7 @@ class TfliteModel(Model):
         except UnsupportedError:
             return []  # The part that is asked for leaves the custom ops out, and is checked when it runs.
         try:
-            session = self._session(self._whole)
+            session = Session(self._whole, self.label)
             # With a free size, whether the shapes fit together depends on what is fed.
             if self.file.entry == 0 and all(None not in (self.static(name).shape or ()) for name in self.inputs):
                 session.prepare({})
@@ -80,15 +78,6 @@ class TfliteModel(Model):
     @cached_property
     def _whole(self) -> bytes:
         return aligned(self.file)
-
-    @cached_property
-    def _crashes(self) -> bool:
-        return self._probe and crashes(self.file.data)
-
-    def _session(self, content: bytes) -> Session:
-        if self._crashes:
-            raise InvalidModelError(f"{self.label}: LiteRT crashes when it loads or runs it")
-        return Session(content, self.label)
 
     def _check_supported(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         tables = self.file.reachable(operator.table for operator in self.file.between(inputs, outputs))
@@ -220,9 +209,9 @@ class TfliteModel(Model):
         whole = feeds.keys() == set(self.inputs) and set(wanted) <= set(self.outputs)
         if whole and not (forced or shifted) and self._runs_whole:
             indexes = {tensor.name: index for index, tensor in enumerate(self.file.by_index)}
-            return self._session(self._whole), {n: indexes[n] for n in feeds}, {n: indexes[n] for n in wanted}
+            return Session(self._whole, self.label), {n: indexes[n] for n in feeds}, {n: indexes[n] for n in wanted}
         part = self._parts.get(key, lambda: self._part(feeds, wanted, forced, shifted))
-        return self._session(part.content(forced)), part.inputs, part.outputs
+        return Session(part.content(forced), self.label), part.inputs, part.outputs
 
     @cached_property
     def _runs_whole(self) -> bool:

@@ -71,7 +71,7 @@ def _examined(blank: Result, pairing: Pairing, terms: Terms, sensitivity: bool) 
     ledger.doubts += doubts
     ledger.over_budget += over_budget(accuracy, options.budget)
     verdict, reason = decide(ledger, POLICY)
-    caught = first.check.smallest_caught(affordable >= MANY_SAMPLES) if sensitivity and not reason else None
+    caught = first.check.smallest_caught(min(count, affordable) >= MANY_SAMPLES) if sensitivity and not reason else None
     allowance = None if first.identical and last.identical else first.check.allowance
     notes = (*pairing.notes, *first.given.notes(), *remarks, *first.check.notes)
     return replace(

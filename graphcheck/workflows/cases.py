@@ -10,8 +10,9 @@ from graphcheck.errors import GraphcheckError
 from graphcheck.report.entries import Entry, Status
 from graphcheck.report.plain import shell_command
 from graphcheck.workflows import baselines
+from graphcheck.workflows.against import compare_against
 from graphcheck.workflows.case_files import Case, nearby
-from graphcheck.workflows.comparing import compare_pair, failing
+from graphcheck.workflows.comparing import failing
 from graphcheck.workflows.rewriting import check_pipeline
 from graphcheck.workflows.settings import Settings
 
@@ -21,20 +22,21 @@ _OF_THE_INPUTS = ("inputs", "outputs", "data", "shapes", "ranges", "signature", 
 def run_case(case: Case, defaults: Mapping[str, Any], *, update: bool = False) -> Entry:
     """`defaults` hold for what the case does not set. With `update`, a case that holds records its baseline."""
     settings = Settings({**defaults, **case.values})
-    model = settings.open(case.model)
-    entry = replace(_compare(case, model, settings), name=case.name)
-    if case.known_difference:
-        return _known(entry, case)
-    if case.has_baseline and not entry.status.failed:
-        return _with_baseline(entry, case, model, update)
-    return entry
+    with settings.time_limit():
+        model = settings.open(case.model)
+        entry = replace(_compare(case, model, settings), name=case.name)
+        if case.known_difference:
+            return _known(entry, case)
+        if case.has_baseline and not entry.status.failed:
+            return _with_baseline(entry, case, model, update)
+        return entry
 
 
 def _compare(case: Case, model: Model, settings: Settings) -> Entry:
     if case.transforms:
         entry = check_pipeline(model, case.transforms, settings)
         return replace(entry, command=settings.pipeline_command(case.model, case.transforms))
-    entry = compare_pair(model, settings.open(case.against) if case.against else model, settings)
+    entry = compare_against(model, case.against or model, settings)
     return replace(entry, command=settings.command("compare", case.model, case.against or case.model))
 
 
@@ -56,7 +58,7 @@ def _with_baseline(entry: Entry, case: Case, model: Model, update: bool) -> Entr
     new = baselines.measure(plain, settings.options, entry, recipe)
     recording = shell_command(["pytest", nearby(case.path), "--graphcheck-update"])
     if update:
-        baselines.write_baseline(new, path)
+        baselines.write_baseline(baselines.baseline_of(new), path)
         return _held(entry, f"recorded {path}")
     try:
         found = baselines.differences(baselines.read_baseline(path), new)

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
+from graphcheck import deadline
 from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Model
 from graphcheck.fidelity import Fidelity
@@ -15,6 +17,7 @@ from graphcheck.report.plain import shell_command
 from graphcheck.verify.options import Budget, Options
 from graphcheck.verify.samples.data import load_data
 from graphcheck.workflows.keys import BUDGETS, as_flags, read_values
+from graphcheck.workflows.sources import Sources
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,15 @@ class Settings:
     def has_budget(self) -> bool:
         return not self.values.keys().isdisjoint(BUDGETS)
 
+    def time_limit(self) -> AbstractContextManager[None]:
+        """To put around one whole check, from the reading of its models on."""
+        return deadline.within(self.get("timeout"))
+
     def open(self, source: object) -> Model:
         return open_model(source, engine=self.get("engine"), signature=self.get("signature"))
+
+    def sources(self, *models: object, transforms: object = None) -> Sources:
+        return Sources(models, [self.get("data")], transforms)
 
     def command(self, *words: object) -> str:
         """The `graphcheck` command with these settings, or nothing if it would need something that is not a file."""

@@ -18,6 +18,7 @@ from graphcheck.passes.registry import PASSES, Pass
 from graphcheck.report.entries import Entry, Status
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface.choosing import choose_ends
+from graphcheck.workflows.against import compare_against
 from graphcheck.workflows.comparing import compare_pair, entry_for
 from graphcheck.workflows.keys import BUDGETS
 from graphcheck.workflows.rewriting import FREEZE, Rewriting, Stage, steps_of
@@ -68,8 +69,9 @@ class Sweep:
 
     def __init__(self, source: str, settings: Settings) -> None:
         self.source, self.settings = source, settings
-        self.model = settings.open(source)
-        self.ends = choose_ends(self.model, settings.options)
+        with settings.time_limit():
+            self.model = settings.open(source)
+            self.ends = choose_ends(self.model, settings.options)
 
     @cached_property
     def _feeds(self) -> Values:
@@ -79,8 +81,9 @@ class Sweep:
     def obstacle(self) -> str:
         """Why nothing can be checked, if the model is invalid or does not run."""
         try:
-            require_valid(self.model, self.ends.inputs, self.ends.outputs)
-            self.model.run(self._feeds, self.ends.outputs)
+            with self.settings.time_limit():
+                require_valid(self.model, self.ends.inputs, self.ends.outputs)
+                self.model.run(self._feeds, self.ends.outputs)
         except GraphcheckError as error:
             return str(error)
         return ""
@@ -152,7 +155,7 @@ class Sweep:
         return replace(compare_pair(self.model, self.model.optimized(level), self._unbudgeted), reproduce=None)
 
     def check_against(self, after: str) -> Entry:
-        entry = compare_pair(self.model, self.settings.open(after), self.settings)
+        entry = compare_against(self.model, after, self.settings)
         return replace(entry, command=self.settings.command("compare", self.source, after))
 
     def check_pass(self, pass_: Pass) -> Entry:

@@ -114,7 +114,7 @@ def test_a_constant_graph_may_be_folded():
 
 def test_a_size_that_after_fixes_is_used_and_noted():
     before, after = model_of(shape=(None, 8)), model_of(shape=(1, 8))
-    assert any("takes only [1,8] for 'x'" in note for note in pair(before, after, Options()).notes)
+    assert pair(before, after, Options()).scope == ("'x' of the shape [1,8]",)
     assert {sample.values["x"].shape for sample in drawn(before, after)} == {(1, 8)}
     rows = [sample.values["x"] for sample in drawn(before, after, data={"x": weights(3, 8)})[:3]]
     np.testing.assert_array_equal(np.concatenate(rows), weights(3, 8))

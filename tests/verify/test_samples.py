@@ -139,7 +139,12 @@ def test_dropout_is_turned_off(body, value):
 )
 def test_a_switch_takes_both_values_unless_it_starts_training(name, if_true, values):
     model = model_of(lambda g, x: g.SelectV2(g.input(name, (), "bool"), if_true(g, x), x))
-    assert set(values_of(drawn(model, count=8), name).tolist()) == values
+    assert set(values_of(drawn(model, count=8), name, main=True).tolist()) == values
+
+
+def test_a_name_chooses_the_main_values_and_removes_no_probe():
+    found = drawn(model_of(lambda g, x: g.SelectV2(g.input("is_training", (), "bool"), g.Neg(x), x)))
+    assert values_of(found, "is_training").any()
 
 
 def test_token_inputs_of_an_onnx_model_stay_in_their_domains():
@@ -147,6 +152,7 @@ def test_token_inputs_of_an_onnx_model_stay_in_their_domains():
     tables = [numpy_helper.from_array(weights(rows, 2), name) for name, rows in (("words", 300), ("types", 2))]
     inputs = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], ("batch", "length"))
     found = drawn(onnx_model(nodes, inputs, dict.fromkeys("yz", ("batch", "length", 2)), tables, TensorProto.INT64))
+    found = [sample for sample in found if sample.main or sample.group.startswith("shape")]
     ends = {name: (values_of(found, name).min(), values_of(found, name).max()) for name in inputs}
     assert ends == {"input_ids": (0, 299), "attention_mask": (0, 1), "token_type_ids": (0, 1)}
     for sample in found:
@@ -222,4 +228,5 @@ def test_a_lone_given_number_varies_so_that_there_is_a_signal():
 def test_a_threshold_lets_everything_through_in_the_main_samples():
     found = drawn(model_of(lambda g, x: g.Greater(g.Sigmoid(x), g.input("scoreThreshold", None))))
     assert not values_of(found, "scoreThreshold", main=True).any()
-    assert 0.1 < values_of(found, "scoreThreshold").max() <= 1
+    others = values_of(found, "scoreThreshold")
+    assert ((others > 0.1) & (others <= 1)).any()
