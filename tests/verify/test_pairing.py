@@ -13,7 +13,7 @@ from tests.verify.interfaces import as_file, drawn, model_of, onnx_model, values
 class Converted(GraphModel):
     """A graph that presents itself as TFLite does: another format, whose int8 inputs are codes."""
 
-    format = "tflite"
+    format, has_open_ends, has_ordered_ends = "tflite", False, False
 
     def encoding(self, tensor):
         return Encoding.fixed(Quantization(0.5, 10, -128, 127)) if self.static(tensor).dtype.name == "int8" else None

@@ -78,7 +78,9 @@ def nudged(values: Array, ulps: float, seed: int, spared: Sequence[float] = ()) 
     hashed = (bits ^ np.uint32((seed + 1) * 0x9E3779B9 % 2**32)) * np.uint32(0x85EBCA6B)
     hashed = (hashed ^ (hashed >> 15)) * np.uint32(0xC2B2AE35)
     shift = hashed.view(np.int32).astype(values.dtype) * (2 * ulps * unit_roundoff(values.dtype) / 2**31)
-    shift[(bits & 0xFF) == 0] = 0
+    # One ordinary value in 256 ends in a zero byte too, so that alone counts only where far more do.
+    short = (bits & 0xFF) == 0
+    shift[short if np.count_nonzero(short) * 50 > short.size else (bits & 0xFFFFF) == 0] = 0
     if len(spared):
         # np.isin would go through all the values once for each that is spared. The last bits rule out nearly all.
         endings = np.zeros(2**16, bool)
