@@ -1,7 +1,7 @@
 """Random graphs that are valid by construction, grown one op at a time.
 
 Each tensor carries bounds on its values, given inputs within `INPUT_BOUND`, so that no op leaves its domain.
-Every free size is the same batch size: nothing here pads, slices or joins along one.
+Every free size is the same batch size: nothing here pads, slices or joins along one. A slice may be empty.
 """
 
 import math
@@ -18,7 +18,7 @@ from graphcheck.ir import FLOATS, Array, Dims, DType, Graph
 from graphcheck.ir.cutting import prune
 from graphcheck.ops.inference import infer_node
 from graphcheck.ops.registry import Refusal
-from graphcheck.ops.static import Static, product
+from graphcheck.ops.static import Static
 
 T = TypeVar("T")
 
@@ -119,11 +119,14 @@ class Grower(Sketch):
         """Counted from either end."""
         return self.one_of(range(len(x.dims)) if axes is None else axes) - self.flag() * len(x.dims)
 
-    def tensor(self, *, ranks: Sequence[int] = range(6), floats: bool = False, where: Any = None) -> Tensor:
-        """An existing tensor that fits, the latest by preference, or else a new input."""
+    def tensor(
+        self, *, ranks: Sequence[int] = range(6), floats: bool = False, empty: bool = False, where: Any = None
+    ) -> Tensor:
+        """An existing tensor that fits, the latest by preference, or else a new input. It may be `empty` if so told."""
 
         def fits(x: Tensor) -> bool:
-            return len(x.dims) in ranks and (x.is_float or not floats) and (where is None or where(x))
+            usable = len(x.dims) in ranks and (x.is_float or not floats) and (empty or 0 not in x.dims)
+            return usable and (where is None or where(x))
 
         if fitting := [x for x in reversed(self._tensors) if fits(x)]:
             return self.choice(*fitting[:1] * len(fitting), *fitting)
@@ -154,11 +157,12 @@ class Grower(Sketch):
         alike = [c for c in self._constants if (c.dims, c.dtype) == (dims, dtype) and (low <= 0 or c.low > 0)]
         if alike and self.flag():
             return self.choice(*alike)
-        shape = [size or 1 for size in dims]
+        shape = [1 if size is None else size for size in dims]
         value: Array = self.values(shape, low, high, dtype)
         if self.rarely():
             value = np.full(shape, self.one_of([n for n in SPECIAL_NUMBERS if low <= 0 or n > 0])).astype(dtype.numpy)
-        self._constants.append(Tensor(self.const(value), dtype, dims, float(value.min()), float(value.max())))
+        span = (float(value.min()), float(value.max())) if value.size else (low, high)
+        self._constants.append(Tensor(self.const(value), dtype, dims, *span))
         return self._constants[-1]
 
     def apply(self, op: str, *operands: Any, span: tuple[float, float], port: int = 0, **attrs: Any) -> Tensor:
@@ -175,10 +179,7 @@ class Grower(Sketch):
         dims = static.shape
         if dims is None or static.dtype is None or not max(map(abs, span)) <= _LARGEST:
             raise Unfit
-        if (
-            len(dims) > self.limits.max_rank
-            or not 0 < (product(n for n in dims if n is not None) or 0) < _MOST_ELEMENTS
-        ):
+        if len(dims) > self.limits.max_rank or math.prod(n for n in dims if n) >= _MOST_ELEMENTS:
             raise Unfit
         return Tensor(name, static.dtype, dims, *span)
 

@@ -61,6 +61,42 @@ def free_a_size(d: Draft) -> None:
     d.put(node.with_attrs(shape=ShapeAttr((None, *node["shape"].dims[1:]))))
 
 
+def _input_with_axes(d: Draft) -> Node:
+    return d.one_of(n for n in _plain_inputs(d) if n.op == "Placeholder" and n["shape"].dims and n["dtype"] in FLOATS)
+
+
+def _row_count(d: Draft, x: str, most: int) -> str:
+    """`most`, or on half of all inputs 0. Only a run can tell."""
+    total = d.Sum(d.Reshape(x, [-1]), [0])
+    return d.Pack([d.Mul(d.Cast(d.Greater(total, d.const(0, d.dtype(x))), DstT=DType.int32), most)])
+
+
+def _batch_of_inputs(d: Draft) -> list[Node]:
+    """Some input, and all others with as many rows, which likely have to agree with it."""
+    first = _input_with_axes(d)
+    others = (node for node in _plain_inputs(d) if node.op == "Placeholder" and node is not first)
+    return [first, *(node for node in others if (node["shape"].dims or ())[:1] == first["shape"].dims[:1])]
+
+
+def join_an_empty_part(d: Draft) -> None:
+    """The values stay as they are. The part is known to be empty, or turns out so."""
+    x = _input_with_axes(d).name
+    nothing = d.StridedSlice(x, [0], _row_count(d, x, 0) if d.flag() else [0], [1])
+    d.redirect(x, d.ConcatV2([x, nothing][:: d.choice(1, -1)], 0))
+
+
+def sometimes_empty_the_batch(d: Draft) -> None:
+    nodes = _batch_of_inputs(d)
+    count = _row_count(d, nodes[0].name, nodes[0]["shape"].dims[0] or 2)
+    for node in nodes:
+        d.redirect(node.name, d.StridedSlice(node.name, [0], count, [1]))
+
+
+def empty_the_batch(d: Draft) -> None:
+    for node in _batch_of_inputs(d):
+        d.put(node.with_attrs(shape=ShapeAttr((0, *node["shape"].dims[1:]))))
+
+
 def move_into_a_branch(d: Draft) -> None:
     """The graph becomes one side of a conditional, so whatever a pass makes must stay on that side."""
     graph = d.graph
@@ -99,7 +135,9 @@ STRUCTURAL: tuple[Edit, ...] = (
     insert_an_identity,
     add_a_control_edge,
     free_a_size,
+    join_an_empty_part,
+    sometimes_empty_the_batch,
     move_into_a_branch,
 )
 """These leave the constants as they are."""
-SURROUNDINGS: tuple[Edit, ...] = (*STRUCTURAL, make_a_constant_special, make_a_constant_special)
+SURROUNDINGS: tuple[Edit, ...] = (*STRUCTURAL, empty_the_batch, make_a_constant_special, make_a_constant_special)

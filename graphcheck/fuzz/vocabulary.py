@@ -57,13 +57,13 @@ def _broadcast_partner_dims(g: Grower, x: Tensor) -> Dims:
 
 @grows(*_ANY_NUMBER, *_ANY_FLOAT)
 def _unary(g: Grower, op: str) -> Tensor:
-    x = g.tensor(floats=op in _ANY_FLOAT)
+    x = g.tensor(floats=op in _ANY_FLOAT, empty=True)
     return g.apply(op, x, span=(_ANY_NUMBER.get(op) or _ANY_FLOAT[op])(x))
 
 
 @grows(*_BINARY)
 def _binary(g: Grower, op: str) -> Tensor:
-    x = g.tensor()
+    x = g.tensor(empty=True)
     a, b = [x, g.partner(_broadcast_partner_dims(g, x), x.dtype)][:: g.choice(1, -1)]
     return g.apply(op, a, b, span=span_of(*(_BINARY[op](m, n) for m in _same(a) for n in _same(b))))
 
@@ -90,14 +90,14 @@ def _leaky_relu(g: Grower, op: str) -> Tensor:
 
 @grows("AddN")
 def _sum_of_several(g: Grower, op: str) -> Tensor:
-    x = g.tensor()
+    x = g.tensor(empty=True)
     terms = [x, *(g.partner(x.dims, x.dtype) for _ in range(g.size(1, 2)))]
     return g.apply(op, terms, span=_within(sum(term.bound for term in terms)))
 
 
 @grows("Cast")
 def _cast(g: Grower, op: str) -> Tensor:
-    x = g.tensor()
+    x = g.tensor(empty=True)
     return g.apply(op, x, DstT=g.choice(*g.limits.dtypes), span=span_of(0, *_same(x)))
 
 
@@ -109,9 +109,9 @@ def _softmax(g: Grower, op: str) -> Tensor:
 
 @grows("Sum", "Mean", "Max", "Min")
 def _reduction(g: Grower, op: str) -> Tensor:
-    x = g.tensor(ranks=range(1, 6), floats=op == "Mean")
+    x = g.tensor(ranks=range(1, 6), floats=op == "Mean", empty=op == "Sum")
     axes = {axis % len(x.dims): axis for axis in (g.axis(x) for _ in range(g.size(1, 2)))}
-    count = math.prod(x.dims[axis] or 8 for axis in axes) if op == "Sum" else 1
+    count = math.prod(8 if x.dims[axis] is None else x.dims[axis] or 0 for axis in axes) if op == "Sum" else 1
     return g.apply(op, x, [*axes.values()], keep_dims=g.flag(), span=span_of(*_same(x), x.low * count, x.high * count))
 
 
@@ -128,14 +128,14 @@ def _reshape(g: Grower, op: str) -> Tensor:
 
 @grows("Transpose")
 def _transpose(g: Grower, op: str) -> Tensor:
-    x = g.tensor(ranks=range(2, 6))
+    x = g.tensor(ranks=range(2, 6), empty=True)
     axes = list(range(len(x.dims)))
     return g.apply(op, x, [axes.pop(g.size(0, len(axes) - 1)) for _ in x.dims], span=_same(x))
 
 
 @grows("ExpandDims")
 def _expand_dims(g: Grower, op: str) -> Tensor:
-    x = g.tensor(ranks=range(5))
+    x = g.tensor(ranks=range(5), empty=True)
     return g.apply(op, x, g.size(0, len(x.dims)) - g.flag() * (len(x.dims) + 1), span=_same(x))
 
 
@@ -147,12 +147,18 @@ def _squeeze(g: Grower, op: str) -> Tensor:
 
 @grows("ConcatV2", "Pack")
 def _join(g: Grower, op: str) -> Tensor:
-    x = g.tensor(ranks=range(1, 6))
+    x = g.tensor(ranks=range(1, 6), empty=True)
     parts = [x, *(g.partner(x.dims, x.dtype) for _ in range(g.size(op == "ConcatV2", 2)))]
     span = span_of(*(end for part in parts for end in _same(part)))
     if op == "Pack":
         return g.apply(op, parts, axis=g.axis(x), span=span)
-    return g.apply(op, parts, g.axis(x, x.fixed_axes), span=span)
+    axis = g.axis(x, x.fixed_axes)
+    if g.rarely():
+        dims = list(x.dims)
+        dims[axis] = 0 if dims[axis] else g.extent()
+        parts.insert(g.size(0, len(parts)), other := g.partner(tuple(dims), x.dtype))
+        span = span_of(*span, *_same(other))
+    return g.apply(op, parts, axis, span=span)
 
 
 @grows("Split")
@@ -168,6 +174,8 @@ def _slice(g: Grower, op: str) -> Tensor:
     x = g.tensor(ranks=range(1, 6))
     begins = [g.size(0, (n or 1) - 1) for n in x.dims]
     sizes = [g.size(1, n - at) if n and g.flag() else -1 for n, at in zip(x.dims, begins, strict=True)]
+    if x.fixed_axes and g.rarely():
+        sizes[g.one_of(x.fixed_axes)] = 0
     return g.apply(op, x, begins, sizes, span=_same(x))
 
 
@@ -181,15 +189,15 @@ def _strided_slice(g: Grower, op: str) -> Tensor:
 
 @grows("Pad", "MirrorPad")
 def _pad(g: Grower, op: str) -> Tensor:
-    x = g.tensor(ranks=range(1, 6))
+    x = g.tensor(ranks=range(1, 6), empty=op == "Pad")
     mode: dict[str, Any] = {"mode": g.choice("SYMMETRIC", "REFLECT")} if op == "MirrorPad" else {}
-    most = [min(2, n - (mode.get("mode") == "REFLECT")) if n else 0 for n in x.dims]
+    most = [min(2, n - (mode.get("mode") == "REFLECT")) if n else 2 * (n == 0) for n in x.dims]
     return g.apply(op, x, [[g.size(0, n), g.size(0, n)] for n in most], **mode, span=span_of(0, *_same(x)))
 
 
 @grows("Tile")
 def _tile(g: Grower, op: str) -> Tensor:
-    x = g.tensor(ranks=range(1, 6))
+    x = g.tensor(ranks=range(1, 6), empty=True)
     return g.apply(op, x, [g.size(1, 2) if n else 1 for n in x.dims], span=_same(x))
 
 
@@ -202,9 +210,10 @@ def _gather(g: Grower, op: str) -> Tensor:
 
 @grows("MatMul", "BatchMatMulV2")
 def _matrix_product(g: Grower, op: str) -> Tensor:
-    x = g.tensor(ranks=[2] if op == "MatMul" else range(3, 6), floats=True, where=lambda x: None not in x.dims[1:])
+    ranks = [2] if op == "MatMul" else range(3, 6)
+    x = g.tensor(ranks=ranks, floats=True, empty=True, where=lambda x: None not in x.dims[1:])
     flips = x.dims[-2] is not None and g.rarely(), g.flag()
-    depth = x.dims[-2 if flips[0] else -1] or 1
+    depth = x.dims[-2 if flips[0] else -1] or 0
     weights = g.partner((depth, g.extent())[:: -1 if flips[1] else 1], x.dtype)
     names = ("transpose_a", "transpose_b") if op == "MatMul" else ("adj_x", "adj_y")
     attrs: dict[str, Any] = dict(zip(names, flips, strict=True))
@@ -216,6 +225,13 @@ def _image(g: Grower) -> tuple[Tensor, str, int]:
     x = g.tensor(ranks=[4], where=lambda x: x.dtype is DType.float32 and None not in x.dims[1:])
     layout = "NCHW" if g.rarely() else "NHWC"
     return x, layout, x.dims[layout.index("C")] or 1
+
+
+def _fitting(windowed: Tensor) -> Tensor:
+    """TensorFlow does not load a window that is larger than its image."""
+    if 0 in windowed.dims:
+        raise Unfit
+    return windowed
 
 
 def _spatial(layout: str, height: int, width: int) -> list[int]:
@@ -233,7 +249,7 @@ def _convolution(g: Grower, op: str) -> Tensor:
     if op == "Conv2D" and g.rarely():
         pads = [[g.size(0, 2), g.size(0, 2)] if letter in "HW" else [0, 0] for letter in layout]
         attrs |= {"padding": "EXPLICIT", "explicit_paddings": np.ravel(pads)}
-    return g.apply(op, x, taps, span=_within(9 * depth * x.bound * taps.bound), **attrs)
+    return _fitting(g.apply(op, x, taps, span=_within(9 * depth * x.bound * taps.bound), **attrs))
 
 
 @grows("MaxPool", "AvgPool")
@@ -241,12 +257,12 @@ def _pool(g: Grower, op: str) -> Tensor:
     x, layout, _ = _image(g)
     ksize, strides = (_spatial(layout, g.size(1, most), g.size(1, most)) for most in (3, 2))
     padding = g.choice("SAME", "VALID")
-    return g.apply(op, x, ksize=ksize, strides=strides, padding=padding, data_format=layout, span=_same(x))
+    return _fitting(g.apply(op, x, ksize=ksize, strides=strides, padding=padding, data_format=layout, span=_same(x)))
 
 
 @grows("BiasAdd")
 def _bias_add(g: Grower, op: str) -> Tensor:
-    x = g.tensor(ranks=range(2, 6), floats=True)
+    x = g.tensor(ranks=range(2, 6), floats=True, empty=True)
     layout = "NCHW" if len(x.dims) == 4 and g.rarely() else "NHWC"
     channels = x.dims[1 if layout == "NCHW" else -1]
     if channels is None:

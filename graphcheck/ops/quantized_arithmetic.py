@@ -67,6 +67,9 @@ def quantized_matmul(a: Array, b: Array, *ends: Array, Toutput: DType, transpose
     spans = _spans(a, b, ends, Toutput)
     require(a.ndim == b.ndim == 2, "both operands must be matrices")
     a, b = a.T if transpose_a else a, b.T if transpose_b else b
+    require(
+        len(b) or not (len(a) and b.shape[1]), "with nothing to sum, TensorFlow's kernel leaves its result unwritten"
+    )
     return product_span(*spans).ranged(_wrapped(multiply(*_centred(a, b, spans, (0,)))))
 
 

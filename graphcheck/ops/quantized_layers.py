@@ -80,8 +80,11 @@ def quantized_concat(axis: Array, *operands: Array, N: int) -> Ranged:
         high = max(abs(low), abs(high))
         low = -high
     joint = Span(low, high, parts[0].dtype)
+    # TensorFlow drops the empty parts but not their ranges, so each later part is read with an earlier one's range.
+    ranges = iter(spans)
+    read_with = [next(ranges) if part.size else joint for part in parts]
     recoded = [
-        part if span == joint else joint.encode(span.decode(part)) for part, span in zip(parts, spans, strict=True)
+        part if span == joint else joint.encode(span.decode(part)) for part, span in zip(parts, read_with, strict=True)
     ]
     return joint.ranged(np.concatenate(recoded, int(axis)))
 
@@ -105,7 +108,7 @@ def quantized_resize_bilinear(
 ) -> Ranged:
     """Codes are blended in fixed point. The op also takes plain floats."""
     span = Span.of(low, high, images.dtype)
-    require(images.ndim == 4 and min(images.shape[1:]) > 0, "the images must have 4 dimensions, and not be empty")
+    require(images.ndim == 4 and images.size > 0, "the images must have 4 dimensions, and not be empty")
     require(size.shape == (2,) and size.min() > 0, "the size must be two positive numbers")
     (above, below, down), (left, right, across) = (
         _neighbours(old, new, align_corners, half_pixel_centers)

@@ -40,6 +40,7 @@ def test_graphs_cover_what_trips_passes():
     assert {node.op for node in nodes} >= set(strategies.OPS)
     assert {len(shape) for shape in shapes} == set(range(6))
     assert any(None in shape for shape in shapes)
+    assert any(0 in shape for shape in shapes)
     assert {node.get("data_format") for node in nodes} == {None, "NHWC", "NCHW"}
     assert {node.get("padding") for node in nodes} == {None, "SAME", "VALID", "EXPLICIT"}
     assert any(node.controls for node in nodes)

@@ -94,6 +94,8 @@ def _whole_bias(dense: Node, rows: int, forget_bias: Array, rw: Rewriter) -> str
 def split_lstm_cell_inputs(node: Node, rw: Rewriter) -> Replacement:
     """LstmCell -> Lstm, with an input matrix, a recurrent matrix and a bias for each gate."""
     x, h, weights, bias, c = node.inputs
+    batches = {shape[0] for tensor in (x, h, c) if (shape := rw.static(tensor).shape)} - {None}
+    rw.require(len(batches) < 2, "c is broadcast")
     blocks: dict[str, Array] = {}
     for gate, rows, offsets in zip(CELL_GATES, *(np.split(rw.constant(t), 4) for t in (weights, bias)), strict=True):
         on_x, on_h = np.hsplit(rows, [rows.shape[1] - len(rows)])

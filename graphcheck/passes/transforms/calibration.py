@@ -86,6 +86,12 @@ def _is_usable(limits: Limits) -> bool:
     return -np.inf < low <= 0 and low < high < np.inf
 
 
+def _chosen(records: Records, percentiles: _Percentiles) -> dict[str, Limits]:
+    """An empty tensor is measured with its ends the wrong way round, and says nothing of the range."""
+    kept = {name: [(low, high) for low, high in each if not high < low] for name, each in records.items()}
+    return {name: percentiles.limits(each) for name, each in kept.items() if each}
+
+
 def _read_log(path: str) -> Records:
     content = files.read_bytes(path)
     # PowerShell redirects to UTF-16.
@@ -117,10 +123,10 @@ def freeze_requantization_ranges(
 ) -> Graph:
     """RequantizationRange -> two constants, chosen from a log of the ranges that it measured."""
     percentiles, records = _Percentiles.of(job, min_percentile, max_percentile), _read_log(min_max_log_file)
-    ranges = {name: percentiles.limits(each) for name, each in records.items()}
+    ranges = _chosen(records, percentiles)
     for name, limits in ranges.items():
         _check_logged(name, limits, graph, min_max_log_file)
-    clipped = [low < ranges[name][0] or high > ranges[name][1] for name in records for low, high in records[name]]
+    clipped = [low < ranges[name][0] or high > ranges[name][1] for name in ranges for low, high in records[name]]
     job.remarks.append(
         f"{_tally(ranges)}; {sum(clipped)} of {len(clipped)} logged records reach beyond the frozen ranges"
     )
@@ -189,7 +195,7 @@ def calibrate_requantization_ranges(
     percentiles = _Percentiles.of(job, min_percentile, max_percentile)
     if not job.data:
         raise GraphcheckError(f"{job.pass_name} needs real inputs to measure ranges on; give them with --data FILE.npz")
-    chosen = {name: percentiles.limits(records) for name, records in _observe(graph, job).items()}
+    chosen = _chosen(_observe(graph, job), percentiles)
     ranges = {name: _with_zero_on_a_code(limits) for name, limits in chosen.items() if _is_usable(limits)}
     frozen = _frozen(graph, job, ranges)
     if ranges:

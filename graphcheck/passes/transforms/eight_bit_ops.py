@@ -51,7 +51,7 @@ def _possible_shapes(dims: Dims) -> Iterator[Dims]:
 
 
 def _require_simple_broadcast(node: Node, rw: Rewriter) -> None:
-    if node.inputs[0] == node.inputs[1] or any(rw.static(tensor).size == 1 for tensor in node.inputs):
+    if _repeats_no_vector(node, rw):
         return
     x, y = map(rw.dims, node.inputs)
     pairs = product(_possible_shapes(x), _possible_shapes(y)) if (x + y).count(None) <= _MOST_FREE_SIZES else None
@@ -59,6 +59,28 @@ def _require_simple_broadcast(node: Node, rw: Rewriter) -> None:
         pairs and all(broadcasts_in_eight_bits(*pair) for pair in pairs),
         "the eight-bit kernel can broadcast only along leading axes",
     )
+
+
+def _never(node: Node, rw: Rewriter) -> bool:
+    return False
+
+
+def _always(node: Node, rw: Rewriter) -> bool:
+    return True
+
+
+def _repeats_no_vector(node: Node, rw: Rewriter) -> bool:
+    return node.inputs[0] == node.inputs[1] or any(rw.static(tensor).size == 1 for tensor in node.inputs)
+
+
+def _has_channels(node: Node, rw: Rewriter) -> bool:
+    return bool(rw.static(node.inputs[1]).size)
+
+
+def _has_terms(node: Node, rw: Rewriter) -> bool:
+    """Where there is nothing to sum, TensorFlow leaves the result unwritten."""
+    a, b = (rw.static(tensor).shape or (None, None) for tensor in node.inputs)
+    return bool(a[not node["transpose_a"]] or b[node["transpose_b"]])
 
 
 @dataclass(frozen=True)
@@ -72,26 +94,36 @@ class EightBitOp:
     """The attribute that gives the type of the result, if it has one."""
     result: DType = DType.quint8
     require: Callable[[Node, Rewriter], None] = _no_limits
+    takes_empty: Callable[[Node, Rewriter], bool] = _always
+    """Whether the kernel works on whichever operand of the node could be empty."""
 
 
 _BOTH, _WINDOW = slice(2), ("ksize", "strides", "padding")
-_ADD = EightBitOp("QuantizedAdd", _BOTH, (), "Toutput", DType.qint32, _require_simple_broadcast)
+_ADD = EightBitOp("QuantizedAdd", _BOTH, (), "Toutput", DType.qint32, _require_simple_broadcast, _repeats_no_vector)
 
 EIGHT_BIT_OPS: Mapping[str, EightBitOp] = {
     "Add": _ADD,
     "AddV2": _ADD,
     "AvgPool": EightBitOp("QuantizedAvgPool", copied=_WINDOW, require=_require_plain_pool),
-    "BiasAdd": EightBitOp("QuantizedBiasAdd", _BOTH, (), "out_type", DType.qint32, _require_channels_last),
+    "BiasAdd": EightBitOp(
+        "QuantizedBiasAdd", _BOTH, (), "out_type", DType.qint32, _require_channels_last, _has_channels
+    ),
     "Concat": EightBitOp("QuantizedConcat", slice(1, None)),
     "ConcatV2": EightBitOp("QuantizedConcat", slice(-1)),
     "Conv2D": EightBitOp(
-        "QuantizedConv2D", _BOTH, ("strides", "padding"), "out_type", DType.qint32, _require_plain_conv
+        "QuantizedConv2D", _BOTH, ("strides", "padding"), "out_type", DType.qint32, _require_plain_conv, _never
     ),
-    "MatMul": EightBitOp("QuantizedMatMul", _BOTH, ("transpose_a", "transpose_b"), "Toutput", DType.qint32),
+    "MatMul": EightBitOp(
+        "QuantizedMatMul", _BOTH, ("transpose_a", "transpose_b"), "Toutput", DType.qint32, takes_empty=_has_terms
+    ),
     "MaxPool": EightBitOp("QuantizedMaxPool", copied=_WINDOW, require=_require_plain_pool),
-    "Mul": EightBitOp("QuantizedMul", _BOTH, (), "Toutput", DType.qint32, _require_simple_broadcast),
+    "Mul": EightBitOp(
+        "QuantizedMul", _BOTH, (), "Toutput", DType.qint32, _require_simple_broadcast, _repeats_no_vector
+    ),
     "Relu": EightBitOp("QuantizedRelu", result_type="out_type"),
     "Relu6": EightBitOp("QuantizedRelu6", result_type="out_type"),
     "Reshape": EightBitOp("QuantizedReshape"),
-    "ResizeBilinear": EightBitOp("QuantizedResizeBilinear", copied=("align_corners", "half_pixel_centers")),
+    "ResizeBilinear": EightBitOp(
+        "QuantizedResizeBilinear", copied=("align_corners", "half_pixel_centers"), takes_empty=_never
+    ),
 }

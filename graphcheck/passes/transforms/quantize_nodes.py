@@ -22,6 +22,7 @@ from graphcheck.passes.job import Job
 from graphcheck.passes.registry import graph_pass
 from graphcheck.passes.rewriter import Replacement, Rewriter
 from graphcheck.passes.transforms.eight_bit_ops import EIGHT_BIT_OPS
+from graphcheck.passes.transforms.emptiness import Emptiness
 from graphcheck.passes.transforms.precision import Hazards, Limits, has_outliers, is_mask
 from graphcheck.passes.transforms.sweeping import sweep_once
 
@@ -92,6 +93,7 @@ def _dequantized(coded: Coded, rw: Rewriter) -> str:
 @dataclass
 class _Quantizer:
     hazards: Hazards
+    emptiness: Emptiness
     fallback: Limits | None
     _shared: dict[Hashable, str] = field(default_factory=dict)
     _fixed_ranges: dict[str, Limits] = field(default_factory=dict)
@@ -122,6 +124,11 @@ class _Quantizer:
             source = rw.Reshape(tensor, self._const([-1], f"{prefix}/reshape_dims", rw), name=f"{prefix}/reshape")
         axes = self._const(list(range(len(shape or [1]))), f"{prefix}/reduction_dims", rw)
         low, high = rw.Min(source, axes, name=f"{prefix}/min"), rw.Max(source, axes, name=f"{prefix}/max")
+        if self.emptiness.is_possible(tensor):
+            # Its ends would be infinite, and the wrong way round. QuantizeV2 widens any other range to zero itself.
+            zero = self._const(0.0, f"{prefix}/zero", rw)
+            low = rw.Minimum(low, zero, name=f"{prefix}/min_or_zero")
+            high = rw.Maximum(high, zero, name=f"{prefix}/max_or_zero")
         return rw.QuantizeV2(tensor, low, high, T=DType.quint8, mode="MIN_FIRST", name=f"{prefix}/quantize")
 
     def _coded(self, tensor: str, rw: Rewriter) -> Coded:
@@ -134,7 +141,20 @@ class _Quantizer:
         rw.require(self.hazards.stretched.isdisjoint(operands), "a mask or an infinity would stretch its range")
         rw.require(not (added and any(is_mask(each) and each.min() < 0 for each in constants)), "it adds a mask")
         rw.require(not any(map(has_outliers, constants)), "outliers would leave most weights less than one step")
-        rw.require(all(rw.static(tensor).size != 0 for tensor in operands), "an empty tensor has no range")
+        shapes = [rw.static(tensor).shape or () for tensor in (*operands, node.name)]
+        rw.require(not any(0 in shape for shape in shapes), "an empty tensor has no range")
+        if any(map(self.emptiness.depends_on_data, operands)):
+            rw.require(EIGHT_BIT_OPS[node.op].takes_empty(node, rw), "the eight-bit kernel fails if a tensor is empty")
+
+    def _require_no_gap(self, node: Node, parts: Sequence[str], rw: Rewriter) -> None:
+        """After an empty part, QuantizedConcat reads the others with the wrong ranges."""
+        axis = rw.constant(node.inputs[0 if node.op == "Concat" else -1]).item()
+        for part in filter(self.emptiness.is_possible, parts[:-1]):
+            shape = rw.static(part).shape
+            rw.require(
+                shape and -len(shape) <= axis < len(shape) and shape[axis],
+                f"{part} may be empty, and the eight-bit kernel then garbles the rest",
+            )
 
     def _arithmetic(self, node: Node, rw: Rewriter) -> Replacement:
         form = EIGHT_BIT_OPS[node.op]
@@ -142,8 +162,12 @@ class _Quantizer:
         rw.match(node["T"] is DType.float32)
         form.require(node, rw)
         self._require_bearable(node, operands, rw)
+        if form.op == "QuantizedConcat":
+            self._require_no_gap(node, operands, rw)
 
         axis = _concat_axis(node, operands[0], rw) if form.op == "QuantizedConcat" else None
+        if node.op == "Conv2D" and not rw.is_gated(node.name):
+            self.emptiness.rule_out(operands[0])
         coded = [self._coded(tensor, rw) for tensor in operands]
         codes, lows, highs = zip(*coded, strict=True)
         ends = [end for each in coded for end in each[1:]]
@@ -179,7 +203,10 @@ class _Quantizer:
         low, high = rw.outputs(rw.RequantizationRange(*wide, name=f"{wide.codes}/requant_range"))
         # If no result is positive, the measured range is empty or leaves out zero. QuantizedMatMul would then refuse
         # it, and QuantizedRelu would give negative numbers. Only QuantizedBiasAdd is safe from that.
-        if any(each.op in EIGHT_BIT_OPS and each.op != "BiasAdd" for each in _readers_past_identities(node.name, rw)):
+        # With no results at all, the maximum is below the minimum.
+        if self.emptiness.is_possible(node.name) or any(
+            each.op in EIGHT_BIT_OPS and each.op != "BiasAdd" for each in _readers_past_identities(node.name, rw)
+        ):
             least = self._const(_LEAST_MAXIMUM, f"{wide.codes}/least_max", rw)
             high = rw.Maximum(high, least, name=f"{wide.codes}/positive_max")
         return low, high
@@ -265,4 +292,5 @@ def quantize_nodes(
     if input_limits := _given_limits("input", input_min, input_max):
         graph = _with_quantized_inputs(graph, job, hazards, input_limits)
     roots = {*EIGHT_BIT_OPS, *_FAKE_QUANTS} - set(ignore_op)
-    return sweep_once(graph, job, roots, _Quantizer(hazards, fallback)) if roots else graph
+    quantizer = _Quantizer(hazards, Emptiness.of(graph, job.inputs), fallback)
+    return sweep_once(graph, job, roots, quantizer) if roots else graph
