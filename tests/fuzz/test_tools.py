@@ -126,5 +126,5 @@ def test_the_grappler_example_runs(tf):
 def test_the_tflite_converter_is_caught_on_a_varied_l2_normalization(tf):
     convert = importlib.import_module("examples.tflite_converter").convert
     assert graphcheck.compare(l2_normalization(), convert).equivalent
-    (finding,) = graphcheck.fuzz_rewrite(convert, l2_normalization(), examples=100).campaign.findings
+    (finding,) = graphcheck.fuzz_rewrite(convert, l2_normalization(), examples=400).campaign.findings
     assert finding.outcome.kind is Kind.WRONG
