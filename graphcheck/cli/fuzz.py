@@ -30,7 +30,7 @@ def fuzz(arguments: argparse.Namespace) -> int:
     """Search for a graph that a pass or another tool gets wrong.
 
     With no PASS and no command, every pass is fuzzed, and then random orders of passes.
-    Exit status: 0 nothing found, 1 a fault or a rewrite that never fired, 2 unusable input.
+    Exit status: 0 nothing found, 1 a fault or a rewrite of which nothing was shown, 2 unusable input.
     """
     if arguments.passes and arguments.command is not None:
         arguments.parser.error("give either passes or --command")

@@ -124,9 +124,9 @@ class TfliteModel(Model):
         return Operation(outputs[0], operator.op, inputs, outputs, attrs, role, facts, None, rounds)
 
     def bodies(self, operation: Operation) -> Sequence[Body]:
-        """Each body runs in an interpreter of its own, so none is offered where state would have to be shared."""
+        """Each body runs in an interpreter of its own, so none is offered where it would have to share state."""
         operator = self._callers.get(operation.name)
-        if operator is None or self.file.uses_resources(operator) or self.is_stateful(self.inputs, self.outputs):
+        if operator is None or self.file.uses_resources(operator):
             return ()
         if not all(each and self._is_visible(each) for each in (*operator.operands, *operator.results)):
             return ()

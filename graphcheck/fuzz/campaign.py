@@ -87,8 +87,9 @@ class _Search:
             raise _Enough
         outcome = self._check(example, False)
         self.campaign.kinds[outcome.kind] += 1
-        if outcome.kind in (Kind.UNCHANGED, Kind.REFUSED) and outcome.reason:
-            self.campaign.declines[outcome.reason] += 1
+        if outcome.kind in (Kind.UNCHANGED, Kind.REFUSED, Kind.INCONCLUSIVE) and outcome.reason:
+            reasons = self.campaign.doubts if outcome.kind is Kind.INCONCLUSIVE else self.campaign.declines
+            reasons[outcome.reason] += 1
         if outcome.kind.is_fault:
             self._faults.setdefault(outcome.symptom, []).append(outcome)
             if not self._effort.keep_going:

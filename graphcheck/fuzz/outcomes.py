@@ -73,6 +73,8 @@ class Campaign:
     findings: list[Finding] = field(default_factory=list)
     declines: Counter[str] = field(default_factory=Counter)
     """The reasons for which examples were refused or left unchanged."""
+    doubts: Counter[str] = field(default_factory=Counter)
+    """The reasons for which examples were inconclusive."""
     cpu_seconds: float = 0.0
 
     @property
@@ -85,4 +87,4 @@ class Campaign:
 
     @property
     def passed(self) -> bool:
-        return bool(self.fired) and not self.findings
+        return bool(self.kinds[Kind.HELD]) and not self.findings

@@ -9,9 +9,13 @@ import numpy as np
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Values
 from graphcheck.errors import GraphcheckError
-from graphcheck.ir import FLOATS, INTEGERS, Array, DType, Graph
-from graphcheck.verify.measures import finite, largest
+from graphcheck.ir import FLOATS, INTEGERS, Array, DType, Graph, execution_order
+from graphcheck.verify.decide import decide
+from graphcheck.verify.ledger import Debt, Entry, Ledger, Outcome
+from graphcheck.verify.measures import as_numbers, finite, largest
 from graphcheck.verify.noise.floats import Scale, unit_roundoff
+from graphcheck.verify.policy import POLICY
+from graphcheck.verify.result import Verdict
 
 Domain = tuple[float, float] | None
 """The range that float inputs are confined to, if they are."""
@@ -71,8 +75,9 @@ def runs(graph: Graph) -> bool:
 
 
 def screen(before: GraphModel, after: GraphModel, domain: Domain, *, exact: bool) -> Look:
-    looks = []
-    for feeds in feeds_for(before.graph, domain, [after.graph]):
+    """They are alike only if what it saw would earn the verdict *equivalent*."""
+    ledger = Ledger(before.outputs, has_inputs=bool(before.inputs))
+    for index, feeds in enumerate(feeds_for(before.graph, domain, [after.graph])):
         try:
             expected = before.run(feeds, before.outputs)
         except GraphcheckError:
@@ -83,11 +88,17 @@ def screen(before: GraphModel, after: GraphModel, domain: Domain, *, exact: bool
             return Look.APART
         if expected.keys() != got.keys():
             return Look.APART
-        with np.errstate(all="ignore"):
-            looks.append(max((_look(expected[name], got[name], exact) for name in expected), default=Look.UNSURE))
-        if looks[-1] is Look.APART:
-            break
-    return max(looks, default=Look.UNSURE)
+        ledger.owe(index, Debt("", "", main=True))
+        for name, value in expected.items():
+            with np.errstate(all="ignore"):
+                look = _look(value, got[name], exact)
+            if look is Look.APART:
+                return look
+            ledger.enter([Entry(name, index, Outcome.AGREED if look is Look.ALIKE else Outcome.UNJUDGED)])
+            ledger.accounts[name].note(index, feeds, [as_numbers(value)])
+    for name, account in ledger.accounts.items():
+        account.follows_inputs = any(node.name in before.inputs for node in execution_order(before.graph, [name]))
+    return Look.ALIKE if decide(ledger, POLICY).verdict is Verdict.EQUIVALENT else Look.UNSURE
 
 
 def _look(expected: Array, got: Array, exact: bool) -> Look:

@@ -1,6 +1,5 @@
 """Running a plan of samples through both models, and writing what each shows into the ledger."""
 
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -13,7 +12,6 @@ from graphcheck.fidelity import Fidelity
 from graphcheck.ir import Array, identical
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.ledger import Debt, Entry, Ledger, Outcome
-from graphcheck.verify.measures import finite
 from graphcheck.verify.noise.lattices import find_lattices
 from graphcheck.verify.options import Options
 from graphcheck.verify.outputs.check import Check
@@ -160,23 +158,14 @@ class Examination:
 
     def _record(self, trial: Trial) -> None:
         sides, sample = self.sides, trial.sample
-        shapes = tuple(value.shape for value in sample.values.values())
         for output in (link for link in sides.outputs if link in trial.expected):
-            expected = trial.expected[output]
             self.identical = self.identical and sides.agree_exactly(trial, output)
-            if not expected.size or np.isfinite(expected).any():
-                shown = (trial.expected[end] for end in sides.ends_of(output) if end in trial.expected)
-                digest = tuple(zlib.crc32((finite(each) + 0).tobytes()) for each in shown)
-                self._ledger.accounts[output.before].values[sample.index] = shapes, digest
-            if (
-                sample.main
-                and output not in sides.headed
-                and (output in self.check.labels or output in self.check.lists)
-            ):
-                unlike = self._unlike.setdefault(output, [])
-                unlike += [trial] * (
-                    not unlike or (len(unlike) < 2 and not np.array_equal(unlike[0].expected[output], expected))
-                )
+            shown = [trial.expected[end] for end in sides.ends_of(output) if end in trial.expected]
+            self._ledger.accounts[output.before].note(sample.index, sample.values, shown)
+            if sample.main and output not in sides.headed and output in self.check.labels | self.check.lists:
+                unlike = self._unlike.setdefault(output, [trial])
+                if len(unlike) == 1 and not np.array_equal(unlike[0].expected[output], shown[0]):
+                    unlike.append(trial)
         for link in trial.expected if sample.main else ():
             self.check.agreements[link].add(trial.expected[link], trial.got[link])
         if sample.group == GIVEN:

@@ -1,10 +1,15 @@
 """What a comparison owes, and what it has shown. Every output on every sample starts unjudged."""
 
 import enum
-from collections.abc import Hashable, Iterable, Iterator
+import zlib
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
+from graphcheck.ir import Array
+from graphcheck.verify.measures import finite
 from graphcheck.verify.policy import Precision
 
 if TYPE_CHECKING:
@@ -73,6 +78,12 @@ class Account:
     """For each sample on which BEFORE gave something finite: the inputs' shapes, and a digest of what it gave."""
     spreads: list[Spread] = field(default_factory=list)
     """Over single calls, and for a model with state over consecutive ones."""
+
+    def note(self, sample: int, inputs: Mapping[str, Array], shown: Sequence[Array]) -> None:
+        """`shown` is what BEFORE gave for the output, and then for anything that is judged with it."""
+        if not shown[0].size or np.isfinite(shown[0]).any():
+            digests = tuple(zlib.crc32((finite(each) + 0).tobytes()) for each in shown)
+            self.values[sample] = tuple(value.shape for value in inputs.values()), digests
 
 
 class Ledger:

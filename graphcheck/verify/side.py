@@ -207,11 +207,11 @@ class Side:
         """The coarsest grid that the values have passed through since they were computed, and the tightest range."""
         known = values.grids if isinstance(values, Run) else {}
         if tensor not in known:
-            grids = [grid for each in self.conversions(tensor) if (grid := self._own_grid(each, values))]
+            grids = [grid for each in self.conversions(tensor) if (grid := self.own_grid(each, values))]
             known[tensor] = reduce(Grid.after, grids) if grids else None
         return known[tensor]
 
-    def _own_grid(self, tensor: str, values: Values) -> Grid | None:
+    def own_grid(self, tensor: str, values: Values) -> Grid | None:
         value, encoding = values.get(tensor), self.encoding(tensor)
         if value is None:
             return None

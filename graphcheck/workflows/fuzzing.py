@@ -44,7 +44,7 @@ _TOOL_SHRINKS = 40
 
 
 class Unsound(AssertionError):
-    """The fuzzer found a fault, or never made the rewrite fire. The message is the whole report."""
+    """The fuzzer found a fault, or showed nothing. The message is the whole report."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def fuzz_rewrite(
 
 
 def assert_sound(rewrite: object, example: object = None, **options: Any) -> FuzzReport:
-    """Like `fuzz_rewrite`, but raises an AssertionError with the smallest counterexample, or if it never fired."""
+    """Like `fuzz_rewrite`, but raises an AssertionError with the smallest counterexample, or if nothing was shown."""
     __tracebackhide__ = True
     report = fuzz_rewrite(rewrite, example, **options)
     if not report.passed:
@@ -192,6 +192,9 @@ def _lines(campaign: Campaign) -> Iterator[str]:
     yield f"{'ok  ' if campaign.passed else 'FAIL'} {printable(campaign.name)}: fired in {share}% of {tried}{counts}"
     if not campaign.fired:
         yield "  It never fired, so nothing was shown. Give an example graph on which it does."
+    elif not (campaign.kinds[Kind.HELD] or campaign.findings):
+        yield "  Every example on which it fired was inconclusive, so nothing was shown."
+        yield from (f"  {count} like this: {printable(why)}" for why, count in campaign.doubts.most_common(3))
     if not campaign.fired or campaign.kinds[Kind.REFUSED]:
         yield from (
             f"  declined {count} like this: {printable(why)}" for why, count in campaign.declines.most_common(5)

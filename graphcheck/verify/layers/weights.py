@@ -14,12 +14,11 @@ import numpy as np
 
 from graphcheck import cores
 from graphcheck.engines.facts import Role
-from graphcheck.engines.model import Values
+from graphcheck.engines.model import Held, Values
 from graphcheck.ir import Array, DType, Literal
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.matching import Axes, sketch
 from graphcheck.verify.measures import difference, finite, largest, ratio, rms, unmasked
-from graphcheck.verify.noise.grids import Grid
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.result import Deviation
 from graphcheck.verify.side import Side
@@ -54,18 +53,18 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
         is_source = before.is_last_encoding(tensor) and before.is_real(tensor, ours) and not before.needs(tensor)
         if is_source and tensor not in unrounded:
             sources.setdefault(ours[tensor].size, []).append(tensor)
-    rounded: dict[int, dict[str, Grid]] = {}
+    rounded: dict[int, list[str]] = {}
     for tensor in after.constants:
         grid = after.is_last_encoding(tensor) and after.is_real(tensor, theirs) and after.grid(tensor, theirs)
         if grid and theirs[tensor].size > 1:
-            rounded.setdefault(theirs[tensor].size, {})[tensor] = grid
+            rounded.setdefault(theirs[tensor].size, []).append(tensor)
 
     def matches(size: int) -> Iterator[Weights]:
         names, last = sources.get(size, []), None
         unclaimed = {name: (at, before.reals(name, ours)) for at, name in enumerate(names)}
-        for index, (tensor, grid) in enumerate(rounded[size].items()):
+        for index, tensor in enumerate(rounded[size]):
             reals = after.reals(tensor, theirs)
-            steps = np.broadcast_to(grid.step, reals.shape)
+            steps = np.broadcast_to(_steps_in_all(after, tensor, theirs), reals.shape)
             candidates = [
                 (Link(name, tensor, axes), unclaimed[name][1])
                 for name in _around(names, index * len(names) // len(rounded[size]) if last is None else last)
@@ -81,6 +80,19 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
     groups = cores.spread(lambda size: list(matches(size)), rounded, sizes=rounded)
     found = {weights.link.after: weights for group in groups for weights in group}
     return [found[tensor] for tensor in after.constants if tensor in found]
+
+
+def _steps_in_all(after: Side, tensor: str, theirs: Values) -> Array:
+    """Weights that are rounded to one grid and then to another have the errors of both.
+
+    The last may be BEFORE's own, as when a fake-quant reads them, and then it has moved the source as well.
+    """
+    steps: list[Array] = []
+    for grid in filter(None, (after.own_grid(each, theirs) for each in after.conversions(tensor))):
+        steps += [] if any(np.array_equal(grid.step, each) for each in steps) else [grid.step]
+    encodings = map(after.encoding, after.conversions(tensor))
+    is_twice = len(steps) > 1 and any(each and each.held is Held.ROUNDED for each in encodings)
+    return np.asarray(sum(steps) + is_twice * steps[0])
 
 
 def _around(names: list[str], middle: int) -> list[str]:
