@@ -18,8 +18,8 @@ from graphcheck.ir.names import renamed_tensor
 from graphcheck.ir.validation import problems
 from graphcheck.passes.driver import apply
 from graphcheck.passes.job import Applied
+from graphcheck.steps import check_step
 from graphcheck.verify.options import Options
-from graphcheck.workflows.steps import check_step
 
 _MILD_DOMAIN = (0.1, 1.0)
 """For a pass with an assumption: inputs that are finite, positive and of no great size."""

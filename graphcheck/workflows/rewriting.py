@@ -173,8 +173,8 @@ class Rewriting:
         return self._verified(stage, applied, before, after)
 
     def _verified(self, stage: Stage, applied: Applied, before: Model, after: Model) -> Entry:
+        from graphcheck.steps import check_step
         from graphcheck.workflows.running import main_feeds
-        from graphcheck.workflows.steps import check_step
 
         applied = replace(applied, fidelity=self.settings.fidelity or applied.fidelity)
         checked = partial(

@@ -7,12 +7,12 @@ from graphcheck.fidelity import ANNOTATION, ROUNDING
 from graphcheck.ir import Range
 from graphcheck.passes.driver import apply
 from graphcheck.passes.registry import Pass
+from graphcheck.steps import check_step
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.diagnose.reproducer import write_reproducer
 from graphcheck.verify.diagnose.symptoms import looks_like
 from graphcheck.verify.options import Options
 from graphcheck.verify.samples.data import load_data
-from graphcheck.workflows.steps import check_step
 from tests.verify.nets import compared, edited, mlp, normal, transformed
 
 IMAGE = normal(2, 8, 8, 4)

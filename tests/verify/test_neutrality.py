@@ -16,6 +16,10 @@ OP_KINDS = {kind for kinds in (*facts._FLAGS.values(), *facts._PORTS, *facts._HA
 PLAIN_WORDS = {"size", "shape", "range"}
 
 
+def is_a_name(text):
+    return text in FORMATS | OP_KINDS - PLAIN_WORDS or (text.isidentifier() and is_tensorflow_op(text))
+
+
 def offences(source):
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.ImportFrom):
@@ -31,9 +35,8 @@ def offences(source):
             isinstance(child, ast.Attribute) and child.attr == "op" for child in ast.iter_child_nodes(node)
         ):
             yield f"tests an op's name: {ast.unparse(node)}"
-        elif isinstance(node, ast.Constant) and isinstance(text := node.value, str):
-            if text in FORMATS or text in OP_KINDS - PLAIN_WORDS or (text.isidentifier() and is_tensorflow_op(text)):
-                yield f"names {text!r}"
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and is_a_name(node.value):
+            yield f"names {node.value!r}"
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.rglob("*.py")), ids=lambda path: str(path.relative_to(FOLDER)))

@@ -102,11 +102,13 @@ def range_(g: Sketch) -> str:
 
 
 @pattern("resolve_constant_shape_or_rank", misses={"no rank": "is not static", "free size": "is not static"})
-def shape_or_rank(g: Sketch) -> str:
+def shape_or_rank(g: Sketch) -> list[str]:
+    """The second output varies, without which no comparison would show anything."""
     if g.miss("no rank") or (not g.miss("free size") and g.flag()):
-        return g.Rank(g.operand(None if g.miss("no rank") else (None, *g.shape(0, 2))))
+        x = g.operand(None if g.miss("no rank") else (None, *g.shape(0, 2)))
+        return [g.Rank(x), g.Neg(x)]
     x = g.operand((None, 2) if g.miss("free size") else g.shape(0, 3))
-    return g.op(g.choice("Shape", "Size"), x, out_type=g.choice(DType.int32, DType.int64))
+    return [g.op(g.choice("Shape", "Size"), x, out_type=g.choice(DType.int32, DType.int64)), g.Neg(x)]
 
 
 @pattern("resolve_constant_select", misses={"mixed": "both sides", "wider": "may widen", "fed": ""})
@@ -141,7 +143,8 @@ def times_zero(g: Sketch) -> str:
     dtype = DType.float32 if g.miss("tiny") or g.miss("infinite") else g.choice(DType.float32, DType.int32)
     x = g.const([[np.inf]]) if g.miss("infinite") else g.operand((None if g.miss("free size") else 2, 1), dtype)
     zeros = g.const(np.full(g.choice((), (3,), (2, 1, 3)), 1e-20 * g.miss("tiny")), dtype)
-    return g.Mul(x, zeros) if g.flag() else g.Mul(zeros, x)
+    # The sum varies, without which no comparison would show anything.
+    return g.AddV2(g.Mul(x, zeros) if g.flag() else g.Mul(zeros, x), g.operand((), dtype))
 
 
 @pattern(

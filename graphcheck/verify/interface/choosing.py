@@ -164,7 +164,7 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
     others = search(shapes | {name: _batch_only(shapes[name], size) for name, size in of_data.items()}).others(sizes)
     runs = cache(lambda: search(shapes).accepts(sizes))
     unused = [
-        f"the data's {name!r} was not fed, since the model computes it from the data's inputs; to feed it, list it in --inputs"
+        f"the data's {name!r} was not fed, as the model computes it from the other arrays; to feed it, give --inputs"
         for name in request.computed
         if name not in ends.outputs
     ]

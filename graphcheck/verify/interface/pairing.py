@@ -155,9 +155,7 @@ def _with_declared_ranges(pairing: Pairing) -> Pairing:
             specs[link.before] = replace(spec, domain=declared)
             scope.append(words)
         else:
-            notes.append(
-                f"{pairing.after.label} quantizes {words}, which is not the range that {pairing.before.label} is made for"
-            )
+            notes.append(f"AFTER quantizes {words}, which is not the range that BEFORE is made for")
     return replace(pairing, interface=replace(pairing.interface, specs=specs), scope=tuple(scope), notes=tuple(notes))
 
 

@@ -1,4 +1,4 @@
-"""The error of one coarse layer in one run, apart from what its ranges cut off and from decisions that rounding flips."""
+"""The error of one coarse layer in one run, less what its ranges cut off and the decisions that rounding flips."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple

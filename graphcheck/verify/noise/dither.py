@@ -16,7 +16,7 @@ from graphcheck.verify.side import Side
 _AGREED_CODES = 0.4
 """Both models start a layer from the same codes, so dithering those only stands for what kernels add to them. That is
 this little where the grid is fixed and every kernel agrees on where it lies."""
-_STIRRED = 0.5
+_STIRRED = 0.7
 """A tensor whose operands move rounds afresh by itself, unless they move by much less than its step."""
 
 

@@ -1,4 +1,4 @@
-"""How far a float model's own rounding can carry each element, measured by running it with that rounding exaggerated."""
+"""How far a float model's own rounding can carry each element, measured on runs that exaggerate it."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping

@@ -210,7 +210,8 @@ class CoarseCheck(Check):
         whole = 1.0 if spread.is_discrete else spread.variation or spread.size
         reason = (
             f"the range [{worst.low:.4g}, {worst.high:.4g}] of {worst.tensor!r} cuts off {worst.share:.0%} of its "
-            f"values, and {end.before!r} errs by {ratio(spread.error, whole):.0%} {what} where {ratio(bound, whole):.0%} would pass"
+            f"values, and {end.before!r} errs by {ratio(spread.error, whole):.0%} {what} "
+            f"where {ratio(bound, whole):.0%} would pass"
         )
         if self.sides.pairing.scalable:
             self.notes.append("the inputs were generated; if real ones are smaller, give --data or --range")

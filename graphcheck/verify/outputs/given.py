@@ -38,7 +38,7 @@ class GivenData:
             if len(results) < len(self._interface.given):
                 continue
             if held.size != got.size or held.dtype.hasobject != got.dtype.hasobject:
-                yield f"the data's {name!r}, {held.dtype}{shape_text(held.shape)}, does not fit that output, and was not used"
+                yield f"the data's {name!r}, {held.dtype}{shape_text(held.shape)}, does not fit that output"
                 continue
             expected, reals = (finite(as_numbers(each)).ravel() for each in (held, got))
             if got.dtype.kind in "fc" and expected.size == reals.size:
