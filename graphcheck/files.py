@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from graphcheck import limits
@@ -81,6 +81,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
     scratch = target.parent / f".{os.urandom(6).hex()}{target.suffix}"
     try:
         yield scratch
+        with suppress(OSError):  # There may be no earlier file, or a file system without modes.
+            scratch.chmod(target.stat().st_mode & 0o777)
         scratch.replace(target)
     except OSError as error:
         raise GraphcheckError(f"{path}: cannot be written: {error.strerror}") from None

@@ -85,7 +85,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: Sequence[str] | None) -> int:
-    remove_reports(values_of("--report", sys.argv[1:] if argv is None else argv))
+    words = sys.argv[1:] if argv is None else argv
+    if {"-h", "--help"}.isdisjoint(words):
+        remove_reports(values_of("--report", words))
     parser = _parser()
     try:
         arguments, unknown = parser.parse_known_args(argv)

@@ -28,6 +28,10 @@ _ONLY_LOOKING = {
     "--co",
     "--collect-only",
     "--collectonly",
+    "--setup-only",
+    "--setup-plan",
+    "--fixtures-per-test",
+    "--cache-show",
 }
 _GENERAL = {name: key for name, key in KEYS.items() if key.group != "model"}
 _LISTS = (

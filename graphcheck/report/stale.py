@@ -8,10 +8,11 @@ from contextlib import suppress
 from graphcheck import files
 
 _OPENING = re.compile(
-    rb"""\s*\{\s*("version":\s*\d+,\s*)?"status":
+    rb"""\s*\{\s*("version":\s*\d+,\s*)?"status":\s*"(?i:%(status)b)"
     | \#\#\ graphcheck:
     | \s*<!doctype\ html>.*<title>graphcheck:
-    | ==\ [^\n]*:\ [^\n]*\n[A-Z ]+:\ """,
+    | ==\ [^\n]*:\ [^\n]*\n(?i:%(status)b):\ """
+    % {b"status": rb"different|error|inconclusive|known\ difference|unverified|equivalent|unchanged|skipped"},
     re.VERBOSE | re.DOTALL,
 )
 _OPENING_BYTES = 8192

@@ -12,6 +12,9 @@ from hypothesis.strategies import just
 import graphcheck
 from graphcheck import files
 from graphcheck.errors import GraphcheckError
+from graphcheck.report.entries import Entry, Report, Status
+from graphcheck.report.stale import remove_reports
+from graphcheck.report.writers import write_report
 from tests.small_models import scaled, two_layers
 
 SAVED_MODEL = Path(__file__).parents[1] / "formats/saved_models/session"
@@ -151,3 +154,31 @@ def test_a_report_that_cannot_be_written_does_not_hide_the_verdict(command, monk
     assert (done.status, done.out.partition(":")[0]) == (status, verdict)
     assert "No space left" in done.err
     assert verdict in Path("r.md").read_text()
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.json", '{"status": "draft"}'), ("a.txt", "== run: 1\nINFO: done")])
+def test_a_file_that_only_resembles_a_report_outlives_a_failed_run(command, name, text):
+    Path(name).write_text(text)
+    assert command(f"compare model.pb absent.pb --report {name}").status == 2
+    assert Path(name).read_text() == text
+
+
+@pytest.mark.parametrize("suffix", ["json", "txt"])
+@pytest.mark.parametrize("status", Status)
+def test_a_report_of_any_status_is_known_for_one(tmp_path, suffix, status):
+    path = tmp_path / f"r.{suffix}"
+    write_report(Report((Entry("check", "model", status, "why"),)), path)
+    remove_reports([path])
+    assert not path.exists()
+
+
+def test_asking_for_help_leaves_the_report(command):
+    for more in ("", "--help"):
+        assert command(f"compare model.pb model.pb --samples 2 --report r.json {more}").status == 0
+    assert Path("r.json").exists()
+
+
+def test_a_private_model_stays_private_when_it_is_replaced(command):
+    os.chmod("model.pb", 0o600)
+    assert command("transform --in_graph model.pb --out_graph model.pb --transforms deploy --no-verify").status == 0
+    assert os.stat("model.pb").st_mode & 0o777 == 0o600

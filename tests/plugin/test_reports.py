@@ -95,8 +95,9 @@ def test_a_wrong_option_leaves_no_earlier_report(project, passed_before, mistake
     assert not Path("r.json").exists()
 
 
-def test_listing_the_tests_leaves_the_report(project, passed_before):
-    assert project.runpytest(REPORT, "--collect-only").ret == 0
+@pytest.mark.parametrize("flag", ["--collect-only", "--setup-plan", "--setup-only", "--fixtures-per-test"])
+def test_listing_the_tests_leaves_the_report(project, passed_before, flag):
+    assert project.runpytest(REPORT, flag).ret == 0
     assert written()["status"] == "equivalent"
 
 
