@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     Without --data it runs on a generated input. Several samples give outputs with one more leading axis.
     """
     settings = settings_from(arguments, arguments.out)
-    from graphcheck.workflows.running import run_model, save_arrays
+    from graphcheck.workflows.running import run_model, save_arrays, unfed_data
 
     with settings.time_limit():
         model = settings.open(arguments.model)
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.out:
         save_arrays(outputs, arguments.out)
     print("\n".join(table((name, *_described(array)) for name, array in outputs.items())))
-    for note in model.notes():
+    for note in (*unfed_data(model, settings.options, outputs), *model.notes()):
         print(f"Note: {printable(note)}", file=sys.stderr)
     return 0
 

@@ -27,7 +27,7 @@ from graphcheck.workflows.sweep import Check, Sweep, pipeline_checks, sweep_chec
 class CheckItem(pytest.Item):
     """Turns an entry into a test's outcome."""
 
-    asked_for = True
+    asked_for, budgeted = True, False
 
     def __init__(self, **keywords: Any) -> None:
         super().__init__(**keywords)
@@ -52,7 +52,7 @@ class CheckItem(pytest.Item):
             except GraphcheckError as error:
                 entry = Entry(self.name, nearby(self.path), Status.ERROR, str(error))
             entry = with_reproducer(entry, nearby(folder), sources)
-        entry = replace(entry, gating=self.asked_for or entry.status is not Status.INCONCLUSIVE)
+        entry = replace(entry, gating=self.asked_for or self.budgeted or entry.status is not Status.INCONCLUSIVE)
         self.recorder.note(entry)
         self._conclude(entry)
 
@@ -120,7 +120,7 @@ class ModelChecks(pytest.Collector):
         ]
         if self.request.transforms is not None:
             checks += pipeline_checks(self.request.transforms, sweep.settings)
-        return checks or sweep_checks(sweep.model)
+        return checks or sweep_checks(sweep.model, sweep.settings)
 
     def teardown(self) -> None:
         self._sweep = None
@@ -131,7 +131,7 @@ class ModelItem(CheckItem):
 
     def __init__(self, *, check: Check, **keywords: Any) -> None:
         super().__init__(**keywords)
-        self._check, self.asked_for = check, check.asked_for
+        self._check, self.asked_for, self.budgeted = check, check.asked_for, check.budgeted
 
     def sources(self) -> Sources:
         return self.recorder.named_sources

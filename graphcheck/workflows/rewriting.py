@@ -235,16 +235,16 @@ class Rewriting:
         lossy = sum(step.result.fidelity in LOSSY for step in entry.steps if step.result)
         if entry.status is not Status.EQUIVALENT or not entry.result or (budget == Budget() and lossy < 2):
             return entry
-        from graphcheck.verify.comparison import compare_models
+        from graphcheck.workflows.budgets import measured_end_to_end
 
         self.progress("measuring the accuracy of the whole pipeline")
         before, after = self._model_of(start.graph), self._model_of(end.graph)
-        whole = compare_models(before, after, replace(start.options, budget=budget))
-        if budget != Budget() and not whole.accuracy:
-            reason = f"the budget could not be measured: {whole.reason}"
-            result = replace(entry.result, verdict=Verdict.INCONCLUSIVE, reason=reason)
-            return replace(entry, status=Status.INCONCLUSIVE, reason=reason, result=result)
-        result = replace(entry.result, accuracy=whole.accuracy, outputs=whole.outputs)
+        whole, doubts, remarks = measured_end_to_end(before, after, replace(start.options, budget=budget))
+        notes = (*entry.result.notes, *remarks)
+        result = replace(entry.result, accuracy=whole.accuracy, outputs=whole.outputs, notes=notes)
+        if doubts:
+            result = replace(result, verdict=Verdict.INCONCLUSIVE, reason=doubts[0])
+            entry = replace(entry, status=Status.INCONCLUSIVE, reason=doubts[0])
         return failing(replace(entry, result=result), whole.over_budget)
 
 

@@ -18,6 +18,7 @@ from graphcheck.passes.registry import PASSES, Pass
 from graphcheck.report.entries import Entry, Status
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface.choosing import choose_ends
+from graphcheck.verify.options import Budget
 from graphcheck.workflows.against import compare_against
 from graphcheck.workflows.comparing import compare_pair, entry_for
 from graphcheck.workflows.keys import BUDGETS
@@ -38,13 +39,16 @@ class Check:
     run: Callable[["Sweep"], Entry]
     asked_for: bool = False
     """Whether the user named it, so that an inconclusive result is a failure."""
+    budgeted: bool = False
+    """Whether the user's budget is held against it, which makes that a failure too."""
 
 
-def sweep_checks(model: Model) -> list[Check]:
+def sweep_checks(model: Model, settings: Settings) -> list[Check]:
+    budgeted = settings.options.budget != Budget()
     checks = [Check("model", Sweep.check_model)]
     if isinstance(model, GraphModel):
         checks += [Check(name, partial(Sweep.check_pass, pass_=PASSES[name])) for name in sorted(PASSES)]
-        checks += [Check(name, partial(Sweep.check_named_pipeline, name=name)) for name in PIPELINES]
+        checks += [Check(name, partial(Sweep.check_named_pipeline, name=name), budgeted=budgeted) for name in PIPELINES]
     if model.format == "onnx":
         from graphcheck.engines.onnx_runtime import OPTIMIZATION_LEVELS
 

@@ -1,16 +1,17 @@
 """A verified transform, and saving its result as a GraphDef that TensorFlow can load."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from graphcheck import files
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError, UnsupportedError
 from graphcheck.formats.loading import save_graph
-from graphcheck.ir import Graph
+from graphcheck.ir import Graph, canonical, execution_order
 from graphcheck.passes.pipeline import parse_pipeline, run_pipeline
 from graphcheck.report.entries import Entry
 from graphcheck.report.terminal import Progress, quiet
-from graphcheck.workflows.rewriting import FREEZE, Rewriting, Transforms, pipeline_name, steps_of
+from graphcheck.workflows.rewriting import FREEZE, Rewriting, Stage, Transforms, pipeline_name, steps_of
 from graphcheck.workflows.settings import Settings
 
 _LOWER = "lower_lite_ops"
@@ -45,7 +46,17 @@ def transform_model(
         if not verify:
             raise
         raise UnsupportedError(f"{error}; or transform it unchecked, with --no-verify") from None
-    return entry, graph
+    unchecked = _changed_above(rewriting.cautious_start, graph) if verify and not entry.status.failed else ()
+    return replace(entry, remarks=(*entry.remarks, *unchecked)), graph
+
+
+def _changed_above(start: Stage, graph: Graph) -> Iterator[str]:
+    """Data that holds only an inner tensor starts the checks there, while the passes rewrite the whole graph."""
+    held = set(map(canonical, start.options.data)).difference(start.inputs)
+    for tensor in filter(held.__contains__, start.options.inputs):
+        above = execution_order(start.graph, [tensor], start.inputs)
+        if any(graph.nodes.get(node.name) is not node for node in above):
+            yield f"what changed above the data's {tensor!r} was NOT checked; add the model's inputs to the data"
 
 
 def save_for_tensorflow(graph: Graph, path: files.PathLike, *, text: bool = False) -> None:

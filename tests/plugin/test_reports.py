@@ -140,3 +140,11 @@ def test_an_inconclusive_check_beside_one_that_holds_fails_neither(project, monk
     monkeypatch.setattr("graphcheck.workflows.sweep.Sweep.check_model", unjudged)
     assert project.runpytest(REPORT, "--graphcheck=model.pb", "--graphcheck-samples=3").ret == 0
     assert (written()["status"], written()["entries"][0]["status"]) == ("equivalent", "inconclusive")
+
+
+@pytest.mark.parametrize("checks", ["-k model.pb", "--graphcheck-transforms=deploy"])
+def test_a_budget_that_does_not_apply_fails_a_run_whose_other_checks_hold(project, checks):
+    arguments = ["--graphcheck=model.pb", "--graphcheck-samples=3", "--graphcheck-min-top5=0.9", *checks.split()]
+    result = project.runpytest(REPORT, *arguments)
+    assert (result.ret, written()["status"]) == (1, "inconclusive")
+    assert result.parseoutcomes()["passed"]
