@@ -24,6 +24,8 @@ class Body:
     """The tensor of the previous turn that each of those is."""
     condition: str = ""
     """The tensor that says whether the loop goes on."""
+    fed_by: str = ""
+    """The body that makes the `carried` tensors, if that is another."""
 
     def unchanged(self) -> set[str]:
         """The entries that a turn only hands on, as loops do with their weights."""
@@ -72,6 +74,7 @@ def while_loop(condition: Part, turn: Part, operands: Sequence[str], results: Se
     unchanged = body.unchanged()
     name, model, tested, answers = condition
     entries = dict(zip(tested, operands, strict=False))
-    test = Body(name, model, _operations(condition), {}, entries=entries, condition=next(iter(answers), ""))
+    carried = dict(zip(tested, outputs, strict=False))
+    test = Body(name, model, _operations(condition), {}, {}, entries, carried, next(iter(answers), ""), body.name)
     twins = {twin for twin, own in zip(tested, inputs, strict=False) if own in unchanged}
     return test.with_same(twins), body.with_same(unchanged)

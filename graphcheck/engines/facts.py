@@ -61,6 +61,10 @@ class Fact(enum.Enum):
     """Brings an integer of any sign into a range."""
     NEEDS_POSITIVE = enum.auto()
     SPLITS_TEXT = enum.auto()
+    FORKS = enum.auto()
+    """Only one of its outputs has a value in a run."""
+    IS_INPUT = enum.auto()
+    """It is meant to be fed, though it need not be."""
     TRAINS = enum.auto()
     """Is in training mode."""
     APPROXIMATED = enum.auto()
@@ -132,6 +136,8 @@ _FLAGS = {
     Fact.IS_LESS: "less lessequal lessorequal",
     Fact.CONFINES: "mod floormod maximum max clip clipbyvalue abs",
     Fact.NEEDS_POSITIVE: "log log1p sqrt rsqrt",
+    Fact.FORKS: "switch refswitch",
+    Fact.IS_INPUT: "placeholderwithdefault",
     Fact.SPLITS_TEXT: "stringsplit stringsplitv2",
     Fact.APPROXIMATED: "sigmoid logistic tanh erf erfc elu selu celu softplus expm1 log1p logsoftmax",
     Fact.GATES: "gelu fastgelu quickgelu biasgelu mish swish",

@@ -53,6 +53,8 @@ class Layout:
         self.stacked: set[str] = {*inputs, *outputs} if calls else set()
         self.state: list[str] = []
         """With `calls`, the tensors that hold what an earlier call has stored."""
+        self.ragged: set[str] = set()
+        """The tensors that could not be fetched, since their shape changes from turn to turn."""
         self.branches: dict[str, list[str]] = {}
         """Each branch in words, with tensors that have a value only if it is taken."""
         self._homes: dict[str, list[tuple[_Scope, str]]] = {}
@@ -84,6 +86,8 @@ class Layout:
             self.state += named.outputs * is_state
             if is_state or not self.stacked.isdisjoint(named.inputs):
                 self.stacked.update(named.outputs)
+            if Fact.FORKS in named.facts:
+                self.branches |= {f"the branch that starts at {each!r}": [each] for each in named.outputs}
             yield named
 
     def _with_bodies(
@@ -102,7 +106,8 @@ class Layout:
             for entry, start in body.entries.items():
                 name, starts = inner.named(entry), (scope.named(start),) if start else ()
                 self.stacked.add(name)
-                carried = (inner.named(body.carried[entry]),) if entry in body.carried else ()
+                maker = inside(scope.prefix, operation.name, body.fed_by).__add__ if body.fed_by else inner.named
+                carried = (maker(body.carried[entry]),) if entry in body.carried else ()
                 yield Operation(name, named.op, starts, (name,), {}, Role.PASS, Facts(hands_on=(0,)), carried=carried)
             yield from self._lay_out(inner, depth + 1)
             if len(bodies) > 1 and not is_loop and inner.made:
@@ -194,6 +199,7 @@ class Layout:
             outer += operation.outputs if any(name.startswith(prefixes) for name in fetches) else ()
         for call in range(self._calls) or [None]:
             run(feeds if call is None else {name: value[call, ...] for name, value in feeds.items()}, outer)
+        self.ragged |= tap.ragged()
         return tap.results()
 
 

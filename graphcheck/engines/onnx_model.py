@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from onnx import GraphProto, TensorProto, TypeProto, ValueInfoProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from graphcheck import files
 from graphcheck.engines import onnx_bodies
@@ -30,7 +30,16 @@ from graphcheck.engines.onnx_runtime import Session, check_level, infer_shapes
 from graphcheck.engines.recent import Recent
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError, suggestion
 from graphcheck.formats.onnx_parts import CROSSING, Part, inferred_types, saturating_weights, skeleton
-from graphcheck.formats.onnx_reader import OnnxFile, Step, dtype_of, element_type_of, nested_nodes, shape_of, subgraphs
+from graphcheck.formats.onnx_reader import (
+    OnnxFile,
+    Step,
+    attributes,
+    dtype_of,
+    element_type_of,
+    nested_nodes,
+    shape_of,
+    subgraphs,
+)
 from graphcheck.ir import FLOATS, Array, DType
 from graphcheck.ops.static import Static
 
@@ -118,7 +127,7 @@ class OnnxModel(Model):
         facts, rounds = facts_of(step.op, role, attrs, len(step.inputs)), False
         if any(subgraphs(step.node)):
             self._with_subgraphs[step.name] = step
-            rounds = any("Quantize" in node.op_type for node in nested_nodes([step.node]))
+            rounds = any(map(_rounds, nested_nodes([step.node])))
         return Operation(step.name, step.op, step.inputs, step.outputs, attrs, role, facts, None, rounds)
 
     def bodies(self, operation: Operation) -> Sequence[Body]:
@@ -300,6 +309,11 @@ class OnnxModel(Model):
     @property
     def size(self) -> tuple[int, int]:
         return len(self.file.model.graph.node), self.file.size
+
+
+def _rounds(node: NodeProto) -> bool:
+    halves = node.op_type == "Cast" and attributes(node).get("to") in (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+    return halves or "Quantize" in node.op_type
 
 
 def rename_tensors(graph: GraphProto, names: Names) -> None:

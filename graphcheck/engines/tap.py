@@ -67,6 +67,9 @@ class Tap:
         forced, shifted = self.take_turn(name)
         return forced if forced is not None else value if shifted is None else shift(value, shifted)
 
+    def ragged(self) -> set[str]:
+        return {name for name, turns in self._seen.items() if len({turn.shape for turn in turns}) > 1}
+
     def results(self) -> dict[str, Array]:
         """Less the tensors that were never computed, and those whose shape changes from turn to turn."""
         return {

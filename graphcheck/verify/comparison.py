@@ -15,7 +15,7 @@ from graphcheck.verify.interface.choosing import choose_interface
 from graphcheck.verify.interface.pairing import Pairing, pair
 from graphcheck.verify.ledger import Ledger
 from graphcheck.verify.options import Options
-from graphcheck.verify.outputs.accuracy import over_budget, unmeasured
+from graphcheck.verify.outputs.budgets import over_budget, unmeasured
 from graphcheck.verify.outputs.state import sequences
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.result import Divergence, Evidence, Result, Verdict

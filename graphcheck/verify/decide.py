@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from graphcheck.verify.ledger import Account, Ledger, Outcome, Spread
+from graphcheck.verify.ledger import Account, Ledger, Outcome, Part, Spread
 from graphcheck.verify.policy import Policy
 from graphcheck.verify.result import Verdict
 
@@ -64,21 +64,24 @@ def _varies(account: Account) -> bool:
 
 
 def _too_coarse(ledger: Ledger, account: Account, spread: Spread, policy: Policy) -> Iterator[str]:
-    name = account.output
+    name = spread.part.of(account.output)
     if spread.error and 0 < spread.variation <= spread.tolerance:
-        yield f"the rounding tolerance of {name!r} is as large as its variation with the inputs"
+        yield f"the rounding tolerance of {name} is as large as its variation with the inputs"
     if any(debt.main and entry.outcome is Outcome.EXPLAINED for debt, entry in ledger.entries(account)):
         cause = "the steps are too coarse" if spread.precision else "rounding grows too much"
         for error, whole, most, what in ceilings(spread, policy):
             if error > most * whole > 0:
-                yield f"{cause} to show anything: the error of {name!r} is {error / whole:.0%} of {what}"
+                yield f"{cause} to show anything: the error of {name} is {error / whole:.0%} of {what}"
 
 
 def ceilings(spread: Spread, policy: Policy) -> Iterator[tuple[float, float, float, str]]:
     """Each with the error that it limits, what that is a share of, the largest share, and the whole in words."""
     ceiling, varying = policy.ceilings[spread.precision], "its variation with the inputs"
-    if spread.is_discrete:
+    if spread.decisions:
         yield spread.error, spread.variation, ceiling.of_decisions, "its decisions that depend on the inputs"
+        return
+    if spread.part is Part.QUIET:
+        yield spread.error, spread.size, policy.quiet_leeway * ceiling.of_size, "their size"
         return
     yield spread.error, spread.size, ceiling.of_size, "its size"
     yield spread.noise, spread.variation, ceiling.of_variation, varying

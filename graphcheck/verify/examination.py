@@ -1,8 +1,9 @@
 """Running a plan of samples through both models, and writing what each shows into the ledger."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 
 import numpy as np
 
@@ -115,9 +116,10 @@ class Examination:
             ledger.enter([entry])
             if ledger.failure:
                 return
+        ledger.doubts += self._unjudged_branches()
         for link in sides.outputs:
             account = ledger.accounts[link.before]
-            account.spreads.append(self.check.spread(link))
+            account.spreads += self.check.spreads(link)
             account.follows_inputs = (
                 link.before in sides.before.follows_values or link.after in sides.after.follows_values
             )
@@ -175,12 +177,28 @@ class Examination:
         before = self.sides.before
         if before.model.has_open_ends:
             return before.model.unexercised(before.inputs, before.outputs)
-        # Other runtimes do not tell which way they went, so the branches' results are asked for.
-        untaken = {words: results for words, results in before.layout.branches.items() if results}
-        for sample in (each for each in (*self._plan(), *self._found) if untaken and each.index not in self._refusals):
-            try:
-                made = before.run(self.sides.prepare(sample).before_feeds, [each[0] for each in untaken.values()])
-            except (InvalidModelError, LimitError):
-                continue
-            untaken = {words: results for words, results in untaken.items() if results[0] not in made}
-        return list(untaken)
+        # Other runtimes do not tell which way they went.
+        return list(self._not_taken(before.layout.branches, self._samples(judged=True)))
+
+    def _unjudged_branches(self) -> Iterator[str]:
+        branches = self.sides.before.layout.branches
+        # A float model is set aside only where BEFORE has no answer, which leaves nothing to differ from.
+        if branches and self.check.faithful and (unjudged := list(self._samples(judged=False))):
+            unjudged_on = self._not_taken(branches, self._samples(judged=True))
+            for words in unjudged_on.keys() - self._not_taken(unjudged_on, unjudged).keys():
+                yield f"{words} was only taken on samples that could not be judged; give --data that takes it"
+
+    def _samples(self, *, judged: bool) -> Iterator[Sample]:
+        held = self._ledger.judged_samples()
+        tried = (sample for sample in (*self._plan(), *self._found) if sample.index not in self._refusals)
+        return (sample for sample in tried if (sample.index in held) == judged)
+
+    def _not_taken(self, branches: Mapping[str, list[str]], samples: Iterable[Sample]) -> dict[str, list[str]]:
+        left = {words: results for words, results in branches.items() if results}
+        for sample in takewhile(lambda _: left, samples) if left else ():
+            with suppress(InvalidModelError, LimitError):
+                made = self.sides.before.run(
+                    self.sides.prepare(sample).before_feeds, [each[0] for each in left.values()]
+                )
+                left = {words: results for words, results in left.items() if results[0] not in made}
+        return left

@@ -51,6 +51,16 @@ class Debt(NamedTuple):
     main: bool
 
 
+class Part(enum.Enum):
+    WHOLE = "{!r}"
+    QUIET = "the quieter channels of {!r}"
+    VALUES = "the values in {!r}"
+    HEAD = "what {!r} is decided from"
+
+    def of(self, output: str) -> str:
+        return self.value.format(output)
+
+
 @dataclass(frozen=True)
 class Spread:
     """How an output's error on the main samples stands to the output itself. Of decisions, these are shares."""
@@ -62,7 +72,9 @@ class Spread:
     """How the error and the output vary from sample to sample."""
     tolerance: float = 0.0
     """That of a typical element."""
-    is_discrete: bool = False
+    decisions: int = 0
+    """How many there were, if it is made of them."""
+    part: Part = Part.WHOLE
     precision: Precision = Precision.FLOAT
     coarsest_layer: float = 0.0
     """The largest error that one layer adds, as a share of the spread of its result."""
@@ -77,7 +89,7 @@ class Account:
     values: dict[int, tuple[Hashable, Hashable]] = field(default_factory=dict)
     """For each sample on which BEFORE gave something finite: the inputs' shapes, and a digest of what it gave."""
     spreads: list[Spread] = field(default_factory=list)
-    """Over single calls, and for a model with state over consecutive ones."""
+    """Of each of its parts: over single calls, and for a model with state over consecutive ones."""
 
     def note(self, sample: int, inputs: Mapping[str, Array], shown: Sequence[Array]) -> None:
         """`shown` is what BEFORE gave for the output, and then for anything that is judged with it."""
@@ -123,7 +135,7 @@ class Ledger:
                 account.entries.get(index) or Entry(account.output, index, Outcome.UNJUDGED, "it was not checked"),
             )
 
-    def judged_samples(self) -> list[Debt]:
+    def judged_samples(self) -> dict[int, Debt]:
         """Those on which every output holds."""
         tables = [account.entries for account in self.accounts.values()]
-        return [debt for at, debt in self.samples.items() if all(at in each and each[at].holds for each in tables)]
+        return {at: debt for at, debt in self.samples.items() if all(at in each and each[at].holds for each in tables)}

@@ -120,6 +120,15 @@ class Policy:
     coarse_layer: float = 0.2
     """An output is allowed more than `of_size` of its variation only if no layer's own error is this share of its
     spread. An 8-bit ResNet adds up errors of 2 to 5% to nearly all of its variation on generated images."""
+    quiet: float = 1 / 6
+    """Channels below this share of an output's RMS are also judged apart, as scores beside boxes are. Louder ones that
+    were lost would cost the whole more than slight clipping may."""
+    quiet_leeway: float = 2
+    """They may err by this many times the ceiling, since one scale for a whole tensor is a sound choice."""
+    fewest_for_quiet: int = 16
+    """With fewer values than this, a channel may be quiet by chance."""
+    fewest_unlike: int = 100
+    """With fewer decisions than this that depend on the inputs, flips are judged against all of them."""
     ceilings: tuple[Ceiling, ...] = (
         Ceiling(0.01, 0.03, 0.02),
         Ceiling(0.05, 0.15, 0.05),

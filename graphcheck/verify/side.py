@@ -158,9 +158,11 @@ class Side:
     def is_coarse(self) -> bool:
         """Whether any tensor is quantized or in half precision."""
         return any(each.rounds_unseen for each in self.operations) or any(
-            self.encoding(tensor) or self.static(tensor).dtype in _HALVES
-            for tensor in (*self.inputs, *self.stored, *self.producers)
+            map(self.is_rounded, (*self.inputs, *self.stored, *self.producers))
         )
+
+    def is_rounded(self, tensor: str) -> bool:
+        return self.encoding(tensor) is not None or self.static(tensor).dtype in _HALVES
 
     def holds_codes(self, tensor: str) -> bool:
         encoding = self.encoding(tensor)

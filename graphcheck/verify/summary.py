@@ -16,23 +16,29 @@ def agreement(ledger: Ledger, allowance: str | None, scope: Sequence[str]) -> st
 
 
 def deviations(ledger: Ledger, outputs: Iterable[Link]) -> Iterator[Deviation]:
-    """Of each output, the sample that came closest to its tolerance. One whose rounding grew comes first."""
+    """Of each output, the sample that came closest to its tolerance. One whose rounding grew comes first.
+
+    A comparison that found a difference stopped there, so it has a figure only for an output that showed it.
+    """
+    if ledger.failure:
+        found = ledger.failure.witness and ledger.failure.witness.deviation
+        yield from [found] if found and found.before in ledger.accounts else ()
+        return
     for link in outputs:
-        entries = [each for each in ledger.accounts[link.before].entries.values() if each.outcome is not Outcome.FAILED]
-        judged = [each for each in entries if each.holds or each.error]
-        found = [
+        judged = [each for each in ledger.accounts[link.before].entries.values() if each.holds or each.error]
+        ranked = [
             (
                 each.outcome is not Outcome.AGREED and each.error,
                 Deviation(link.before, link.after, each.error, each.bound),
             )
             for each in judged
         ]
-        if found:
-            yield max(found, key=lambda each: (each[0], each[1].ratio, each[1].tolerance))[1]
+        if ranked:
+            yield max(ranked, key=lambda each: (each[0], each[1].ratio, each[1].tolerance))[1]
 
 
 def coverage(ledger: Ledger, untaken: Iterable[str], smallest_caught: float | None) -> Coverage:
-    groups = Counter(debt.group for debt in ledger.judged_samples())
+    groups = Counter(debt.group for debt in ledger.judged_samples().values())
     aside = dict(ledger.refused)
     for account in ledger.accounts.values():
         of = f" of {account.output!r}" if len(ledger.accounts) > 1 else ""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from graphcheck.engines.model import Model
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Budget, Options
-from graphcheck.verify.outputs.accuracy import unmeasured
+from graphcheck.verify.outputs.budgets import unmeasured
 from graphcheck.verify.result import Result
 
 _ANY_ERROR = 1e30

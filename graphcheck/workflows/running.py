@@ -10,14 +10,14 @@ from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model, Values
 from graphcheck.engines.reference import Interpreter, Session
 from graphcheck.errors import GraphcheckError, InvalidModelError
-from graphcheck.ir import Array, shape_text
-from graphcheck.ir.dtypes import BFLOAT16, as_array
+from graphcheck.ir import Array
+from graphcheck.ir.dtypes import BFLOAT16
 from graphcheck.verify.interface.choosing import choose_ends, fed_data
 from graphcheck.verify.interface.ends import resolve
 from graphcheck.verify.interface.pairing import pair
-from graphcheck.verify.measures import as_numbers, finite, ratio, rms
 from graphcheck.verify.options import Options
-from graphcheck.verify.samples.data import fed_and_computed, split_samples
+from graphcheck.verify.outputs.given import against_expected
+from graphcheck.verify.samples.data import fed_and_computed, not_fed, split_samples
 from graphcheck.verify.samples.plan import samples
 
 
@@ -50,21 +50,7 @@ def unfed_data(model: Model, options: Options, outputs: Mapping[str, Array]) -> 
     """What became of each array of the data that the model computes itself. `outputs` are from `run_model`."""
     results = {resolve(model, name, "output"): array for name, array in outputs.items()}
     for name, array in fed_and_computed(model, options.data, options.inputs, options.outputs)[1].items():
-        held, got = as_array(array), results.get(name)
-        if got is None:
-            how = "was not fed, as the model computes it from the other arrays; to feed it, give --inputs"
-        elif held.size != got.size or held.dtype.hasobject != got.dtype.hasobject:
-            how = f"is {held.dtype}{shape_text(held.shape)}, which does not fit that output"
-        else:
-            how = f"was taken for expected values, against which the model {_distance(held, got)}"
-        yield f"the data's {name!r} {how}"
-
-
-def _distance(held: Array, got: Array) -> str:
-    expected, reals = (finite(as_numbers(each)).ravel() for each in (held, got))
-    if got.dtype.kind in "fc" and expected.size == reals.size:
-        return f"errs by {ratio(rms(reals - expected), rms(expected)):.1e} (RMS, relative)"
-    return f"differs in {np.count_nonzero(held.ravel() != got.ravel()):,} of {held.size:,} values"
+        yield against_expected(name, array, results[name], "the model") if name in results else not_fed(name)
 
 
 def _run_once(model: Model, feeds: Values, fetches: Sequence[str], seed: int) -> Values:

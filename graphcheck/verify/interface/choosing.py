@@ -25,7 +25,7 @@ from graphcheck.verify.interface.meaning import Reading
 from graphcheck.verify.interface.ranges import declared_domain
 from graphcheck.verify.interface.shapes import Shapes, ShapeSearch, Sizes
 from graphcheck.verify.options import Options
-from graphcheck.verify.samples.data import fed_and_computed, split_samples
+from graphcheck.verify.samples.data import fed_and_computed, not_fed, split_samples
 from graphcheck.verify.samples.domains import MAIN, Domain, Fixed, Interval, Probe, Rng, Size, Switch
 from graphcheck.verify.samples.resampling import LikeData, NearScalar
 
@@ -163,11 +163,7 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
     ]
     others = search(shapes | {name: _batch_only(shapes[name], size) for name, size in of_data.items()}).others(sizes)
     runs = cache(lambda: search(shapes).accepts(sizes))
-    unused = [
-        f"the data's {name!r} was not fed, as the model computes it from the other arrays; to feed it, give --inputs"
-        for name in request.computed
-        if name not in ends.outputs
-    ]
+    unused = [not_fed(name) for name in request.computed if name not in ends.outputs]
     expected = {name: array for name, array in request.computed.items() if name in ends.outputs}
     return Interface(ends.inputs, ends.outputs, (*ends.notes, *inferred, *unused), specs, given, expected, runs, others)
 

@@ -94,6 +94,8 @@ class Reading:
 
     def _read_as_named(self) -> Domain | None:
         """What its name says, where the model bears that out, so that no other value is meant to work."""
+        if not self.is_small and any(map(self._shuts_out, self.uses)):
+            return domains.Mask()
         named = self._by_name()
         if isinstance(named, domains.Mask):
             return named if any(map(self._masks, self.uses)) else None
@@ -101,6 +103,17 @@ class Reading:
             trains = any(each.role is Role.RANDOM or Fact.TRAINS in each.facts for each in self.flow.operations)
             return named if trains else None
         return named if any(use.meaning is Port.SIZE for use in self.uses) else None
+
+    def _shuts_out(self, use: Use) -> bool:
+        """Whether 0 and 1 become 0 and a mask, as in (1 - x) * -1e4. That needs no name."""
+        for factor in map(self.flow.numbers, use.others if Fact.MULTIPLIES in use.facts else ()):
+            ends = (
+                sorted(factor[0] * (use.offset + use.gain * np.arange(2)))
+                if factor is not None and factor.size == 1
+                else (0, 1)
+            )
+            return bool(ends[0] <= -POLICY.mask and ends[1] == 0)
+        return False
 
     def _masks(self, use: Use) -> bool:
         """Whether it is taken for a truth value, or makes something so large that it shuts out all else."""

@@ -1,16 +1,16 @@
 """The range that a model declares for an input by quantizing it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from graphcheck.engines.facts import Role
+from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.layout import Layout
 from graphcheck.engines.model import Held, Values
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import FLOATS, Quantization
 from graphcheck.verify.interface.codes import input_quantization
-from graphcheck.verify.interface.flow import Flow
+from graphcheck.verify.interface.flow import Flow, Use
 from graphcheck.verify.interface.meaning import Reading
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.samples.domains import Calibrated
@@ -32,7 +32,16 @@ def declared_domain(flow: Flow, name: str, feeds: Callable[[], Values], *, own: 
         return None
     # The narrowest, as a later conversion can only clip further.
     low, high = max(span[0] for span in spans), min(span[1] for span in spans)
-    return Calibrated(low, high, clamps=own) if low < high else None
+    # A tiny range on one of several paths says more of that path than of the input.
+    doubtful = high - low < 2 * POLICY.least_range and _is_read_unrounded(flow, name, conversions)
+    return Calibrated(low, high, clamps=own) if low < high and not doubtful else None
+
+
+def _is_read_unrounded(flow: Flow, name: str, conversions: Sequence[Use]) -> bool:
+    rounding = (use.operation.outputs[0] for use in conversions if flow.layout.encoding(use.operation.outputs[0]))
+    behind = {use.operation.name for tensor in rounding for use in flow.uses(tensor)}
+    computing = (use for use in flow.uses(name) if not flow.step(use) and Fact.READS_SHAPE not in use.facts)
+    return any(use.operation.name not in behind for use in computing)
 
 
 def suits(declared: Calibrated, reading: Reading, feeds: Callable[[], Values] | None) -> bool:

@@ -17,7 +17,7 @@ from graphcheck.verify.layers.matching import match_activations
 from graphcheck.verify.layers.measuring import Measured, Measurer, fitted, their_cuts
 from graphcheck.verify.layers.tally import Outcome, Tally
 from graphcheck.verify.layers.weights import Weights, match_weights
-from graphcheck.verify.measures import dot, largest, ratio, rms
+from graphcheck.verify.measures import as_numbers, dot, largest, ratio, rms, unmasked
 from graphcheck.verify.noise.dither import Ditherer
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.result import Clipping, Deviation
@@ -27,6 +27,8 @@ from graphcheck.verify.trial import Sides, Trial, Trials, Witness
 _REPLICATES = 4
 _CONFIRMING = 12
 _OTHER_SEEDS = 500
+_LARGEST_ROOT = 64
+"""A sum of 16 such squares overflows float16."""
 _REASONS = {
     "size": "differs by more than its quantization allows",
     "peak": "has elements that differ by more than its quantization allows",
@@ -36,12 +38,15 @@ _REASONS = {
 
 
 class CoarseLayers:
-    def __init__(self, sides: Sides, trials: Trials, seed: int, labels: Collection[Link]) -> None:
+    def __init__(
+        self, sides: Sides, trials: Trials, seed: int, labels: Collection[Link], likely: Iterable[Link]
+    ) -> None:
+        """The `likely` matches are tried before those that values suggest."""
         self._before, self._after = sides.before, sides.after
         self._trials, self._seed, self._labels = trials, seed, labels
         self._sources = _constants(sides.before, (trial.before_feeds for trial in trials()))
         theirs = _constants(sides.after, (trial.after_feeds for trial in trials()))
-        self.layers = Layers(sides.before, sides.after, [], sides.ends)
+        self.layers = Layers(sides.before, sides.after, likely, sides.ends)
         self._weights = {
             each.link.before: each for each in match_weights(self._before, self._after, self._sources, theirs)
         }
@@ -70,13 +75,19 @@ class CoarseLayers:
     def check_probe(self, trial: Trial) -> Witness | str:
         """The first layer that is wrong, or else why the probe shows nothing of the outputs, if it does not."""
         after, values = self._after, self.layers.their_trace(trial)
-        if any(is_float(each.dtype) and each.itemsize == 2 and _overflows(each) for each in values.values()):
+        halves = (values[name] for name in after.activations if name in values and is_float(values[name].dtype))
+        if any(each.itemsize == 2 and _overflows(each) for each in halves) and self._is_large(trial):
             return "it overflows half precision"
         tallies: dict[Link, Tally] = {}
         if witness := self._check(lambda: [trial], tallies, probe=True):
             return witness
         clipped = next((link for link, tally in tallies.items() if tally.clipped_count or tally.saturates), None)
         return f"it leaves the range of {clipped.after!r} in {after.model.label}" if clipped else ""
+
+    def _is_large(self, trial: Trial) -> bool:
+        """Whether BEFORE has a value whose square half precision cannot hold, or is not finite itself."""
+        values = (each for each in self._before.trace(trial.before_feeds).values() if is_float(each.dtype))
+        return any(np.isnan(each).any() or largest(unmasked(as_numbers(each))) > _LARGEST_ROOT for each in values)
 
     def _check(self, trials: Trials, tallies: dict[Link, Tally], *, probe: bool) -> Witness | None:
         """Each round that does not end it drops a wrong match."""
@@ -105,7 +116,8 @@ class CoarseLayers:
         after, cuts, count = self._after, self.layers.cuts()[1], sum(1 for _ in trials())
         values = self.layers.their_trace(next(iter(trials())))
         read = (tensor for link in suspects for each in after.region(link.after, cuts) for tensor in each.inputs)
-        sizes = [values[name].size for name in read if name in after.activations and name in values]
+        rounded = [name for name in read if name in after.activations and name in values and after.grid(name, values)]
+        sizes = [values[name].size for name in (*rounded, *(link.after for link in suspects)) if name in values]
         wanted = min(
             POLICY.ditherings, max(_REPLICATES * POLICY.ditherings // max(min(sizes, default=1), 1), _REPLICATES)
         )
@@ -259,7 +271,9 @@ class CoarseLayers:
         return max((*(tally.error / tally.errors.spread for tally in tallies), *weights), default=0.0)
 
     def smallest_caught(self) -> float:
-        """In the layer or the weights where that is largest."""
+        """In the layer or the weights where that is largest. A decision has no size to be wrong by."""
+        if any(self._measurer.computes(link) for link in self._labels):
+            return 1.0
         tallies = (
             tally for link, tally in self._tallies.items() if tally.size and link.before in self._before.producers
         )

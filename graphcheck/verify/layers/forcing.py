@@ -4,6 +4,7 @@ Each of BEFORE's layers then starts from just what AFTER's started from, so erro
 flipped does not spread. If every matched tensor agrees, AFTER's run is a run of BEFORE up to rounding.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from heapq import nlargest
@@ -102,6 +103,10 @@ class Layers:
         reals, forced = {link: self.after.reals(link.after, theirs) for link in links}, dict(self.substitutes)
         for link in (each for each in links if not self.before.needs(each.before)):
             shape, dtype = forms[link.before]
+            if link.before in self.before.layout.stacked and link.after in self.after.layout.stacked:
+                # Once it is forced, BEFORE takes as many turns as AFTER, which it may not by itself.
+                is_alike = reals[link].size * shape[0] == math.prod(shape) * len(reals[link])
+                shape = (len(reals[link]), *shape[1:]) if is_alike else shape
             # Decisions are not forced, since it takes BEFORE's own to show that AFTER's follow from the same values.
             if (is_float(dtype) or self.before.holds_codes(link.before)) and (
                 laid_out := arranged(reals[link], link, shape)

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Values
-from graphcheck.ir import Array
+from graphcheck.ir import FLOATS, Array
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.measures import distance, finite, spread_out, unmasked
 from graphcheck.verify.policy import POLICY
@@ -23,6 +23,7 @@ _LAYOUTS: dict[int, list[Axes]] = {
     5: [(0, 2, 3, 4, 1), (0, 1, 3, 4, 2), (0, 1, 4, 2, 3)],
 }
 _SKETCH = 192
+_TURNS = 2
 _MOST_CANDIDATES = 2000
 
 
@@ -55,10 +56,12 @@ class _Sketches:
     def add(self, values: Values) -> None:
         for tensor in self.candidates:
             usable = self.side.is_real(tensor, values) and values[tensor].size
-            self.sizes.setdefault(tensor, []).append(values[tensor].size if usable else 0)
+            reals = self.side.reals(tensor, values) if usable else np.zeros(0)
+            # The two models' loops may take different numbers of turns.
+            reals = reals[:_TURNS] if tensor in self.side.layout.stacked else reals
+            self.sizes.setdefault(tensor, []).append(reals.size)
             if usable:
-                self.shapes[tensor] = values[tensor].shape
-                reals, grid = self.side.reals(tensor, values), self.side.grid(tensor, values)
+                self.shapes[tensor], grid = reals.shape, self.side.grid(tensor, values)
                 if grid and grid.is_bounded:
                     self.limits[tensor] = float(np.min(grid.low)), float(np.max(grid.high))
                 for axes in [None, *(_LAYOUTS.get(reals.ndim, []) if self.layouts else [])]:
@@ -112,7 +115,9 @@ def _twins(ours: _Sketches, theirs: _Sketches) -> Iterator[Link]:
         return
     last = {yours[name]: name for name in theirs.candidates if name in yours and your_places[yours[name]] == 1}
     for name in (name for name in ours.candidates if mine.get(name) in last and my_places[mine[name]] == 1):
-        if any(ours.sizes[name]) and ours.shapes[name] == theirs.shapes.get(last[mine[name]]):
+        # One on a branch that no run here took may still be taken by a probe.
+        is_real = any(ours.sizes[name]) or ours.side.static(name).dtype in FLOATS
+        if is_real and ours.shapes.get(name) == theirs.shapes.get(last[mine[name]]):
             yield Link(name, last[mine[name]], is_twin=True)
 
 

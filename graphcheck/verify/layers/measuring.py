@@ -7,7 +7,7 @@ import numpy as np
 
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Values
-from graphcheck.ir import Array
+from graphcheck.ir import FLOATS, Array
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Forced, Layers
 from graphcheck.verify.layers.matching import arranged
@@ -37,7 +37,7 @@ class Measured(NamedTuple):
 
 class _Region(NamedTuple):
     roundings: list[str]
-    """AFTER's coarse activations inside the layer."""
+    """AFTER's activations inside the layer."""
     ranges: list[str]
     """Those of them that can clip."""
     jumps: bool
@@ -152,6 +152,13 @@ class Measurer:
     def may_run(self, link: Link, run: Forced) -> bool:
         """Whether measuring it may take further runs."""
         return self.may_flip(link) or self.saturates(link, run)
+
+    def computes(self, link: Link) -> bool:
+        """Whether its layer also has real values of its own, before the decision."""
+        return any(
+            self._after.static(name).dtype in FLOATS or self._after.holds_codes(name)
+            for name in self._region(link).roundings
+        )
 
     def may_flip(self, link: Link) -> bool:
         return link in self._labels or self._region(link).jumps

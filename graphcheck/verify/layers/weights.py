@@ -79,7 +79,23 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
 
     groups = cores.spread(lambda size: list(matches(size)), rounded, sizes=rounded)
     found = {weights.link.after: weights for group in groups for weights in group}
-    return [found[tensor] for tensor in after.constants if tensor in found]
+    # A source that serves fewer layers than the rounded constant does would leave the others with the unrounded one.
+    matched = (found[tensor] for tensor in after.constants if tensor in found)
+    return [
+        each for each in matched if _layers_served(before, each.link.before) >= _layers_served(after, each.link.after)
+    ]
+
+
+def _layers_served(side: Side, constant: str) -> int:
+    served, seen, pending = set[str](), {constant}, [constant]
+    while pending:
+        for reader in side.readers.get(pending.pop(), ()):
+            if any(tensor in side.activations for tensor in reader.outputs):
+                served.add(reader.name)
+            else:
+                pending += set(reader.outputs) - seen
+                seen.update(reader.outputs)
+    return len(served)
 
 
 def _steps_in_all(after: Side, tensor: str, theirs: Values) -> Array:
@@ -120,7 +136,9 @@ def _also_unrounded(before: Side, after: Side, ours: Values, theirs: Values) -> 
     shared = [name for name in before.constants if len(uses(before, name)) > 1 and before.is_real(name, ours)]
     reals = (name for name in after.constants if shared and after.is_real(name, theirs))
     kept = {key(theirs[name], use) for name in reals for use in set(uses(after, name))}
-    return {name for name in shared if any(key(ours[name], use) in kept for use in set(uses(before, name)))}
+    # An equal copy that stayed as it was says nothing of a constant that kept its name and all its readers.
+    changed = (name for name in shared if uses(before, name) != uses(after, name))
+    return {name for name in changed if any(key(ours[name], use) in kept for use in set(uses(before, name)))}
 
 
 @lru_cache(maxsize=256)

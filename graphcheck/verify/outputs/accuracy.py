@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from graphcheck.ir import Array
-from graphcheck.verify.ledger import Spread
-from graphcheck.verify.measures import dot, finite, masked_in_both, ratio
-from graphcheck.verify.options import Budget
+from graphcheck.verify.ledger import Part, Spread
+from graphcheck.verify.measures import dot, finite, masked_in_both, other_axes, ratio, unmasked
+from graphcheck.verify.policy import POLICY
 from graphcheck.verify.result import Accuracy
 
 
@@ -32,12 +32,48 @@ class _Variation:
         return math.sqrt(max(squares, 0) / freedom) if freedom else 0.0
 
 
+class _Channels:
+    """Sums for each channel, so that the quiet ones can be judged apart from those that own the RMS."""
+
+    def __init__(self) -> None:
+        # By axis and size: how many values, how many are not zero, and the sums of them, their squares and the errors'.
+        self._sums: dict[tuple[int, int], Array] = {}
+
+    def add(self, expected: Array, error: Array) -> None:
+        """Channels come last, or after the batch."""
+        expected, error = expected[None], error[None]
+        for axis in sorted({min(2, expected.ndim - 1), expected.ndim - 1} - {0}):
+            terms = (np.ones_like(expected), expected != 0, expected, np.square(expected), np.square(error))
+            sums, key = np.stack([each.sum(other_axes(expected, axis)) for each in terms]), (axis, expected.shape[axis])
+            self._sums[key] = self._sums.get(key, 0) + sums
+
+    def quiet(self, size: float) -> tuple[tuple[int, int], Array] | None:
+        """Those that are far smaller than the whole, and yet not mostly zero as behind a Relu."""
+        for key, (count, nonzero, _, squares, _) in reversed(self._sums.items()):
+            chosen = (squares < count * (POLICY.quiet * size) ** 2) & (nonzero > count / 2)
+            if count.min() >= POLICY.fewest_for_quiet and chosen.any():
+                return key, chosen
+        return None
+
+    def spread(self, key: tuple[int, int], chosen: Array) -> Spread:
+        if key not in self._sums:
+            return Spread(part=Part.QUIET)
+        count, _, sums, squares, errors = self._sums[key][:, chosen]
+        error, size, variation = (
+            math.sqrt(max(each.sum(), 0) / count.sum()) for each in (errors, squares, squares - sums**2 / count)
+        )
+        return Spread(error, size, error, variation, part=Part.QUIET)
+
+
 class Agreement:
     """Only what BEFORE gave a finite number for is counted, and a mask that both models have is no part of the size."""
 
-    def __init__(self, *, labels: bool = False, whole: bool = False, may_resize: bool = False) -> None:
+    def __init__(
+        self, *, labels: bool = False, whole: bool = False, may_resize: bool = False, by_channel: bool = False
+    ) -> None:
         """`whole` numbers are counted as right or wrong for top-1 agreement, as `labels` are throughout."""
         self._labels, self._whole, self._may_resize = labels, whole or labels, may_resize
+        self._by_channel = by_channel and not labels
         self.count = 0
         self._ours = self._theirs = self._shared = self._errors = 0.0
         self._rows = self._top1 = self._top5 = 0
@@ -47,6 +83,7 @@ class Agreement:
         self._neighbours = self._unlike_neighbours = 0
         self._shapes: set[tuple[int, ...]] = set()
         self._entries = self._changed_entries = 0
+        self._channels, self._listed = _Channels(), _Channels()
 
     def add(self, expected: Array, got: Array) -> None:
         if self._may_resize:
@@ -68,13 +105,19 @@ class Agreement:
         self._errors += dot(error, error)
         self._signal.add(expected)
         self._noise.add(error)
+        if self._by_channel:
+            self._channels.add(expected, error)
 
     def _add_list(self, expected: Array, got: Array) -> None:
-        """An entry more or less moves all the others, so labels are compared as sets, and numbers only counted."""
+        """An entry more or less moves all the others, so labels are compared as sets, and numbers in sorted order."""
         self._shapes |= {expected.shape, got.shape}
         self._entries += max(expected.size, got.size)
         ours, theirs = (Counter(each.ravel().tolist() if self._labels else ()) for each in (expected, got))
         self._changed_entries += max(abs(expected.size - got.size), (ours - theirs).total(), (theirs - ours).total())
+        if expected.size and got.size and not self._labels:
+            wanted, found = (np.sort(unmasked(each).astype(np.float64), axis=None) for each in (expected, got))
+            found = np.interp(np.linspace(0, 1, len(wanted)), np.linspace(0, 1, len(found)), found)
+            self._listed.add(wanted[:, None], (found - wanted)[:, None])
 
     def _add_decisions(self, expected: Array, got: Array) -> None:
         self._rows += expected.size
@@ -102,14 +145,9 @@ class Agreement:
         """How many there were, if it is made of them."""
         return self._entries if self.is_list else self._rows if self._labels else 0
 
-    @property
-    def changed(self) -> float:
-        """The share of its decisions, also if it has proved to be a list only elsewhere."""
-        return (
-            ratio(self._changed_entries, self._entries)
-            if self._may_resize and (self.is_list or not self._labels)
-            else ratio(self._rows - self._top1, self._rows)
-        )
+    def changed(self, as_list: bool) -> float:
+        """The share of its decisions."""
+        return ratio(self._changed_entries, self._entries) if as_list else ratio(self._rows - self._top1, self._rows)
 
     @property
     def size(self) -> float:
@@ -119,11 +157,18 @@ class Agreement:
     def error(self) -> float:
         return math.sqrt(self._errors / self.count) if self.count else 0.0
 
-    def spread(self) -> Spread:
-        if not self.decisions:
-            return Spread(self.error, self.size, self._noise.rms, self._signal.rms)
-        unlike = 1.0 if self.is_list else ratio(self._unlike_neighbours, self._neighbours)
-        return Spread(self.changed, 1.0, self.changed, unlike, is_discrete=True)
+    def spreads(self, like: "Agreement | None" = None) -> list[Spread]:
+        """Of the whole, and of each part that has to be judged apart. The parts are those that `like` has."""
+        like = like or self
+        if not like.decisions:
+            whole = Spread(self.error, self.size, self._noise.rms, self._signal.rms)
+            quiet = like._channels.quiet(like.size)
+            return [whole, self._channels.spread(*quiet)] if quiet else [whole]
+        changed = self.changed(like.is_list)
+        unlike = 1.0 if like.is_list else ratio(self._unlike_neighbours, self._neighbours)
+        whole = Spread(changed, 1.0, changed, unlike, decisions=self.decisions or 1)
+        values = replace(self._listed.spread((2, 1), np.array([True])), part=Part.VALUES)
+        return [whole, values] if like.is_list and not self._labels else [whole]
 
     def summary(self, output: str) -> Accuracy:
         error = ratio(self.error, self.size)
@@ -136,44 +181,3 @@ class Agreement:
             top1=self._top1 / self._rows if self._rows else None,
             top5=self._top5 / self._rows if self._has_top5 and self._rows else None,
         )
-
-
-def _demands(budget: Budget) -> Iterator[tuple[str, str, float]]:
-    """Each with the field of `Accuracy` that it limits, and its name."""
-    for field, name, limit in (
-        ("error", "error", budget.max_error),
-        ("snr_db", "signal-to-noise ratio in dB", budget.min_snr_db),
-        ("cosine", "cosine similarity", budget.min_cosine),
-        ("top1", "top-1 agreement", budget.min_top1),
-        ("top5", "top-5 agreement", budget.min_top5),
-    ):
-        if limit is not None:
-            yield field, name, limit
-
-
-def over_budget(accuracies: Mapping[str, Accuracy | None], budget: Budget) -> Iterator[str]:
-    for output, accuracy in accuracies.items():
-        for field, name, limit in _demands(budget):
-            value = getattr(accuracy, field, None)
-            if value is not None and field == "error" and value > limit:
-                yield f"the error of {output!r} is {value:.3g}, above the budget of {limit:g}"
-            elif value is not None and field != "error" and value < limit:
-                yield f"the {name} of {output!r} is {value:.6g}, below the budget of {limit:g}"
-
-
-def unmeasured(accuracies: Mapping[str, Accuracy | None], budget: Budget) -> tuple[list[str], list[str]]:
-    """Why a budget was not measured, and notes of the outputs that a measured one does not apply to."""
-    doubts, notes = [], []
-    for field, name, _ in _demands(budget):
-        lacking = [output for output, each in accuracies.items() if getattr(each, field, None) is None]
-        listed, least = ", ".join(map(repr, lacking)), "six" if field == "top5" else "two"
-        if blank := [output for output in lacking if accuracies[output] is None]:
-            why = "BEFORE gave no finite number for it, or its size changed"
-            doubts.append(f"the budget could not be measured on {blank[0]!r}: {why}; mend the data or leave it out")
-        elif lacking == list(accuracies):
-            doubts.append(
-                f"the budget on {name} does not apply to {listed}, which lacks {least} classes; use --max-error"
-            )
-        elif lacking:
-            notes.append(f"the budget on {name} does not apply to {listed}")
-    return doubts, notes

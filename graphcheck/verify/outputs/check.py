@@ -8,10 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from graphcheck.engines.facts import Role
 from graphcheck.fidelity import Fidelity
 from graphcheck.ir import FLOATS
 from graphcheck.verify.interface.pairing import Link
-from graphcheck.verify.ledger import Entry, Outcome, Spread
+from graphcheck.verify.ledger import Entry, Outcome, Part, Spread
 from graphcheck.verify.noise.precision import precision_of
 from graphcheck.verify.outputs.accuracy import Agreement
 from graphcheck.verify.outputs.kinds import holds_labels, may_resize
@@ -45,8 +46,14 @@ class Check(ABC):
     def new_agreement(self, link: Link) -> Agreement:
         before = self.sides.before
         whole = before.static(link.before).dtype not in (None, *FLOATS) and not before.holds_codes(link.before)
+        # Small probabilities are meant to vanish beside large ones. What they are made from is judged instead.
+        made_by = before.producers.get(before.conversions(link.before)[-1])
+        squashed = link in self.sides.headed or (made_by is not None and made_by.role in (Role.SOFTMAX, Role.MONOTONE))
         return Agreement(
-            labels=link in self.labels, whole=whole and link in self.sides.outputs, may_resize=link in self.lists
+            labels=link in self.labels,
+            whole=whole and link in self.sides.outputs,
+            may_resize=link in self.lists,
+            by_channel=self.fidelity is Fidelity.QUANTIZING and not squashed,
         )
 
     @abstractmethod
@@ -80,16 +87,19 @@ class Check(ABC):
     def ceiling(self) -> Ceiling:
         return POLICY.ceilings[self.precision]
 
-    def spread(self, output: Link) -> Spread:
-        spread = self.agreements[output].spread()
-        # With a head, how far the decisions are from flipping is judged there.
-        spread = replace(spread, variation=1.0) if spread.is_discrete and output in self.sides.headed else spread
-        return replace(spread, precision=self.precision) if spread.error else spread
+    def spreads(self, output: Link) -> list[Spread]:
+        whole, *parts = self.agreements[output].spreads()
+        if (head := self.sides.headed.get(output, output)) != output:
+            parts += [replace(self.agreements[head].spreads()[0], part=Part.HEAD)]
+            # Decisions that hardly change are too few to count on, and the head shows how far they are from flipping.
+            if whole.decisions > 0 and whole.decisions * whole.variation < POLICY.fewest_unlike:
+                whole = replace(whole, variation=1.0)
+        return [replace(each, precision=self.precision) if each.error else each for each in (whole, *parts)]
 
     def share_changed(self, trial: Trial, link: Link) -> float:
         agreement = self.new_agreement(link)
         agreement.add(trial.expected[link], trial.got[link])
-        return agreement.changed
+        return agreement.changed(agreement.is_list)
 
     def entry(
         self, trial: Trial, output: Link, outcome: Outcome, reason: str = "", error: float = 0.0, bound: float = 0.0

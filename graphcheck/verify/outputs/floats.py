@@ -193,9 +193,9 @@ class FloatCheck(Check):
     def suspect(self) -> tuple[float, Trial] | None:
         return None if self._stated else self._closest_call
 
-    def spread(self, output: Link) -> Spread:
-        spread = super().spread(output)
-        return spread if self._stated else replace(spread, tolerance=self._typical.get(output, 0.0))
+    def spreads(self, output: Link) -> list[Spread]:
+        whole, *parts = super().spreads(output)
+        return [replace(whole, tolerance=0.0 if self._stated else self._typical.get(output, 0.0)), *parts]
 
     def layers(self) -> list[Deviation]:
         return self._layers.deviations

@@ -63,6 +63,24 @@ def find_heads(sides: Sides, trials: list[Trial]) -> dict[Link, Link]:
     return heads
 
 
+def thresholded(sides: Sides) -> list[Link]:
+    """What both models compare with the same constant to make an output. Those are likely to be the same tensor."""
+
+    def operand(side: Side, output: str) -> tuple[str, list[Array]] | None:
+        made_by = side.producers.get(picked_by(side, output) or "")
+        varying = [name for name in made_by.inputs if name in side.activations] if made_by else []
+        if not made_by or made_by.role is not Role.COMPARE or len(varying) != 1:
+            return None
+        return varying[0], [side.stored[name] for name in made_by.inputs if name in side.stored]
+
+    found = ((operand(sides.before, link.before), operand(sides.after, link.after)) for link in sides.outputs)
+    return [
+        Link(ours[0], theirs[0])
+        for ours, theirs in found
+        if ours and theirs and len(ours[1]) == len(theirs[1]) == 1 and np.array_equal(ours[1][0], theirs[1][0])
+    ]
+
+
 def _comparable(pairs: list[tuple[Array, Array]], axis: int, order_only: bool) -> bool:
     def rows(values: Array, like: Array) -> Array:
         return (

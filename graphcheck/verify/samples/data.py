@@ -4,13 +4,14 @@ import io
 import math
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from tokenize import TokenError
 from typing import IO
 
 import numpy as np
 
 from graphcheck import files, limits
+from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array, DType, Shape, is_float, shape_text
@@ -70,20 +71,40 @@ def by_tensor(model: Model, data: Mapping[str, Array]) -> dict[str, Array]:
 def fed_and_computed(
     model: Model, data: Mapping[str, Array], inputs: Iterable[str] = (), outputs: Iterable[str] = ()
 ) -> tuple[dict[str, Array], dict[str, Array]]:
-    """The arrays to feed, and those of tensors that the model computes from them.
+    """The arrays to feed, and those of tensors that the model computes from them or holds itself.
 
     Feeding those would cut what computes them out of the comparison, so it is done only to the named `inputs`.
     """
     listed = [resolve(model, name, "input") for name in inputs]
     named = by_tensor(model, {listed[0]: data[ONLY_INPUT]} if list(data) == [ONLY_INPUT] and len(listed) == 1 else data)
     wanted = {resolve(model, name, "output") for name in outputs} or set(model.outputs)
-    computed = {}
-    for tensor in (name for name in named if name not in listed and name not in model.inputs):
-        if not named.keys().isdisjoint(model.discovery.tensors_read((), [tensor]) - {tensor}):
+    computed, others = {}, [name for name in named if name not in listed and name not in model.inputs]
+    constants = [name for name in others if _is_constant(model, name)]
+    for tensor in others:
+        above = model.discovery.tensors_read((), [tensor]) - {tensor, *constants}
+        if not above.isdisjoint(named) or (tensor in constants and len(constants) < len(named)):
             computed[tensor] = named[tensor]
-        elif tensor in wanted and (needed := [n for n in model.discovery.needed_inputs((), [tensor]) if n != tensor]):
+        elif _is_last(model, tensor, wanted) and (needed := model.discovery.needed_inputs((), [tensor])):
             raise GraphcheckError(f"the data holds the output {tensor!r}, but not its input {quoted(needed)}; add that")
     return {name: array for name, array in named.items() if name not in computed}, computed
+
+
+def not_fed(tensor: str) -> str:
+    return f"the data's {tensor!r} was not fed, as the model has its own; to feed it, give --inputs"
+
+
+def _is_constant(model: Model, tensor: str) -> bool:
+    """As a weight is. Feeding one would hide any change to it."""
+    operations = model.operations((), [tensor])
+    is_fixed = all(
+        each.inputs and each.role is not Role.RANDOM and Fact.IS_INPUT not in each.facts for each in operations
+    )
+    return is_fixed and model.discovery.tensors_read((), [tensor]).isdisjoint(model.inputs)
+
+
+def _is_last(model: Model, tensor: str, outputs: Collection[str]) -> bool:
+    is_input = tensor in model.discovery.further_inputs((), [tensor])
+    return not is_input and tensor in (outputs or model.discovery.outputs(()))
 
 
 def _only_input(model: Model) -> str:
