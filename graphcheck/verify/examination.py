@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from itertools import islice
 
 import numpy as np
 
@@ -195,10 +195,9 @@ class Examination:
 
     def _not_taken(self, branches: Mapping[str, list[str]], samples: Iterable[Sample]) -> dict[str, list[str]]:
         left = {words: results for words, results in branches.items() if results}
-        for sample in takewhile(lambda _: left, samples) if left else ():
+        for sample in samples if left else ():
             with suppress(InvalidModelError, LimitError):
-                made = self.sides.before.run(
-                    self.sides.prepare(sample).before_feeds, [each[0] for each in left.values()]
-                )
-                left = {words: results for words, results in left.items() if results[0] not in made}
+                made = self.sides.before.run(self.sides.prepare(sample).before_feeds, [v[0] for v in left.values()])
+                if not (left := {words: results for words, results in left.items() if results[0] not in made}):
+                    break
         return left

@@ -89,11 +89,20 @@ class Policy:
     all the planted mistakes of 5%, which the size alone does not."""
     probe_margin: float = 3
     """A probe is one sample, whose noise is predicted by few ditherings, so it must fail by this much more."""
+    smallest_root: float = 2.0**-7
+    largest_root: float = 64
+    """A probe beyond these says nothing of half precision: a square is subnormal, or a sum of 16 overflows."""
     sum_noise: float = 2.0**-16
     offset_noise: float = 2.0**-19
     """Float32's own noise, relative to a tensor's variation and to its size. It covers sums of thousands of terms."""
     ditherings: int = 72
     """A dithering moves one code in twelve, so it takes this many codes in all to be sure that some move."""
+    agreed_codes: float = 0.4
+    """Both models start a layer from the same codes, so dithering those only stands for what kernels add to them. That
+    is this share of a step where the grid is fixed and every kernel agrees on where it lies."""
+    stirred: float = 0.7
+    """A tensor whose operands are dithered rounds afresh by itself, unless they move by much less than its step, as
+    behind a mean. With this share of a step on top, the noise is at least 0.7 and at most 1.6 of the truth."""
     uneven: float = 16
     """Where the elements of a tensor differ in size by more than this, each is also judged relative to its own."""
     decision_margin: float = 4
@@ -127,7 +136,7 @@ class Policy:
     """They may err by this many times the ceiling, since one scale for a whole tensor is a sound choice."""
     fewest_for_quiet: int = 16
     """With fewer values than this, a channel may be quiet by chance."""
-    fewest_unlike: int = 100
+    fewest_unlike: int = 30
     """With fewer decisions than this that depend on the inputs, flips are judged against all of them."""
     ceilings: tuple[Ceiling, ...] = (
         Ceiling(0.01, 0.03, 0.02),

@@ -27,8 +27,6 @@ from graphcheck.verify.trial import Sides, Trial, Trials, Witness
 _REPLICATES = 4
 _CONFIRMING = 12
 _OTHER_SEEDS = 500
-_LARGEST_ROOT = 64
-"""A sum of 16 such squares overflows float16."""
 _REASONS = {
     "size": "differs by more than its quantization allows",
     "peak": "has elements that differ by more than its quantization allows",
@@ -87,7 +85,7 @@ class CoarseLayers:
     def _is_large(self, trial: Trial) -> bool:
         """Whether BEFORE has a value whose square half precision cannot hold, or is not finite itself."""
         values = (each for each in self._before.trace(trial.before_feeds).values() if is_float(each.dtype))
-        return any(np.isnan(each).any() or largest(unmasked(as_numbers(each))) > _LARGEST_ROOT for each in values)
+        return any(np.isnan(each).any() or largest(unmasked(as_numbers(each))) > POLICY.largest_root for each in values)
 
     def _check(self, trials: Trials, tallies: dict[Link, Tally], *, probe: bool) -> Witness | None:
         """Each round that does not end it drops a wrong match."""

@@ -116,7 +116,9 @@ def _twins(ours: _Sketches, theirs: _Sketches) -> Iterator[Link]:
     last = {yours[name]: name for name in theirs.candidates if name in yours and your_places[yours[name]] == 1}
     for name in (name for name in ours.candidates if mine.get(name) in last and my_places[mine[name]] == 1):
         # One on a branch that no run here took may still be taken by a probe.
-        is_real = any(ours.sizes[name]) or ours.side.static(name).dtype in FLOATS
+        is_real = any(ours.sizes[name]) or (
+            ours.side.static(name).dtype in FLOATS and name not in ours.side.layout.ragged
+        )
         if is_real and ours.shapes.get(name) == theirs.shapes.get(last[mine[name]]):
             yield Link(name, last[mine[name]], is_twin=True)
 

@@ -13,12 +13,6 @@ from graphcheck.verify.noise.floats import noise_in, nudged
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 
-_AGREED_CODES = 0.4
-"""Both models start a layer from the same codes, so dithering those only stands for what kernels add to them. That is
-this little where the grid is fixed and every kernel agrees on where it lies."""
-_STIRRED = 0.7
-"""A tensor whose operands move rounds afresh by itself, unless they move by much less than its step."""
-
 
 def _step(side: Side, tensor: str, values: Values) -> Array | None:
     """The size of the rounding that stands between a tensor's true values and its readers."""
@@ -142,5 +136,5 @@ class Ditherer:
             return np.asarray(share * self._gain)
         grid = self._side.grid(tensor, values)
         if tensor in cuts and grid and not grid.slack and self._side.can_clip(tensor):
-            return np.full((), _AGREED_CODES, np.float32)
-        return np.asarray(share * _STIRRED) if stirred else share
+            return np.full((), POLICY.agreed_codes, np.float32)
+        return np.asarray(share * POLICY.stirred) if stirred else share

@@ -9,16 +9,15 @@ import numpy as np
 
 from graphcheck.errors import InvalidModelError, LimitError
 from graphcheck.fidelity import Fidelity
-from graphcheck.ir import Array
 from graphcheck.verify.decide import ceilings
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.coarse import CoarseLayers
 from graphcheck.verify.ledger import Entry, Outcome, Part, Spread
-from graphcheck.verify.measures import difference, masked_in_both, ratio
+from graphcheck.verify.measures import difference, largest, masked_in_both, ratio
 from graphcheck.verify.outputs.check import Check, round_up
 from graphcheck.verify.outputs.heads import thresholded
 from graphcheck.verify.outputs.propagation import Propagation
-from graphcheck.verify.policy import POLICY
+from graphcheck.verify.policy import POLICY, Precision
 from graphcheck.verify.result import Deviation
 from graphcheck.verify.trial import Sides, Trial, Trials, Witness
 
@@ -39,16 +38,19 @@ class CoarseCheck(Check):
 
     def judge(self, trial: Trial) -> Iterator[Entry]:
         sides = self.sides
-        for link, expected in trial.expected.items():
+        for link in trial.expected:
             if (reason := sides.resizing(trial, link)) and link not in self.lists:
                 yield self.failure(Witness(reason, trial, link))
-            elif not reason and trial.sample.main and _is_lost(expected, trial.got[link]):
-                reason = f"{link.before!r} is finite before and not after"
-                yield self.failure(Witness(reason, trial, link, expected, trial.got[link]))
+            elif trial.sample.main and _is_lost(trial, link):
+                yield self._failure_to_be_finite(trial, link)
         if all(sides.agree_exactly(trial, link) for link in trial.expected):
             yield from (self.entry(trial, link, Outcome.AGREED) for link in sides.outputs)
         elif trial.sample.main:
             self._owed[trial.sample.index] = {link: _left_out(trial, link) for link in sides.outputs}
+
+    def _failure_to_be_finite(self, trial: Trial, link: Link) -> Entry:
+        reason = f"{link.before!r} is finite before and not after"
+        return self.failure(Witness(reason, trial, link, trial.expected[link], trial.got[link]))
 
     def conclude(self, probes: Trials) -> Iterator[Entry]:
         sides = self.sides
@@ -181,7 +183,11 @@ class CoarseCheck(Check):
             if isinstance(found := self._layers.check_probe(trial), Witness):
                 yield from (each for each in self._blamed(found) if each.outcome is Outcome.FAILED)
                 return
-            if not (reason := found):
+            lost = [link for link in self.sides.outputs if _is_lost(trial, link)]
+            if lost and not found and self.precision <= Precision.WIDE and not _is_tiny(trial):
+                yield self._failure_to_be_finite(trial, lost[0])
+                return
+            if not (reason := found or ("it vanishes in AFTER's rounding, and gives no finite answer" if lost else "")):
                 noise.add(trial, self._layers.layers.their_trace(trial), self._seed)
         except (InvalidModelError, LimitError) as refusal:
             reason = str(refusal)
@@ -209,7 +215,16 @@ def _share(value: float) -> str:
     return f"{value:.0%}" if value >= 0.1 else f"{100 * value:.2g}%"
 
 
-def _is_lost(expected: Array, got: Array) -> bool:
+def _is_tiny(trial: Trial) -> bool:
+    """Whether the squares of its inputs, zeros aside, are too small for half precision."""
+    floats = (each for each in trial.sample.values.values() if each.dtype.kind == "f")
+    return any(0 < largest(each) < POLICY.smallest_root for each in floats)
+
+
+def _is_lost(trial: Trial, link: Link) -> bool:
+    expected, got = trial.expected.get(link), trial.got.get(link)
+    if expected is None or got is None or expected.shape != got.shape:
+        return False
     lost = np.isfinite(expected) & ~np.isfinite(got)
     return bool(lost.any() and (lost & ~masked_in_both(expected, got)).any())
 

@@ -91,7 +91,7 @@ class FloatCheck(Check):
             changed = self.share_changed(trial, output)
             return self.entry(trial, output, outcome, "", changed, max(changed, self.ceiling.of_decisions) * explained)
         found = deviation(output, trial.expected[output], error, tolerances[output])
-        if trial.sample.main and error.any():
+        if trial.sample.main and not explained and error.any():
             self._typical[output] = median(finite(tolerances[output]))
         if not explained and found.ratio > (self._closest_call[0] if self._closest_call else POLICY.suspicious):
             self._closest_call = found.ratio, trial
