@@ -135,6 +135,10 @@ class Layout:
         """Whether the model itself has no name for it."""
         return tensor in self._inner
 
+    def has_turns(self, tensor: str) -> bool:
+        """Whether the length of its first axis is up to the model, and not only the number of calls."""
+        return tensor in self.stacked and tensor in self._inner
+
     def _home(self, tensor: str) -> tuple[_Scope, str]:
         return self._homes[tensor][0] if tensor in self._inner else (self._root, tensor)
 

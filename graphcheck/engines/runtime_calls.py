@@ -38,7 +38,7 @@ def open_onnx(model: bytes, level: str, threads: int, seed: int) -> Any:
     # Keeps the integer products that its own fusions make from saturating on some processors.
     options.add_session_config_entry("session.x64quantprecision", "1")
     onnxruntime.set_default_logger_severity(_ONLY_FATAL)
-    onnxruntime.set_seed(seed % 2**31)
+    onnxruntime.set_seed(seed % 2**30 + 1)  # Its generator takes 0 for 1.
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
     session._model_bytes = None  # A second copy of the weights, which only a change of provider would read.
     return session

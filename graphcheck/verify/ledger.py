@@ -52,13 +52,13 @@ class Debt(NamedTuple):
 
 
 class Part(enum.Enum):
-    WHOLE = "{!r}"
-    QUIET = "the quieter channels of {!r}"
-    VALUES = "the values in {!r}"
-    HEAD = "what {!r} is decided from"
+    WHOLE = "%r"
+    QUIET = "the quieter channels of %r"
+    VALUES = "the values in %r"
+    HEAD = "what %r is decided from"
 
     def of(self, output: str) -> str:
-        return self.value.format(output)
+        return self.value % (output,)
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,7 @@ class Layers:
         reals, forced = {link: self.after.reals(link.after, theirs) for link in links}, dict(self.substitutes)
         for link in (each for each in links if not self.before.needs(each.before)):
             shape, dtype = forms[link.before]
-            if link.before in self.before.layout.stacked and link.after in self.after.layout.stacked:
+            if self.before.layout.has_turns(link.before) and self.after.layout.has_turns(link.after):
                 # Once it is forced, BEFORE takes as many turns as AFTER, which it may not by itself.
                 is_alike = reals[link].size * shape[0] == math.prod(shape) * len(reals[link])
                 shape = (len(reals[link]), *shape[1:]) if is_alike else shape

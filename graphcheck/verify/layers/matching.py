@@ -58,7 +58,7 @@ class _Sketches:
             usable = self.side.is_real(tensor, values) and values[tensor].size
             reals = self.side.reals(tensor, values) if usable else np.zeros(0)
             # The two models' loops may take different numbers of turns.
-            reals = reals[:_TURNS] if tensor in self.side.layout.stacked else reals
+            reals = reals[:_TURNS] if self.side.layout.has_turns(tensor) else reals
             self.sizes.setdefault(tensor, []).append(reals.size)
             if usable:
                 self.shapes[tensor], grid = reals.shape, self.side.grid(tensor, values)
