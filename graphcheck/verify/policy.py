@@ -87,6 +87,8 @@ class Policy:
     bias_margin: float = 4
     """Its slope against the signal, and its channels' means, in standard deviations of those of the noise. This finds
     all the planted mistakes of 5%, which the size alone does not."""
+    close_call: float = 2
+    """A layer that fails by less than this is dithered more. Four roundings of its weights can put its noise at half."""
     probe_margin: float = 3
     """A probe is one sample, whose noise is predicted by few ditherings, so it must fail by this much more."""
     smallest_root: float = 2.0**-7

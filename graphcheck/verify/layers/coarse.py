@@ -103,14 +103,16 @@ class CoarseLayers:
             for index, trial in enumerate(trials()):
                 self._add_run(tallies, self.layers.force(trial, whole=self._before.is_coarse), index)
             if suspects := outcomes():
-                self._dither_more(list(suspects), trials, tallies)
+                self._dither_more(suspects, trials, tallies, margin)
             if not (failing := outcomes()):
                 return self._resized
             if witness := self._settle(failing, tallies, trials, margin):
                 return witness
 
-    def _dither_more(self, suspects: list[Link], trials: Trials, tallies: dict[Link, Tally]) -> None:
-        """In a layer with few values, the ditherings so far may have moved none, and so predicted too little noise."""
+    def _dither_more(
+        self, suspects: dict[Link, Outcome], trials: Trials, tallies: dict[Link, Tally], margin: float
+    ) -> None:
+        """The few ditherings so far may have predicted too little noise by chance, above all in a layer of few values."""
         after, cuts, count = self._after, self.layers.cuts()[1], sum(1 for _ in trials())
         values = self.layers.their_trace(next(iter(trials())))
         read = (tensor for link in suspects for each in after.region(link.after, cuts) for tensor in each.inputs)
@@ -119,13 +121,15 @@ class CoarseLayers:
         wanted = min(
             POLICY.ditherings, max(_REPLICATES * POLICY.ditherings // max(min(sizes, default=1), 1), _REPLICATES)
         )
-        rounds = math.ceil(wanted / count)
+        is_close = any(each.ratio < POLICY.close_call * margin for each in suspects.values())
+        rounds = max(math.ceil(wanted / count), _REPLICATES * is_close)
         for index, trial in enumerate(trials()) if rounds > 1 else ():
             run = self.layers.force(trial, whole=self._before.is_coarse)
             measured = {link: self._measurer.measure(link, run) for link in suspects if link in run.got}
-            for further in range(index + count, rounds * count, count) if measured else ():
-                for link, noise in self._noises(run, list(measured), further, further).items():
-                    tallies[link].add_noise(measured[link].signal, noise, measured[link].grid)
+            for further in range(1, rounds) if measured else ():
+                replicate = index % _REPLICATES + further * _REPLICATES
+                for link, noise in self._noises(run, list(measured), replicate, index + further * count).items():
+                    tallies[link].add_noise(measured[link].signal, noise, measured[link].grid, replicate)
 
     def _settle_weights(self, weights: Weights) -> Witness | None:
         link, layers = weights.link, self.layers
@@ -136,7 +140,8 @@ class CoarseLayers:
             reason = f"the constant {link.before!r} is further than half a step from its source"
             source = layers.expected(link, self._sources)
             return Witness(reason, using[0].trial, link, source, weights.substitute, weights.deviation, layers.links)
-        del self._weights[link.before], layers.substitutes[link.before], self._doubts[link.after]
+        del self._weights[link.before], layers.substitutes[link.before]
+        self._doubts.pop(link.after, None)
         return None
 
     def _settle(

@@ -119,7 +119,8 @@ def _twins(ours: _Sketches, theirs: _Sketches) -> Iterator[Link]:
         is_real = any(ours.sizes[name]) or (
             ours.side.static(name).dtype in FLOATS and name not in ours.side.layout.ragged
         )
-        if is_real and ours.shapes.get(name) == theirs.shapes.get(last[mine[name]]):
+        is_beside = ours.side.layout.is_inner(name) == theirs.side.layout.is_inner(last[mine[name]])
+        if is_real and is_beside and ours.shapes.get(name) == theirs.shapes.get(last[mine[name]]):
             yield Link(name, last[mine[name]], is_twin=True)
 
 

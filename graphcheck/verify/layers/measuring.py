@@ -40,6 +40,8 @@ class _Region(NamedTuple):
     """AFTER's activations inside the layer."""
     ranges: list[str]
     """Those of them that can clip."""
+    moved: set[str]
+    """The tensors whose elements are only moved to the layer's result."""
     jumps: bool
 
 
@@ -57,9 +59,10 @@ class Measurer:
             made = [each.outputs[0] for each in region if each.role in (Role.CONVERT, Role.OTHER) and each.outputs]
             inner = [name for name in made if name not in own and name in after.activations]
             deciding = any(jumps(self._before, each) for each in self._before.region(link.before, cuts[0]))
-            self._regions[key] = _Region(
-                inner, [name for name in inner if after.can_clip(name) and after.is_last_encoding(name)], deciding
-            )
+            ranges, moved = [n for n in inner if after.can_clip(n) and after.is_last_encoding(n)], {link.after}
+            for each in reversed(region):
+                moved.update(each.inputs if each.role in (Role.MOVE, Role.CONVERT) and moved & {*each.outputs} else ())
+            self._regions[key] = _Region(inner, ranges, moved, deciding)
         return self._regions[key]
 
     def measure(self, link: Link, run: Forced) -> Measured:
@@ -110,7 +113,7 @@ class Measurer:
         lost = np.isnan(expected) if any(coded) else np.zeros(expected.shape, bool)
         if coded[0] or not run.trial.sample.main:
             lost = ~np.isfinite(expected)
-        if any(each and each.holds_infinity for each in grids):
+        if link not in self._layers.ends or any(each and each.holds_infinity for each in grids):
             lost |= masked_in_both(expected, got)
         error = difference(got, np.where(np.isfinite(expected), signal, expected))
         return np.where(lost, 0, np.clip(error, -_HUGE, _HUGE))
@@ -122,7 +125,7 @@ class Measurer:
             source, grid = after.conversions(tensor)[-1], after.grid(tensor, run.theirs)
             if grid and after.is_real(source, run.theirs):
                 reals = after.reals(source, run.theirs)
-                if after.holds_codes(source):
+                if after.holds_codes(source) or reals.shape != run.theirs[tensor].shape:
                     # A kernel that gives codes shows only that they are at an end.
                     hit = grid.saturated(after.reals(tensor, run.theirs))
                 else:
@@ -138,7 +141,7 @@ class Measurer:
         for tensor, grid, hit in saturated:
             if hit.shape == run.theirs[link.after].shape:
                 yield fitted(link, hit, like)
-            if hit.sum() <= max(POLICY.stray * hit.size, 2):
+            if hit.sum() <= max(POLICY.stray * hit.size, 2) or tensor in self._region(link).moved:
                 push = np.where(hit, (grid.low + grid.high) / 2 - after.reals(tensor, run.theirs), 0) / 2
                 pushes[tensor] = np.rint(push / grid.step) if after.holds_codes(tensor) else push
         if pushes:

@@ -123,7 +123,6 @@ class Tally:
         self._relative: Tally | None = None
         self.errors = _Moments()
         self._noises: dict[int, _Moments] = {}
-        self._further_noise = _Moments()
         self._rounding_squares = 0.0
         self._largest_step = self._finest_step = 0.0
         self._slack_in_steps = 0.0
@@ -152,11 +151,11 @@ class Tally:
             self._finest_step = min(self._finest_step or math.inf, finest)
             self._slack_in_steps = max(self._slack_in_steps, ratio(grid.slack, step))
 
-    def add_noise(self, signal: Array, noise: Array, grid: Grid | None) -> None:
-        """Another dithering of a sample that was added. It only makes the size of the noise better known."""
-        self._further_noise.add(noise, noise)
+    def add_noise(self, signal: Array, noise: Array, grid: Grid | None, replicate: int) -> None:
+        """Another dithering of a sample that was added."""
+        self._noises.setdefault(replicate, _Moments()).add(signal, noise)
         if self._relative and (sizes := _local_sizes(signal, grid)) is not None:
-            self._relative._further_noise.add(noise / sizes, noise / sizes)
+            self._relative.add_noise(signal / sizes, noise / sizes, None, replicate)
 
     @property
     def size(self) -> float:
@@ -172,7 +171,7 @@ class Tally:
 
     @property
     def noise(self) -> float:
-        ditherings = [*self._noises.values(), self._further_noise]
+        ditherings = self._noises.values()
         variance = sum(each.error_squares for each in ditherings) / sum(each.count for each in ditherings)
         floats = max(POLICY.sum_noise * self.errors.spread, POLICY.offset_noise * self.size)
         return math.hypot(math.sqrt(variance + self._rounding_squares / self.errors.count), floats)
@@ -208,9 +207,7 @@ class Tally:
 
     def _outcomes(self, sharp: bool) -> list[Outcome]:
         noise = self.noise
-        peak = max(
-            *(each.peak for each in (*self._noises.values(), self._further_noise)), 3 * noise, self._largest_step / 2
-        )
+        peak = max(*(each.peak for each in self._noises.values()), 3 * noise, self._largest_step / 2)
         outcomes = [
             Outcome(ratio(self.error, POLICY.size_margin * noise), "size"),
             Outcome(ratio(self.errors.peak, POLICY.peak_margin * peak), "peak"),
@@ -224,8 +221,6 @@ class Tally:
     def _judge_offsets(self, key: tuple[int, int]) -> Outcome:
         offsets = self.errors.offsets(key)
         spread = math.sqrt(np.mean([np.square(each.offsets(key)).mean() for each in self._noises.values()]))
-        if (further := self._further_noise).count:
-            spread = max(spread, math.sqrt(further.error_squares / further.count / self.errors.channels[key][1]))
         # A channel that hardly varies rounds the same way every time.
         rounding = 1.5 * math.sqrt(self._rounding_squares / self.errors.count)
         allowed = POLICY.bias_margin * spread + rounding + self.noise / 4

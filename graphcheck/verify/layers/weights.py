@@ -6,7 +6,7 @@ the layer's error, and the layer's tolerance shrinks to that of its activations.
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import permutations
 
@@ -59,8 +59,10 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
         if grid and theirs[tensor].size > 1:
             rounded.setdefault(theirs[tensor].size, []).append(tensor)
 
+    stored = {Literal.of(value) for value in after.stored.values() if value.size in rounded}
+
     def matches(size: int) -> Iterator[Weights]:
-        names, last = sources.get(size, []), None
+        names, last, claimed = sources.get(size, []), None, dict[Literal, Weights]()
         unclaimed = {name: (at, before.reals(name, ours)) for at, name in enumerate(names)}
         for index, tensor in enumerate(rounded[size]):
             reals = after.reals(tensor, theirs)
@@ -74,15 +76,25 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
             weights = _as_stored(candidates, reals, steps) or next(_rescaled(candidates, reals, steps), None)
             last = None
             if weights and (weights.excess is None or not _is_computed_from_rounded(tensor, after, theirs)):
-                last, _ = unclaimed.pop(weights.link.before)
+                last, source = unclaimed.pop(weights.link.before)
+                claimed[Literal.of(source)] = weights
                 yield weights
+        # Where AFTER has merged equal weights, as a loop does those of its turns, one constant stands for them all.
+        for name, (_, source) in unclaimed.items() if claimed else ():
+            if (weights := claimed.get(Literal.of(source))) and Literal.of(source) not in stored:
+                yield replace(weights, link=replace(weights.link, before=name))
 
-    groups = cores.spread(lambda size: list(matches(size)), rounded, sizes=rounded)
-    found = {weights.link.after: weights for group in groups for weights in group}
-    # A source that serves fewer layers than the rounded constant does would leave the others with the unrounded one.
-    matched = (found[tensor] for tensor in after.constants if tensor in found)
+    found: dict[str, list[Weights]] = {}
+    for group in cores.spread(lambda size: list(matches(size)), rounded, sizes=rounded):
+        for weights in group:
+            found.setdefault(weights.link.after, []).append(weights)
+    # Sources that serve fewer layers than the rounded constant does would leave the others with an unrounded one.
     return [
-        each for each in matched if _layers_served(before, each.link.before) >= _layers_served(after, each.link.after)
+        weights
+        for tensor in after.constants
+        if tensor in found
+        and sum(_layers_served(before, each.link.before) for each in found[tensor]) >= _layers_served(after, tensor)
+        for weights in found[tensor]
     ]
 
 
