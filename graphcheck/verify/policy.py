@@ -88,7 +88,7 @@ class Policy:
     """Its slope against the signal, and its channels' means, in standard deviations of those of the noise. This finds
     all the planted mistakes of 5%, which the size alone does not."""
     close_call: float = 2
-    """A layer that fails by less than this is dithered more. Four roundings of its weights can put its noise at half."""
+    """A layer that fails by less than this is dithered more, since four runs can put its noise at half the truth."""
     probe_margin: float = 3
     """A probe is one sample, whose noise is predicted by few ditherings, so it must fail by this much more."""
     smallest_root: float = 2.0**-7

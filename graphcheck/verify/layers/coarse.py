@@ -112,7 +112,7 @@ class CoarseLayers:
     def _dither_more(
         self, suspects: dict[Link, Outcome], trials: Trials, tallies: dict[Link, Tally], margin: float
     ) -> None:
-        """The few ditherings so far may have predicted too little noise by chance, above all in a layer of few values."""
+        """The few ditherings so far may have predicted too little noise, above all in a layer of few values."""
         after, cuts, count = self._after, self.layers.cuts()[1], sum(1 for _ in trials())
         values = self.layers.their_trace(next(iter(trials())))
         read = (tensor for link in suspects for each in after.region(link.after, cuts) for tensor in each.inputs)
