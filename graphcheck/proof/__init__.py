@@ -1,0 +1,1 @@
+"""Shows from their structure alone that two models compute the same function, or where they may not."""
