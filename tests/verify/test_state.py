@@ -1,0 +1,47 @@
+"""A model with a variable is compared over consecutive calls."""
+
+import pytest
+
+from tests.pairs.form import apply, recall
+from tests.verify import written
+from tests.verify.bodies import X, as_model, float_layer, int8_layer
+from tests.verify.written import assert_different, assert_equivalent
+
+FORMATS = pytest.mark.parametrize("format", ["graphdef", "tflite"])
+
+
+def judged(before, after):
+    return written.judged(before, after, outputs=["y"])
+
+
+def fading_sum(format, layer, fade=lambda past: past * 0.8):
+    """The first call reads zeros, so it shows nothing of how the past fades."""
+    return as_model(format, apply("remember", fade(recall(X)) + layer(X)))
+
+
+@FORMATS
+def test_float_state_may_drift_by_rounding_and_no_more(format):
+    before = fading_sum(format, float_layer)
+    sound = judged(before, fading_sum(format, float_layer, lambda past: past / 1.25))
+    assert_equivalent(sound)
+    assert "24 consecutive calls (2)" in sound.coverage.samples
+    faulty = judged(before, fading_sum(format, float_layer, lambda past: past * 0.8005))
+    assert_different(faulty, "consecutive calls, so the models keep different state")
+
+
+@FORMATS
+def test_quantized_state_may_drift_by_its_steps_and_no_more(format):
+    before = fading_sum(format, float_layer)
+    assert_equivalent(judged(before, fading_sum(format, int8_layer)))
+    assert_different(judged(before, fading_sum(format, int8_layer, lambda past: past * 0.76)), "consecutive calls")
+
+
+@FORMATS
+def test_a_model_that_has_lost_its_state_is_different(format):
+    assert_different(judged(fading_sum(format, float_layer), as_model(format, float_layer(X))), "consecutive calls")
+
+
+@FORMATS
+def test_a_ceiling_that_the_state_reaches_only_after_several_calls_is_found(format):
+    capped = fading_sum(format, float_layer, lambda past: apply("minimum", past * 0.8, 2))
+    assert_different(judged(fading_sum(format, float_layer), capped), "consecutive calls")
