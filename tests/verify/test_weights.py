@@ -1,0 +1,53 @@
+"""Rounded weights are held against their source."""
+
+import numpy as np
+import pytest
+
+from tests.verify.nets import edited, one_input, transformed
+from tests.verify.written import (
+    ROWS,
+    WEIGHTS,
+    assert_different,
+    assert_equivalent,
+    assert_inconclusive,
+    judged,
+    rounded,
+    stored,
+    written,
+)
+
+
+def test_weights_that_are_read_through_a_fake_quant_may_be_rounded_twice():
+    def layer(g, x):
+        weights = g.FakeQuantWithMinMaxArgs(g.const(WEIGHTS, name="w"), min=-0.9, max=0.9)
+        return g.MatMul(x, weights)
+
+    before, recipe = one_input(layer, (8, 16)), "quantize_weights(minimum_size=16)"
+    sound = judged(before, transformed(before, recipe))
+    assert_equivalent(sound)
+    assert sound.outputs[0].error > 0
+    assert_different(judged(before, transformed(edited(before, "w", lambda w: w * 1.05), recipe)))
+
+
+@pytest.mark.parametrize(("first", "second"), [("near", "w"), ("w", "near")])
+def test_a_shared_constant_may_be_rounded_for_only_one_of_its_uses(first, second):
+    def tied(first, second, exact=1.0, coded=1.0):
+        nodes = f"near = DequantizeLinear(codes, scale)  h = MatMul(x, {first})  t = Tanh(h)  y = MatMul(t, {second})"
+        return written(ROWS, nodes, w=WEIGHTS * exact, **stored(WEIGHTS * coded))
+
+    before = written(ROWS, "h = MatMul(x, w)  t = Tanh(h)  y = MatMul(t, w)", w=WEIGHTS)
+    assert_equivalent(judged(before, tied(first, second)))
+    assert_different(judged(before, tied(first, second, coded=1.05)))
+    assert_different(judged(before, tied(first, second, exact=1.05)))
+
+
+@pytest.mark.parametrize("where", [np.s_[3, 5], np.s_[:, 3]], ids=["one weight", "one channel"])
+def test_a_wrong_weight_is_different_even_where_the_output_is_too_coarse_to_judge(where):
+    def coarse(weights):
+        nodes = "w = DequantizeLinear(codes, scale)  h = MatMul(x, w)" + rounded("h", "y")
+        return written(ROWS, nodes, step=2.0, **stored(weights))
+
+    before, wrong = written(ROWS, "y = MatMul(x, w)", w=WEIGHTS), WEIGHTS.copy()
+    wrong[where] += 0.05
+    assert_inconclusive(judged(before, coarse(WEIGHTS)), "the steps are too coarse")
+    assert_different(judged(before, coarse(wrong)), "further than half a step from its source", at="w")
