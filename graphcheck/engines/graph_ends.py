@@ -39,6 +39,7 @@ _PLUMBING = re.compile(
     r"|Queue(Enqueue|Close|Size).*|.*Dataset(V\d)?|(Make|OneShot)?Iterator(V2|(From|To)StringHandle.*)?|WriteFile"
     r"|InitializeTable.*|LookupTableImport.*|IsVariableInitialized|VarIsInitializedOp"
 )
+_BRANCHING = ("Switch", "If", "StatelessIf")
 _LOSS = re.compile(r"(Sparse)?SoftmaxCrossEntropyWithLogits|CTCLoss.*|InTopK.*")
 _LOSS_NAME = re.compile(r"(^|[/_])(loss(es)?|cost|accuracy|cross_entropy|xent(ropy)?|metrics)(_\d+)?($|/)", re.I)
 _SAVER_NAME = re.compile(r"save(_\d+)?/|saver_filename$")
@@ -181,7 +182,13 @@ def _downstream(order: Iterable[Node], starts: Callable[[Node], object], stops: 
 def _plumbing(graph: Graph, order: Sequence[Node], fed: Collection[str]) -> set[str]:
     trains = any(_OPTIMIZER.fullmatch(node.op) for node in order)
 
+    def steers(tensor: str) -> bool:
+        readers = graph.readers.get(tensor, ())
+        return any(each.op in _BRANCHING or (each.op == "Identity" and steers(each.name)) for each in readers)
+
     def starts(node: Node) -> object:
+        if "Initialized" in node.op and steers(node.name):
+            return False  # A stateful model may start from zeros on its first call.
         if _PLUMBING.fullmatch(node.op) or _OPTIMIZER.fullmatch(node.op):
             # A stateful model may go on from the value that it assigns.
             return not (node.op.startswith("Assign") and node.name in graph.readers and not trains)

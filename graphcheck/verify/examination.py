@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -20,7 +20,7 @@ from graphcheck.verify.outputs.floats import FloatCheck, Stated
 from graphcheck.verify.outputs.given import GivenData
 from graphcheck.verify.outputs.heads import find_heads
 from graphcheck.verify.policy import POLICY
-from graphcheck.verify.samples.plan import GIVEN, Sample
+from graphcheck.verify.samples.plan import GIVEN, Sample, samples
 from graphcheck.verify.samples.search import approach_a_decision, grow_an_error
 from graphcheck.verify.trial import Sides, Trial, Witness
 
@@ -181,9 +181,13 @@ class Examination:
         return list(self._not_taken(before.layout.branches, self._samples(judged=True)))
 
     def _unjudged_branches(self) -> Iterator[str]:
-        branches = self.sides.before.layout.branches
+        branches, pairing = self.sides.before.layout.branches, self.sides.pairing
         # A float model is set aside only where BEFORE has no answer, which leaves nothing to differ from.
-        if branches and self.check.faithful and (unjudged := list(self._samples(judged=False))):
+        unjudged = list(self._samples(judged=False)) if branches and self.check.faithful else []
+        if branches and pairing.unconfined and not self.sides.calls:
+            planned = samples(replace(pairing, interface=pairing.unconfined), self._terms.options, self.next_index)
+            unjudged += (sample for sample in planned if sample.main)
+        if unjudged:
             unjudged_on = self._not_taken(branches, self._samples(judged=True))
             for words in unjudged_on.keys() - self._not_taken(unjudged_on, unjudged).keys():
                 yield f"{words} was only taken on samples that could not be judged; give --data that takes it"

@@ -85,6 +85,8 @@ def masks(values: Array) -> Array | None:
     if not values.size or values.min() > -POLICY.mask:
         return None
     found = values <= -max(POLICY.mask, POLICY.mask_gap * bulk(np.abs(values)))
+    if not found.any() and 0 < np.count_nonzero(values) == np.count_nonzero(values == values.min()) < values.size:
+        return np.asarray(values != 0)
     return found if found.any() else None
 
 

@@ -87,6 +87,10 @@ class Policy:
     bias_margin: float = 4
     """Its slope against the signal, and its channels' means, in standard deviations of those of the noise. This finds
     all the planted mistakes of 5%, which the size alone does not."""
+    rounding_slope: float = 0.25
+    shrinkage: float = 2
+    """Rounding has a slope of its own: up to the first times its size relative to the signal, where values cluster
+    between two codes, and the second times the square of that, where many of them round to zero."""
     close_call: float = 2
     """A layer that fails by less than this is dithered more, since four runs can put its noise at half the truth."""
     probe_margin: float = 3
@@ -148,6 +152,9 @@ class Policy:
         Ceiling(0.45, 0.9, 0.45),
     )
     """By precision. Sound generated pairs stay well inside, and 10 dB (0.3) leaves little of a model to vouch for."""
+
+    most_left_out: float = 0.5
+    """A sample is not judged if more than this share of BEFORE's output is a NaN or an infinity that codes lack."""
 
     # Samples
 

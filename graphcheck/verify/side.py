@@ -97,6 +97,9 @@ class Side:
                 found |= dict.fromkeys(operation.outputs)
         return found
 
+    def downstream_in_any_turn(self, tensor: str) -> dict[str, None]:
+        return self._reached([tensor], lambda operation: True)
+
     def upstream(self, tensor: str) -> set[str]:
         """The tensor and all that it depends on."""
         return {tensor, *(each for operation in self.region(tensor, ()) for each in operation.inputs)}

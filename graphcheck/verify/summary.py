@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from graphcheck.verify.interface.pairing import Link
-from graphcheck.verify.ledger import Ledger, Outcome
+from graphcheck.verify.ledger import Debt, Entry, Ledger, Outcome
+from graphcheck.verify.measures import ratio
 from graphcheck.verify.result import Coverage, Deviation
 
 
@@ -25,16 +26,16 @@ def deviations(ledger: Ledger, outputs: Iterable[Link]) -> Iterator[Deviation]:
         yield from [found] if found and found.before in ledger.accounts else ()
         return
     for link in outputs:
-        judged = [each for each in ledger.accounts[link.before].entries.values() if each.holds or each.error]
-        ranked = [
-            (
-                each.outcome is not Outcome.AGREED and each.error,
-                Deviation(link.before, link.after, each.error, each.bound),
-            )
-            for each in judged
-        ]
-        if ranked:
-            yield max(ranked, key=lambda each: (each[0], each[1].ratio, each[1].tolerance))[1]
+        entries = list(ledger.entries(ledger.accounts[link.before]))
+        is_blank = any(debt.main and not (each.holds or each.error) for debt, each in entries)
+        if judged := [(debt, each) for debt, each in entries if (each.holds and not is_blank) or each.error]:
+            _, shown = max(judged, key=lambda each: _rank(*each))
+            yield Deviation(link.before, link.after, shown.error, shown.bound)
+
+
+def _rank(debt: Debt, entry: Entry) -> tuple[float, ...]:
+    grown = entry.error * (entry.outcome is not Outcome.AGREED)
+    return grown * debt.main, grown, ratio(entry.error, entry.bound), entry.bound
 
 
 def coverage(ledger: Ledger, untaken: Iterable[str], smallest_caught: float | None) -> Coverage:

@@ -226,6 +226,11 @@ class Rewriting:
             telling = replace(telling, reason=f"{telling.name}: {telling.reason}")
         elif status is Status.EQUIVALENT and (count := sum(e.status is status for e in entries)) > 1:
             telling = replace(telling, reason=f"each of the {counted(count, 'step')} that changed the graph holds")
+        if telling.result and status is Status.EQUIVALENT:
+            caught = [e.result.coverage.smallest_caught for e in entries if e.result and e.status is status]
+            in_all = max(filter(None, caught)) if all(caught) else None
+            coverage = replace(telling.result.coverage, smallest_caught=in_all)
+            telling = replace(telling, result=replace(telling.result, coverage=coverage))
         steps = tuple(entries) if len(entries) > 1 else ()
         return replace(telling, name=name, before=sizes[0], after=sizes[1], fired=fired, remarks=remarks, steps=steps)
 

@@ -34,4 +34,4 @@ def test_codes_that_only_decode_into_the_output_are_not_also_the_product_before_
     link = Link("product", "codes")
     layers = Layers(before, after, [link], [Link("y", "y")])
 
-    assert layers.wrong_match(link, lambda: pytest.fail("no run should be needed")) == link
+    assert layers.wrong_match(link, lambda: pytest.fail("no run should be needed"), [link]) == link

@@ -62,6 +62,8 @@ class Pairing:
     """The sizes and ranges that AFTER confines the inputs to, in words."""
     doubts: tuple[str, ...] = ()
     """The samples of BEFORE's that AFTER cannot take, where that is not the custom."""
+    unconfined: Interface | None = None
+    """The interface before it was narrowed to a range of AFTER's, if it was."""
 
     def feeds(self, values: Values) -> tuple[dict[str, Array], dict[str, Array]]:
         """A sample's real values as each model takes them: under its names, in its layout, type and encoding."""
@@ -156,7 +158,9 @@ def _with_declared_ranges(pairing: Pairing) -> Pairing:
             scope.append(words)
         else:
             notes.append(f"AFTER quantizes {words}, which is not the range that BEFORE is made for")
-    return replace(pairing, interface=replace(pairing.interface, specs=specs), scope=tuple(scope), notes=tuple(notes))
+    unconfined = pairing.interface if len(scope) > len(pairing.scope) else None
+    interface = replace(pairing.interface, specs=specs)
+    return replace(pairing, interface=interface, scope=tuple(scope), notes=tuple(notes), unconfined=unconfined)
 
 
 class _Matcher:

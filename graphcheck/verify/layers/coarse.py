@@ -53,6 +53,10 @@ class CoarseLayers:
         self._doubts = {each.link.after: each.doubt for each in self._weights.values()}
         self._measurer = Measurer(self.layers, labels, self._doubts)
         self._tallies: dict[Link, Tally] = {}
+        self._ran: set[str] = set()
+        """AFTER's tensors that the main trials have computed."""
+        self._rare: list[Tally] = []
+        """Of the layers on branches that only probes have taken."""
         self._resized: Witness | None = None
         self.unsteady: set[tuple[int, Link]] = set()
         """The samples and outputs whose size flips within the rounding of their last layer."""
@@ -68,7 +72,7 @@ class CoarseLayers:
         for weights in [each for each in self._weights.values() if each.excess is not None]:
             if witness := self._settle_weights(weights):
                 return witness
-        return self._check(self._trials, self._tallies, probe=False)
+        return self._check(self._trials, self._tallies, None)
 
     def check_probe(self, trial: Trial) -> Witness | str:
         """The first layer that is wrong, or else why the probe shows nothing of the outputs, if it does not."""
@@ -77,8 +81,12 @@ class CoarseLayers:
         if any(each.itemsize == 2 and _overflows(each) for each in halves) and self._is_large(trial):
             return "it overflows half precision"
         tallies: dict[Link, Tally] = {}
-        if witness := self._check(lambda: [trial], tallies, probe=True):
+        fresh, cuts = values.keys() - self._ran, self.layers.cuts()[1]
+        regions = ((link, after.region(link.after, cuts)) for link in self.layers.links if fresh)
+        rare = {link for link, region in regions if any(fresh.intersection(each.outputs) for each in region)}
+        if witness := self._check(lambda: [trial], tallies, rare):
             return witness
+        self._rare += (tallies[link] for link in rare if link in tallies and link not in self._labels)
         clipped = next((link for link, tally in tallies.items() if tally.clipped_count or tally.saturates), None)
         return f"it leaves the range of {clipped.after!r} in {after.model.label}" if clipped else ""
 
@@ -87,15 +95,18 @@ class CoarseLayers:
         values = (each for each in self._before.trace(trial.before_feeds).values() if is_float(each.dtype))
         return any(np.isnan(each).any() or largest(unmasked(as_numbers(each))) > POLICY.largest_root for each in values)
 
-    def _check(self, trials: Trials, tallies: dict[Link, Tally], *, probe: bool) -> Witness | None:
-        """Each round that does not end it drops a wrong match."""
-        margin = POLICY.probe_margin if probe else 1
+    def _check(self, trials: Trials, tallies: dict[Link, Tally], rare: Collection[Link] | None) -> Witness | None:
+        """Each round that does not end it drops a wrong match.
+
+        For a probe, `rare` has the layers that no main trial has run. Only those are held to the sharp tests there.
+        """
+        probe = rare is not None
 
         def outcomes() -> dict[Link, Outcome]:
             # What a range cuts off inside a layer cannot be told from a fault, and a probe is not meant to fit it.
             judged = {link: tally for link, tally in tallies.items() if not (probe and tally.saturates)}
-            found = {link: tally.judge(sharp=not probe) for link, tally in judged.items()}
-            return {link: found[link] for link in self.layers.links if link in found and found[link].ratio > margin}
+            found = {link: tally.judge(sharp=rare is None or link in rare) for link, tally in judged.items()}
+            return {link: found[link] for link in self.layers.links if link in found and found[link].ratio > 1}
 
         while True:
             tallies.clear()
@@ -103,15 +114,13 @@ class CoarseLayers:
             for index, trial in enumerate(trials()):
                 self._add_run(tallies, self.layers.force(trial, whole=self._before.is_coarse), index)
             if suspects := outcomes():
-                self._dither_more(suspects, trials, tallies, margin)
+                self._dither_more(suspects, trials, tallies)
             if not (failing := outcomes()):
                 return self._resized
-            if witness := self._settle(failing, tallies, trials, margin):
+            if witness := self._settle(failing, tallies, trials):
                 return witness
 
-    def _dither_more(
-        self, suspects: dict[Link, Outcome], trials: Trials, tallies: dict[Link, Tally], margin: float
-    ) -> None:
+    def _dither_more(self, suspects: dict[Link, Outcome], trials: Trials, tallies: dict[Link, Tally]) -> None:
         """The few ditherings so far may have predicted too little noise, above all in a layer of few values."""
         after, cuts, count = self._after, self.layers.cuts()[1], sum(1 for _ in trials())
         values = self.layers.their_trace(next(iter(trials())))
@@ -121,7 +130,7 @@ class CoarseLayers:
         wanted = min(
             POLICY.ditherings, max(_REPLICATES * POLICY.ditherings // max(min(sizes, default=1), 1), _REPLICATES)
         )
-        is_close = any(each.ratio < POLICY.close_call * margin for each in suspects.values())
+        is_close = any(each.ratio < POLICY.close_call for each in suspects.values())
         rounds = max(math.ceil(wanted / count), _REPLICATES * is_close)
         for index, trial in enumerate(trials()) if rounds > 1 else ():
             run = self.layers.force(trial, whole=self._before.is_coarse)
@@ -144,26 +153,24 @@ class CoarseLayers:
         self._doubts.pop(link.after, None)
         return None
 
-    def _settle(
-        self, failing: dict[Link, Outcome], tallies: dict[Link, Tally], trials: Trials, margin: float
-    ) -> Witness | None:
+    def _settle(self, failing: dict[Link, Outcome], tallies: dict[Link, Tally], trials: Trials) -> Witness | None:
         """A failure that is real. Those that are wrong matches are dropped."""
         first = next(iter(failing))
         for link in self.layers.without_echoes(list(failing)):
             outcome, tally = failing[link], tallies[link]
             faults = partial(self._faults, link, trials, outcome, tally)
-            wrong = self.layers.wrong_match(link, faults)
+            wrong = self.layers.wrong_match(link, faults, failing)
             if wrong is None and link == first and not self._match_more():
                 runs = (self.layers.force(trial) for trial in trials()) if link in self._labels else ()
                 flipping = (run for run in runs if link in run.got and self._measurer.measure(link, run).error.any())
                 run = next(flipping, None) or max(faults(), key=lambda each: rms(each[1]), default=(None,))[0]
-                return self._witness(link, run or self.layers.force(next(iter(trials()))), outcome, tally, margin)
+                return self._witness(link, run or self.layers.force(next(iter(trials()))), outcome, tally)
             self.layers.drop(wrong)
             if wrong != link:
                 break
         return None
 
-    def _witness(self, link: Link, run: Forced, outcome: Outcome, tally: Tally, margin: float) -> Witness:
+    def _witness(self, link: Link, run: Forced, outcome: Outcome, tally: Tally) -> Witness:
         links = self.layers.links
         if link in self._labels or link not in run.got:
             reason = f"{link.before!r} differs where rounding cannot have tipped it"
@@ -171,10 +178,9 @@ class CoarseLayers:
             return Witness(reason, run.trial, link, expected, run.got.get(link), None, links)
         expected, error, *_ = self._measurer.measure(link, run)
         relative = ratio(tally.error, tally.size)
-        found = Deviation(link.before, link.after, relative, relative / outcome.ratio * margin)
-        return Witness(
-            f"{link.before!r} {_REASONS[outcome.test]}", run.trial, link, expected, expected + error, found, links
-        )
+        found = Deviation(link.before, link.after, relative, relative / outcome.ratio)
+        got = np.where(error == 0, expected, np.where(np.abs(error) < POLICY.mask, expected + error, run.got[link]))
+        return Witness(f"{link.before!r} {_REASONS[outcome.test]}", run.trial, link, expected, got, found, links)
 
     def _match_more(self) -> bool:
         """Once the matched tensors are forced, those that had drifted too far apart to be recognised come close."""
@@ -191,6 +197,7 @@ class CoarseLayers:
                 yield run, error if link in self._labels else tally.fault(signal, error, grid, outcome)
 
     def _add_run(self, tallies: dict[Link, Tally], run: Forced, index: int) -> None:
+        self._ran.update(run.theirs if run.trial.sample.main else ())
         for end in (each for each in self.layers.ends if each not in run.got):
             self._note_resizing(end, run)
         links = [link for link in run.got if run.got[link].size]
@@ -281,7 +288,8 @@ class CoarseLayers:
             tally for link, tally in self._tallies.items() if tally.size and link.before in self._before.producers
         )
         weights = (each.smallest_caught for each in self._weights.values() if each.substitute.ndim > 1)
-        return max((*map(Tally.smallest_caught, tallies), *weights), default=1.0)
+        rare = min(map(Tally.smallest_caught, self._rare), default=0.0)
+        return max((*map(Tally.smallest_caught, tallies), *weights, *[rare] * bool(rare)), default=1.0)
 
     def deviations(self) -> list[Deviation]:
         """The error that each layer adds, that of its rounded weights included."""

@@ -11,7 +11,7 @@ from graphcheck.ir import Array
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Forced, Layers
 from graphcheck.verify.layers.matching import match_activations
-from graphcheck.verify.measures import difference, finite, rms
+from graphcheck.verify.measures import difference, finite, masked_in_both, rms
 from graphcheck.verify.noise.floats import Scale, second_opinion, unit_roundoff
 from graphcheck.verify.noise.reach import Reach, slack, summing_noise
 from graphcheck.verify.policy import POLICY
@@ -37,9 +37,14 @@ def exceeds(error: Array, tolerance: Array) -> bool:
     return bool((np.abs(error) > tolerance).any())
 
 
-def judged_error(trial: Trial, got: Array, expected: Array) -> Array:
-    """A probe may leave the model's domain. Where BEFORE has no finite answer there, none is asked of AFTER."""
+def judged_error(trial: Trial, got: Array, expected: Array, *, is_output: bool) -> Array:
+    """A probe may leave the model's domain. Where BEFORE has no finite answer there, none is asked of AFTER.
+
+    Inside the model, one mask is as good as another.
+    """
     error = difference(got, expected)
+    if not is_output and got.min(initial=0) <= -POLICY.mask:
+        error = np.where(masked_in_both(expected, got), 0, error)
     return error if trial.sample.main else np.where(np.isfinite(expected), error, 0)
 
 
@@ -88,7 +93,10 @@ class FloatLayers:
         while True:
             run = layers.force(trial, whole=True)
             expected = {link: layers.expected(link, run.ours) for link in run.got}
-            errors = {link: judged_error(trial, got, expected[link]) for link, got in run.got.items()}
+            errors = {
+                link: judged_error(trial, got, expected[link], is_output=link in self._sides.outputs)
+                for link, got in run.got.items()
+            }
             tolerances = self._tolerances(layers, run, expected, errors)
             found = {link: deviation(link, expected[link], errors[link], tolerances[link]) for link in errors}
             self.deviations = list(found.values())
@@ -96,7 +104,7 @@ class FloatLayers:
                 return run
             for link in layers.without_echoes(failing):
                 faults = [(run, np.where(np.abs(errors[link]) > tolerances[link], errors[link], 0))]
-                wrong = layers.wrong_match(link, faults.copy)
+                wrong = layers.wrong_match(link, faults.copy, failing)
                 if wrong is None and link == failing[0]:
                     reason = f"{link.before!r} differs by more than rounding"
                     return Witness(reason, trial, link, expected[link], run.got[link], found[link], layers.links)

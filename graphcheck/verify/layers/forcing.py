@@ -5,7 +5,7 @@ flipped does not spread. If every matched tensor agrees, AFTER's run is a run of
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from heapq import nlargest
 
@@ -14,7 +14,7 @@ import numpy as np
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array, is_float
 from graphcheck.verify.interface.pairing import Link
-from graphcheck.verify.layers.matching import arranged
+from graphcheck.verify.layers.matching import arranged, turn_for_turn
 from graphcheck.verify.measures import (
     bulk,
     channel_axes,
@@ -103,7 +103,7 @@ class Layers:
         reals, forced = {link: self.after.reals(link.after, theirs) for link in links}, dict(self.substitutes)
         for link in (each for each in links if not self.before.needs(each.before)):
             shape, dtype = forms[link.before]
-            if self.before.layout.has_turns(link.before) and self.after.layout.has_turns(link.after):
+            if self.is_in_loops(link):
                 # Once it is forced, BEFORE takes as many turns as AFTER, which it may not by itself.
                 is_alike = reals[link].size * shape[0] == math.prod(shape) * len(reals[link])
                 shape = (len(reals[link]), *shape[1:]) if is_alike else shape
@@ -120,7 +120,12 @@ class Layers:
             if link.before in ours
         }
         got = {link: arranged(reals[link], link, shape) for link, shape in shapes.items()}
+        for link in (link for link, each in got.items() if each is None and self.is_in_loops(link)):
+            got[link] = turn_for_turn(reals[link], link, self.expected(link, ours))
         return Forced(trial, theirs, {link: each for link, each in got.items() if each is not None}, forced, ours)
+
+    def is_in_loops(self, link: Link) -> bool:
+        return self.before.layout.has_turns(link.before) and self.after.layout.has_turns(link.after)
 
     def expected(self, link: Link, ours: Values) -> Array:
         return self.before.reals(link.before, ours)
@@ -146,7 +151,9 @@ class Layers:
             or all(suspects.isdisjoint(each.inputs) for each in self.before.region(link.before, cuts))
         ]
 
-    def wrong_match(self, link: Link, faults: Callable[[], Iterable[tuple[Forced, Array]]]) -> Link | None:
+    def wrong_match(
+        self, link: Link, faults: Callable[[], Iterable[tuple[Forced, Array]]], failing: Collection[Link]
+    ) -> Link | None:
         """The match that a disagreement at `link` is due to, or None if it is a defect.
 
         A rewrite may move a factor, a bias or an activation to another layer, which leaves two tensors alike but not
@@ -154,7 +161,7 @@ class Layers:
         """
         if crossed := self._crossing(link):
             return crossed if link in self.ends else link
-        if link not in self.ends and (self._is_matched_again(link) or not self.carries_on(link, faults())):
+        if link not in self.ends and (self._is_matched_again(link) or not self.carries_on(link, faults(), failing)):
             return link
         cuts = self.cuts()[0]
         read = {tensor for operation in self.before.region(link.before, cuts) for tensor in operation.inputs}
@@ -212,26 +219,34 @@ class Layers:
         doubt = 0 if earlier.is_twin else np.linalg.norm(cured - share * whole) / whole.sum()
         return bool(share > POLICY.cured or share + POLICY.size_margin * doubt > 1)
 
-    def carries_on(self, link: Link, faults: Iterable[tuple[Forced, Array]]) -> bool:
+    def carries_on(self, link: Link, faults: Iterable[tuple[Forced, Array]], failing: Collection[Link] = ()) -> bool:
         """A defect goes on into AFTER's later tensors just as BEFORE would carry it, and is not undone or masked.
 
-        So the fault is sent through BEFORE, to the next matches and to the ends, and looked for there.
+        So the fault is sent through BEFORE, to the next matches and to the ends, and looked for there. Matches that are
+        `failing` too may be wrong in the same way, and are passed over.
         """
-        later = self.before.downstream([link.before])
-        others = {each.before for each in self.links} - {link.before}
-        nearest = self.before.downstream([link.before], stop=others)
-        near = _Carried([each for each in self.links if each != link and each.before in nearest])
+        later = self.before.downstream_in_any_turn(link.before)
+        sure = [each for each in self.links if each != link and (each in self.ends or each not in failing)]
+        nearest = self.before.downstream([link.before], stop={each.before for each in sure})
+        near = _Carried([each for each in sure if each.before in nearest])
+        passed = nearest.keys() - {each.before for each in sure} | {link.before}
         far = _Carried([each for each in self.ends if each.before in later])
         for run, error in faults:
             base = self.expected(link, run.ours)
             if not np.isfinite(error).all():
                 return True
-            faulty = self.before.storing(link.before, base + error, run.ours[link.before].dtype)
+            # With AFTER's own rounding in both, only the fault tells the two apart.
+            wrong = (
+                np.where(np.isfinite(run.got[link]), run.got[link], base + error) if link in run.got else base + error
+            )
+            mended, faulty = (
+                self.before.storing(link.before, wrong - by, run.ours[link.before].dtype) for by in (error, 0)
+            )
             size = ratio(rms(error), _spread(base) or rms(error))
-            for carried, freed in ((near, {link.before}), (far, later)):
+            for carried, freed in ((near, passed), (far, later)):
                 kept = {tensor: value for tensor, value in run.forced.items() if tensor not in freed}
                 wanted = [each.before for each in carried.links]
-                sound = self.before.run(run.trial.before_feeds, wanted, forced=kept)
+                sound = self.before.run(run.trial.before_feeds, wanted, forced={**kept, link.before: mended})
                 harmed = self.before.run(run.trial.before_feeds, wanted, forced={**kept, link.before: faulty})
                 carried.add(self, run, sound, harmed, size)
         return not (near.is_masked or near.share_seen < POLICY.carried or far.is_undone)

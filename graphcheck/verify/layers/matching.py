@@ -34,6 +34,12 @@ def arranged(values: Array, link: Link, shape: Sequence[int]) -> Array | None:
     return values.reshape(shape) if values.size == math.prod(shape) else None
 
 
+def turn_for_turn(values: Array, link: Link, others: Array) -> Array | None:
+    """The same for a tensor in a loop. The turns that AFTER has not taken are those of `others`."""
+    taken = arranged(values[: len(others)], link, (min(len(values), len(others)), *others.shape[1:]))
+    return None if taken is None else np.concatenate([taken, others[len(taken) :]])
+
+
 def sketch(values: Array, axes: Axes) -> Array:
     laid_out = values if axes is None else values.transpose(axes)
     return finite(np.asarray(laid_out.flat[spread_out(values.size, _SKETCH)], np.float64))

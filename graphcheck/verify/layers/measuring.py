@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphcheck.engines.facts import Role
+from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.model import Values
 from graphcheck.ir import FLOATS, Array
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Forced, Layers
-from graphcheck.verify.layers.matching import arranged
+from graphcheck.verify.layers.matching import arranged, turn_for_turn
 from graphcheck.verify.measures import difference, finite, largest, masked_in_both, rms
 from graphcheck.verify.noise.dither import Ditherer
 from graphcheck.verify.noise.floats import noise_in
@@ -43,6 +43,7 @@ class _Region(NamedTuple):
     moved: set[str]
     """The tensors whose elements are only moved to the layer's result."""
     jumps: bool
+    approximates: bool
 
 
 class Measurer:
@@ -58,11 +59,13 @@ class Measurer:
             region, own = after.region(link.after, cuts[1]), after.conversions(link.after)
             made = [each.outputs[0] for each in region if each.role in (Role.CONVERT, Role.OTHER) and each.outputs]
             inner = [name for name in made if name not in own and name in after.activations]
-            deciding = any(jumps(self._before, each) for each in self._before.region(link.before, cuts[0]))
+            ours = self._before.region(link.before, cuts[0])
+            deciding = any(jumps(self._before, each) for each in ours)
+            rough = any(Fact.APPROXIMATED in each.facts or Fact.GATES in each.facts for each in (*ours, *region))
             ranges, moved = [n for n in inner if after.can_clip(n) and after.is_last_encoding(n)], {link.after}
             for each in reversed(region):
                 moved.update(each.inputs if each.role in (Role.MOVE, Role.CONVERT) and moved & {*each.outputs} else ())
-            self._regions[key] = _Region(inner, ranges, moved, deciding)
+            self._regions[key] = _Region(inner, ranges, moved, deciding, rough)
         return self._regions[key]
 
     def measure(self, link: Link, run: Forced) -> Measured:
@@ -83,6 +86,8 @@ class Measurer:
             or signal.min(initial=0) < -POLICY.mask
         ):
             error = self._beyond_numbers(link, run, grid, signal)
+        if self._region(link).approximates:
+            error = np.where(np.abs(error) < POLICY.approximation * POLICY.saturation * 2.0**-24, 0, error)
         saturated = self._saturation(link, run)
         ranges = [inner for _, inner, _ in saturated]
         for hit in self._reached_by_clipping(link, run, saturated):
@@ -113,17 +118,15 @@ class Measurer:
         lost = np.isnan(expected) if any(coded) else np.zeros(expected.shape, bool)
         if coded[0] or not run.trial.sample.main:
             lost = ~np.isfinite(expected)
-        if link not in self._layers.ends or any(each and each.holds_infinity for each in grids):
-            lost |= masked_in_both(expected, got)
         error = difference(got, np.where(np.isfinite(expected), signal, expected))
-        return np.where(lost, 0, np.clip(error, -_HUGE, _HUGE))
+        return np.where(lost | masked_in_both(expected, got), 0, np.clip(error, -_HUGE, _HUGE))
 
     def _saturation(self, link: Link, run: Forced) -> list[tuple[str, Grid, Array]]:
         """Where the tensors inside the layer, which BEFORE has no match for, were cut off by their ranges."""
         after, found = self._after, []
         for tensor in self._region(link).ranges:
             source, grid = after.conversions(tensor)[-1], after.grid(tensor, run.theirs)
-            if grid and after.is_real(source, run.theirs):
+            if grid and tensor in run.theirs and after.is_real(source, run.theirs):
                 reals = after.reals(source, run.theirs)
                 if after.holds_codes(source) or reals.shape != run.theirs[tensor].shape:
                     # A kernel that gives codes shows only that they are at an end.
@@ -141,7 +144,8 @@ class Measurer:
         for tensor, grid, hit in saturated:
             if hit.shape == run.theirs[link.after].shape:
                 yield fitted(link, hit, like)
-            if hit.sum() <= max(POLICY.stray * hit.size, 2) or tensor in self._region(link).moved:
+            usual = POLICY.stray * hit.size
+            if hit.sum() <= usual + 3 * usual**0.5 + 2 or tensor in self._region(link).moved:
                 push = np.where(hit, (grid.low + grid.high) / 2 - after.reals(tensor, run.theirs), 0) / 2
                 pushes[tensor] = np.rint(push / grid.step) if after.holds_codes(tensor) else push
         if pushes:
@@ -208,6 +212,8 @@ def their_cuts(layers: Layers, run: Forced) -> Mapping[str, Array]:
 
 def fitted(link: Link, values: Array, like: Array) -> Array:
     result = arranged(values, link, like.shape)
+    if result is None and values.ndim and like.ndim:
+        result = turn_for_turn(values, link, np.zeros(like.shape, values.dtype))
     return np.zeros_like(like) if result is None else result
 
 

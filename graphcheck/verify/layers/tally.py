@@ -125,7 +125,7 @@ class Tally:
         self._noises: dict[int, _Moments] = {}
         self._rounding_squares = 0.0
         self._largest_step = self._finest_step = 0.0
-        self._slack_in_steps = 0.0
+        self._slack_in_steps = self._own_slope = 0.0
         self.clipped_squares = 0.0
         self.clipped_count = self.blurred = 0
         self.saturates = False
@@ -149,6 +149,8 @@ class Tally:
             self._largest_step = max(self._largest_step, step)
             finest = float(np.min(grid.step, initial=math.inf))
             self._finest_step = min(self._finest_step or math.inf, finest)
+            # In half precision one rounded constant, such as 1/n, is a factor of its own.
+            self._own_slope = max(self._own_slope, ratio(step, largest(signal) or np.inf) / 2 * grid.holds_infinity)
             self._slack_in_steps = max(self._slack_in_steps, ratio(grid.slack, step))
 
     def add_noise(self, signal: Array, noise: Array, grid: Grid | None, replicate: int) -> None:
@@ -182,17 +184,23 @@ class Tally:
         relative = ratio(self.noise, math.sqrt(self.errors.variance))
         spread = math.sqrt(np.mean([each.gain**2 for each in self._noises.values()]))
         by_chance = max(spread, relative / math.sqrt(self.errors.count))
-        return POLICY.bias_margin * by_chance + relative / 4 + 2 * relative**2 + min(self._slack_in_steps, 3) / 255
+        own = POLICY.rounding_slope * relative + POLICY.shrinkage * relative**2
+        return (
+            POLICY.bias_margin * by_chance
+            + max(own, min(self._own_slope, 2.0**-8))
+            + min(self._slack_in_steps, 3) / 255
+        )
 
     def judge(self, *, sharp: bool) -> Outcome:
-        """The tests for a slope and for offsets need many samples, and are only made if `sharp`."""
+        """Unless it is `sharp`, there are no tests for a slope or for offsets, and the others are more lenient."""
         outcomes = self._outcomes(sharp)
         if relative := self._relative:
             # A few small elements may carry all the weight there, so it takes many to be as sure.
             margin = 1 + POLICY.ditherings / relative.errors.count
             tests = (each for each in relative._outcomes(sharp) if each.test in ("size", "gain"))
             outcomes += [Outcome(each.ratio / margin, each.test, relative=True) for each in tests]
-        return max(outcomes, key=lambda outcome: outcome.ratio)
+        worst = max(outcomes, key=lambda outcome: outcome.ratio)
+        return worst if sharp else replace(worst, ratio=worst.ratio / POLICY.probe_margin)
 
     def smallest_caught(self) -> float:
         """The least factor, of some that are planted in the sums, that makes a test fail."""
@@ -230,6 +238,8 @@ class Tally:
         """The part of one sample's error that made a test fail, without the rounding around it."""
         if outcome.relative and self._relative and (sizes := _local_sizes(signal, grid)) is not None:
             return self._relative.fault(signal / sizes, error / sizes, None, replace(outcome, relative=False)) * sizes
+        if self.error > POLICY.size_margin * self.noise:
+            return error
         if outcome.test in ("gain", "offsets"):
             return self.errors.fitted(signal)
         return np.where(np.abs(error) > 2.5 * self.noise, error, 0)

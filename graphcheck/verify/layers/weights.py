@@ -14,7 +14,7 @@ import numpy as np
 
 from graphcheck import cores
 from graphcheck.engines.facts import Role
-from graphcheck.engines.model import Held, Values
+from graphcheck.engines.model import Values
 from graphcheck.ir import Array, DType, Literal
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.matching import Axes, sketch
@@ -66,14 +66,17 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
         unclaimed = {name: (at, before.reals(name, ours)) for at, name in enumerate(names)}
         for index, tensor in enumerate(rounded[size]):
             reals = after.reals(tensor, theirs)
-            steps = np.broadcast_to(_steps_in_all(after, tensor, theirs), reals.shape)
+            steps = _steps(after, tensor, theirs)
+            is_twice, steps_in_all = len(steps) > 1, np.broadcast_to(sum(steps), reals.shape)
             candidates = [
-                (Link(name, tensor, axes), unclaimed[name][1])
+                (Link(name, tensor, axes), _unrounded(before, name, ours) if is_twice else unclaimed[name][1])
                 for name in _around(names, index * len(names) // len(rounded[size]) if last is None else last)
                 if name in unclaimed
                 for axes in _arrangements(reals.shape, unclaimed[name][1].shape)
             ]
-            weights = _as_stored(candidates, reals, steps) or next(_rescaled(candidates, reals, steps), None)
+            weights = _as_stored(candidates, reals, steps_in_all) or next(
+                _rescaled(candidates, reals, steps_in_all), None
+            )
             last = None
             if weights and (weights.excess is None or not _is_computed_from_rounded(tensor, after, theirs)):
                 last, source = unclaimed.pop(weights.link.before)
@@ -110,17 +113,20 @@ def _layers_served(side: Side, constant: str) -> int:
     return len(served)
 
 
-def _steps_in_all(after: Side, tensor: str, theirs: Values) -> Array:
-    """Weights that are rounded to one grid and then to another have the errors of both.
-
-    The last may be BEFORE's own, as when a fake-quant reads them, and then it has moved the source as well.
-    """
+def _steps(after: Side, tensor: str, theirs: Values) -> list[Array]:
+    """Weights that are rounded to one grid and then to another have the errors of both."""
     steps: list[Array] = []
     for grid in filter(None, (after.own_grid(each, theirs) for each in after.conversions(tensor))):
         steps += [] if any(np.array_equal(grid.step, each) for each in steps) else [grid.step]
-    encodings = map(after.encoding, after.conversions(tensor))
-    is_twice = len(steps) > 1 and any(each and each.held is Held.ROUNDED for each in encodings)
-    return np.asarray(sum(steps) + is_twice * steps[0])
+    return steps
+
+
+def _unrounded(before: Side, source: str, ours: Values) -> Array:
+    """The last grid may be BEFORE's own, as when a fake-quant reads them. Any weight could flip on that one."""
+    reals, grid, first = before.reals(source, ours), before.grid(source, ours), before.conversions(source)[-1]
+    if grid is None or first not in ours or ours[first].shape != reals.shape or before.grid(first, ours):
+        return reals
+    return np.asarray(np.clip(before.reals(first, ours), grid.low, grid.high), reals.dtype)
 
 
 def _around(names: list[str], middle: int) -> list[str]:
@@ -176,7 +182,9 @@ def _as_stored(candidates: list[tuple[Link, Array]], reals: Array, steps: Array)
     for link, source in candidates:
         some, their_steps = sketches[link.axes]
         errors = np.abs(some - sketch(source, None))
-        if np.count_nonzero(errors <= POLICY.half_step * their_steps) >= POLICY.mostly * errors.size:
+        is_near = np.count_nonzero(errors <= POLICY.half_step * their_steps) >= POLICY.mostly * errors.size
+        # A mask is mostly zeros, and so is near many a small bias.
+        if is_near and not (source.min() < -POLICY.mask < reals.min() - steps.max()):
             close.append((float(errors.sum()), link, source))
     if not close:
         return None

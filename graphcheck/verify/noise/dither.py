@@ -113,8 +113,10 @@ class Ditherer:
         def changed(tensor: str) -> Array:
             if tensor not in roundings:
                 return nudged(cuts[tensor], POLICY.margin * self._gain, seed)
-            own_seed = seed if tensor in side.activations else weights_seed
-            rng = np.random.default_rng([own_seed, zlib.crc32(tensor.encode())])
+            # Equal weights, such as those of an unrolled loop, are rounded alike.
+            is_weights = tensor not in side.activations
+            name = base[tensor].flat[:256].tobytes() if is_weights else tensor.encode()
+            rng = np.random.default_rng([weights_seed if is_weights else seed, zlib.crc32(name)])
             step, stirred = roundings[tensor]
             move = _move(side, tensor, base, step, self._share(tensor, base, cuts, stirred), rng)
             if (self._gain != 1 or not cuts) and (grid := side.grid(tensor, base)) and grid.is_bounded:

@@ -40,20 +40,21 @@ class _Channels:
         self._sums: dict[tuple[int, int], Array] = {}
 
     def add(self, expected: Array, error: Array) -> None:
-        """Channels come last, or after the batch."""
+        """Any axis may hold them."""
         expected, error = expected[None], error[None]
-        for axis in sorted({min(2, expected.ndim - 1), expected.ndim - 1} - {0}):
-            terms = (np.ones_like(expected), expected != 0, expected, np.square(expected), np.square(error))
+        terms = (np.ones_like(expected), expected != 0, expected, np.square(expected), np.square(error))
+        for axis in range(1, expected.ndim if expected.size else 0):
             sums, key = np.stack([each.sum(other_axes(expected, axis)) for each in terms]), (axis, expected.shape[axis])
             self._sums[key] = self._sums.get(key, 0) + sums
 
     def quiet(self, size: float) -> tuple[tuple[int, int], Array] | None:
         """Those that are far smaller than the whole, and yet not mostly zero as behind a Relu."""
-        for key, (count, nonzero, _, squares, _) in reversed(self._sums.items()):
+        found = []
+        for key, (count, nonzero, _, squares, errors) in self._sums.items():
             chosen = (squares < count * (POLICY.quiet * size) ** 2) & (nonzero > count / 2)
             if count.min() >= POLICY.fewest_for_quiet and chosen.any():
-                return key, chosen
-        return None
+                found.append((errors[chosen].sum() / squares[chosen].sum(), (key, chosen)))
+        return max(found, key=lambda each: each[0])[1] if found else None
 
     def spread(self, key: tuple[int, int], chosen: Array) -> Spread:
         if key not in self._sums:
@@ -63,6 +64,15 @@ class _Channels:
             math.sqrt(max(each.sum(), 0) / count.sum()) for each in (errors, squares, squares - sums**2 / count)
         )
         return Spread(error, size, error, variation, part=Part.QUIET)
+
+
+def _shortened(values: Array, others: Array) -> Array:
+    """To the length of the others, without the run of them that leaves the rest closest to those."""
+    if (extra := len(values) - len(others)) <= 0:
+        return values
+    gain = np.square(values[:-extra] - others) - np.square(values[extra:] - others)
+    at = int(np.concatenate([[0], gain.cumsum()]).argmin())
+    return np.concatenate([values[:at], values[at + extra :]])
 
 
 class Agreement:
@@ -116,7 +126,7 @@ class Agreement:
         self._changed_entries += max(abs(expected.size - got.size), (ours - theirs).total(), (theirs - ours).total())
         if expected.size and got.size and not self._labels:
             wanted, found = (np.sort(unmasked(each).astype(np.float64), axis=None) for each in (expected, got))
-            found = np.interp(np.linspace(0, 1, len(wanted)), np.linspace(0, 1, len(found)), found)
+            wanted, found = _shortened(wanted, found), _shortened(found, wanted)
             self._listed.add(wanted[:, None], (found - wanted)[:, None])
 
     def _add_decisions(self, expected: Array, got: Array) -> None:

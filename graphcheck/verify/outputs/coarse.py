@@ -144,11 +144,13 @@ class CoarseCheck(Check):
                         return
                     if spread.error > bound:
                         share = f"{spread.error / bound:.1f} times what their rounding adds up to"
-                        reason = f"each layer is within its rounding, but {spread.part.of(end.before)} errs by {share}"
+                        part = spread.part.of(end.before)
+                        reason = f"each layer is within its rounding, but the error of {part} is {share}"
                     shown += [(spread, bound)] * (end == output and spread.part is not Part.QUIET)
             error, bound = self._figures(*shown[-1])
             for index, left_out in self._owed.items():
-                why = reason or ("BEFORE's result is mostly NaN or infinite" if left_out[output] > 0.5 else "")
+                is_lost = left_out[output] > POLICY.most_left_out
+                why = reason or ("BEFORE's result is mostly NaN or infinite" if is_lost else "")
                 why = _UNSTEADY if (index, output) in self._layers.unsteady else why
                 outcome = Outcome.UNJUDGED if why else Outcome.EXPLAINED
                 yield Entry(output.before, index, outcome, why, error, bound, left_out[output])
@@ -166,7 +168,7 @@ class CoarseCheck(Check):
         whole = 1.0 if spread.decisions else spread.variation or spread.size
         reason = (
             f"the range [{worst.low:.4g}, {worst.high:.4g}] of {worst.tensor!r} cuts off {_share(worst.share)} of its "
-            f"values, and {spread.part.of(end.before)} errs by {_share(ratio(spread.error, whole))} {what} "
+            f"values, and the error of {spread.part.of(end.before)} is {_share(ratio(spread.error, whole))} {what} "
             f"where {_share(ratio(bound, whole))} would pass"
         )
         if self.sides.pairing.scalable:
@@ -191,14 +193,19 @@ class CoarseCheck(Check):
                 noise.add(trial, self._layers.layers.their_trace(trial), self._seed)
         except (InvalidModelError, LimitError) as refusal:
             reason = str(refusal)
+        margin = POLICY.propagated_margin * POLICY.probe_margin
         for output in self.sides.outputs:
             agreement = self.new_agreement(output)
             if not reason and output in trial.expected:
                 agreement.add(trial.expected[output], trial.got[output])
-            exceeded = not reason and noise.exceeded(output, agreement, POLICY.propagated_margin * POLICY.probe_margin)
+            exceeded = not reason and noise.exceeded(output, agreement, margin)
             reason = _UNSTEADY if (trial.sample.index, output) in self._layers.unsteady else reason
             why = reason or ("its error is more than its rounding adds up to" if exceeded else "")
-            yield self.entry(trial, output, Outcome.UNJUDGED if why else Outcome.EXPLAINED, why)
+            spread, bound = (Spread(), 0.0) if why else noise.bounds(output, agreement, margin)[0]
+            figures = (
+                ratio(each, spread.size or spread.error) if spread.error else 0 for each in (spread.error, bound)
+            )
+            yield self.entry(trial, output, Outcome.UNJUDGED if why else Outcome.EXPLAINED, why, *figures)
 
     def spreads(self, output: Link) -> list[Spread]:
         coarsest = self._layers.coarsest(output) if self.faithful else 0.0

@@ -100,7 +100,8 @@ class FloatCheck(Check):
     def _error(self, trial: Trial, link: Link) -> Array | None:
         """None if the sizes differ."""
         expected, got = trial.expected[link], trial.got[link]
-        return judged_error(trial, got, expected) if expected.shape == got.shape else None
+        is_output = link in self.sides.outputs
+        return judged_error(trial, got, expected, is_output=is_output) if expected.shape == got.shape else None
 
     def _learn_floors(self, trial: Trial) -> None:
         """Sums that cancel on a probe's tiny inputs are still rounded at the size of the constants in them."""
