@@ -31,6 +31,8 @@ def check_step(
     after: Model | None = None,
     progress: Callable[[str], None] | None = None,
     sensitivity: bool = True,
+    prove: bool = True,
+    thrifty: bool = False,
 ) -> Result:
     """Passing the models in lets consecutive checks share their runs."""
     before = before or open_model(applied.before, engine=engine)
@@ -45,7 +47,15 @@ def check_step(
     def compared(model: Model) -> Result:
         bound = sum(bounds) if bounds else None
         return compare_models(
-            before, model, options, fidelity=fidelity, bound=bound, progress=progress, sensitivity=sensitivity
+            before,
+            model,
+            options,
+            fidelity=fidelity,
+            bound=bound,
+            progress=progress,
+            sensitivity=sensitivity,
+            prove=prove,
+            thrifty=thrifty,
         )
 
     result = compared(after)
@@ -56,7 +66,12 @@ def check_step(
         if each.postcondition and (
             broken := _first_violation(each.postcondition, applied.graph, before, after, options)
         ):
-            return replace(result, verdict=Verdict.DIFFERENT, reason=f"{each.name} recorded something untrue: {broken}")
+            return replace(
+                result,
+                verdict=Verdict.DIFFERENT,
+                proved=False,
+                reason=f"{each.name} recorded something untrue: {broken}",
+            )
     return result
 
 

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphcheck import cores
-from graphcheck.cli import compare, convert, fuzz, passes, run, summarize, transform
+from graphcheck.cli import compare, convert, diff, fuzz, passes, run, summarize, transform
 from graphcheck.cli.arguments import Parser
 from graphcheck.errors import GraphcheckError
 from graphcheck.report.plain import printable
 from graphcheck.report.stale import remove_reports, values_of
 
-_COMMANDS = (compare, transform, convert, run, summarize, passes, fuzz)
+_COMMANDS = (compare, diff, transform, convert, run, summarize, passes, fuzz)
 _UNUSABLE = 2
 _EPILOG = """\
 examples:

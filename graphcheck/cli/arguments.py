@@ -56,10 +56,7 @@ def add_command(
 def add_settings(parser: Parser, names: Iterable[str] = KEYS) -> None:
     groups = {group: parser.add_argument_group(title) for group, title in _GROUPS.items()}
     for key in map(KEYS.__getitem__, names):
-        action = "append" if key.repeated else "store"
-        groups[key.group].add_argument(
-            f"--{key.flag}", dest=key.name, metavar=key.metavar, action=action, help=key.help
-        )
+        groups[key.group].add_argument(f"--{key.flag}", dest=key.name, **key.how_parsed)
 
 
 def add_report(parser: Parser) -> None:
@@ -118,7 +115,7 @@ def conclude(entry: "Entry", arguments: argparse.Namespace, last_words: str = ""
     from graphcheck.report.writers import write_report
     from graphcheck.workflows.reproducers import with_reproducer
 
-    entry = with_reproducer(entry, arguments.reproducer, _sources(arguments))
+    entry = with_reproducer(entry, getattr(arguments, "reproducer", None), _sources(arguments))
     unwritten = []
     for path in arguments.report:
         try:

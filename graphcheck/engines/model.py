@@ -146,6 +146,10 @@ class Model(ABC):
     def static(self, tensor: str) -> Static:
         """Its type and shape as far as they are known. For a stored constant, and only then, also its value."""
 
+    def size_names(self, tensor: str) -> Sequence[str | None]:
+        """Of an input's axes. Free sizes that have the same name are one size."""
+        return ()
+
     @abstractmethod
     def encoding(self, tensor: str) -> Encoding | None: ...
 

@@ -200,6 +200,12 @@ class OnnxModel(Model):
         shape = shape_of(self._types[tensor]) if tensor in self._types else None
         return Static(self._dtype(tensor), shape)
 
+    def size_names(self, tensor: str) -> Sequence[str | None]:
+        """Some exporters give every free size the same name, such as `?`."""
+        dims = self.file.inputs[tensor].type.tensor_type.shape.dim if tensor in self.file.inputs else ()
+        names = [each.dim_param for each in dims]
+        return [name if name.isidentifier() and name != "None" and names.count(name) == 1 else None for name in names]
+
     @cached_property
     def _encodings(self) -> OnnxEncodings:
         return OnnxEncodings(self.file, self._element_types)

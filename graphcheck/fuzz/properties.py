@@ -131,7 +131,9 @@ def _compare(applied: Applied, example: Example, hasty: bool) -> Outcome:
             return Outcome(Kind.WRONG, example)
     try:
         # Without the job, no time goes into finding which application did the harm: shrinking leaves only that one.
-        result = check_step(replace(applied, job=None), options_for(example), before, after=after, sensitivity=False)
+        result = check_step(
+            replace(applied, job=None), options_for(example), before, after=after, sensitivity=False, prove=False
+        )
     except GraphcheckError as error:
         return Outcome(Kind.INCONCLUSIVE, example, str(error))
     return Outcome.of(result, example)

@@ -108,7 +108,9 @@ def _compare(example: Example, before: Model, after: Model, hasty: bool) -> Outc
         if look is Look.ALIKE or (look is Look.APART and hasty and not _is_quantized(after)):
             return Outcome(Kind.HELD if look is Look.ALIKE else Kind.WRONG, example)
     try:
-        outcome = Outcome.of(compare_models(before, after, options_for(example), sensitivity=False), example)
+        outcome = Outcome.of(
+            compare_models(before, after, options_for(example), sensitivity=False, prove=False), example
+        )
     except Exception as error:  # One graph that cannot be judged must not cost a long run its findings.
         return Outcome(Kind.INCONCLUSIVE, example, described(error))
     is_same = not outcome.kind.is_fault and _outline(before) == _outline(after)

@@ -34,6 +34,7 @@ _ONLY_LOOKING = {
     "--cache-show",
 }
 _GENERAL = {name: key for name, key in KEYS.items() if key.group != "model"}
+_SWITCHES = {_UPDATE, *(f"--graphcheck-{key.flag}" for key in KEYS.values() if not key.metavar)}
 _LISTS = (
     ("--graphcheck", "MODEL", "check this model, and every pass and pipeline on it"),
     ("--graphcheck-against", "AFTER", "instead, compare each model with this one"),
@@ -50,10 +51,7 @@ def add_options(parser: pytest.Parser) -> None:
     group.addoption("--graphcheck-transforms", metavar="SPEC", help="instead, check this pipeline step by step")
     group.addoption(_UPDATE, action="store_true", help="record the baselines of the cases that run")
     for name, key in KEYS.items():
-        action = "append" if key.repeated else "store"
-        group.addoption(
-            f"--graphcheck-{key.flag}", dest=f"graphcheck_{name}", metavar=key.metavar, action=action, help=key.help
-        )
+        group.addoption(f"--graphcheck-{key.flag}", dest=f"graphcheck_{name}", **key.how_parsed)
     for name in _GENERAL:
         parser.addini(f"graphcheck_{name}", f"the default for --graphcheck-{KEYS[name].flag}", default=None)
 
@@ -80,7 +78,7 @@ def misled_arguments(config: pytest.Config) -> list[str] | None:
         return None
     joined: list[str] = []
     for word in given:
-        if joined and re.fullmatch(r"--graphcheck[\w-]*", joined[-1]) and joined[-1] != _UPDATE:
+        if joined and re.fullmatch(r"--graphcheck[\w-]*", joined[-1]) and joined[-1] not in _SWITCHES:
             joined[-1] += f"={word}"
         else:
             joined.append(word)

@@ -291,7 +291,11 @@ def divide(a: Value, b: Value) -> Value:
 
 def root(x: Value) -> Value:
     require(x.is_real)
-    return Value(x.dtype, x.shape, offset=x.offset.root(unit_of(x.dtype))) if x.offset and not x.parts else apply("sqrt", x)
+    return (
+        Value(x.dtype, x.shape, offset=x.offset.root(unit_of(x.dtype)))
+        if x.offset and not x.parts
+        else apply("sqrt", x)
+    )
 
 
 def power(x: Value, exponent: Value) -> Value:

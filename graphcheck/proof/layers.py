@@ -43,7 +43,7 @@ def concat(operands: Sequence[Value], axis: int) -> Value:
         return Value(operands[0].dtype, tuple(shape), offset=_joined([each.constant for each in operands], axis))
     weights, cores, offsets = zip(*map(factored, operands), strict=True)
     with suppress(NoRule):
-        weight, offset = (_side_by_side(each, usual, lengths, axis, rank) for each, usual in ((weights, 1), (offsets, 0)))
+        weight, offset = (_side_by_side(each, usual, operands, axis) for each, usual in ((weights, 1), (offsets, 0)))
         return shifted(scaled(_concat(cores, axis, tuple(shape)), weight, rounds=False), offset)
     return _concat(operands, axis, tuple(shape))
 
@@ -54,13 +54,15 @@ def _joined(constants: Sequence[Constant], axis: int) -> Constant:
 
 
 def _side_by_side(
-    constants: Sequence[Constant | None], usual: float, lengths: Sequence[Size], axis: int, rank: int
+    constants: Sequence[Constant | None], usual: float, operands: Sequence[Value], axis: int
 ) -> Constant | None:
     """The weights or the offsets of the operands, as those of the whole."""
     if not any(constants):
         return None
     given = [each or Constant(np.array(usual, float)) for each in constants]
-    shapes = [each.array.shape or (1,) * rank for each in given]
+    shapes, lengths = [each.array.shape or (1,) * operands[0].rank for each in given], [x.sizes[axis] for x in operands]
+    if all(shape[axis] == 1 for shape in shapes) and table_of(*operands).are_same(given, operands[0].dtype):
+        return given[0]
     shape = [max(column) for column in zip(*shapes, strict=True)]
     whole = [
         each.moved(lambda array, length=length: np.broadcast_to(array, (*shape[:axis], length, *shape[axis + 1 :])))  # type: ignore[misc]
@@ -154,14 +156,14 @@ def across(op: Hashable, x: Value, axis: int) -> Value:
 # Products
 
 
-def _by_channel(constant: Constant | None) -> bool:
+def is_by_channel(constant: Constant | None) -> bool:
     return constant is None or constant.array.size == (constant.array.shape or (1,))[-1]
 
 
 def _linear(x: Value, weights: Constant, groups: int, make: Callable[[Value, Constant], Value]) -> Value:
     """A scale and an offset for each channel of `x` go into the weights [..., in a group, out] and into a bias."""
     weight, core, offset = factored(x)
-    if not (_by_channel(weight) and _by_channel(offset)):
+    if not (is_by_channel(weight) and is_by_channel(offset)):
         return make(x, weights)
     unit, (depth, width) = unit_of(x.dtype), weights.array.shape[-2:]
 
@@ -210,7 +212,9 @@ def matmul(a: Value, b: Value) -> Value:
     batch = arithmetic.common_shape([a.sizes[:-2], b.sizes[:-2]])
     (ours, a), (theirs, b) = (arithmetic.normalised(each) for each in (a, b))
     shape = (*batch, a.sizes[-2], b.sizes[-1])
-    stacks = [reshape(arithmetic.stretched(x, (*batch, *x.sizes[-2:])), (product(batch), *x.sizes[-2:])) for x in (a, b)]
+    stacks = [
+        reshape(arithmetic.stretched(x, (*batch, *x.sizes[-2:])), (product(batch), *x.sizes[-2:])) for x in (a, b)
+    ]
     made = reshape(table_of(a, b).term("matmul", stacks, (), a.dtype, shape, may_fail=True).value, shape)
     return scaled(scaled(made, ours, rounds=False), theirs, rounds=False)
 

@@ -106,7 +106,9 @@ class Value:
         if self.parts or self.offset is None:
             raise NoRule
         shape = fixed(self.sizes)
-        return self.offset if self.offset.array.shape == shape else self.offset.moved(lambda a: np.broadcast_to(a, shape))
+        return (
+            self.offset if self.offset.array.shape == shape else self.offset.moved(lambda a: np.broadcast_to(a, shape))
+        )
 
     @property
     def array(self) -> Array:
@@ -177,9 +179,14 @@ class Table:
             else:
                 key = FORM, value.dtype, value.shape, frozenset(parts), offset
                 if (found := self._terms.get(key)) is None:
-                    found = self._terms[key] = Term(self, len(self._terms), FORM, (value,), (), value.dtype, value.shape)
+                    found = self._terms[key] = Term(
+                        self, len(self._terms), FORM, (value,), (), value.dtype, value.shape
+                    )
                 value.sealed = found
         return value.sealed
+
+    def are_same(self, constants: Sequence[Constant], dtype: DType | None) -> bool:
+        return len({self._classes.number(each, dtype) for each in constants}) == 1
 
     def _weight(self, weight: Constant | None, dtype: DType | None) -> int | None:
         if weight is None or dtype is None:

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
-from graphcheck.report.entries import Entry, Size
+from graphcheck.report.entries import Entry, Size, Status
 from graphcheck.report.plain import byte_count, counted, shell_command, some
-from graphcheck.verify.result import Accuracy, Deviation, Divergence, NodeView, Result
+from graphcheck.verify.result import Accuracy, Deviation, Divergence, NodeView, Region, Result, basis
 
 LOSSY = ("approximate", "quantizing")
 """The fidelities at which an error is more than rounding."""
@@ -14,6 +15,7 @@ LOSSY = ("approximate", "quantizing")
 _DULL_ATTRS = ("T", "use_cudnn_on_gpu")
 _MOST_ROWS = 5
 _MOST_OUTPUTS = 12
+_MOST_REGIONS, _MOST_SAMPLED_REGIONS = 50, 2
 
 Row = Sequence[str]
 
@@ -29,7 +31,7 @@ class Table:
 
 
 def checks(entries: Sequence[Entry], noun: str) -> Table:
-    header = (noun, "rewrites", "nodes", "size", "error", "tolerance", "fidelity", "verdict")
+    header = (noun, "rewrites", "nodes", "size", "error", "tolerance", "fidelity", "basis", "verdict")
     return _used_columns("", header, [_entry_row(entry) for entry in entries], right=range(1, 6))
 
 
@@ -55,6 +57,7 @@ def findings(entry: Entry) -> list[Table]:
     tables = [
         Table(f"The models first part on {where.sample}", _divergence(where)) if where else None,
         Table("Over budget", [(miss,) for miss in result.over_budget]),
+        *_structure(result),
         _outputs(result),
         _layers(result.layers) if result.fidelity in LOSSY else None,
         _clipping(result),
@@ -96,6 +99,7 @@ def _entry_row(entry: Entry) -> tuple[str, ...]:
         *sizes,
         *_errors(result.worst if result else None),
         result.fidelity if result else "",
+        basis(result.proved) if result and entry.status is Status.EQUIVALENT else "",
         entry.status,
     )
 
@@ -149,6 +153,32 @@ def _node(side: str, node: NodeView, region: Iterable[NodeView], shown: NodeView
     yield "", ", ".join(f"{name}={value}" for name, value in attrs.items())
     if others := [f"{each.name} ({each.op})" for each in region if each.name != node.name]:
         yield "", f"together with {some(others[::-1], 3)}"
+
+
+def _structure(result: Result) -> Iterator[Table]:
+    """All of it where no samples were run, and otherwise its beginning."""
+    most = _MOST_SAMPLED_REGIONS if result.inputs else _MOST_REGIONS
+    if result.rounded and not result.inputs:
+        yield Table(f"Rounded in AFTER ({len(result.rounded):,})", [(some(result.rounded, _MOST_OUTPUTS),)])
+    for number, region in enumerate(result.regions[:most], 1):
+        rows, left_out = _region(region, _MOST_ROWS if result.inputs else _MOST_OUTPUTS)
+        yield Table(
+            f"The structure differs in region {number} of {len(result.regions):,}",
+            rows,
+            ("before", "after"),
+            (),
+            left_out,
+        )
+        yield Table("Changes there", [(each,) for each in region.changes[:_MOST_OUTPUTS]])
+
+
+def _region(region: Region, most: int) -> tuple[list[Row], int]:
+    pairs = list(
+        zip_longest(
+            *([f"{each.name} ({each.op})" for each in side] for side in (region.before, region.after)), fillvalue=""
+        )
+    )
+    return list(pairs[:most]), max(len(pairs) - most, 0)
 
 
 def _outputs(result: Result) -> Table:

@@ -1,6 +1,6 @@
 """Did this rewrite change the model? This plans the samples, has them examined, and reports what the ledger says."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,16 +11,19 @@ from graphcheck.fidelity import Fidelity
 from graphcheck.verify import summary
 from graphcheck.verify.decide import decide
 from graphcheck.verify.examination import Examination, Terms
-from graphcheck.verify.interface.choosing import choose_interface
-from graphcheck.verify.interface.pairing import Pairing, pair
+from graphcheck.verify.interface.choosing import choose_ends, choose_interface
+from graphcheck.verify.interface.pairing import Pairing, match_ends, pair
 from graphcheck.verify.ledger import Ledger
-from graphcheck.verify.options import Options
+from graphcheck.verify.options import Budget, Options
 from graphcheck.verify.outputs.budgets import over_budget, unmeasured
 from graphcheck.verify.outputs.state import sequences
 from graphcheck.verify.policy import POLICY
-from graphcheck.verify.result import Divergence, Evidence, Result, Verdict
-from graphcheck.verify.samples.plan import MANY_SAMPLES, affordable_samples, samples
+from graphcheck.verify.proving import Attempt, attempt_proof
+from graphcheck.verify.result import Divergence, Evidence, Region, Result, Verdict
+from graphcheck.verify.samples.plan import MANY_SAMPLES, affordable_samples, after_a_proof, samples
 from graphcheck.verify.trial import Sides
+
+_OVERRULED = "over the real numbers the models are the same, so the cause is overflow, cancellation or a faulty kernel"
 
 
 def compare_models(
@@ -32,52 +35,113 @@ def compare_models(
     bound: float | None = None,
     progress: Callable[[str], None] | None = None,
     sensitivity: bool = True,
+    prove: bool = True,
+    thrifty: bool = False,
 ) -> Result:
-    """Without a `fidelity`, the models themselves say which applies. A fault of BEFORE is an error, not a verdict."""
-    interface = choose_interface(before, options)
-    for problem in before.problems(interface.inputs, interface.outputs):
-        raise InvalidModelError(f"{before.label}: {problem}")
-    blank = Result(
-        Verdict.INCONCLUSIVE, "", before.label, after.label, str(fidelity or Fidelity.ROUNDING), options.seed
-    )
+    """Without a `fidelity`, the models themselves say which applies. A fault of BEFORE is an error, not a verdict.
+
+    `prove` is off where it is a runtime that is on trial. A `thrifty` check runs fewer samples after a proof even if
+    their number was given.
+    """
+    choose_interface(before, options)
+    blank = _blank(before, after, options, fidelity)
     try:
-        pairing = pair(before, after, options)
+        pairing = pair(before, after, options, matched := match_ends(before, after, options))
     except InvalidModelError as error:
-        verdict, reason = decide(Ledger((), faults=[str(error)]), POLICY)
-        return replace(blank, verdict=verdict, reason=reason)
+        return _invalid(blank, str(error))
+    terms = Terms(options, fidelity, bound, progress or (lambda _: None))
+    terms.progress("looking for a proof")
+    attempt = attempt_proof(before, after, matched, options) if prove else Attempt()
     with np.errstate(all="ignore"):
-        return _examined(blank, pairing, Terms(options, fidelity, bound, progress or (lambda _: None)), sensitivity)
+        return _examined(blank, pairing, attempt, terms, sensitivity=sensitivity, thrifty=thrifty)
 
 
-def _examined(blank: Result, pairing: Pairing, terms: Terms, sensitivity: bool) -> Result:
+def diff_models(before: Model, after: Model, options: Options) -> Result:
+    """By their structure alone: *equivalent* if that is proved, and otherwise *inconclusive*, with the regions."""
+    blank = _blank(before, after, options, None)
+    try:
+        matched = match_ends(before, after, options)
+    except InvalidModelError as error:
+        return _invalid(blank, str(error))
+    attempt, notes = attempt_proof(before, after, matched, options), (*matched.ends.notes, *matched.notes)
+    if attempt.is_whole:
+        limits = f", only for {' and '.join(attempt.scope)}" if attempt.scope else ""
+        reason = f"proved; the models are the same function of their inputs{limits}"
+        return replace(blank, verdict=Verdict.EQUIVALENT, reason=reason, proved=True, faithful=True, notes=notes)
+    blank = _with_regions(replace(blank, notes=notes), attempt)
+    if matched.lost:
+        return _invalid(blank, *matched.lost)
+    return replace(blank, reason=summary.lack_of_proof(attempt.obstacle, blank.regions, blank.rounded))
+
+
+def _blank(before: Model, after: Model, options: Options, fidelity: Fidelity | None) -> Result:
+    ends = choose_ends(before, options)
+    for problem in before.problems(ends.inputs, ends.outputs):
+        raise InvalidModelError(f"{before.label}: {problem}")
+    return Result(Verdict.INCONCLUSIVE, "", before.label, after.label, str(fidelity or Fidelity.ROUNDING), options.seed)
+
+
+def _invalid(blank: Result, *faults: str) -> Result:
+    verdict, reason = decide(Ledger((), faults), POLICY)
+    return replace(blank, verdict=verdict, reason=reason)
+
+
+def _with_regions(result: Result, attempt: Attempt) -> Result:
+    if attempt.is_whole or attempt.question is None:
+        return result
+    from graphcheck.verify.diagnose.regions import differences
+
+    regions, rounded = differences(attempt.question)
+    return replace(result, regions=regions, rounded=rounded)
+
+
+def _examined(
+    blank: Result, pairing: Pairing, attempt: Attempt, terms: Terms, *, sensitivity: bool, thrifty: bool
+) -> Result:
     sides, options = Sides(pairing), terms.options
     ledger = Ledger(
         (link.before for link in pairing.outputs), pairing.lost, pairing.doubts, bool(pairing.before_inputs)
     )
     affordable = affordable_samples(sides.before, pairing.interface)
     count = options.samples or affordable
-    first = last = Examination(sides, lambda: samples(pairing, options, count), ledger, terms)
-    first.run(search=count >= MANY_SAMPLES)
+    for output in attempt.outputs:
+        ledger.accounts[output].proved = True
+    # A proof says nothing of the size of the rounding, which a stated tolerance or a budget is about.
+    is_settled = attempt.is_whole and (options.rtol, options.atol, options.budget) == (None, None, Budget())
+    count = after_a_proof(count) if is_settled and (thrifty or not options.samples) else count
+    first = last = Examination(sides, lambda: samples(pairing, options, count, proved=is_settled), ledger, terms)
+    first.run(search=count >= MANY_SAMPLES and not is_settled)
     if not ledger.failure and any(
         side.model.is_stateful(side.inputs, side.outputs) for side in (sides.before, sides.after)
     ):
         calls = list(sequences((trial.sample for trial in first.main_trials()), first.next_index))
         last = Examination(Sides(pairing, POLICY.calls), calls.__iter__, ledger, terms)
         last.run(search=False)
-    located = _locate(ledger, last, terms)
+    blank = _with_regions(blank, attempt)
+    located = _locate(ledger, last, blank.regions, terms)
     holds = decide(ledger, POLICY).verdict is Verdict.EQUIVALENT
     accuracy = first.given.accuracy()
     doubts, remarks = unmeasured(accuracy, options.budget)
     ledger.doubts += doubts
+    if options.require_proof and attempt.question and not attempt.is_whole:
+        ledger.doubts.append(summary.lack_of_proof(attempt.obstacle, blank.regions, blank.rounded))
     ledger.over_budget += over_budget(accuracy, options.budget)
     verdict, reason = decide(ledger, POLICY)
-    caught = first.check.smallest_caught(min(count, affordable) >= MANY_SAMPLES) if sensitivity and not reason else None
+    proved = attempt.is_whole and verdict is Verdict.EQUIVALENT
+    is_asked = sensitivity and not reason and not proved
+    caught = first.check.smallest_caught(min(count, affordable) >= MANY_SAMPLES) if is_asked else None
     allowance = None if first.identical and last.identical else first.check.allowance
-    notes = (*pairing.notes, *first.given.notes(), *remarks, *first.check.notes)
+    notes = (
+        *pairing.notes,
+        *first.given.notes(),
+        *remarks,
+        *first.check.notes,
+        *[_OVERRULED] * bool(attempt.is_whole and ledger.failure),
+    )
     return replace(
         blank,
         verdict=verdict,
-        reason=reason or summary.agreement(ledger, allowance, pairing.scope),
+        reason=reason or summary.agreement(ledger, allowance, pairing.scope, proved=proved),
         fidelity=str(first.check.fidelity),
         inputs=pairing.described,
         outputs=tuple(summary.deviations(ledger, pairing.outputs)),
@@ -90,13 +154,16 @@ def _examined(blank: Result, pairing: Pairing, terms: Terms, sensitivity: bool) 
         coverage=summary.coverage(ledger, () if ledger.failure else first.untaken_branches(), caught),
         notes=(*notes, *pairing.before.notes(), *pairing.after.notes()),
         evidence=located[1],
+        proved=proved,
     )
 
 
-def _locate(ledger: Ledger, examination: Examination, terms: Terms) -> tuple[Divergence | None, Evidence | None]:
+def _locate(
+    ledger: Ledger, examination: Examination, regions: Sequence[Region], terms: Terms
+) -> tuple[Divergence | None, Evidence | None]:
     if not ledger.failure or not ledger.failure.witness:
         return None, None
     from graphcheck.verify.diagnose import blame
 
     terms.progress("finding where the models part")
-    return blame.describe(examination.sides, examination.check.locate(ledger.failure.witness))
+    return blame.describe(examination.sides, examination.check.locate(ledger.failure.witness), regions)

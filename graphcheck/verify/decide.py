@@ -36,9 +36,12 @@ def _gaps(ledger: Ledger, policy: Policy) -> Iterator[str]:
         yield from _unjudged(ledger, account)
     yield from ledger.doubts
     for account in accounts:
-        if not any(ledger.samples[index].main for index in account.values if index in ledger.samples):
+        is_compared = any(entry.outcome is not Outcome.PROVED for entry in account.entries.values())
+        if is_compared and not any(ledger.samples[index].main for index in account.values if index in ledger.samples):
             yield f"the output {account.output!r} is never finite; {_WAY_OUT}"
-    constant = [account for account in accounts if not _varies(account)] if ledger.has_inputs else []
+    constant = (
+        [account for account in accounts if not (account.proved or _varies(account))] if ledger.has_inputs else []
+    )
     if len(constant) == len(accounts):
         yield f"the outputs do not vary with the inputs; {_WAY_OUT}"
     for account in (each for each in constant if each.follows_inputs):

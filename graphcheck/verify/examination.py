@@ -139,7 +139,10 @@ class Examination:
         if trial.before_refusal:
             self._refused(sample, trial.before_refusal)
             return None
-        ledger.enter(Entry(link.before, sample.index, Outcome.UNJUDGED, _RANDOM) for link in self._random)
+        for account in (ledger.accounts[link.before] for link in self._random):
+            ledger.enter(
+                [Entry(account.output, sample.index, Outcome.PROVED if account.proved else Outcome.UNJUDGED, _RANDOM)]
+            )
         if trial.after_refusal:
             ledger.enter([self.check.failure(Witness(f"AFTER does not run: {trial.after_refusal}", trial))])
             return None

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 class Outcome(enum.Enum):
     UNJUDGED = enum.auto()
+    PROVED = enum.auto()
+    """It cannot be compared by value, as when it is random, but it is the same function in both models."""
     AGREED = enum.auto()
     """Identical, or within BEFORE's own noise or a stated tolerance."""
     EXPLAINED = enum.auto()
@@ -40,7 +42,7 @@ class Entry:
 
     @property
     def holds(self) -> bool:
-        return self.outcome in (Outcome.AGREED, Outcome.EXPLAINED) and self.error <= self.bound
+        return self.outcome not in (Outcome.UNJUDGED, Outcome.FAILED) and self.error <= self.bound
 
 
 class Debt(NamedTuple):
@@ -85,6 +87,8 @@ class Account:
     output: str
     follows_inputs: bool = True
     """Whether the values of the inputs can reach it, in either model."""
+    proved: bool = False
+    """Whether it is the same function of the inputs in both models. A sample that fails still overrules that."""
     entries: dict[int, Entry] = field(default_factory=dict)
     values: dict[int, tuple[Hashable, Hashable]] = field(default_factory=dict)
     """For each sample on which BEFORE gave something finite: the inputs' shapes, and a digest of what it gave."""

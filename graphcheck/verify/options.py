@@ -35,3 +35,4 @@ class Options:
     atol: float | None = None
     """Giving either replaces the derived tolerance with |after - before| <= atol + rtol * |before|."""
     budget: Budget = Budget()
+    require_proof: bool = False

@@ -13,6 +13,11 @@ class Verdict(enum.StrEnum):
     INCONCLUSIVE = "inconclusive"
 
 
+def basis(proved: bool) -> str:
+    """What an *equivalent* rests on."""
+    return "proved" if proved else "sampled"
+
+
 @dataclass(frozen=True)
 class NodeView:
     name: str
@@ -68,6 +73,16 @@ class Divergence:
     """A few nodes on either side, for a drawing."""
     histogram: tuple[tuple[float, float, int], ...] = ()
     """Of after - before at this tensor: each bin's ends and count."""
+
+
+@dataclass(frozen=True)
+class Region:
+    """A stretch in which the models differ in structure. They agree on what enters it, if they do in earlier ones."""
+
+    before: tuple[NodeView, ...]
+    after: tuple[NodeView, ...]
+    changes: tuple[str, ...] = ()
+    """The attributes and constants that changed, and by how much."""
 
 
 @dataclass(frozen=True)
@@ -154,6 +169,11 @@ class Result:
     coverage: Coverage = Coverage()
     notes: tuple[str, ...] = ()
     evidence: Evidence | None = field(default=None, repr=False, compare=False)
+    proved: bool = False
+    """Whether it is equivalent for all inputs, and not only on the samples."""
+    regions: tuple[Region, ...] = ()
+    rounded: tuple[str, ...] = ()
+    """The tensors that AFTER quantizes, where BEFORE quantizes none. The regions are then what else has changed."""
 
     @property
     def equivalent(self) -> bool:

@@ -6,14 +6,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.ledger import Debt, Entry, Ledger, Outcome
 from graphcheck.verify.measures import ratio
-from graphcheck.verify.result import Coverage, Deviation
+from graphcheck.verify.result import Coverage, Deviation, Region, basis
 
 
-def agreement(ledger: Ledger, allowance: str | None, scope: Sequence[str]) -> str:
+def agreement(ledger: Ledger, allowance: str | None, scope: Sequence[str], *, proved: bool) -> str:
     """With no `allowance`, they were identical."""
     how = f"agree within {allowance}" if allowance else "are identical"
     limits = f", only for {' and '.join(scope)}" if scope else ""
-    return f"the outputs {how} on {len(ledger.judged_samples())} samples{limits}"
+    return f"{basis(proved)}; the outputs {how} on {len(ledger.judged_samples())} samples{limits}"
+
+
+def lack_of_proof(obstacle: str, regions: Sequence[Region], rounded: Sequence[str]) -> str:
+    places = f"{len(regions):,} region{'s' * (len(regions) != 1)}"
+    if obstacle or not (regions or rounded):
+        return f"not proved: {obstacle or 'the models differ in when they give their outputs'}"
+    if not rounded:
+        return f"not proved: the models differ in {places}"
+    tensors = f"{len(rounded):,} tensor{'s' * (len(rounded) != 1)} rounded"
+    return f"not proved: the same structure, with {tensors}" + f", but for {places}" * bool(regions)
 
 
 def deviations(ledger: Ledger, outputs: Iterable[Link]) -> Iterator[Deviation]:

@@ -2,7 +2,7 @@
 
 A model is a path (GraphDef, SavedModel folder, ONNX or TFLite), a `Graph`, or a GraphDef or ONNX message. `options`
 are those of a case file: inputs, outputs, data, shapes, ranges, samples, seed, engine, signature, layout, fidelity,
-timeout, rtol, atol, reproducer and the budgets.
+timeout, require_proof, rtol, atol, reproducer and the budgets.
 """
 
 import copy
@@ -24,7 +24,8 @@ from graphcheck.passes.registry import Invocation, Pass
 from graphcheck.report.entries import Entry
 from graphcheck.report.text import describe
 from graphcheck.verify.result import Result
-from graphcheck.workflows.against import compare_against
+from graphcheck.workflows.against import compare_against, diff_against
+from graphcheck.workflows.keys import KEYS, OF_STRUCTURE
 from graphcheck.workflows.reproducers import with_reproducer
 from graphcheck.workflows.rewriting import Transforms, check_pipeline, steps_of
 from graphcheck.workflows.running import run_model
@@ -79,6 +80,15 @@ def transform(model: object, transforms: Transforms, *, verify: bool = True, **o
 def compare(before: object, after: object, **options: Any) -> Result:
     """Compare `before` with `after`: a model, a pipeline string, a pass, or a function from model to model."""
     return _result_of(check(before, after, Settings.of(**options)))
+
+
+def diff(before: object, after: object, **options: Any) -> Result:
+    """Compare two models by their structure alone. The result is `proved`, or has the `regions` that differ."""
+    if strays := [name for name in options if name in KEYS and name not in OF_STRUCTURE]:
+        raise GraphcheckError(f"diff runs no samples, so it has no option {strays[0]!r}; use compare")
+    settings = Settings.of(**options)
+    with settings.time_limit():
+        return _result_of(diff_against(settings.open(before), after, settings))
 
 
 def assert_equivalent(before: object, after: object, **options: Any) -> Result:

@@ -14,17 +14,29 @@ from graphcheck.workflows.keys import REPRODUCER_CASE
 from graphcheck.workflows.settings import Settings
 
 
-def compare_pair(before: Model, after: Model, settings: Settings, progress: Progress = quiet) -> Entry:
-    return within_size(compared(before, after, settings.options, settings, progress), settings)
+def compare_pair(
+    before: Model, after: Model, settings: Settings, progress: Progress = quiet, *, prove: bool = True
+) -> Entry:
+    return within_size(compared(before, after, settings.options, settings, progress, prove=prove), settings)
 
 
-def compared(before: Model, after: Model, options: Options, settings: Settings, progress: Progress = quiet) -> Entry:
+def diff_pair(before: Model, after: Model, settings: Settings) -> Entry:
+    from graphcheck.verify.comparison import diff_models
+    from graphcheck.workflows.unfolding import unfolded_pair
+
+    result = diff_models(*unfolded_pair(before, after, settings.options), settings.options)
+    return entry_for(after.label, result, before, after, settings)
+
+
+def compared(
+    before: Model, after: Model, options: Options, settings: Settings, progress: Progress = quiet, *, prove: bool = True
+) -> Entry:
     """Looks inside the calls of functions, but gives the sizes of the models as they are."""
     from graphcheck.verify.comparison import compare_models
     from graphcheck.workflows.unfolding import unfolded_pair
 
     ours, theirs = unfolded_pair(before, after, options)
-    result = compare_models(ours, theirs, options, fidelity=settings.fidelity, progress=progress)
+    result = compare_models(ours, theirs, options, fidelity=settings.fidelity, progress=progress, prove=prove)
     entry = entry_for(after.label, result, ours, theirs, settings)
     return replace(entry, before=Size(*before.size), after=Size(*after.size))
 
@@ -74,6 +86,10 @@ def failing(entry: Entry, missed: tuple[str, ...]) -> Entry:
         return entry
     reason = entry.reason if entry.status is Status.DIFFERENT else missed[0]
     result = entry.result and replace(
-        entry.result, verdict=Verdict.DIFFERENT, reason=reason, over_budget=(*entry.result.over_budget, *missed)
+        entry.result,
+        verdict=Verdict.DIFFERENT,
+        reason=reason,
+        proved=False,
+        over_budget=(*entry.result.over_budget, *missed),
     )
     return replace(entry, status=Status.DIFFERENT, reason=reason, result=result)

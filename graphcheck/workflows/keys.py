@@ -45,6 +45,12 @@ def choice(*words: str) -> Reader:
     return read
 
 
+def _switch(value: Any) -> bool:
+    if str(value).lower() not in ("true", "1", "false", "0"):
+        raise ValueError("true or false")
+    return str(value).lower() in ("true", "1")
+
+
 def text(value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not str(value).strip():
         raise ValueError("some text")
@@ -100,6 +106,13 @@ class Key(NamedTuple):
         return "=" in self.metavar
 
     @property
+    def how_parsed(self) -> dict[str, Any]:
+        """For argparse. A switch takes no value, and so has no metavar."""
+        if not self.metavar:
+            return {"action": "store_const", "const": True, "help": self.help}
+        return {"action": "append" if self.repeated else "store", "metavar": self.metavar, "help": self.help}
+
+    @property
     def flag(self) -> str:
         """Without its dashes. A repeated flag gives one item each time, so it is in the singular."""
         return (self.name.removesuffix("s") if self.repeated else self.name).replace("_", "-")
@@ -124,6 +137,7 @@ KEYS = {
         Key("seed", "N", number(int, 0), "the seed of the generated inputs (default: 0)", "check"),
         Key("engine", "ENGINE", choice("reference", "onnxruntime"), "reference (default) or onnxruntime", "check"),
         Key("timeout", "SECONDS", number(float, 0.001), "give up on a check after this long (default: never)", "check"),
+        Key("require_proof", "", _switch, "anything less than a proof is inconclusive", "check"),
         Key("rtol", "X", number(float, 0), "replace the derived tolerance with atol + rtol * |before|", "check"),
         Key("atol", "X", number(float, 0), "the absolute part of that tolerance", "check"),
         Key("reproducer", "DIR", text, "on a difference, write the part that differs and its inputs here", "check"),
@@ -137,6 +151,8 @@ KEYS = {
     )
 }
 BUDGETS = tuple(name for name, key in KEYS.items() if key.group == "budget")
+OF_STRUCTURE = ("inputs", "outputs", "shapes", "signature", "layout", "timeout")
+"""Those that mean something where no samples are run."""
 
 
 def read_value(read: Reader, value: Any, what: str) -> Any:
@@ -168,6 +184,9 @@ def as_flags(values: Mapping[str, Any], prefix: str = "--") -> list[str]:
     words = []
     for name, value in values.items():
         key = KEYS[name]
+        if not key.metavar:
+            words += [f"{prefix}{key.flag}"] * value
+            continue
         for item in [f"{tensor}={joined(each)}" for tensor, each in value.items()] if key.repeated else [joined(value)]:
             words.append(f"{prefix}{key.flag}={item}")
     return words

@@ -23,7 +23,7 @@ from graphcheck.report.plain import counted
 from graphcheck.report.tables import LOSSY
 from graphcheck.report.terminal import Progress, quiet
 from graphcheck.verify.options import Budget, Options
-from graphcheck.verify.result import Result, Verdict
+from graphcheck.verify.result import Result, Verdict, basis
 from graphcheck.verify.samples.data import fed_and_computed, split_samples
 from graphcheck.workflows.comparing import entry_for, failing, within_size
 from graphcheck.workflows.settings import Settings
@@ -87,13 +87,14 @@ class Rewriting:
         *,
         verify: bool = True,
         calibrate: bool = True,
+        thrifty: bool = False,
         progress: Progress = quiet,
     ) -> None:
         """Without `calibrate`, the user's data serves only the checks."""
         if not isinstance(model, GraphModel):
             raise GraphcheckError(f"{model.label}: passes rewrite GraphDefs and SavedModels, not {model.format} models")
         self.model, self.settings, self.verify, self.progress = model, settings, verify, progress
-        self._calibrate = calibrate
+        self._calibrate, self._thrifty = calibrate, thrifty
         self._open = lru_cache(maxsize=3)(settings.open)
         self._applied: dict[tuple[Stage, str], tuple[Applied, Stage]] = {}
         self._checked: dict[tuple[Stage, str], Entry] = {}
@@ -183,6 +184,7 @@ class Rewriting:
             before=before,
             engine=self.settings.get("engine"),
             after=after,
+            thrifty=self._thrifty,
             progress=lambda text: self.progress(f"{applied.name}: {text}"),
         )
         try:
@@ -218,19 +220,23 @@ class Rewriting:
         fired = sum(entry.fired for entry in entries)
         remarks = tuple(f"{entry.name}: {remark}" for entry in entries for remark in entry.remarks)
         telling = max((e for e in entries if e.status is status), key=_error_of, default=None)
+        held = [entry.result for entry in entries if entry.result and entry.status is Status.EQUIVALENT]
         if telling is None or status is Status.UNCHANGED:
             reason = entries[0].reason if len(entries) == 1 else "changed nothing"
-            result = Result(Verdict.EQUIVALENT, f"{name} {reason}", self.model.label, self.model.label, "exact")
+            result = Result(
+                Verdict.EQUIVALENT, f"{name} {reason}", self.model.label, self.model.label, "exact", proved=True
+            )
             telling = Entry(name, self.model.label, status, reason, result, messages=_messages(entries))
         elif status.failed and not telling.reason.startswith(telling.name):
             telling = replace(telling, reason=f"{telling.name}: {telling.reason}")
-        elif status is Status.EQUIVALENT and (count := sum(e.status is status for e in entries)) > 1:
-            telling = replace(telling, reason=f"each of the {counted(count, 'step')} that changed the graph holds")
+        elif status is Status.EQUIVALENT and (count := len(held)) > 1:
+            holding = f"each of the {counted(count, 'step')} that changed the graph holds"
+            telling = replace(telling, reason=f"{basis(all(each.proved for each in held))}; {holding}")
         if telling.result and status is Status.EQUIVALENT:
-            caught = [e.result.coverage.smallest_caught for e in entries if e.result and e.status is status]
-            in_all = max(filter(None, caught)) if all(caught) else None
+            caught = [each.coverage.smallest_caught for each in held if not each.proved]
+            in_all = max(filter(None, caught), default=None) if all(caught) else None
             coverage = replace(telling.result.coverage, smallest_caught=in_all)
-            telling = replace(telling, result=replace(telling.result, coverage=coverage))
+            telling = replace(telling, result=replace(telling.result, coverage=coverage, proved=not caught))
         steps = tuple(entries) if len(entries) > 1 else ()
         return replace(telling, name=name, before=sizes[0], after=sizes[1], fired=fired, remarks=remarks, steps=steps)
 
@@ -248,7 +254,7 @@ class Rewriting:
         notes = (*entry.result.notes, *remarks)
         result = replace(entry.result, accuracy=whole.accuracy, outputs=whole.outputs, notes=notes)
         if doubts:
-            result = replace(result, verdict=Verdict.INCONCLUSIVE, reason=doubts[0])
+            result = replace(result, verdict=Verdict.INCONCLUSIVE, reason=doubts[0], proved=False)
             entry = replace(entry, status=Status.INCONCLUSIVE, reason=doubts[0])
         return failing(replace(entry, result=result), whole.over_budget)
 

@@ -111,7 +111,7 @@ class Sweep:
     @cached_property
     def _rewriting(self) -> Rewriting:
         """Calibration holds only if the data is typical, which is an assumption."""
-        return Rewriting(self.model, self._thrifty, calibrate=False)
+        return Rewriting(self.model, self._thrifty, calibrate=False, thrifty=not self.settings.get("samples"))
 
     @cached_property
     def _asked_for(self) -> Rewriting:
@@ -139,12 +139,14 @@ class Sweep:
     def check_model(self) -> Entry:
         """A graph is run on both engines. Another format has one runtime, so it is compared with itself."""
         if not isinstance(self.model, GraphModel):
-            return compare_pair(self.model, self.model, self._unbudgeted)
+            return compare_pair(self.model, self.model, self._unbudgeted, prove=False)
         graph = self.model.graph
         reference = self.model if type(self.model) is GraphModel else GraphModel(graph)
         other = Settings({"engine": "onnxruntime"}).open(graph.but(label=f"{graph.label} on onnxruntime"))
         # Not through `compare_pair`, which would lay out calls for the interpreter just as the other engine does.
-        result = compare_models(reference, other, self._unbudgeted.options, fidelity=self.settings.fidelity)
+        result = compare_models(
+            reference, other, self._unbudgeted.options, fidelity=self.settings.fidelity, prove=False
+        )
         entry = entry_for(other.label, result, reference, other, self._unbudgeted)
         if entry.status is not Status.DIFFERENT:
             return entry
@@ -156,7 +158,8 @@ class Sweep:
         from graphcheck.engines.onnx_model import OnnxModel
 
         assert isinstance(self.model, OnnxModel)
-        return replace(compare_pair(self.model, self.model.optimized(level), self._unbudgeted), reproduce=None)
+        entry = compare_pair(self.model, self.model.optimized(level), self._unbudgeted, prove=False)
+        return replace(entry, reproduce=None)
 
     def check_against(self, after: str) -> Entry:
         entry = compare_against(self.model, after, self.settings)

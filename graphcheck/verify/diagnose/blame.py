@@ -1,6 +1,6 @@
 """Describing the place where two models part."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
@@ -11,16 +11,18 @@ from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array, shape_text
 from graphcheck.verify.diagnose.evidence import gather_evidence, gather_layer_evidence
 from graphcheck.verify.diagnose.symptoms import looks_like
+from graphcheck.verify.diagnose.views import view_of
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.measures import difference, finite
-from graphcheck.verify.result import Divergence, Element, Evidence, NodeView
+from graphcheck.verify.result import Divergence, Element, Evidence, NodeView, Region
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Sides, Witness
 
 _MOST_NODES = 12
 
 
-def describe(sides: Sides, witness: Witness) -> tuple[Divergence | None, Evidence | None]:
+def describe(sides: Sides, witness: Witness, changed: Sequence[Region]) -> tuple[Divergence | None, Evidence | None]:
+    """`changed` are the regions in which the models differ in structure."""
     trial, link = witness.trial, witness.link
     if link is None:
         return None, None if sides.calls else gather_evidence(sides, trial)
@@ -38,8 +40,12 @@ def describe(sides: Sides, witness: Witness) -> tuple[Divergence | None, Evidenc
     numeric = witness.expected is not None and witness.got is not None and witness.link == link
     expected, got = (witness.expected, witness.got) if numeric else (None, None)
     divergence = Divergence(
-        before=_blamed(sides.before, link.before, regions[0], ours),
-        after=_blamed(sides.after, link.after, regions[1], theirs),
+        before=_blamed(
+            sides.before, link.before, regions[0], ours, {node.name for each in changed for node in each.before}
+        ),
+        after=_blamed(
+            sides.after, link.after, regions[1], theirs, {node.name for each in changed for node in each.after}
+        ),
         sample=str(trial.sample),
         deviation=witness.deviation,
         worst=None if expected is None or got is None else _worst(expected, got),
@@ -96,8 +102,11 @@ def _computing(side: Side, tensor: str, cuts: set[str]) -> list[Operation]:
     ]
 
 
-def _blamed(side: Side, tensor: str, region: list[Operation], values: Values) -> NodeView:
-    """The region's first operation that computes, since no tensor after it could be shown to agree."""
+def _blamed(side: Side, tensor: str, region: list[Operation], values: Values, changed: Container[str]) -> NodeView:
+    """The first operation that computes, since no tensor after it could be shown to agree. One that is the same in both
+    models is only blamed for want of any other.
+    """
+    region = [each for each in region if each.name in changed] or region
     computing = [each for each in region if each.role not in (Role.CONVERT, Role.MOVE, Role.PASS)]
     blamed = computing or [each for each in region if each.role is Role.MOVE] or region
     return _view(side, blamed[0], values, tensor) if blamed else NodeView(tensor, "input", tensor)
@@ -121,25 +130,10 @@ def _views(side: Side, operations: Iterable[Operation], values: Values) -> tuple
 
 
 def _view(side: Side, operation: Operation, values: Values, tensor: str) -> NodeView:
-    def forms(tensors: Iterable[str]) -> str:
-        return ", ".join(
-            [f"{values[each].dtype}{shape_text(values[each].shape)}" for each in tensors if each in values][:6]
-        )
+    def form(name: str) -> str:
+        return f"{values[name].dtype}{shape_text(values[name].shape)}" if name in values else ""
 
-    return NodeView(
-        operation.name,
-        operation.op,
-        tensor,
-        tuple(side.producers[each].name if each in side.producers else each for each in operation.inputs[:8] if each),
-        f"{forms(operation.inputs)} -> {forms(operation.outputs[:1])}",
-        {name: _attr_text(value) for name, value in operation.attrs.items() if not name.startswith("_")},
-        operation.origin.rewrite if operation.origin else "",
-    )
-
-
-def _attr_text(value: object) -> str:
-    text = f"{value:.7g}" if isinstance(value, float) else str(list(value) if isinstance(value, tuple) else value)
-    return text if len(text) <= 60 else f"{text[:57]}..."
+    return view_of(operation, tensor, form, lambda name: side.producers[name].name if name in side.producers else name)
 
 
 def _worst(expected: Array, got: Array) -> Element | None:

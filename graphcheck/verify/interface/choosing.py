@@ -89,6 +89,11 @@ def choose_interface(model: Model, options: Options, narrowed: Shapes | None = N
     return request.interfaces.get(tuple((narrowed or {}).items()), lambda: _interface(request, narrowed or {}))
 
 
+def allowed_shapes(model: Model, options: Options, narrowed: Shapes) -> dict[str, Shape]:
+    """Of the inputs, as the model and the user leave them. It takes no run."""
+    return _stated_shapes(_request(model, options), narrowed)
+
+
 def fed_data(model: Model, options: Options) -> dict[str, Array]:
     """The arrays of the user's data that are inputs, by the model's names for them."""
     return _request(model, options).data
@@ -135,7 +140,7 @@ def _fingerprint(array: Array) -> object:
 
 def _interface(request: _Request, narrowed: Shapes) -> Interface:
     model, ends = request.model, request.ends
-    shapes = _stated_shapes(request, {name: model.discovery.shape(name) for name in ends.inputs} | dict(narrowed))
+    shapes = _stated_shapes(request, narrowed)
     given = [
         {name: codes.to_real(model, name, value) for name, value in sample.items()}
         for sample in split_samples(model, request.data, shapes)
@@ -173,7 +178,8 @@ def _batch_only(declared: Shape, size: Size) -> Shape:
     return (None, *size[1:]) if declared and declared[0] is None else size
 
 
-def _stated_shapes(request: _Request, shapes: dict[str, Shape]) -> dict[str, Shape]:
+def _stated_shapes(request: _Request, narrowed: Shapes) -> dict[str, Shape]:
+    shapes = {name: request.model.discovery.shape(name) for name in request.ends.inputs} | dict(narrowed)
     for name, stated in request.by_input(request.options.shapes, "shape").items():
         shape = tuple(None if size is None or size < 0 else size for size in stated)
         declared = shapes[name]

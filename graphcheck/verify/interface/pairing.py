@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -89,16 +90,27 @@ class Pairing:
         return Flow(self.after, [link.after for link in self.inputs], [link.after for link in self.outputs])
 
 
-def pair(before: Model, after: Model, options: Options) -> Pairing:
+class Matched(NamedTuple):
+    """What can be said of the two interfaces without a run."""
+
+    ends: Ends
+    inputs: tuple[Link, ...]
+    outputs: tuple[Link, ...]
+    lost: tuple[str, ...]
+    narrowed: Mapping[str, Shape]
+    """The shapes of the inputs of which AFTER says more than BEFORE."""
+    notes: Sequence[str]
+
+
+def match_ends(before: Model, after: Model, options: Options) -> Matched:
     ends = choose_ends(before, options)
     matcher = _Matcher(before, after, options)
     outputs, lost = matcher.outputs(ends)
     ends = replace(ends, outputs=tuple(link.before for link in outputs))
     if ends.stand_in and ends.inputs and not matcher.reads(ends.inputs, outputs):
         # AFTER has folded away the constant that would have been fed, as it may.
-        interface = Interface((), ends.outputs, (), {}, ())
         matcher.check([], outputs)
-        return Pairing(before, after, (), outputs, (), {}, interface, lost=lost)
+        return Matched(replace(ends, inputs=()), (), outputs, lost, {}, ())
     inputs = matcher.inputs(ends, outputs)
     matcher.check(inputs, outputs)
     for link in (each for each in inputs if each.before in ends.defaults):
@@ -106,13 +118,18 @@ def pair(before: Model, after: Model, options: Options) -> Pairing:
         if theirs is not None and not np.array_equal(ours, theirs):
             raise LostInterface(f"the default of the input {link.before!r} is {ours!s} before and {theirs!s} after")
     narrowed = {link.before: shape for link in inputs if (shape := matcher.narrowed(link)) is not None}
+    return Matched(ends, inputs, outputs, lost, narrowed, matcher.notes)
+
+
+def pair(before: Model, after: Model, options: Options, matched: Matched | None = None) -> Pairing:
+    ends, inputs, outputs, lost, narrowed, notes = matched or match_ends(before, after, options)
+    if ends.stand_in and not ends.inputs and choose_ends(before, options).inputs:
+        return Pairing(before, after, (), outputs, (), {}, Interface((), ends.outputs, (), {}, ()), lost=lost)
     interface = choose_interface(before, options, narrowed)
     if narrowed and not interface.runs() and choose_interface(before, options).runs():
         sizes = ", ".join(f"{shape_text(shape)} for {name!r}" for name, shape in narrowed.items())
         raise LostInterface(f"{after.label} takes only {sizes}, on which {before.label} does not run")
-    pairing = Pairing(
-        before, after, inputs, outputs, interface.inputs, {}, interface, (*interface.notes, *matcher.notes), lost
-    )
+    pairing = Pairing(before, after, inputs, outputs, interface.inputs, {}, interface, (*interface.notes, *notes), lost)
     pairing = _with_declared_ranges(_with_fixed_sizes(pairing, narrowed, choose_interface(before, options)))
     return replace(pairing, described={name: str(spec) for name, spec in pairing.interface.specs.items()})
 

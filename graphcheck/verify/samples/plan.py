@@ -50,6 +50,11 @@ class _Recipe:
     landmarks: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
 
+def after_a_proof(count: int) -> int:
+    """How many samples are still run, of that many."""
+    return MANY_SAMPLES if count > MANY_SAMPLES else min(max(count // 3, 2), count)
+
+
 def affordable_samples(before: Side, interface: Interface) -> int:
     """Fewer for a model that is costly to run, which has more elements to show a fault in anyway."""
     width = sum(math.prod(spec.shape) for spec in interface.specs.values())
@@ -57,13 +62,17 @@ def affordable_samples(before: Side, interface: Interface) -> int:
     return 8 if cost > 2_000_000 else MANY_SAMPLES if cost > 200_000 else 40
 
 
-def samples(pairing: Pairing, options: Options, count: int) -> Iterator[Sample]:
-    """About `count` samples (all the given data in any case), made one at a time, the main ones first."""
+def samples(pairing: Pairing, options: Options, count: int, *, proved: bool = False) -> Iterator[Sample]:
+    """About `count` samples (all the given data in any case), made one at a time, the main ones first.
+
+    A `proved` pair need not show that its outputs vary, and is most likely to part where values overflow.
+    """
     interface = pairing.interface
     given = interface.given
-    probes = _probes(interface, count - max(_FEWEST_MAIN, (count + 1) // 2))
+    fewest = 1 if proved else _FEWEST_MAIN
+    probes = _probes(interface, count - max(fewest, (count + 1) // 2), large_first=proved)
     # Given samples may all be equal, so two like them are always added.
-    made = max(count - len(probes) - len(given), min(count - 1, _FEWEST_MAIN - 1) if given else 1)
+    made = max(count - len(probes) - len(given), min(count, fewest) - 1 if given else 1)
     main = [_Recipe(GIVEN)] * len(given) + [_Recipe(_main_group(interface))] * made
     for index, recipe in enumerate([*main, *probes]):
         values = _draw(interface, recipe, options.seed, index, given[index] if index < len(given) else {})
@@ -81,7 +90,7 @@ def _main_group(interface: Interface) -> str:
     return next((group for group in ranked if group in groups), "usual values")
 
 
-def _probes(interface: Interface, room: int) -> list[_Recipe]:
+def _probes(interface: Interface, room: int, *, large_first: bool) -> list[_Recipe]:
     """The most telling ways to leave the main samples that the domains allow. With room to spare they repeat."""
     if room <= 0:
         return []
@@ -101,7 +110,7 @@ def _probes(interface: Interface, room: int) -> list[_Recipe]:
     unusual = [_Recipe("unusual settings", (Probe(Kind.UNUSUAL),))] * any(isinstance(s.domain, Usually) for s in specs)
     ordered = [
         *unusual,
-        *scales(1e-3, 100),
+        *scales(*sorted((1e-3, 100), reverse=large_first)),
         *constants,
         *sized[:1],
         *unusual,

@@ -1,0 +1,56 @@
+"""Putting a pair of models to the prover, for all the sizes that they and the user allow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from graphcheck.engines.model import Model
+from graphcheck.engines.naming import are_different_formats
+from graphcheck.ir import Shape, shape_text
+from graphcheck.proof.prover import prove
+from graphcheck.proof.question import End, Input, Question
+from graphcheck.verify.interface.choosing import allowed_shapes
+from graphcheck.verify.interface.pairing import Matched
+from graphcheck.verify.options import Options
+
+
+@dataclass(frozen=True)
+class Attempt:
+    question: Question | None = None
+    outputs: frozenset[str] = frozenset()
+    """Those that are proved, by BEFORE's names."""
+    is_whole: bool = False
+    obstacle: str = ""
+    """What stands in the way, other than a difference in what the models compute."""
+    scope: tuple[str, ...] = ()
+    """The sizes that AFTER confines the inputs to, in words."""
+
+
+def attempt_proof(before: Model, after: Model, matched: Matched, options: Options) -> Attempt:
+    own, shapes = (allowed_shapes(before, options, narrowed) for narrowed in ({}, matched.narrowed))
+    scope = tuple(f"{name!r} of the shape {shape_text(shape)}" for name, shape in shapes.items() if shape != own[name])
+    links = {link.before: link for link in matched.inputs}
+    named = _with_names(before, shapes)
+    inputs = [
+        Input(End(name, links[name].after, links[name].axes) if name in links else End(name, None), named[name])
+        for name in matched.ends.inputs
+    ]
+    question = Question(before, after, inputs, [End(link.before, link.after, link.axes) for link in matched.outputs])
+    if scope and not are_different_formats(before, after):
+        return Attempt(
+            question, obstacle=f"{after.label} takes only {' and '.join(scope)}; if that is meant, give --shape"
+        )
+    outputs, obstacle = prove(question)
+    return Attempt(question, outputs, len(outputs) == len(matched.outputs) and not matched.lost, obstacle, scope)
+
+
+def _with_names(model: Model, shapes: Mapping[str, Shape]) -> dict[str, tuple[int | str | None, ...] | None]:
+    """A size that is given for one input holds for each free size of the same name."""
+    names = {name: model.size_names(name) for name in shapes}
+    pairs = (each for name, shape in shapes.items() for each in zip(names[name], shape or (), strict=False))
+    settled = {own: size for own, size in pairs if own and size is not None}
+
+    def size(name: str, axis: int, given: int | None) -> int | str | None:
+        own = names[name][axis] if axis < len(names[name]) else None
+        return given if given is not None or own is None else settled.get(own, own)
+
+    return {name: shape and tuple(size(name, *each) for each in enumerate(shape)) for name, shape in shapes.items()}
