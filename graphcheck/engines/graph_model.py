@@ -54,7 +54,7 @@ class GraphModel(Model):
     has_float64 = has_open_ends = True
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        self.graph, self.entry_point = graph, graph.entry_point
         self.label, self.inputs, self.outputs = graph.label, graph.inputs, graph.outputs
         self.called: set[str] = set()
         """The functions that have run so far."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from graphcheck.engines.facts import Facts, Role
 from graphcheck.ir import Array, Attrs, Origin, Quantization, Shape
+from graphcheck.ir.graph import EntryPoint
 from graphcheck.ops.static import Static
 
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ class Model(ABC):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     """The interface that the file declares. A plain GraphDef declares none."""
+    entry_point: EntryPoint | None = None
     has_float64: bool = False
     """Whether `run` honours `precise`."""
     has_open_ends: bool = False

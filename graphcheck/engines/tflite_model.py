@@ -43,7 +43,7 @@ class TfliteModel(Model):
     has_ordered_ends = False
 
     def __init__(self, file: TfliteFile) -> None:
-        self.file = file
+        self.file, self.entry_point = file, file.entry_point
         self.label, self.inputs, self.outputs = file.label, file.inputs, file.outputs
         self._parts: Recent[Part] = Recent(len(file.data), 32)
         self._callers: dict[str, Operator] = {}

@@ -12,7 +12,8 @@ from graphcheck.formats.checkpoint import read_checkpoint
 from graphcheck.formats.file_kinds import first_text_field
 from graphcheck.formats.messages import Message, message_class, parse_binary, parse_text
 from graphcheck.formats.restoring import Restorer
-from graphcheck.ir import Graph, node_of
+from graphcheck.ir import Graph, canonical, node_of
+from graphcheck.ir.graph import EntryPoint
 from graphcheck.ir.variables import VARIABLES
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -96,6 +97,7 @@ def _assets(meta: Message, folder: Path) -> Assets:
 def _with_interface(graph: Graph, meta: Message, name: str | None) -> Graph:
     """With several signatures and no default, the graph declares no interface."""
     names = sorted(key for key in meta.signature_def if not key.startswith("__saved_model_"))
+    others = names * (name is None)
     if name is None:
         name = names[0] if len(names) == 1 else DEFAULT_SIGNATURE
         if name not in names:
@@ -108,7 +110,10 @@ def _with_interface(graph: Graph, meta: Message, name: str | None) -> Graph:
         spelt = (tensor for key in sorted(infos) for tensor in _tensor_names(infos[key]))
         return tuple(dict.fromkeys(graph.resolve(tensor, "signature tensor") for tensor in spelt))
 
-    return graph.but(inputs=tensors(meta.signature_def[name].inputs), outputs=tensors(meta.signature_def[name].outputs))
+    sides = meta.signature_def[name].inputs, meta.signature_def[name].outputs
+    inputs, outputs = ({key: canonical(infos[key].name) for key in infos if infos[key].name} for infos in sides)
+    entry_point = EntryPoint(name, inputs, outputs, tuple(each for each in others if each != name))
+    return graph.but(inputs=tensors(sides[0]), outputs=tensors(sides[1]), entry_point=entry_point)
 
 
 def _tensor_names(info: Message) -> Iterator[str]:

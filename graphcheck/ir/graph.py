@@ -122,6 +122,18 @@ class Function:
     """The function as a file held it. It is written back as it is."""
 
 
+@dataclass(frozen=True, eq=False)
+class EntryPoint:
+    """The signature by which a file is called."""
+
+    name: str
+    inputs: Mapping[str, str]
+    outputs: Mapping[str, str]
+    """The tensor that each key stands for."""
+    others: tuple[str, ...] = ()
+    """The file's other signatures, unless the user chose this one."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     nodes: Mapping[str, Node]
@@ -139,6 +151,7 @@ class Graph:
     label: str = "the graph"
     """What messages call it."""
     wire: bytes = b""
+    entry_point: EntryPoint | None = None
 
     @staticmethod
     def of(nodes: Iterable[Node], **fields: Any) -> "Graph":

@@ -1,5 +1,6 @@
 """How two stretches of model differ, in words."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from graphcheck.proof.refusals import NoRule, require
 from graphcheck.proof.terms import Part, Value, table_of
 
 _MOST_SHOWN = 8
+_LONGEST = 80
 _MOST_PAIRS = 200
 _ROUNDINGS = 16
 
@@ -39,6 +41,19 @@ def _how(a: Array, b: Array, differs: Array) -> str:
     return f"{count}, by up to {np.abs(b - a).max():.2g}" + (f" ({gap / size:.2g} of its RMS in all)" if size else "")
 
 
+def _of_attribute(was: object, now: object) -> str:
+    if isinstance(was, tuple) and isinstance(now, tuple) and max(len(was), len(now)) > _MOST_SHOWN:
+        changed = sum(a != b for a, b in zip(was, now, strict=False))
+        return (
+            f"differs in {changed:,} of {len(was):,} values"
+            if len(was) == len(now)
+            else f"had {len(was):,} values, and has {len(now):,}"
+        )
+    return " ".join(
+        f"{verb} {textwrap.shorten(str(each), _LONGEST)}" for verb, each in (("was", f"{was},"), ("and is", now))
+    )
+
+
 def of_operations(before: Model, after: Model, ours: Sequence[Operation], theirs: Sequence[Operation]) -> Iterator[str]:
     """The attributes of the ops that are in both. If all are, then also their constants."""
     is_alike = [each.op for each in ours] == [each.op for each in theirs]
@@ -50,10 +65,15 @@ def of_operations(before: Model, after: Model, ours: Sequence[Operation], theirs
         for name in dict.fromkeys((*old.attrs, *new.attrs)):
             was, now = (each.attrs.get(name, "not set") for each in (old, new))
             if repr(was) != repr(now) and not name.startswith("_"):
-                yield f"the attribute {name} of {old.name!r} was {was}, and is {now}"
+                yield f"the attribute {name} of {old.name!r} {_of_attribute(was, now)}"
         for one, other in zip(old.inputs, new.inputs, strict=False):
             a, b = before.static(one).value, after.static(other).value
-            if a is not None and b is not None and not identical(a, b) and (is_alike or not is_float(a.dtype)):
+            if (
+                a is not None
+                and b is not None
+                and not identical(a, b)
+                and (is_alike or a.dtype.kind == b.dtype.kind == "i")
+            ):
                 yield f"the constant {one!r} {_how(a, b, np.asarray(a.shape != b.shape or a != b))}"
 
 

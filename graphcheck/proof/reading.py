@@ -165,7 +165,9 @@ class Reader(ABC):
         `outer` has whatever else decides how the loop runs.
         """
         self.note_risks()
-        patterns: dict[int, Pattern] = {at: start.shape for at, start in enumerate(starts)}
+        patterns: dict[int, Pattern] = {
+            at: each.shape for at, each in enumerate(starts) if each.dtype is not DType.resource
+        }
         risks, draws, condition = self.risks, self._draws, self._condition
         self._depth, self._condition = self._depth + 1, ALWAYS
         while True:
@@ -180,9 +182,9 @@ class Reader(ABC):
             if kept == patterns:
                 break
             patterns = kept
-        # A variable that was only handed on under a guess at the shapes may not be once that guess is given up.
+        # Handles were taken to be handed on, and so were the variables that only seemed to be under an earlier guess.
         if any(seal(following[at]) is not seal(starts[at]) for at in range(len(starts)) if at not in patterns):
-            raise Unprovable(f"a loop of {self.model.label} changes a variable only where a shape changes")
+            raise Unprovable(f"a loop of {self.model.label} changes a variable that seemed to stay the same")
         if any(following[at].dtype not in (None, starts[at].dtype) for at in patterns if starts[at].dtype):
             raise Unprovable(f"a loop of {self.model.label} changes the type of a variable")
         order = sorted(patterns, key=lambda at: seal(variables[at]).serial)

@@ -11,7 +11,7 @@ from graphcheck.proof import changes
 from graphcheck.proof.alignment import as_stored, guess_twins
 from graphcheck.proof.moves import framed
 from graphcheck.proof.prover import is_same
-from graphcheck.proof.question import Question
+from graphcheck.proof.question import End, Question
 from graphcheck.proof.reading import MISFITS, UNREADABLE, Read
 from graphcheck.proof.refusals import Unprovable
 from graphcheck.proof.rounding import Unrounding
@@ -47,6 +47,10 @@ def find_differences(question: Question) -> Differences:
     with np.errstate(all="ignore"), suppress(Unprovable, *UNREADABLE):
         return Differences(list(_Search(question, unrounded=bool(rounded)).regions()), rounded)
     return Differences([], [])
+
+
+def _terms(value: Value) -> set[Term]:
+    return {part.term for part in value.parts}
 
 
 class _Side:
@@ -122,12 +126,29 @@ class _Search:
             values, suspects, filter(None, map(values.get, our_ends)), filter(None, map(read.values.get, their_ends))
         )
 
+    def _with_fewest_gaps(self, guesses: Mapping[str, str]) -> Read:
+        """A tensor that differs only by a factor or an offset may have handed it on, which later tensors show."""
+        read = self._read_after(guesses)
+        doubtful = {gap.after for gap in self._gaps if _terms(gap.ours) == _terms(gap.theirs)}
+        if doubtful and (count := len(self._gaps) + len(self._unequal(read))) > 1:
+            gaps, computed, self._gaps, self._computed = self._gaps, self._computed, [], {}
+            other = self._read_after({name: twin for name, twin in guesses.items() if name not in doubtful})
+            if len(self._gaps) + len(self._unequal(other)) < count:
+                return other
+            self._gaps, self._computed = gaps, computed
+        return read
+
+    def _unequal(self, read: Read) -> list[End]:
+        return [
+            end for end in self._question.outputs if not is_same(self._question, self._table, end, self._ours, read)
+        ]
+
     def regions(self) -> Iterator[Region]:
         question, ours, read = self._question, self._side(self._ours.values, after=False), self._read_after({})
         if guesses := self._guesses(ours, read):
-            read = self._read_after(guesses)
+            read = self._with_fewest_gaps(guesses)
         inner = len(self._gaps)
-        for end in (end for end in question.outputs if not is_same(question, self._table, end, self._ours, read)):
+        for end in self._unequal(read):
             if end.before in self._ours.values and end.after in read.values:
                 laid_out = question.in_befores_layout(end, read.values[end.after])
                 self._gaps.append(_Gap(end.before, end.after, self._ours.values[end.before], laid_out))

@@ -287,15 +287,11 @@ class GraphReader(Reader):
             return
         merges = [n for n in nodes if n.op in MERGES and any(graph[each].op in NEXT_ITERATIONS for each in n.inputs)]
         ends = [sorted((graph[each] for each in merge.inputs), key=lambda n: n.op not in ENTERS) for merge in merges]
-        varying = [enter.name for enter in frame.enters if not enter["is_constant"]]
-        is_plain = all(len(each) == 2 for each in ends) and sorted(varying) == sorted(each[0].name for each in ends)
-        is_shared = any(len(graph.readers.get(name, ())) > 1 for name in varying)
-        if (
-            not is_plain
-            or is_shared
-            or any(map(outer.never_runs, frame.enters))
-            or not fed.isdisjoint(name for node in frame.nodes() for name in node.outputs)
-        ):
+        varying = {enter.name for enter in frame.enters if not enter["is_constant"]}
+        readers = {node.name for node in frame.nodes() if not varying.isdisjoint(node.predecessors())}
+        is_plain = all(len(each) == 2 and each[0].name in varying for each in ends) and len(readers) == len(merges)
+        is_cut = any(name in fed for node in frame.nodes() for name in node.outputs)
+        if is_cut or not is_plain or any(map(outer.never_runs, frame.enters)):
             raise Unprovable(f"{odd} is not of the kind that tf.while_loop makes")
         plumbing = {node.name for node in (*merges, *exits, *(back for _, back in ends))}
         body = [unit for unit in frame.body if isinstance(unit, schedule.Loop) or unit.name not in plumbing]

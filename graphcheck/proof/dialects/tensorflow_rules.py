@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from graphcheck.ir import DType
+from graphcheck.ir import DType, ShapeAttr
 from graphcheck.proof import arithmetic, definitions, layers, moves, sizes
 from graphcheck.proof.arithmetic import add, fitted, number
 from graphcheck.proof.dialects import common
@@ -56,7 +56,7 @@ _SAME: dict[str, Rule] = {
     "Pad PadV2": common.pad,
     "SpaceToBatchND": lambda x, block, amounts: common.to_blocks(x, block, amounts, back=False),
     "BatchToSpaceND": lambda x, block, amounts: common.to_blocks(x, block, amounts, back=True),
-    "Identity StopGradient PreventGradient Snapshot PlaceholderWithDefault LoopCond": lambda x: x,
+    "Identity StopGradient PreventGradient Snapshot LoopCond": lambda x: x,
     "IdentityN": lambda *operands: operands,
     "AddN": lambda *operands: reduce(add, (fitted(each, operands[0].sizes) for each in operands)),
     "ZerosLike": lambda x: common.filled_like(x, 0),
@@ -79,6 +79,11 @@ RULES.update({op: each for ops, each in _SAME.items() for op in ops.split()})
 @rule("Gather", "ResourceGather")
 def gather(x: Value, indices: Value, *, validate_indices: bool = True) -> Value:
     return common.gather(x, indices, 0, RUNTIME)
+
+
+@rule("PlaceholderWithDefault", "EnsureShape")
+def with_shape(x: Value, *, shape: ShapeAttr) -> Value:
+    return fitted(x, shape.dims)
 
 
 @rule("Print")
