@@ -61,16 +61,25 @@ def _places(value: Value, twins: Mapping[Term, Term]) -> tuple[Hashable, Hashabl
     return frozenset(term for term, _ in layouts), (layouts, stored.shape and tuple(map(typical, stored.shape)))
 
 
+def _by_terms(tensors: Mapping[str, Value], twins: Mapping[Term, Term]) -> dict[Hashable, list[tuple[Hashable, str]]]:
+    found: dict[Hashable, list[tuple[Hashable, str]]] = {}
+    for name, value in tensors.items():
+        terms, layout = _places(value, twins)
+        found.setdefault(terms, []).append((layout, name))
+    return found
+
+
 def guess_twins(
     ours: Mapping[str, Value], theirs: Mapping[str, Value], our_ends: Iterable[Value], their_ends: Iterable[Value]
-) -> dict[str, str]:
-    """For some of `theirs`, one of `ours`. Of the tensors that are sums of the same terms, the last ones are taken."""
+) -> Iterator[tuple[str, str]]:
+    """Some of `theirs`, each with one of `ours`. The two are sums of terms that stand in the same places."""
     mine, yours = terms_of(our_ends), terms_of(their_ends)
     pairs = _aligned([term for term in mine if term not in yours], [term for term in yours if term not in mine])
-    twins = {after: before for before, after in pairs}
-    last = {_places(value, {}): name for name, value in ours.items() if value.parts}
-    found: dict[Hashable, tuple[str, str]] = {}
-    for name, value in theirs.items():
-        if value.parts and (places := _places(value, twins)) in last:
-            found[places[0]] = name, last[places]
-    return dict(found.values())
+    known = _by_terms(ours, {})
+    for terms, new in _by_terms(theirs, {after: before for before, after in pairs}).items():
+        old = known.get(terms, [])
+        for (a, before), (b, after) in zip(
+            *((old, new) if len(old) == len(new) else (old[-1:], new[-1:])), strict=False
+        ):
+            if a == b:
+                yield after, before

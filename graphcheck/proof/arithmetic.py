@@ -318,6 +318,7 @@ def clip(x: Value, low: float = -np.inf, high: float = np.inf) -> Value:
             # Ranges that do not meet would leave a constant, and lose the NaNs.
             require(max(low, bounds[0]) < min(high, bounds[1]))
             return clip(operands_within(x)[0], max(low, bounds[0]), min(high, bounds[1]))
+    table_of(x).bounds.add((low, high))
     return apply(("clip", float(low), float(high)), x)
 
 

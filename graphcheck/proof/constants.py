@@ -112,7 +112,7 @@ class Classes:
         if array.dtype.hasobject or array.size <= _SMALL:
             contents: Hashable = array.tobytes() if array.dtype.kind in "fc" else tuple(array.ravel().tolist())
         else:
-            contents = array.dtype, hashlib.sha256(np.ascontiguousarray(array)).digest()
+            contents = array.dtype, hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()
         return self._exact.setdefault((dtype, array.shape, contents), self._new())
 
     def _of_reals(self, constant: Constant, dtype: DType | None) -> int:

@@ -284,7 +284,7 @@ def pool(op: str, x: Value, window: Window) -> Value:
     if op == "max" and (bounds := arithmetic.bounds_of(x)) and _always_meets(window, pads):
         with suppress(NoRule):
             return arithmetic.clip(pool(op, moves.operands_within(x)[0], window), *bounds)
-    settings = settings, pads and tuple(map(tuple, pads))
+    settings = settings, tuple(pads or ())
     return table_of(x).term((op, "pool"), [x], settings, x.dtype, (*sizes, x.sizes[-1]), may_fail=True).value
 
 

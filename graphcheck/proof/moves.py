@@ -139,7 +139,8 @@ def cut_as_python(x: Value, axis: int, first: Size | None, end: Size | None, ste
     if isinstance(size, Free):
         require(first in (None, 0) and step == 1 and (end in (None, size) or (isinstance(end, int) and end >= _ALL)))
         return x
-    require(not isinstance(first, Free) and not isinstance(end, Free))
+    if isinstance(first, Free) or isinstance(end, Free):
+        raise NoRule
     taken = range(size)[slice(first, end, step)]
     return cut(x, axis, taken.start if taken else 0, len(taken), step if len(taken) > 1 else 1)
 

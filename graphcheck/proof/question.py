@@ -18,7 +18,8 @@ class End(NamedTuple):
     """An input or an output. AFTER's, transposed by `axes`, is in BEFORE's layout."""
 
     before: str
-    after: str | None
+    after: str
+    """Empty for an input that AFTER has dropped."""
     axes: tuple[int, ...] | None = None
 
 
@@ -35,9 +36,13 @@ class Question:
     inputs: Sequence[Input]
     outputs: Sequence[End]
 
+    @property
+    def output_names(self) -> tuple[list[str], list[str]]:
+        return [end.before for end in self.outputs], [end.after for end in self.outputs]
+
     def ends(self, *, after: bool) -> tuple[list[str], list[str]]:
-        inputs, outputs = ([end[after] for end in ends] for ends in ([each.end for each in self.inputs], self.outputs))
-        return [name for name in inputs if isinstance(name, str)], [name for name in outputs if isinstance(name, str)]
+        inputs = (each.end.after if after else each.end.before for each in self.inputs)
+        return list(filter(None, inputs)), self.output_names[after]
 
     def reader(self, table: Table, *, after: bool, unrounded: bool = False) -> Reader:
         model = self.after if after else self.before
@@ -47,11 +52,12 @@ class Question:
     def read(self, reader: Reader, *, after: bool) -> Read:
         values = {}
         for position, (end, shape) in enumerate(self.inputs):
-            sizes = shape and [n if isinstance(n, int) else free(n or (position, at)) for at, n in enumerate(shape)]
-            value = reader.table.term("input", [], position, self.before.static(end.before).dtype, sizes).value
+            sizes = [n if isinstance(n, int) else free(n or (position, at)) for at, n in enumerate(shape or ())]
+            dtype = self.before.static(end.before).dtype
+            value = reader.table.term("input", [], position, dtype, None if shape is None else sizes).value
             if not after:
                 values[end.before] = value
-            elif end.after is not None:
+            elif end.after:
                 values[end.after] = self._as_after_takes(value, end.after, end.axes, reader)
         return reader.read(values, self.ends(after=after)[1])
 

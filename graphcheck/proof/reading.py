@@ -236,7 +236,7 @@ def _evaluated(
 
 
 def known_sizes(value: Value) -> tuple[int | None, ...] | None:
-    return value.shape and tuple(size if isinstance(size, int) else None for size in value.shape)
+    return None if value.shape is None else tuple(size if isinstance(size, int) else None for size in value.shape)
 
 
 def small_array(value: Value) -> Array | None:

@@ -1,6 +1,6 @@
 """Where two models differ. Past each difference they are taken to agree again, which keeps the regions small."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -56,11 +56,22 @@ def _terms(value: Value) -> set[Term]:
 class _Side:
     def __init__(self, operations: list[Operation], values: Mapping[str, Value], table: Table) -> None:
         self._makers = {tensor: (at, each) for at, each in enumerate(operations) for tensor in each.outputs}
-        self._claimed: set[int] = set()
+        self._values, self._claimed = values, set[int]()
         self.exact = {name: table.seal(value) for name, value in values.items() if value.parts}
         self.stored = {name: table.seal(as_stored(value)) for name, value in values.items() if value.parts}
         self.first = {term: name for name, term in reversed(self.stored.items())}
         """For each term, the tensor that computes it. Later ones only rearrange it."""
+
+    def finished(self, outputs: Sequence[str]) -> dict[str, Value]:
+        """The tensors of which more is made than a multiple or a rearrangement, and the outputs."""
+        values, read = self._values, set(outputs)
+        for _, operation in self._makers.values():
+            made = [_terms(values[name]) for name in operation.outputs if name in self.exact]
+            read.update(
+                name for name in operation.inputs if name in self.exact and made and _terms(values[name]) not in made
+            )
+        firsts = dict.fromkeys(self.first[self.stored[name]] for name in self.stored if name in read)
+        return {name: values[name] for name in firsts}
 
     def behind(self, tensors: Iterable[str], is_common: Callable[[str], bool]) -> list[Operation]:
         """The operations that make the tensors from those that both models have, less those of earlier regions."""
@@ -118,13 +129,14 @@ class _Search:
 
     def _guesses(self, ours: _Side, read: Read) -> dict[str, str]:
         """Only among the tensors that lead to a difference. An earlier one may differ by a factor that has moved on."""
-        values, theirs = self._ours.values, self._side(read.values, after=True)
-        our_ends, their_ends = (self._question.ends(after=after)[1] for after in (False, True))
+        theirs, (our_ends, their_ends) = self._side(read.values, after=True), self._question.output_names
         leading = theirs.behind(their_ends, lambda name: theirs.stored[name] in ours.first)
-        suspects = {name: read.values[name] for each in leading for name in each.outputs if name in read.values}
-        return guess_twins(
-            values, suspects, filter(None, map(values.get, our_ends)), filter(None, map(read.values.get, their_ends))
+        leads = {name for operation in leading for name in operation.outputs}
+        suspects = {name: value for name, value in theirs.finished(their_ends).items() if name in leads}
+        ends = (
+            filter(None, map(each.values.get, names)) for each, names in ((self._ours, our_ends), (read, their_ends))
         )
+        return dict(guess_twins(ours.finished(our_ends), suspects, *ends))
 
     def _with_fewest_gaps(self, guesses: Mapping[str, str]) -> Read:
         """A tensor that differs only by a factor or an offset may have handed it on, which later tensors show."""

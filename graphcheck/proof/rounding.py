@@ -7,10 +7,11 @@ import numpy as np
 
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Held, Model
-from graphcheck.ir import DType
+from graphcheck.ir import Array, DType, Quantization
 from graphcheck.ir.dtypes import float_limits
+from graphcheck.proof.arithmetic import clip
 from graphcheck.proof.constants import Constant
-from graphcheck.proof.terms import Value
+from graphcheck.proof.terms import Value, table_of
 
 HALVES = (DType.float16, DType.bfloat16)
 
@@ -34,19 +35,32 @@ class Unrounding:
         """Whether the op that makes it only changes how its operand is held."""
         return tensor in self._conversions
 
+    def converted(self, tensor: str, x: Value) -> Value:
+        """Quantizers leave out an activation whose work the range of the codes does for them."""
+        grid = self._grid(tensor, np.zeros(()))
+        if grid is None or not (len(x.parts) > 1 or any(part.term.weights for part in x.parts)):
+            return x
+        (low, high), step = (float(np.mean(each)) for each in grid.limits(1)), float(grid.step(1).max())
+        fitting = (each for each in table_of(x).bounds if abs(each[0] - low) < step and high < each[1] + step)
+        return clip(x, *min(fitting, key=lambda each: each[1], default=()))
+
+    def _grid(self, tensor: str, value: Array) -> Quantization | None:
+        """Unless it takes a run to know."""
+        encoding = self._model.encoding(tensor)
+        with suppress(KeyError, ValueError, IndexError):
+            if encoding and encoding.held is not Held.UNTIL_READ and not encoding.dynamic:
+                known = ((name, self._model.static(name).value) for name in encoding.needs)
+                return encoding.read({tensor: value, **{name: each for name, each in known if each is not None}})
+        return None
+
     def decoded(self, name: str, stored: Value) -> Value:
         """A constant's real values, each of which may be off by half a step."""
-        model, encoding = self._model, self._model.encoding(name)
         if stored.dtype in HALVES:
             limits, reals = float_limits(stored.array.dtype), stored.array.astype(np.float32)
             lost = np.full(reals.shape, float(limits.smallest_subnormal), np.float32)
             return Value(DType.float32, stored.shape, offset=Constant(reals, float(limits.eps) / 2, lost))
-        with suppress(KeyError, ValueError, IndexError):
-            if encoding and encoding.held is Held.CODES and (codes := model.static(name).value) is not None:
-                known = {each: value for each in encoding.needs if (value := model.static(each).value) is not None}
-                grid = encoding.read({name: codes, **known})
-                half_step = np.broadcast_to(grid.step(codes.ndim).astype(np.float32) / 2, codes.shape)
-                return Value(
-                    DType.float32, codes.shape, offset=Constant(grid.decode(codes).astype(np.float32), 0, half_step)
-                )
-        return stored
+        codes = self._model.static(name).value
+        if stored.is_real or codes is None or (grid := self._grid(name, codes)) is None:
+            return stored
+        half_step = np.broadcast_to(grid.step(codes.ndim).astype(np.float32) / 2, codes.shape)
+        return Value(DType.float32, codes.shape, offset=Constant(grid.decode(codes).astype(np.float32), 0, half_step))

@@ -143,6 +143,8 @@ class Table:
         self._ones = {dtype: self._classes.number(Constant(np.ones(())), dtype) for dtype in FLOATS}
         self.layers: dict[Hashable, list[Term]] = {}
         """The terms that have weights, by all else that they consist of."""
+        self.bounds: set[tuple[float, float]] = set()
+        """Those that anything is clipped to."""
         self.risks: list[Term] = []
         """Each term that could fail to run is added whenever it is asked for."""
 

@@ -33,7 +33,7 @@ def attempt_proof(before: Model, after: Model, matched: Matched, options: Option
     links = {link.before: link for link in matched.inputs}
     named = _with_names(before, shapes)
     inputs = [
-        Input(End(name, links[name].after, links[name].axes) if name in links else End(name, None), named[name])
+        Input(End(name, links[name].after, links[name].axes) if name in links else End(name, ""), named[name])
         for name in matched.ends.inputs
     ]
     question = Question(before, after, inputs, [End(link.before, link.after, link.axes) for link in matched.outputs])
@@ -52,7 +52,8 @@ def _unlike_calls(ours: EntryPoint | None, theirs: EntryPoint | None, matched: M
     if ours is None or theirs is None or ours is theirs:
         return ""
     if ours.others or (ours.name != theirs.name and theirs.others):
-        return f"only one of the signatures {quoted([ours.name, *(ours.others or theirs.others)])} was compared; choose it with --signature"
+        names = quoted([ours.name, *(ours.others or theirs.others)])
+        return f"only one of the signatures {names} was compared; choose it with --signature"
     for links, old, new in (
         (matched.inputs, ours.inputs, theirs.inputs),
         (matched.outputs, ours.outputs, theirs.outputs),

@@ -17,6 +17,7 @@ from graphcheck.formats.onnx_parts import subgraph_file
 from graphcheck.formats.onnx_reader import CARRIERS, OnnxFile, attributes, dtype_of, element_type_of, subgraphs
 from graphcheck.ir import Array, DType
 from graphcheck.proof import arithmetic
+from graphcheck.proof.constants import Constant
 from graphcheck.proof.dialects.onnx_rules import ELEMENTWISE, OPSETS, RULES, RUNTIME
 from graphcheck.proof.reading import Form, Read, Reader, small_array
 from graphcheck.proof.refusals import Unprovable
@@ -34,6 +35,8 @@ _OF_CODES = {
 _MOST_NESTED = 16
 
 Scope = MutableMapping[str, Value]
+_Operand = tuple[DType | None, Sequence[int | str] | None, Array | None]
+"""Its type and shape, and its value if it is to be a constant."""
 
 
 class _Meaning(NamedTuple):
@@ -115,12 +118,14 @@ class OnnxReader(Reader):
         if any(subgraphs(node)):
             return self._with_bodies(op, node, operands, partial(self._body, file, known))
         if self.unrounding and not self._nesting and self.unrounding.only_rounds(node.output[0]):
-            return given[:1] * len(node.output)
+            # The scale that is measured in each run is multiplied in again later.
+            return [self.unrounding.converted(node.output[0], given[0]), *[Value.of(np.ones((), np.float32))] * 2]
+        if self.unrounding and op in ("MatMulInteger", "ConvInteger"):
+            return self._of_integers(file, node, given[0], known)
         if self.unrounding and op in _OF_CODES:
             operands = [operands[at] for at in _OF_CODES[op] if at < len(operands)]
-            plain = helper.make_node(node.op_type.removeprefix("QLinear"), ["x"] * len(operands), node.output)
-            plain.attribute.extend(node.attribute)
-            return self._node(file, plain, operands, known)
+            (result,) = self._node(file, _as_float_op(node, len(operands)), operands, known)
+            return [self.unrounding.converted(node.output[0], result)]
         attrs = attributes(node) | _tensor_attributes(node)
         count = max((at + 1 for at, name in enumerate(node.output) if name), default=1)
         if op == "Split":
@@ -147,17 +152,30 @@ class OnnxReader(Reader):
             is_unique=op in _RANDOM or "Dropout" in op or "Sampling" in op,
         )
 
+    def _of_integers(self, file: OnnxFile, node: NodeProto, x: Value, known: Mapping[str, Value]) -> Sequence[Value]:
+        """The weights stay in steps, since the ops that follow scale the result."""
+        codes, zero = (file.value(name) for name in (node.input[1], [*node.input, "", ""][3]))
+        if codes is None:
+            raise Unprovable(f"{file.label} multiplies codes that are not weights")
+        zero = (
+            np.zeros(())
+            if zero is None
+            else zero.reshape(-1, *[1] * (codes.ndim - 1) * (node.op_type == "ConvInteger"))
+        )
+        steps = (codes - zero.astype(np.float32)).astype(np.float32)
+        weights = Value(DType.float32, codes.shape, offset=Constant(steps, 0, np.full_like(steps, 0.5)))
+        return self._node(file, _as_float_op(node, 2), [x, weights], known)
+
     # One node as a model
 
     def _infer(self, file: OnnxFile, node: NodeProto, operands: Sequence[Value | None], key: Hashable) -> list[Form]:
         """ONNX's own inference, which carries a free size through by its name."""
         free: dict[Size, str] = {}
-        described = []
+        described: list[_Operand] = []
         for each in filter(None, operands):
-            shape = each.shape and [
-                n if isinstance(n, int) else free.setdefault(n, f"n{len(free)}") for n in each.shape
-            ]
-            described.append((each.dtype, shape, small_array(each) if each.dtype is not DType.string else None))
+            shape = [n if isinstance(n, int) else free.setdefault(n, f"n{len(free)}") for n in each.shape or ()]
+            array = small_array(each) if each.dtype is not DType.string else None
+            described.append((each.dtype, None if each.shape is None else shape, array))
         key = key, *((t, None if s is None else tuple(s), None if a is None else a.tobytes()) for t, s, a in described)
         if key not in self._forms:
             self._forms[key] = [(None, None)] * len(node.output)
@@ -263,6 +281,14 @@ class OnnxReader(Reader):
         return [*map(loop.final, loop.variables), *stacks]
 
 
+def _as_float_op(node: NodeProto, operands: int) -> NodeProto:
+    plain = helper.make_node(
+        node.op_type.removeprefix("QLinear").removesuffix("Integer"), ["x"] * operands, node.output
+    )
+    plain.attribute.extend(node.attribute)
+    return plain
+
+
 def _tensor_attributes(node: NodeProto) -> dict[str, Array]:
     tensors = (each for each in node.attribute if each.type == AttributeProto.TENSOR)
     return {each.name: numpy_helper.to_array(each.t) for each in tensors if each.t.data_type not in CARRIERS}
@@ -283,10 +309,7 @@ def _settings(node: NodeProto, defaults: Mapping[str, Any]) -> Hashable:
     return frozenset(found)
 
 
-def _alone(
-    file: OnnxFile, node: NodeProto, operands: Sequence[tuple[DType | None, Sequence[int | str] | None, Array | None]]
-) -> ModelProto:
-    """Each operand has a type, a shape, and a value if that is to be a constant."""
+def _alone(file: OnnxFile, node: NodeProto, operands: Sequence[_Operand]) -> ModelProto:
     own, graph = NodeProto(), GraphProto(name="node")
     own.CopyFrom(node)
     own.input[:] = [name and f"operand_{at}" for at, name in enumerate(node.input)]

@@ -52,7 +52,7 @@ class TfliteReader(Reader):
         fed, made = set(values), set[str]()
         for operator in file.between(fed, wanted):
             self.step()
-            results = self._operator(file, operator, [each and value(each) for each in operator.operands])
+            results = self._operator(file, operator, [value(each) if each else None for each in operator.operands])
             self.note_risks()
             for tensor, result in zip(operator.results, results, strict=True):
                 if tensor.name in made or tensor.table.isVariable or tensor.data is not None:
