@@ -22,9 +22,10 @@ def scaled(graph, weights="w2", factor=1.001):
 
 
 def constant_output():
-    """Nothing can be shown of it."""
+    """Samples show nothing of it, and its table, which could change, rules out a proof."""
     g = graphcheck.GraphBuilder()
-    return g.build(y=g.ZerosLike(g.Identity(g.input("x", (2, 4)))))
+    entries = g.LookupTableSizeV2(g.MutableHashTableV2(key_dtype="int64", value_dtype="int64"))
+    return g.build(y=g.AddV2(g.ZerosLike(g.Identity(g.input("x", (2, 4)))), g.Cast(entries, DstT="float32")))
 
 
 def write_models(folder):

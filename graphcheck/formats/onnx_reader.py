@@ -192,7 +192,7 @@ class Step:
 class OnnxFile:
     def __init__(self, model: ModelProto, label: str, size: int) -> None:
         self.model, self.label, self.size = model, label, size
-        self.inlined = _inlined(model)
+        self.inlined = _inlined(model, label)
         """With the nodes of its local functions in place of their calls. This is what is indexed."""
         graph = self.inlined.graph
         self.constants = {tensor.name: tensor for tensor in graph.initializer}
@@ -288,10 +288,26 @@ def _could_be_weights(tensor: TensorProto) -> bool:
     return math.prod(tensor.dims) > _LARGEST_SETTING or sum(size > 1 for size in tensor.dims) > 1
 
 
-def _inlined(model: ModelProto) -> ModelProto:
+def _nodes_once_inlined(model: ModelProto, label: str) -> int:
+    """Native code would recurse without end on a function that calls itself, and a few lines can double many times."""
+    functions = {(each.domain, each.name, each.overload): each.node for each in model.functions}
+    counts: dict[tuple[str, str, str], int] = {}
+
+    def count(nodes: Iterable[NodeProto], depth: int) -> int:
+        limits.CALL_DEPTH.check(depth, f"{label}: the nesting of its functions")
+        calls = [(node.domain, node.op_type, node.overload) for node in nested_nodes(nodes)]
+        for call in (call for call in calls if call in functions and call not in counts):
+            counts[call] = count(functions[call], depth + 1)
+        return sum(counts.get(call, 1) for call in calls)
+
+    return count(model.graph.node, 0)
+
+
+def _inlined(model: ModelProto, label: str) -> ModelProto:
     """What cannot be inlined stays, for the runtime to run or refuse."""
     if not model.functions:
         return model
+    limits.INLINED_NODES.check(_nodes_once_inlined(model, label), f"{label} with its functions laid out")
     from onnx import inliner
 
     try:

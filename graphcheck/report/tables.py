@@ -223,7 +223,7 @@ def _coverage(result: Result) -> Iterator[tuple[str, str]]:
     yield from _listed("set aside", coverage.set_aside)
     if coverage.unexercised:
         yield "never ran", some(coverage.unexercised)
-    if result.equivalent and coverage.smallest_caught:
+    if result.equivalent and coverage.smallest_caught and not result.proved:
         yield "sensitivity", f"a relative error of about {coverage.smallest_caught:.0e} would have been caught"
 
 

@@ -128,8 +128,7 @@ def _examined(
     ledger.over_budget += over_budget(accuracy, options.budget)
     verdict, reason = decide(ledger, POLICY)
     proved = attempt.is_whole and verdict is Verdict.EQUIVALENT
-    is_asked = sensitivity and not reason and not proved
-    caught = first.check.smallest_caught(min(count, affordable) >= MANY_SAMPLES) if is_asked else None
+    caught = first.check.smallest_caught(min(count, affordable) >= MANY_SAMPLES) if sensitivity and not reason else None
     allowance = None if first.identical and last.identical else first.check.allowance
     notes = (
         *pairing.notes,

@@ -233,10 +233,11 @@ class Rewriting:
             holding = f"each of the {counted(count, 'step')} that changed the graph holds"
             telling = replace(telling, reason=f"{basis(all(each.proved for each in held))}; {holding}")
         if telling.result and status is Status.EQUIVALENT:
-            caught = [each.coverage.smallest_caught for each in held if not each.proved]
+            proved = all(each.proved for each in held)
+            caught = [each.coverage.smallest_caught for each in held if proved or not each.proved]
             in_all = max(filter(None, caught), default=None) if all(caught) else None
             coverage = replace(telling.result.coverage, smallest_caught=in_all)
-            telling = replace(telling, result=replace(telling.result, coverage=coverage, proved=not caught))
+            telling = replace(telling, result=replace(telling.result, coverage=coverage, proved=proved))
         steps = tuple(entries) if len(entries) > 1 else ()
         return replace(telling, name=name, before=sizes[0], after=sizes[1], fired=fired, remarks=remarks, steps=steps)
 

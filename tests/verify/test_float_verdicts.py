@@ -128,7 +128,7 @@ def test_an_invalid_after_is_a_finding_and_an_invalid_before_an_error():
     ],
 )
 def test_a_run_that_proves_nothing_is_inconclusive(body, reason):
-    result = compared(one_input(body), one_input(body))
+    result = compared(one_input(body), one_input(lambda g, x: g.AddV2(body(g, x), g.Mul(x, 0.0))))
     assert result.verdict == "inconclusive"
     assert reason in result.reason
 
@@ -215,7 +215,7 @@ def test_a_32_bit_grid_buys_no_allowance_for_ties():
 
 
 @pytest.mark.parametrize(
-    ("inputs", "default", "verdict"), [((), 0.5, "equivalent"), ((), 0.1, "different"), (("x",), 0.5, "inconclusive")]
+    ("inputs", "default", "verdict"), [((), 0.5, "equivalent"), ((), 0.1, "different"), (("x",), 0.6, "inconclusive")]
 )
 def test_dropout_that_is_on_by_default_is_switched_off_unless_the_inputs_are_named(inputs, default, verdict):
     def dropout(default):

@@ -99,7 +99,7 @@ class CoarseCheck(Check):
 
     @cached_property
     def _noise(self) -> Propagation:
-        """From a few runs, or from many if an end is not well inside it."""
+        """From a few runs, or from many while an end is beyond it."""
         noise, trials = (
             Propagation(self.sides, self.new_agreement),
             cycle(islice(self.trials(), POLICY.most_ditherings)),
