@@ -31,7 +31,8 @@ def _moved(x: Value, shape: Sizes, places: Callable[[IndexMap], IndexMap], move:
         return Part(each.term, None if is_plain else found, constant(each.weight))
 
     require(not x.parts or 0 not in (*shape, *x.sizes))
-    return Value(x.dtype, shape, tuple(sorted(map(part, x.parts), key=lambda each: each.rank)), constant(x.offset))
+    parts = sorted(map(part, x.parts), key=lambda each: each.rank) if len(x.parts) > 1 else map(part, x.parts)
+    return Value(x.dtype, shape, tuple(parts), constant(x.offset))
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -186,8 +187,10 @@ def frames(operands: Sequence[Value]) -> Iterator[tuple[Move, Move]]:
     def back(x: Value) -> Value:
         return reshape(transpose(reshape(x, sorted_lengths), undoing(order)), shape)
 
-    for frame in [stored] * is_all + [sorted_lengths]:
-        yield partial(into, frame=frame), back
+    if is_all:
+        yield partial(into, frame=stored), back
+    if sorted_lengths != shape or order != sorted(order):
+        yield partial(into, frame=sorted_lengths), back
 
 
 def framed(operands: Sequence[Value]) -> tuple[Sequence[Value], Move]:

@@ -91,17 +91,26 @@ class Reader(ABC):
         self.table.risks.clear()
 
     def by_rule(
-        self, rule: Callable[[], Value | Sequence[Value]], dtypes: Sequence[DType | None]
+        self, key: Hashable, dtypes: Sequence[DType | None], *rules: Callable[[], Value | Sequence[Value]]
     ) -> list[Value] | None:
-        """`dtypes` are those of the op's results, where they are known."""
-        risks = len(self.table.risks)
-        with suppress(*MISFITS):
-            made = rule()
-            results = [made] if isinstance(made, Value) else list(made)
-            if all(dtype in (None, each.dtype) or self.unrounding for each, dtype in zip(results, dtypes, strict=True)):
-                return results
-        del self.table.risks[risks:]
-        return None
+        """By the first that holds. `key` has the op and its operands, and `dtypes` its results' types where known."""
+        table, earlier = self.table, len(self.table.risks)
+        if (key := (key, self.unrounding)) in table.applied:
+            table.risks += table.applied[key][1]
+            return table.applied[key][0]
+        results = None
+        for rule in rules:
+            with suppress(*MISFITS):
+                made = rule()
+                results = [made] if isinstance(made, Value) else list(made)
+                if all(
+                    kind in (None, each.dtype) or self.unrounding for each, kind in zip(results, dtypes, strict=True)
+                ):
+                    break
+            results = None
+            del table.risks[earlier:]
+        table.applied[key] = results, table.risks[earlier:]
+        return results
 
     def opaque(
         self,

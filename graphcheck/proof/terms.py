@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphcheck.ir import FLOATS, Array, DType
+from graphcheck.ir import FLOATS, Array, DType, identical
 from graphcheck.proof.constants import Classes, Constant
 from graphcheck.proof.index_maps import IndexMap, in_order
 from graphcheck.proof.refusals import NoRule
@@ -17,6 +17,7 @@ from graphcheck.proof.sizes import Free, Size, Sizes, fixed, free, typical
 
 FORM = "form"
 """The op of a term that only stands for a `Value`."""
+_SAMPLED = 64
 
 Pattern = Sequence[Size | None] | None
 """A shape, with None for a size or a rank of which nothing is known."""
@@ -140,6 +141,9 @@ class Table:
     def __init__(self) -> None:
         self._terms: dict[Hashable, Term] = {}
         self._classes = Classes()
+        self._stored: dict[Hashable, Value] = {}
+        self.applied: dict[Hashable, tuple[list[Value] | None, list[Term]]] = {}
+        """The results and the risks of each rule, by the op and the very objects that it was applied to."""
         self._ones = {dtype: self._classes.number(Constant(np.ones(())), dtype) for dtype in FLOATS}
         self.layers: dict[Hashable, list[Term]] = {}
         """The terms that have weights, by all else that they consist of."""
@@ -170,6 +174,13 @@ class Table:
         if may_fail:
             self.risks.append(found)
         return found
+
+    def stored(self, array: Array, dtype: DType | None = None) -> Value:
+        """Equal constants are one object, so that what a rewrite has left alone need not be worked out twice."""
+        key = dtype, array.dtype, array.shape, array.flat[:_SAMPLED].tobytes()
+        if (known := self._stored.get(key)) is None or not identical(known.array, array):
+            known = self._stored[key] = Value.of(array, dtype)
+        return known
 
     def seal(self, value: Value) -> Term:
         """The one term for all values that are equal up to the rounding of their constants."""

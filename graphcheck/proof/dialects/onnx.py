@@ -21,7 +21,7 @@ from graphcheck.proof.constants import Constant
 from graphcheck.proof.dialects.onnx_rules import ELEMENTWISE, OPSETS, RULES, RUNTIME
 from graphcheck.proof.reading import Form, Read, Reader, small_array
 from graphcheck.proof.refusals import Unprovable
-from graphcheck.proof.rules import words
+from graphcheck.proof.rules import Rule, words
 from graphcheck.proof.sizes import Size
 from graphcheck.proof.terms import Value
 
@@ -87,7 +87,7 @@ class OnnxReader(Reader):
         """A type that graphcheck holds in a wider one has no type here, so that no rule or runtime is given it."""
         assert array is not None
         if element_type not in CARRIERS or self.unrounding:
-            return Value.of(array)
+            return self.table.stored(array)
         return self.table.term((RUNTIME, "narrow"), [Value.of(array)], element_type, None, array.shape).value
 
     @cached_property
@@ -131,15 +131,14 @@ class OnnxReader(Reader):
         if op == "Split":
             count = len(node.output)
         settings = meaning.version, _settings(node, meaning.defaults)
-        found, is_known = None, file.opset in OPSETS and len(attrs) == len(node.attribute)
+        rules: list[Rule] = []
+        is_known = file.opset in OPSETS and len(attrs) == len(node.attribute)
         if is_known and op in RULES:
-            rule = partial(RULES.apply, op, operands, attrs, meaning.defaults, opset=file.opset, results=count)
-            found = self.by_rule(rule, [None] * count)
-        if is_known and found is None and op in ELEMENTWISE and all(each.dtype for each in given):
+            rules.append(partial(RULES.apply, op, operands, attrs, meaning.defaults, opset=file.opset, results=count))
+        if is_known and op in ELEMENTWISE and all(each.dtype for each in given):
             dtype = DType.bool if op in _GIVES_FLAGS else None
-            own = RUNTIME, op, settings[1]
-            found = self.by_rule(lambda: arithmetic.apply(own, *given, dtype=dtype, may_fail=True), [None])
-        if found is not None:
+            rules.append(partial(arithmetic.apply, (RUNTIME, op, settings[1]), *given, dtype=dtype, may_fail=True))
+        if (found := self.by_rule((RUNTIME, op, settings, count, *operands), [None] * count, *rules)) is not None:
             return found
         places = tuple(map(bool, operands)), tuple(map(bool, node.output))
         forms = self._infer(file, node, operands, (op, settings, places))

@@ -23,6 +23,7 @@ from graphcheck.proof import arithmetic
 from graphcheck.proof.dialects.tensorflow_rules import ELEMENTWISE, RULES, RUNTIME
 from graphcheck.proof.reading import ALWAYS, Condition, Read, Reader, known_sizes, small_array
 from graphcheck.proof.refusals import Unprovable, require
+from graphcheck.proof.rules import Rule
 from graphcheck.proof.terms import Term, Value
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -135,7 +136,7 @@ class GraphReader(Reader):
     def _results(self, scope: _Scope, node: Node, operands: list[Value]) -> Sequence[Value]:
         op, kind = node.op, node.op.removeprefix("Stateless")
         if literal := node.literal:
-            stored = Value.of(literal.array, literal.dtype)
+            stored = self.table.stored(literal.array, literal.dtype)
             return [self.unrounding.decoded(node.name, stored) if self.unrounding and scope.is_top else stored]
         if op == "NoOp":
             return []
@@ -177,15 +178,14 @@ class GraphReader(Reader):
             if not (name.startswith("_") or name in _NO_MEANING or _is_type(value))
         }
         settings = frozenset((name, _key(value)) for name, value in attrs.items()), tuple(dtypes)
-        found = None
+        rules: list[Rule] = []
         if node.op in RULES:
-            found = self.by_rule(
-                lambda: RULES.apply(node.op, operands, attrs, signature.defaults, results=dtypes), dtypes
+            rules.append(partial(RULES.apply, node.op, operands, attrs, signature.defaults, results=dtypes))
+        if node.op in ELEMENTWISE:
+            rules.append(
+                partial(arithmetic.apply, (RUNTIME, node.op, settings), *operands, dtype=dtypes[0], may_fail=True)
             )
-        if found is None and node.op in ELEMENTWISE:
-            op = RUNTIME, node.op, settings
-            found = self.by_rule(lambda: arithmetic.apply(op, *operands, dtype=dtypes[0], may_fail=True), dtypes)
-        if found is not None:
+        if (found := self.by_rule((RUNTIME, node.op, settings, *operands), dtypes, *rules)) is not None:
             return found
         if any(node.function_names()):
             raise Unprovable(f"{self.model.label} has the op {node.op} ({node.name!r}), which calls a function")
@@ -208,7 +208,7 @@ class GraphReader(Reader):
         stored = self.model.graph.variables
         if scope.graph is not self.model.graph or node.name not in stored or self._sharing[shared_key(node)] > 1:
             raise Unprovable(f"the variable {node.name!r} of {self.model.label} has no value of its own")
-        value = Value.of(stored[node.name], node["dtype"])
+        value = self.table.stored(stored[node.name], node["dtype"])
         if node.op != "VarHandleOp":
             return value
         handle = self.table.term("handle", [], id(stored[node.name]), DType.resource, ())

@@ -14,6 +14,7 @@ from graphcheck.proof import arithmetic
 from graphcheck.proof.dialects.tflite_rules import ELEMENTWISE, RULES, RUNTIME
 from graphcheck.proof.reading import Form, Read, Reader
 from graphcheck.proof.refusals import Unprovable
+from graphcheck.proof.rules import Rule
 from graphcheck.proof.terms import Value
 
 _RANDOM = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "STABLEHLO_RNG_BIT_GENERATOR")
@@ -44,7 +45,7 @@ class TfliteReader(Reader):
                     raise Unprovable(
                         f"{file.label} keeps {tensor.name!r} as state, or in a form that cannot be compared"
                     )
-                values[tensor.name] = Value.of(tensor.value)
+                values[tensor.name] = self.table.stored(tensor.value)
                 if self.unrounding and not self._calls:
                     values[tensor.name] = self.unrounding.decoded(tensor.name, values[tensor.name])
             return values[tensor.name]
@@ -83,15 +84,14 @@ class TfliteReader(Reader):
         while operands and operands[-1] is None:
             operands.pop()
         settings = repr(sorted(operator.attrs.items())), bytes(listed(table.customOptions)), file.is_custom(table)
-        found, is_plain = None, (is_bare or not any(grids)) and not file.is_custom(table) and all(operands)
+        rules: list[Rule] = []
+        is_plain = (is_bare or not any(grids)) and not file.is_custom(table) and all(operands)
         if is_plain and op in RULES and (op != "DEQUANTIZE" or given[0].dtype in FLOATS):
             unset = {name: value for name, value in operator.attrs.items() if _is_unset(value)}
-            found = self.by_rule(partial(RULES.apply, op, operands, operator.attrs, unset, results=dtypes), dtypes)
-        if is_plain and found is None and op in ELEMENTWISE:
-            found = self.by_rule(
-                lambda: arithmetic.apply((RUNTIME, op), *given, dtype=dtypes[0], may_fail=True), dtypes
-            )
-        if found is not None:
+            rules.append(partial(RULES.apply, op, operands, operator.attrs, unset, results=dtypes))
+        if is_plain and op in ELEMENTWISE:
+            rules.append(partial(arithmetic.apply, (RUNTIME, op), *given, dtype=dtypes[0], may_fail=True))
+        if rules and (found := self.by_rule((RUNTIME, op, settings, *dtypes, *operands), dtypes, *rules)) is not None:
             return found
         # Some kernels, such as a custom op's, keep the shapes that the file gives their results.
         kinds = tuple((each.type_name, each.dims if file.is_custom(table) else ()) for each in tensors)
