@@ -17,9 +17,9 @@ from graphcheck.proof.sizes import Free, Size, Sizes
 from graphcheck.proof.terms import Part, Pattern, Value, as_term, table_of
 
 _MOST_SUMMED = _MOST_MULTIPLIED = 8
-_MOST_CANCELLED = 4096
-"""Adding a number that much larger and taking it off again is a way to round, and no identity."""
-_LARGEST_SIZE = 2**31
+_LARGE = 4096
+"""Numbers beyond this are not made to cancel: adding and taking off one rounds, and a mask's is no offset."""
+_LARGEST_MULTIPLE = 2**17
 _MOST_SIZES = 64
 _SIZE_TYPES = (DType.int32, DType.int64)
 _HOLDS_ALL_OF = {
@@ -35,7 +35,10 @@ def number(value: float, like: Value, *, exact: bool = True) -> Value:
     """A scalar of the same type. One that is not `exact` may be written with other last digits."""
     if like.dtype is None:
         raise NoRule
-    return Value.of(np.array(value, like.dtype.numpy), like.dtype, 0.0 if exact else 2 * unit_of(like.dtype))
+    array, unit = np.array(value, like.dtype.numpy), unit_of(like.dtype)
+    # A kernel does not round its own numbers to half precision.
+    require(abs(float(array) - value) <= unit * abs(value))
+    return Value.of(array, like.dtype, 0.0 if exact and float(array) == value else 2 * unit)
 
 
 def scalar_of(x: Value) -> float | None:
@@ -66,12 +69,19 @@ def scaled(x: Value, factor: Constant | None, *, rounds: bool = True) -> Value:
     return shifted(Value(x.dtype, x.shape, parts), x.offset and x.offset.times(factor, unit))
 
 
+def _is_lopsided(x: Value) -> bool:
+    """Whether its terms may be there to cancel its offset, whose rounding would then hide whatever is added to it."""
+    if x.offset is None or (top := largest(x.offset.array)) <= _LARGE:
+        return False
+    return top > 16 * _LARGE or any(part.weight and largest(part.weight.array) > _LARGE / 4 for part in x.parts)
+
+
 def shifted(x: Value, offset: Constant | None) -> Value:
     if offset is None or not offset.array.any():
         return x
     if x.offset is not None:
         total = x.offset.plus(offset, unit_of(x.dtype))
-        if largest(offset.array) > _MOST_CANCELLED * max(largest(total.array), 1):
+        if _is_lopsided(x) or (np.abs(offset.array) > _LARGE * np.maximum(np.abs(total.array), 1)).any():
             return shifted(as_term(x), offset)
         return shifted(Value(x.dtype, x.shape, x.parts), total)
     return Value(x.dtype, x.shape, x.parts, offset)
@@ -175,13 +185,16 @@ def on_sizes(function: Callable[[Size, Size], Size], a: Value, b: Value) -> Valu
     ours, theirs = (np.array(each.listed, object).reshape(each.constant.array.shape) for each in (a, b))
     require(max(ours.size, theirs.size) <= _MOST_SIZES)
     found = np.asarray(np.frompyfunc(function, 2, 1)(ours, theirs), object)
-    require(all(abs(sizes.typical(each)) < _LARGEST_SIZE for each in found.flat))
+    require(
+        all(sizes.magnitude(each) < (_LARGEST_MULTIPLE if isinstance(each, Free) else 2**31) for each in found.flat)
+    )
     return Value.of_sizes(found, a.dtype)
 
 
 def _of_integers(op: str, function: Callable[[Size, Size], Size], neutral: int, a: Value, b: Value) -> Value:
     if not a.parts and not b.parts:
         return on_sizes(function, a, b)
+    require(a.dtype is not DType.string)
     if scalar_of(b) == neutral and (aligned := _aligned([a, b])):
         return aligned[0]
     return apply(op, a, b, commutes=True)
@@ -207,15 +220,14 @@ def add(a: Value, b: Value) -> Value:
     a, b = aligned
     if not b.parts:
         return apply("add", a, b, commutes=True) if (offset := _coefficient(b)) is None else shifted(a, offset)
-    if len(a.parts) + len(b.parts) > _MOST_SUMMED:
+    is_void = any(part.weight and not part.weight.array.any() for part in (*a.parts, *b.parts))
+    if is_void or _is_lopsided(b) or len(a.parts) + len(b.parts) > _MOST_SUMMED:
         a, b = as_term(a), as_term(b)
     weights: dict[Part, Constant | None] = {}
     for term, places, weight in (*a.parts, *b.parts):
         key = Part(term, places)
         weights[key] = (weights[key] or _ONE).plus(weight or _ONE, unit_of(a.dtype)) if key in weights else weight
     parts = sorted((key._replace(weight=weight) for key, weight in weights.items()), key=lambda part: part.rank)
-    if a.offset and b.offset and largest(b.offset.array) > _MOST_CANCELLED:
-        return add(as_term(a), as_term(b))
     return shifted(Value(a.dtype, a.shape, tuple(parts), a.offset), b.offset)
 
 
@@ -230,6 +242,11 @@ def negative(x: Value) -> Value:
 
 def subtract(a: Value, b: Value) -> Value:
     return add(a, negative(b))
+
+
+def would_cancel(offset: Constant | None, factor: Constant) -> bool:
+    """Multiplied out, `(1 - mask) * -1e9` would be a difference of huge terms, whose rounding could hide any bias."""
+    return offset is not None and (top := largest(factor.array)) > _LARGE / 4 and top * largest(offset.array) > _LARGE
 
 
 def _factor(x: Value) -> tuple[Constant | None, Value]:
@@ -248,7 +265,7 @@ def multiply(a: Value, b: Value) -> Value:
     if (aligned := _aligned([a, b])) is None:
         return apply("multiply", a, b, commutes=True)
     if not b.parts and (factor := _coefficient(aligned[1])) is not None:
-        return scaled(aligned[0], factor)
+        return scaled(as_term(aligned[0]) if would_cancel(aligned[0].offset, factor) else aligned[0], factor)
     (ours, a), (theirs, b) = map(_factor, aligned)
     factors = [*_factors_of(a), *_factors_of(b)]
     made = apply("multiply", *(factors if len(factors) <= _MOST_MULTIPLIED else (a, b)), commutes=True)
@@ -284,7 +301,7 @@ def divide(a: Value, b: Value) -> Value:
         return _folded(a, b, _quotient)
     if not b.parts and b.offset:
         # In half precision the reciprocal itself would be rounded.
-        wide = _wide(b.offset)
+        wide = Constant(b.offset.array.astype(np.float64), b.offset.relative, b.offset.absolute)
         return multiply(a, Value(b.dtype, b.shape, offset=wide.inverse(unit_of(b.dtype))))
     return multiply(a, reciprocal(b))
 

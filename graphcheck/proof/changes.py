@@ -19,10 +19,15 @@ _ROUNDINGS = 16
 
 def _text(array: Array) -> str:
     return (
-        np.array2string(array, separator=",", formatter={"float_kind": "{:.8g}".format})
+        np.array2string(array, separator=",", formatter={"float_kind": lambda each: str(each).removesuffix(".0")})
         .replace("\n", "")
         .replace(" ", "")
     )
+
+
+def _unequal(a: Array, b: Array) -> Array:
+    """A NaN is equal to another."""
+    return np.asarray(a.shape != b.shape or (a != b) & ((a == a) | (b == b)))
 
 
 def _how(a: Array, b: Array, differs: Array) -> str:
@@ -74,7 +79,11 @@ def of_operations(before: Model, after: Model, ours: Sequence[Operation], theirs
                 and not identical(a, b)
                 and (is_alike or a.dtype.kind == b.dtype.kind == "i")
             ):
-                yield f"the constant {one!r} {_how(a, b, np.asarray(a.shape != b.shape or a != b))}"
+                yield f"the constant {one!r} {_how(a, b, _unequal(a, b))}"
+
+
+def of_decoding(operation: Operation) -> str:
+    return f"{operation.name!r} reads its codes with another scale or zero point than they were made with"
 
 
 def of_values(ours: Value, theirs: Value) -> list[str] | None:
@@ -122,11 +131,11 @@ def _of_constants(what: str, a: Constant | None, b: Constant | None, usual: floa
     a, b = (each or Constant(np.array(float(usual))) for each in (a, b))
     if a.array.dtype.kind != "f" or b.array.dtype.kind != "f":
         require(not a.array.dtype.hasobject and not b.array.dtype.hasobject)
-        differs = np.asarray(a.array.shape != b.array.shape or a.array != b.array)
+        differs = _unequal(a.array, b.array)
         old, new = a.array, b.array
     else:
         old, new = np.broadcast_arrays(a.array, b.array)
         allowed = 2 * (a.error + b.error) + _ROUNDINGS * unit_of(None) * np.abs(old) + 1e-37
-        differs = (old != new) & ~(np.abs(new - old) <= allowed)
+        differs = _unequal(old, new) & ~(np.abs(new - old) <= allowed)
     if differs.any():
         yield f"{what} {_how(old, new, differs)}"

@@ -62,9 +62,10 @@ class Constant:
         return self if array is self.array else Constant(array, self.relative, absolute)
 
     def plus(self, other: "Constant", unit: float) -> "Constant":
-        """A sum is judged against the terms that went into it."""
-        rounding = unit * (np.abs(self.array) + np.abs(other.array))
-        return Constant(np.asarray(self.array + other.array), 0.0, np.asarray(self.error + other.error + rounding))
+        """The errors of the terms stay, however much of the terms cancels."""
+        array = np.asarray(self.array + other.array)
+        is_exact = self.is_exact and other.is_exact
+        return Constant(array, unit, None if is_exact else np.asarray(self.error + other.error))
 
     def times(self, other: "Constant", unit: float) -> "Constant":
         array = np.asarray(self.array * other.array)

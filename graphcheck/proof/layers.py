@@ -12,7 +12,7 @@ from graphcheck.proof.arithmetic import factored, fitted, scaled, shifted
 from graphcheck.proof.constants import Constant, unit_of
 from graphcheck.proof.moves import axis_of, in_stored_order, reshape, transpose, undoing
 from graphcheck.proof.refusals import NoRule, require
-from graphcheck.proof.sizes import Size, Sizes, fixed, floor_divided, product
+from graphcheck.proof.sizes import Size, Sizes, fixed, floor_divided, free, is_count, product
 from graphcheck.proof.terms import Term, Value, table_of
 from graphcheck.proof.weights import layer
 
@@ -20,6 +20,7 @@ Pads = Sequence[tuple[int, int]]
 
 SAME, VALID = "SAME", "VALID"
 _MOST_JOINED = 64
+_MOST_WEIGHTED = 4096
 _MOST_ELEMENTS = 2**26
 
 
@@ -63,6 +64,7 @@ def _side_by_side(
     shapes, lengths = [each.array.shape or (1,) * operands[0].rank for each in given], [x.sizes[axis] for x in operands]
     if all(shape[axis] == 1 for shape in shapes) and table_of(*operands).are_same(given, operands[0].dtype):
         return given[0]
+    require(sum(fixed(lengths)) <= _MOST_WEIGHTED)
     shape = [max(column) for column in zip(*shapes, strict=True)]
     whole = [
         each.moved(lambda array, length=length: np.broadcast_to(array, (*shape[:axis], length, *shape[axis + 1 :])))  # type: ignore[misc]
@@ -163,7 +165,7 @@ def is_by_channel(constant: Constant | None) -> bool:
 def _linear(x: Value, weights: Constant, groups: int, make: Callable[[Value, Constant], Value]) -> Value:
     """A scale and an offset for each channel of `x` go into the weights [..., in a group, out] and into a bias."""
     weight, core, offset = factored(x)
-    if not (is_by_channel(weight) and is_by_channel(offset)):
+    if not (is_by_channel(weight) and is_by_channel(offset)) or arithmetic.would_cancel(offset, weights):
         return make(x, weights)
     unit, (depth, width) = unit_of(x.dtype), weights.array.shape[-2:]
 
@@ -245,9 +247,16 @@ class Window(NamedTuple):
         else:
             spare = [size + sum(own) - span for (size, span, _), own in zip(axes, pads, strict=True)]
             require(all(not isinstance(each, int) or each >= 0 for each in spare))
-            sizes = [floor_divided(each + stride, stride) for each, stride in zip(spare, self.strides, strict=True)]
+            sizes = list(map(_places, spare, self.strides))
         dilations = tuple(dilation if taps > 1 else 1 for taps, dilation in zip(self.taps, self.dilations, strict=True))
         return pads, (x.sizes[0], *sizes), (tuple(self.taps), tuple(self.strides), dilations, pads is None)
+
+
+def _places(spare: Size, stride: int) -> Size:
+    """Runtimes round in different ways where the input may be smaller than the window."""
+    if stride == 1 or is_count(spare):
+        return floor_divided(spare + stride, stride)
+    return free(("places", spare, stride), may_be_zero=True)
 
 
 def _same_padding(size: Size, span: int, stride: int) -> int | None:
@@ -261,8 +270,10 @@ def convolve(x: Value, filters: Value, window: Window, groups: int | None = None
     weights = filters.constant
     *_, depth, width = weights.array.shape
     x = fitted(x, [None] * weights.array.ndim)
-    groups = groups or fixed(x.sizes[-1:])[0] // depth
-    x = fitted(x, [*[None] * (x.rank - 1), groups * depth])
+    if groups or isinstance(x.sizes[-1], int):
+        groups = groups or fixed(x.sizes[-1:])[0] // depth
+        x = fitted(x, [*[None] * (x.rank - 1), groups * depth])
+    groups = groups or 1  # With a free number of channels, nothing that is folded in varies along them.
     require(x.is_real and x.dtype is filters.dtype and weights.array.size and width % groups == 0)
     require(tuple(window.taps) == weights.array.shape[:-2])
     pads, sizes, settings = window.over(x)

@@ -32,9 +32,7 @@ def prove(question: Question) -> Proof:
     if len(same) < len(question.outputs):
         return Proof(same)
     if _has_new_risk(first, second):
-        return Proof(
-            frozenset(), f"{question.after.label} has an op that could fail where {question.before.label} runs"
-        )
+        return Proof(frozenset(), "AFTER has an op that could fail on inputs that BEFORE takes")
     return Proof(same)
 
 

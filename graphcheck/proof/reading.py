@@ -27,7 +27,7 @@ Form: TypeAlias = tuple[DType | None, Pattern]
 Turn: TypeAlias = Callable[[Sequence[Value]], tuple[Sequence[Value], Sequence[Value]]]
 """From a loop's variables to their next values, and to whatever else a turn gives, such as whether it goes on."""
 
-MISFITS = (ValueError, IndexError, TypeError, KeyError, ArithmeticError)
+MISFITS = (ValueError, IndexError, TypeError, KeyError, AttributeError, ArithmeticError)
 """What a rule raises on operands that it was not made for. `NoRule` is one."""
 UNREADABLE = (GraphcheckError, RecursionError, *MISFITS)
 """What a reader raises on a model that will not run either. To give no proof is always safe."""
@@ -129,8 +129,8 @@ class Reader(ABC):
         if evaluate and not is_unique and (constants := _evaluated(evaluate, operands, forms)):
             return constants
         if is_unique:
-            self._draws[op, settings] += 1
-            operands, settings = [*operands, self.turn()], (settings, self._draws[op, settings])
+            self._draws[alike := (op, settings, *map(self.table.seal, operands))] += 1
+            operands, settings = [*operands, self.turn()], (settings, self._draws[alike])
         term = self.table.term(op, operands, (settings, len(forms)), None, None, may_fail=True)
         return [self.table.term("result", [term.value], port, *form).value for port, form in enumerate(forms)]
 
@@ -153,9 +153,9 @@ class Reader(ABC):
 
     def branch(self, kind: str, test: Value, ways: Sequence[Callable[[], Sequence[Value]]]) -> list[Value]:
         """The results of whichever of the `ways` the test picks."""
-        results = []
+        results, picker = [], self.table.term(kind, [test], len(ways), None, None, may_fail=test.shape != ())
         for way, read in enumerate(ways):
-            with self.under(frozenset({(self.table.term(kind, [test], len(ways), None, None), way)})):
+            with self.under(frozenset({(picker, way)})):
                 results.append(read())
         return [self.either(kind, test, column) for column in zip(*results, strict=True)]
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.model import Operation
 from graphcheck.proof import changes
 from graphcheck.proof.alignment import as_stored, guess_twins
@@ -197,4 +198,7 @@ class _Search:
         if not (self._unrounded and folded == []):
             plain = list(changes.of_operations(self._question.before, self._question.after, ours, theirs))
             is_alike = [each.op for each in ours] == [each.op for each in theirs] and not self._unrounded
+            plain += (
+                changes.of_decoding(each) for each in theirs if Fact.DECODES in each.facts and each.role is Role.OTHER
+            )
             yield Region(ours, theirs, plain if is_alike and plain else folded or plain)

@@ -12,12 +12,18 @@ from graphcheck.proof.refusals import require
 _SUM, _QUOTIENT, _BROADCAST = "sum", "quotient", "broadcast"
 _TYPICAL = 1009
 _MOST_SUMMANDS = 32
+_MOST_WRITTEN = 1000
 
 
 class _Factor(NamedTuple):
     kind: str
     of: Hashable
-    may_be_zero: bool
+    least: int | None
+    """None if it could be negative."""
+    magnitude: int
+    """What it could come to if each free size were 1."""
+    written: int = 1
+    """How long it would be on paper, which is what comparing it costs."""
 
 
 _Powers: TypeAlias = frozenset[tuple[_Factor, int]]
@@ -61,8 +67,10 @@ def _product(times: int, powers: Counter[_Factor]) -> Size:
     return Free(times, frozenset(powers.items())) if times and powers else times
 
 
-def _factor(kind: str, of: Hashable, may_be_zero: bool) -> Free:
-    return Free(1, frozenset({(_Factor(kind, of, may_be_zero), 1)}))
+def _factor(kind: str, of: Hashable, least: int | None, magnitude: int, parts: Iterable[Size] = ()) -> Free:
+    written = 1 + sum(factor.written for part in parts for factor, _ in _split(part)[1])
+    require(written <= _MOST_WRITTEN)
+    return Free(1, frozenset({(_Factor(kind, of, least, magnitude, written), 1)}))
 
 
 def _summands(size: Size) -> Counter[_Powers]:
@@ -84,32 +92,36 @@ def _sum(summands: Counter[_Powers]) -> Size:
         return _product(kept[0][1], kept[0][0]) if kept else 0
     common, divisor = reduce(Counter.__and__, (powers for powers, _ in kept)), math.gcd(*(times for _, times in kept))
     rest = frozenset((frozenset((powers - common).items()), times // divisor) for powers, times in kept)
-    may_be_zero = any(factor.may_be_zero for powers, _ in kept for factor in powers)
-    return _factor(_SUM, rest, may_be_zero) * _product(divisor, common)
+    parts = [Free(times, powers) if powers else times for powers, times in rest]
+    bounds = [part if isinstance(part, int) else least(part) for part in parts]
+    lowest = -1 if None in bounds else sum(filter(None, bounds))
+    whole = _factor(_SUM, rest, None if lowest < 0 else lowest, sum(map(magnitude, parts)), parts)
+    return whole * _product(divisor, common)
 
 
 def free(name: Hashable, *, may_be_zero: bool = False) -> Free:
     """The sizes of inputs count as positive. One that an op chooses, such as a number of boxes, may well be zero."""
-    return _factor("", name, may_be_zero)
+    return _factor("", name, 1 - may_be_zero, 1)
+
+
+def least(size: Size) -> int | None:
+    """None if it could be negative."""
+    times, powers = _split(size)
+    bounds = [None if factor.least is None else factor.least**power for factor, power in powers]
+    return None if times < 0 or None in bounds else times * math.prod(each or 0 for each in bounds)
 
 
 def may_be_zero(size: Size) -> bool:
-    return any(factor.may_be_zero for factor, _ in size.powers) if isinstance(size, Free) else size == 0
+    return not least(size) if isinstance(size, Free) else size == 0
 
 
 def is_count(size: Size) -> bool:
-    """Whether it cannot be negative."""
-    if not isinstance(size, Free):
-        return size >= 0
-    return all(
-        times >= 0 and all(factor.kind != _QUOTIENT or _is_count_of(factor) for factor, _ in powers)
-        for powers, times in _summands(size).items()
-    )
+    return least(size) is not None
 
 
-def _is_count_of(quotient: _Factor) -> bool:
-    assert isinstance(quotient.of, tuple)
-    return is_count(quotient.of[0])
+def magnitude(size: Size) -> int:
+    times, powers = _split(size)
+    return abs(times) * math.prod(int(factor.magnitude**power) for factor, power in powers)
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -134,7 +146,9 @@ def floor_divided(size: Size, by: Size) -> Size:
     require(isinstance(by, int) and by > 0)
     if isinstance(size, int) and isinstance(by, int):
         return size // by
-    return _factor(_QUOTIENT, (size, by), may_be_zero(size))
+    assert isinstance(by, int)
+    lowest = least(size)
+    return _factor(_QUOTIENT, (size, by), lowest and lowest // by, magnitude(size) // by + 1, [size])
 
 
 def broadcast(a: Size, b: Size) -> Size:
@@ -144,7 +158,8 @@ def broadcast(a: Size, b: Size) -> Size:
     if isinstance(a, int) or isinstance(b, int):
         require(isinstance(a, Free) or isinstance(b, Free))
         return a if isinstance(a, int) else b
-    return _factor(_BROADCAST, _alternatives(a) | _alternatives(b), may_be_zero(a) or may_be_zero(b))
+    either = _alternatives(a) | _alternatives(b)
+    return _factor(_BROADCAST, either, min(least(a) or 0, least(b) or 0), max(map(magnitude, either)), either)
 
 
 def _alternatives(size: Free) -> frozenset[Free]:

@@ -93,12 +93,12 @@ def _factors(known: Constant, new: Constant, unit: float) -> Constant | None:
         scaled, wanted = known.array[chunk] * narrow[chunk[-1]], new.array[chunk]
         allowed = np.abs(wanted)
         allowed *= 2 * doubt
-        allowed += _TINY * unit / unit_of(None)
+        allowed += _TINY * unit / unit_of(None)  # An infinite weight matches none, since it is not below that.
         if known.absolute is not None or new.absolute is not None:
             parts = (each.moved(lambda array, chunk=chunk: array[chunk]) for each in (known, new))  # type: ignore[misc]
             first, second = next(parts).times(Constant(narrow[chunk[-1]]), 0), next(parts)
             allowed = allowed + tolerance(first, second, unit, float(np.abs(wanted).max()))
-        if not (np.abs(scaled - wanted) <= allowed).all():
+        if not (np.abs(scaled - wanted) < allowed).all():
             return None
     live = wide != 0
     if live.all() and np.ptp(ratios) <= doubt * np.abs(ratios).max():

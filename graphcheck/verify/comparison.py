@@ -23,7 +23,7 @@ from graphcheck.verify.result import Divergence, Evidence, Region, Result, Verdi
 from graphcheck.verify.samples.plan import MANY_SAMPLES, affordable_samples, after_a_proof, samples
 from graphcheck.verify.trial import Sides
 
-_OVERRULED = "over the real numbers the models are the same, so the cause is overflow, cancellation or a faulty kernel"
+_OVERRULED = "their structure says that the models are the same, so look for overflow, cancellation or a NaN"
 
 
 def compare_models(

@@ -8,11 +8,13 @@ from itertools import islice
 import numpy as np
 
 from graphcheck.engines.facts import Role
+from graphcheck.engines.model import Values
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
 from graphcheck.fidelity import Fidelity
 from graphcheck.ir import Array, identical
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.ledger import Debt, Entry, Ledger, Outcome
+from graphcheck.verify.measures import as_numbers
 from graphcheck.verify.noise.lattices import find_lattices
 from graphcheck.verify.options import Options
 from graphcheck.verify.outputs.check import Check
@@ -35,6 +37,10 @@ class Terms:
     fidelity: Fidelity | None
     bound: float | None
     progress: Callable[[str], None]
+
+
+def _is_finite(values: Values, tensor: str) -> bool:
+    return tensor not in values or bool(np.isfinite(as_numbers(values[tensor])).all())
 
 
 class Examination:
@@ -145,6 +151,11 @@ class Examination:
             )
         if trial.after_refusal:
             ledger.enter([self.check.failure(Witness(f"AFTER does not run: {trial.after_refusal}", trial))])
+            return None
+        for link in (
+            link for link in self._random if _is_finite(trial.ours, link.before) > _is_finite(trial.theirs, link.after)
+        ):
+            ledger.enter([self.check.failure(Witness(f"{link.before!r} is finite before and not after", trial))])
             return None
         for link in (link for link in sides.outputs if sides.mismatch(trial, link)):
             ledger.enter([self.check.failure(Witness(sides.mismatch(trial, link), trial, link))])

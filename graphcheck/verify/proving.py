@@ -43,6 +43,9 @@ def attempt_proof(before: Model, after: Model, matched: Matched, options: Option
         )
     if obstacle := _unlike_calls(before.entry_point, after.entry_point, matched):
         return Attempt(question, obstacle=obstacle)
+    for link in (each for each in matched.inputs if each.before in matched.ends.defaults):
+        if after.discovery.default(link.after) is None and not are_different_formats(before, after):
+            return Attempt(question, obstacle=f"the input {link.before!r} has lost its default")
     outputs, obstacle = prove(question)
     return Attempt(question, outputs, len(outputs) == len(matched.outputs) and not matched.lost, obstacle, scope)
 

@@ -13,7 +13,13 @@ def agreement(ledger: Ledger, allowance: str | None, scope: Sequence[str], *, pr
     """With no `allowance`, they were identical."""
     how = f"agree within {allowance}" if allowance else "are identical"
     limits = f", only for {' and '.join(scope)}" if scope else ""
-    return f"{basis(proved)}; the outputs {how} on {len(ledger.judged_samples())} samples{limits}"
+    settled = [
+        any(each.outcome is Outcome.PROVED for each in account.entries.values()) for account in ledger.accounts.values()
+    ]
+    if all(settled):
+        return f"{basis(proved)}; the outputs are random, so their values were not compared{limits}"
+    which = "the outputs that are not random" if any(settled) else "the outputs"
+    return f"{basis(proved)}; {which} {how} on {len(ledger.judged_samples())} samples{limits}"
 
 
 def lack_of_proof(obstacle: str, regions: Sequence[Region], rounded: Sequence[str]) -> str:

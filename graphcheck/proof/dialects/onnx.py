@@ -1,9 +1,11 @@
 """Reads an ONNX model. The shapes that a file declares for its inner tensors may be stale, so none is believed."""
 
+import math
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,15 @@ from graphcheck.engines.onnx_model import OnnxModel
 from graphcheck.engines.onnx_runtime import Session, infer_shapes
 from graphcheck.errors import GraphcheckError
 from graphcheck.formats.onnx_parts import subgraph_file
-from graphcheck.formats.onnx_reader import CARRIERS, OnnxFile, attributes, dtype_of, element_type_of, subgraphs
+from graphcheck.formats.onnx_reader import (
+    CARRIERS,
+    OnnxFile,
+    attributes,
+    dtype_of,
+    element_type_of,
+    shape_of,
+    subgraphs,
+)
 from graphcheck.ir import Array, DType
 from graphcheck.proof import arithmetic
 from graphcheck.proof.constants import Constant
@@ -32,6 +42,15 @@ _OF_CODES = {
     **dict.fromkeys(("QLinearMatMul", "com.microsoft.QLinearAdd", "com.microsoft.QLinearMul"), (0, 3)),
 }
 """With the places of the operands that the float op has."""
+_SIZED_AS_INFERRED = words("""
+    ArgMax ArgMin BatchNormalization Cast Clip Concat ConstantOfShape CumSum DepthToSpace DequantizeLinear Dropout
+    DynamicQuantizeLinear Expand Flatten Gather GatherElements GatherND Gemm GRU InstanceNormalization
+    LayerNormalization LogSoftmax LpNormalization LRN LSTM MatMul MatMulInteger QuantizeLinear RandomNormal
+    RandomNormalLike RandomUniform RandomUniformLike Reshape RNN ScatterElements ScatterND Shape Softmax
+    SpaceToDepth TopK Transpose Trilu Unsqueeze Where
+""")
+"""Of the other ops, ONNX's inference and ONNX Runtime can disagree about a size, so only the rank is believed."""
+_KEEP_THEIR_CHANNELS = words("AveragePool Conv ConvTranspose LpPool MaxPool QLinearConv")
 _MOST_NESTED = 16
 
 Scope = MutableMapping[str, Value]
@@ -56,10 +75,16 @@ class OnnxReader(Reader):
         file, values = self.model.file, dict(inputs)
         for name in (name for name in file.inputs if name not in values and name in file.defaults):
             values[name] = self._constant(file.default(name), file.defaults[name].data_type)
-        self._graph(file, values, outputs)
+        if narrow := [name for name, each in file.inputs.items() if each.type.tensor_type.elem_type in CARRIERS]:
+            raise Unprovable(f"the input {narrow[0]!r} of {file.label} is of a type that the prover lacks")
+        self._graph(
+            file, values, outputs, whole=set(outputs) == file.outputs.keys() and values.keys() == file.inputs.keys()
+        )
         return Read(values, {})
 
-    def _graph(self, file: OnnxFile, values: Scope, wanted: Sequence[str]) -> list[Value]:
+    def _graph(self, file: OnnxFile, values: Scope, wanted: Sequence[str], *, whole: bool = True) -> list[Value]:
+        """ONNX Runtime runs the `whole` of a graph, so a node that nothing reads can still stop it."""
+
         def value(name: str) -> Value:
             if name not in values:
                 if name not in file.constants:
@@ -70,7 +95,7 @@ class OnnxReader(Reader):
             return values[name]
 
         fed = set(values)
-        for step in file.between(fed, wanted):
+        for step in file.between(fed, [*wanted, *(file.producers if whole else ())]):
             self.step()
             known = {name: value(name) for name in step.inputs}
             operands = [known[name] if name else None for name in step.node.input]
@@ -177,15 +202,21 @@ class OnnxReader(Reader):
             described.append((each.dtype, None if each.shape is None else shape, array))
         key = key, *((t, None if s is None else tuple(s), None if a is None else a.tobytes()) for t, s, a in described)
         if key not in self._forms:
-            self._forms[key] = [(None, None)] * len(node.output)
+            self._forms[key] = [(described[0][0] if node.op_type == "Squeeze" else None, None)] * len(node.output)
             with suppress(GraphcheckError):
-                if all(dtype not in (None, DType.variant) for dtype, _, _ in described):
+                # With no axes, they even disagree about the rank that a Squeeze leaves.
+                if node.op_type != "Squeeze" and all(dtype not in (None, DType.variant) for dtype, _, _ in described):
                     types = infer_shapes(_alone(file, node, described), file.label).graph.output
                     found = iter(map(_form, types))
                     self._forms[key] = [next(found) if name else (None, None) for name in node.output]
-        sizes = {name: size for size, name in free.items()}
+        sizes: dict[int | str | None, Size] = {name: size for size, name in free.items()}
+        believed = math.inf if node.op_type in _SIZED_AS_INFERRED else 2 * (node.op_type in _KEEP_THEIR_CHANNELS)
+
+        def size(axis: int, inferred: int | str | None) -> Size | None:
+            return None if axis >= believed else inferred if isinstance(inferred, int) else sizes.get(inferred)
+
         return [
-            (dtype, None if shape is None else [sizes.get(n) if isinstance(n, str) else n for n in shape])
+            (dtype, None if shape is None else list(starmap(size, enumerate(shape))))
             for dtype, shape in self._forms[key]
         ]
 
@@ -249,8 +280,8 @@ class OnnxReader(Reader):
         outer = [each for each in (most, going) if each]
         loop = self.loop((RUNTIME, "Loop", bool(most), bool(going)), [each for each in starts if each], turn, outer)
         # With no turns, the shape of a stacked result is what the body declares.
-        ranks = [len(each.type.tensor_type.shape.dim) for each in graph.output[1 + len(starts) :]]
-        return [*map(loop.final, loop.variables), *map(loop.stacked, loop.others[1:], ranks)]
+        declared = [shape_of(each.type) for each in graph.output[1 + len(starts) :]]
+        return [*map(loop.final, loop.variables), *map(loop.stacked, loop.others[1:], declared)]
 
     def _scan(
         self,

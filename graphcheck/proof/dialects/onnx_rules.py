@@ -1,6 +1,5 @@
 """ONNX's ops, and some of ONNX Runtime's own, in the normal form."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from graphcheck.formats.onnx_reader import CARRIERS, dtype_of
 from graphcheck.ir import Array, DType
+from graphcheck.ir.dtypes import float_limits
 from graphcheck.proof import arithmetic, definitions, layers, moves, sizes
 from graphcheck.proof.arithmetic import add, fitted, multiply, number
 from graphcheck.proof.dialects import common
@@ -73,7 +73,6 @@ _SAME: dict[str, Rule] = {
     "MatMul": _stack_product,
     "Tile": common.tile,
     "Size": lambda x: Value.of_sizes(sizes.product(x.sizes), DType.int64),
-    "Expand": lambda x, shape: arithmetic.stretched(x, arithmetic.common_shape([x.sizes, common.counts(shape)])),
     "GlobalAveragePool": lambda x: layers.reduce("mean", x, range(2, x.rank), keep=True),
     "GlobalMaxPool": lambda x: layers.reduce("max", x, range(2, x.rank), keep=True),
     "com.microsoft.Gelu": definitions.gelu,
@@ -124,9 +123,13 @@ def gelu(x: Value, *, approximate: str) -> Value:
 
 @rule("Clip")
 def clip(
-    x: Value, low: Value | None = None, high: Value | None = None, *, min: float = -math.inf, max: float = math.inf
+    x: Value, low: Value | None = None, high: Value | None = None, *, min: float | None = None, max: float | None = None
 ) -> Value:
-    ends = [usual if end is None else arithmetic.scalar_of(end) for end, usual in ((low, min), (high, max))]
+    """With no bound it still makes an infinity finite."""
+    require(x.is_real)
+    top = float(float_limits(number(0, x).array.dtype).max)
+    usual = (-top if min is None else min, top if max is None else max)
+    ends = [own if end is None else arithmetic.scalar_of(end) for end, own in zip((low, high), usual, strict=True)]
     if ends[0] is None or ends[1] is None:
         raise NoRule
     return arithmetic.clip(x, ends[0], ends[1])
@@ -153,6 +156,15 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
         require(size == 0 or not sizes.may_be_zero(size) or x.sizes[axis : axis + 1] == (size,))
         wanted[axis] = x.sizes[axis] if size == 0 else size
     return moves.reshape(x, wanted)
+
+
+@rule("Expand")
+def expand(x: Value, shape: Value) -> Value:
+    """A free size that would have to fit a fixed one could fail to."""
+    wanted = common.counts(shape)
+    both = arithmetic.common_shape([x.sizes, wanted])
+    require(not any(isinstance(a, Free) and isinstance(b, int) for a, b in zip(wanted[::-1], both[::-1], strict=False)))
+    return arithmetic.stretched(x, both)
 
 
 @rule("Flatten")

@@ -128,10 +128,12 @@ class GraphReader(Reader):
             self._set(scope, tensor_name(node.name, port), value, condition, fed)
 
     def _is_write(self, value: Value | None) -> bool:
-        """Whether it is the flow that a write to a TensorArray gives."""
-        result = value and value.made_by("result")
-        made_by = result.operands[0].parts[0].term.op if result else None
-        return isinstance(made_by, tuple) and made_by[1].startswith(_WRITES_AN_ARRAY)
+        """Whether it is a TensorArray's flow, which stands for the writes so far."""
+        term = value.parts[0].term if value and len(value.parts) == 1 else None
+        if term and term.op in ("variable", "final"):
+            return self._is_write(term.operands[-1])
+        made_by = term.operands[0].parts[0].term.op if term and term.op == "result" and term.shape == () else None
+        return isinstance(made_by, tuple) and made_by[1].startswith((*_WRITES_AN_ARRAY, "TensorArrayV"))
 
     def _results(self, scope: _Scope, node: Node, operands: list[Value]) -> Sequence[Value]:
         op, kind = node.op, node.op.removeprefix("Stateless")
@@ -154,7 +156,7 @@ class GraphReader(Reader):
             if op == "ReadVariableOp":
                 return [held]
             operands = [held, *operands[1:]]
-        elif node.stateful and not (has_trait(op, RANDOM) or op.startswith(_HARMLESS)):
+        elif (node.stateful or op.startswith("Inplace")) and not (has_trait(op, RANDOM) or op.startswith(_HARMLESS)):
             raise Unprovable(f"{self.model.label} has the op {op} ({node.name!r}), which may keep or read state")
         if self.unrounding and scope.is_top and (self.unrounding.only_rounds(node.name) or op in _OF_CODES):
             return self._unrounded(node, operands)
@@ -198,7 +200,7 @@ class GraphReader(Reader):
             (settings, frozenset((name, value) for name, value in node.all_attrs.items() if _is_type(value))),
             forms,
             evaluate=partial(_evaluate, node) if dtypes and is_built_in and is_pure(node) else None,
-            is_unique=has_trait(node.op, RANDOM) or node.op in ("TensorArrayV2", "TensorArrayV3"),
+            is_unique=has_trait(node.op, RANDOM) or node.op.startswith("TensorArray"),
         )
 
     # State that never changes
@@ -233,7 +235,13 @@ class GraphReader(Reader):
         apart = _Scope(graph, {})
         self._run(apart, fills[0].inputs[1:])
         contents = [apart.values[tensor] for tensor in fills[0].inputs[1:]]
-        return self.table.term((RUNTIME, node.op), contents, (), (node.output_dtypes or [None])[0], None).value
+        return self.table.term(
+            (RUNTIME, node.op),
+            contents,
+            (node["key_dtype"], node["value_dtype"]),
+            (node.output_dtypes or [None])[0],
+            None,
+        ).value
 
     # Functions
 

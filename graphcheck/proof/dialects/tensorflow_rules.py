@@ -249,15 +249,14 @@ def convolution(
 ) -> Value:
     window = _window(sizes.fixed(filters.sizes[:-2]), strides, dilations, padding, explicit_paddings, data_format)
     x = fitted(x, [None] * filters.rank)
-    # With a free number of channels it may be grouped, but only one number can be meant.
-    groups = None if isinstance(x.sizes[1 if data_format[1] == "C" else -1], int) else 1
-    return _channels_last(x, data_format, lambda x: layers.convolve(x, filters, window, groups))
+    return _channels_last(x, data_format, lambda x: layers.convolve(x, filters, window))
 
 
 @rule("DepthwiseConv2dNative")
 def depthwise(
     x: Value, filters: Value, *, strides: Ints, padding: str, dilations: Ints, data_format: str, explicit_paddings: Ints
 ) -> Value:
+    require(set(dilations) == {1})  # TensorFlow's CPU kernel ignores them.
     *taps, channels, _ = sizes.fixed(filters.sizes)
     window = _window(taps, strides, dilations, padding, explicit_paddings, data_format)
     grouped = moves.reshape(filters, [*taps, 1, -1])
@@ -296,12 +295,16 @@ def batch_norm(
     exponential_avg_factor: float,
     results: Sequence[DType | None],
 ) -> list[Value]:
-    """Out of training, the other results are not specified, and so are equal to nothing else."""
+    """Out of training, the other results are not specified, and so are opaque."""
     require(not is_training)
     y = _normalized(x, vectors, epsilon, data_format)
     if len(results) == 1:
         return [y]
-    spares = (table_of(y).term("spare", [y], port, dtype, None) for port, dtype in enumerate(results[1:]))
+    settings = epsilon, data_format, exponential_avg_factor, len(results)
+    spares = (
+        table_of(y).term("spare", [x, *vectors], (settings, port), dtype, None)
+        for port, dtype in enumerate(results[1:])
+    )
     return [y, *(each.value for each in spares)]
 
 

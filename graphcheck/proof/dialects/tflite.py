@@ -12,13 +12,19 @@ from graphcheck.formats.tflite_reader import Operator, Tensor, TfliteFile, calle
 from graphcheck.ir import FLOATS, DType
 from graphcheck.proof import arithmetic
 from graphcheck.proof.dialects.tflite_rules import ELEMENTWISE, RULES, RUNTIME
-from graphcheck.proof.reading import Form, Read, Reader
+from graphcheck.proof.reading import Read, Reader
 from graphcheck.proof.refusals import Unprovable
 from graphcheck.proof.rules import Rule
 from graphcheck.proof.terms import Value
 
 _RANDOM = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "STABLEHLO_RNG_BIT_GENERATOR")
 _STATEFUL = ("VAR_HANDLE", "CALL_ONCE", "HASHTABLE")
+_OPTIONS = {
+    **dict.fromkeys(("SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), "REDUCER"),
+    **dict.fromkeys(("MAX_POOL_2D", "AVERAGE_POOL_2D"), "POOL2D"),
+    "L2_NORMALIZATION": "L2NORM",
+}
+"""The tables of options that are not named for their op."""
 _NOT_SET = (0, False, "NONE", ())
 
 
@@ -28,7 +34,9 @@ class TfliteReader(Reader):
     def read(self, inputs: Mapping[str, Value], outputs: Sequence[str]) -> Read:
         file, self._calls = self.model.file, 0
         values = {name: self._coded(file, file.tensors[name], "codes of", value) for name, value in inputs.items()}
-        self._graph(file, values, outputs)
+        self._graph(
+            file, values, outputs, whole=set(outputs) == set(file.outputs) and inputs.keys() == set(file.inputs)
+        )
         values |= {name: self._coded(file, file.tensors[name], "reals of", values[name]) for name in outputs}
         return Read(values, {})
 
@@ -38,7 +46,11 @@ class TfliteReader(Reader):
             return value
         return self.table.term((RUNTIME, way), [value], grid, value.dtype, value.shape).value
 
-    def _graph(self, file: TfliteFile, values: dict[str, Value], wanted: Sequence[str]) -> list[Value]:
+    def _graph(
+        self, file: TfliteFile, values: dict[str, Value], wanted: Sequence[str], *, whole: bool = True
+    ) -> list[Value]:
+        """LiteRT runs the `whole` of a subgraph, so an operator that nothing reads can still stop it."""
+
         def value(tensor: Tensor) -> Value:
             if tensor.name not in values:
                 if tensor.value is None:
@@ -51,7 +63,7 @@ class TfliteReader(Reader):
             return values[tensor.name]
 
         fed, made = set(values), set[str]()
-        for operator in file.between(fed, wanted):
+        for operator in file.operators if whole else file.between(fed, wanted):
             self.step()
             results = self._operator(file, operator, [value(each) if each else None for each in operator.operands])
             self.note_risks()
@@ -83,9 +95,14 @@ class TfliteReader(Reader):
             dtypes = [DType.float32 if _grid(file, each) else each.dtype for each in operator.results]
         while operands and operands[-1] is None:
             operands.pop()
-        settings = repr(sorted(operator.attrs.items())), bytes(listed(table.customOptions)), file.is_custom(table)
+        settings = (
+            repr(sorted(operator.attrs.items())),
+            bytes(listed(table.customOptions)),
+            file.is_custom(table),
+            _has_its_own_options(operator),
+        )
         rules: list[Rule] = []
-        is_plain = (is_bare or not any(grids)) and not file.is_custom(table) and all(operands)
+        is_plain = (is_bare or not any(grids)) and not file.is_custom(table) and all(operands) and settings[-1]
         if is_plain and op in RULES and (op != "DEQUANTIZE" or given[0].dtype in FLOATS):
             unset = {name: value for name, value in operator.attrs.items() if _is_unset(value)}
             rules.append(partial(RULES.apply, op, operands, operator.attrs, unset, results=dtypes))
@@ -96,8 +113,8 @@ class TfliteReader(Reader):
         # Some kernels, such as a custom op's, keep the shapes that the file gives their results.
         kinds = tuple((each.type_name, each.dims if file.is_custom(table) else ()) for each in tensors)
         own = settings, () if is_plain and not any(grids) else (grids, kinds), tuple(map(bool, operands)), tuple(dtypes)
-        forms = list(map(_form, dtypes, operator.results))
-        return self.opaque((RUNTIME, op), given, own, forms, is_unique=op in _RANDOM)
+        # Kernels work out their shapes afresh, so not even the rank in the file is believed.
+        return self.opaque((RUNTIME, op), given, own, [(dtype, None) for dtype in dtypes], is_unique=op in _RANDOM)
 
     def _with_bodies(self, file: TfliteFile, operator: Operator, operands: Sequence[Value]) -> Sequence[Value]:
         def body(name: str, arguments: Sequence[Value]) -> list[Value]:
@@ -123,9 +140,10 @@ def _is_unset(value: Any) -> bool:
     return any(type(value) is type(each) and value == each for each in _NOT_SET)
 
 
-def _form(dtype: DType | None, tensor: Tensor) -> Form:
-    """Kernels work out their shapes afresh, so only the rank in the file is believed, and only where it is stated."""
-    return dtype, [None] * len(tensor.dims) if tensor.dims else None
+def _has_its_own_options(operator: Operator) -> bool:
+    """LiteRT ignores those of another op."""
+    kind = type(operator.table.builtinOptions or operator.table.builtinOptions2).__name__.removesuffix("OptionsT")
+    return not operator.attrs or _OPTIONS.get(operator.op, operator.op.replace("_", "")) == kind.upper()
 
 
 def _grid(file: TfliteFile, tensor: Tensor) -> Hashable:

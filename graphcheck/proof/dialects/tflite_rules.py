@@ -19,12 +19,12 @@ rule = RULES.of
 
 ELEMENTWISE = words("""
     ABS CEIL COS ELU EQUAL EXP FLOOR FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS LESS_EQUAL LOG LOGICAL_AND
-    LOGICAL_NOT LOGICAL_OR NOT_EQUAL ROUND SIGN SIN
+    LOGICAL_NOT LOGICAL_OR MAXIMUM MINIMUM NOT_EQUAL ROUND SIGN SIN
 """)
-"""Of these nothing else is known."""
+"""Of these nothing else is known. MAXIMUM and MINIMUM are no clips, since they can lose a NaN."""
 
 _AS_IN_TENSORFLOW = """
-    NEG=Neg SQRT=Sqrt RSQRT=Rsqrt SQUARE=Square POW=Pow MAXIMUM=Maximum MINIMUM=Minimum SELECT_V2=SelectV2 SELECT=Select
+    NEG=Neg SQRT=Sqrt RSQRT=Rsqrt SQUARE=Square POW=Pow SELECT_V2=SelectV2 SELECT=Select
     SQUARED_DIFFERENCE=SquaredDifference RELU=Relu RELU6=Relu6 RELU_N1_TO_1=lite.Relu1 LOGISTIC=Sigmoid TANH=Tanh
     HARD_SWISH=lite.HardSwish PRELU=lite.PRelu TRANSPOSE=Transpose TILE=Tile SLICE=Slice FILL=Fill PAD=Pad PADV2=PadV2
     SPACE_TO_BATCH_ND=SpaceToBatchND BATCH_TO_SPACE_ND=BatchToSpaceND ZEROS_LIKE=ZerosLike RANK=Rank

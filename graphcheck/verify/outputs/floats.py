@@ -209,7 +209,7 @@ class FloatCheck(Check):
         ends = (self.sides.ends_of(output)[-1 if output in self.labels else 0] for output in self.sides.outputs)
         links = [link for link in ends if link in trial.expected and trial.ours[link.before].dtype.kind == "f"]
         signals = {link: finite(trial.expected[link]) for link in links if link not in self.labels}
-        if len(signals) < len(self.sides.outputs) or not all(map(rms, signals.values())):
+        if len(signals) < max(len(self.sides.outputs), 1) or not all(map(rms, signals.values())):
             return None
         planted: dict[Link, Array | None] = dict(signals)
         tolerances = self._tolerances(trial, planted)

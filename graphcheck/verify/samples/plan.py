@@ -70,7 +70,7 @@ def samples(pairing: Pairing, options: Options, count: int, *, proved: bool = Fa
     interface = pairing.interface
     given = interface.given
     fewest = 1 if proved else _FEWEST_MAIN
-    probes = _probes(interface, count - max(fewest, (count + 1) // 2), large_first=proved)
+    probes = _probes(interface, count - max(fewest, (count + 1) // 2), extremes_first=proved)
     # Given samples may all be equal, so two like them are always added.
     made = max(count - len(probes) - len(given), min(count, fewest) - 1 if given else 1)
     main = [_Recipe(GIVEN)] * len(given) + [_Recipe(_main_group(interface))] * made
@@ -90,7 +90,7 @@ def _main_group(interface: Interface) -> str:
     return next((group for group in ranked if group in groups), "usual values")
 
 
-def _probes(interface: Interface, room: int, *, large_first: bool) -> list[_Recipe]:
+def _probes(interface: Interface, room: int, *, extremes_first: bool) -> list[_Recipe]:
     """The most telling ways to leave the main samples that the domains allow. With room to spare they repeat."""
     if room <= 0:
         return []
@@ -108,9 +108,10 @@ def _probes(interface: Interface, room: int, *, large_first: bool) -> list[_Reci
 
     ties, negative = answered("ties", Probe(Kind.TIES)), answered("negative", _NEGATIVE)
     unusual = [_Recipe("unusual settings", (Probe(Kind.UNUSUAL),))] * any(isinstance(s.domain, Usually) for s in specs)
+    first = (100, 1e4, 1e-3, 1e-5) if extremes_first else (1e-3, 100)
     ordered = [
         *unusual,
-        *scales(*sorted((1e-3, 100), reverse=large_first)),
+        *scales(*first),
         *constants,
         *sized[:1],
         *unusual,
@@ -121,7 +122,7 @@ def _probes(interface: Interface, room: int, *, large_first: bool) -> list[_Reci
         *answered("opposite signs", _POSITIVE, _NEGATIVE),
         *answered("opposite signs", _NEGATIVE, _POSITIVE),
         *sized[1:],
-        *scales(0.03, 10, 1e-5, 1e4),
+        *scales(*(each for each in (0.03, 10, 1e-5, 1e4) if each not in first)),
     ]
     return [*ordered, *[*unusual, *constants, *ties, *scales(1e-3, 100), *constants] * 2][:room]
 
