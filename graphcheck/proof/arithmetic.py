@@ -19,6 +19,7 @@ from graphcheck.proof.terms import Part, Pattern, Value, as_term, table_of
 _MOST_SUMMED = _MOST_MULTIPLIED = 8
 _LARGE = 4096
 """Numbers beyond this are not made to cancel: adding and taking off one rounds, and a mask's is no offset."""
+_LARGE_IN_HALF = 16
 _LARGEST_MULTIPLE = 2**17
 _MOST_SIZES = 64
 _SIZE_TYPES = (DType.int32, DType.int64)
@@ -76,12 +77,19 @@ def _is_lopsided(x: Value) -> bool:
     return top > 16 * _LARGE or any(part.weight and largest(part.weight.array) > _LARGE / 4 for part in x.parts)
 
 
+def _swamps(offset: Constant, total: Constant, x: Value) -> bool:
+    """Whether an offset is far larger than all that is left once it has been added."""
+    scale = max((min(largest(part.weight.array), 1) if part.weight else 1 for part in x.parts), default=1)
+    large = _LARGE_IN_HALF if x.dtype in (DType.float16, DType.bfloat16) else _LARGE
+    return bool((np.abs(offset.array) > large * np.maximum(np.abs(total.array), scale)).any())
+
+
 def shifted(x: Value, offset: Constant | None) -> Value:
     if offset is None or not offset.array.any():
         return x
     if x.offset is not None:
         total = x.offset.plus(offset, unit_of(x.dtype))
-        if _is_lopsided(x) or (np.abs(offset.array) > _LARGE * np.maximum(np.abs(total.array), 1)).any():
+        if _is_lopsided(x) or _swamps(offset, total, x):
             return shifted(as_term(x), offset)
         return shifted(Value(x.dtype, x.shape, x.parts), total)
     return Value(x.dtype, x.shape, x.parts, offset)

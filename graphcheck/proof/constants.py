@@ -45,6 +45,12 @@ class Constant:
     def error(self) -> Array:
         return np.asarray(self.relative * np.abs(self.array) + (0 if self.absolute is None else self.absolute))
 
+    def is_one(self, unit: float) -> bool:
+        """As a factor is that has been taken out of some weights and put back."""
+        if self.is_exact or abs(self.array.flat[0] - 1) > _MOST_ROUNDINGS * unit:
+            return False
+        return bool((np.abs(self.array - 1) <= tolerance(self, Constant(np.ones(())), unit, 1)).all())
+
     def moved(self, move: Callable[[Array], Array]) -> "Constant":
         """With its elements rearranged."""
         absolute = None if self.absolute is None else np.asarray(move(self.absolute))

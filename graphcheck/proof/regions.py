@@ -94,6 +94,14 @@ class _Side:
         return self.behind([self.first[self.stored[tensor]] if trims else tensor], is_common)
 
 
+def _rewired(ours: list[Operation], theirs: list[Operation], first: _Side, second: _Side) -> Iterator[str]:
+    inner = {name for operation in ours for name in operation.outputs}
+    for mine, yours in zip(ours, theirs, strict=True):
+        for old, new in zip(mine.inputs, yours.inputs, strict=False):
+            if old not in inner and first.exact.get(old) is not second.exact.get(new):
+                yield f"{yours.name!r} reads {new!r} instead of {old!r}"
+
+
 class _Search:
     def __init__(self, question: Question, *, unrounded: bool) -> None:
         self._question, self._table, self._unrounded = question, Table(), unrounded
@@ -201,4 +209,6 @@ class _Search:
             plain += (
                 changes.of_decoding(each) for each in theirs if Fact.DECODES in each.facts and each.role is Role.OTHER
             )
+            if is_alike and not plain and not folded:
+                plain = list(_rewired(ours, theirs, first, second))
             yield Region(ours, theirs, plain if is_alike and plain else folded or plain)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcheck.ir import FLOATS, Array, DType, identical
-from graphcheck.proof.constants import Classes, Constant
+from graphcheck.proof.constants import Classes, Constant, unit_of
 from graphcheck.proof.index_maps import IndexMap, in_order
 from graphcheck.proof.refusals import NoRule
 from graphcheck.proof.sizes import Free, Size, Sizes, fixed, free, typical
@@ -205,7 +205,7 @@ class Table:
         if weight is None or dtype is None:
             return None
         number = self._classes.number(weight, dtype)
-        return None if number == self._ones[dtype] else number
+        return None if number == self._ones[dtype] or weight.is_one(unit_of(dtype)) else number
 
 
 def table_of(*values: Value) -> Table:

@@ -285,12 +285,13 @@ RULES.update(Softmax=_across("softmax"), LogSoftmax=_across("log_softmax"))
 
 @rule("Gemm")
 def gemm(a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Value:
-    """With a `beta` of zero, `c` is not read."""
+    """With a `beta` of zero, only the shape of `c` matters."""
     y = common.matrix_product(fitted(a, [None, None]), fitted(b, [None, None]), bool(transA), bool(transB))
     y = y if alpha == 1 else multiply(y, number(alpha, y))
-    if c is None or beta == 0:
+    if c is None:
         return y
-    return add(y, moves.broadcast_to(c if beta == 1 else multiply(c, number(beta, c)), y.sizes))
+    bias = moves.broadcast_to(c if beta in (0, 1) else multiply(c, number(beta, c)), y.sizes)
+    return add(y, bias) if beta else y
 
 
 @rule("com.microsoft.FusedMatMul")
