@@ -70,8 +70,8 @@ def _pair(name: str, suffix: str = "pb") -> tuple[Path, Path]:
     return model(f"{name}.{suffix}"), model(f"{name}.folded.{suffix}")
 
 
-def _compare(*arguments: object, samples: int = _SAMPLES) -> Callable[[], Cost]:
-    return partial(measure, _BIN / "graphcheck", "compare", *arguments, "--samples", samples)
+def _compare(*arguments: object, samples: int | None = _SAMPLES) -> Callable[[], Cost]:
+    return partial(measure, _BIN / "graphcheck", "compare", *arguments, *(("--samples", samples) if samples else ()))
 
 
 def _script(name: str) -> Callable[[], Cost]:
@@ -89,7 +89,9 @@ def _line(work: str, ours: Cost, peer: Cost) -> tuple[str, Cost, Cost, str]:
 
 
 def compare(name: str, setup: Setup) -> Lines:
-    yield setup.line(f"compare {name}", _compare(*_pair(name)), _script(name))
+    usual, sampled, script = setup.in_turns(_compare(*_pair(name), samples=None), _compare(*_pair(name)), _script(name))
+    yield _line(f"compare {name}", usual, script)
+    yield _line(f"compare {name}, {_SAMPLES} samples", sampled, script)
 
 
 def compare_onnx(setup: Setup) -> Lines:

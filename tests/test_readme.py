@@ -44,7 +44,7 @@ def test_command_prints_what_is_shown(block, pytester, capsys):
     else:
         status, printed = main(arguments), capsys.readouterr().out.splitlines()
 
-    assert status == (1 if "DIFFERENT" in block else 0)
+    assert status == (1 if "DIFFERENT" in block else 3 if "INCONCLUSIVE" in block else 0)
     assert set(map(without_figures, shown)) - {"..."} <= set(map(without_figures, printed))
 
 

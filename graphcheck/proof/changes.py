@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from typing import SupportsFloat
 
 import numpy as np
 
@@ -17,12 +18,14 @@ _MOST_PAIRS = 200
 _ROUNDINGS = 16
 
 
+def _number(value: SupportsFloat) -> str:
+    """A float32 is folded in float64, but keeps its short spelling."""
+    short = np.float32(float(value))
+    return str(short if float(short) == float(value) else value).removesuffix(".0")
+
+
 def _text(array: Array) -> str:
-    return (
-        np.array2string(array, separator=",", formatter={"float_kind": lambda each: str(each).removesuffix(".0")})
-        .replace("\n", "")
-        .replace(" ", "")
-    )
+    return np.array2string(array, separator=",", formatter={"float_kind": _number}).replace("\n", "").replace(" ", "")
 
 
 def _unequal(a: Array, b: Array) -> Array:
