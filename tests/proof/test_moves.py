@@ -1,5 +1,6 @@
 """A chain of reshapes, transposes, slices and broadcasts picks the elements that NumPy's does."""
 
+import itertools
 import math
 from contextlib import suppress
 from random import Random
@@ -62,6 +63,18 @@ def test_an_index_map_gives_the_places_that_numpy_does():
                 np.testing.assert_array_equal(places_at(places, {}), array, strict=True)
                 followed += 1
     assert followed > 0.8 * CHAINS * LINKS
+
+
+def test_every_slice_of_an_axis_of_two_pieces_is_right_or_is_declined():
+    places, array = in_order((3, 4)).transposed((1, 0)).reshaped((12,)), np.arange(12).reshape(3, 4).T.ravel()
+    taken = 0
+    for first, step in itertools.product(range(12), (1, 2, 3, -1)):
+        for count in range(1, len(array[first::step]) + 1):
+            with suppress(NoRule):
+                found = places_at(places.sliced(0, first, count, step), {})
+                np.testing.assert_array_equal(found, cut(array, 0, first, count, step))
+                taken += 1
+    assert taken >= 10
 
 
 def test_chains_that_give_the_same_places_give_the_same_map():

@@ -28,6 +28,7 @@ CONSTANTS = {
     "mean": MEAN,
     "variance": VARIANCE,
     "w_columns": W * GAIN,
+    "w_off": W * GAIN * (1 + np.eye(4, dtype=np.float32) / 5000),
     "w_rows": W * GAIN[:, None],
     "w_turned": W.T,
     "b_through": B @ W,
@@ -77,7 +78,10 @@ REWRITES = {
         ROWS, "c = Add(b, gain)  y = Mul(x, c)", "y = Mul(x, sum)", {"off_by_0.02%": ("sum", "sum_off")}
     ),
     "scale_folded_into_weights": Rewrite(
-        ROWS, "h = MatMul(x, w)  y = Mul(h, gain)", "y = MatMul(x, w_columns)", {"other_axis": ("columns", "rows")}
+        ROWS,
+        "h = MatMul(x, w)  y = Mul(h, gain)",
+        "y = MatMul(x, w_columns)",
+        {"other_axis": ("columns", "rows"), "diagonal_off_by_0.02%": ("columns", "off")},
     ),
     "earlier_scale_folded": Rewrite(
         IMAGES,
@@ -255,6 +259,16 @@ HOLD_ONLY_ELSEWHERE = {
         "h = MatMul(x, w_columns)  y = Relu(h)",
     ),
     "offset_through_padding": (IMAGES, f"h = Add(x, b_image)  y = {PADDED} (h, k)", f"y = {PADDED} (x, k, k_summed)"),
+    "offset_lost_in_padding": (
+        IMAGES,
+        "p = Mul(x, two)  q = Add(p, b_image)  y = Pad(q, around)",
+        "p = Pad(x, around)  y = Mul(p, two)",
+    ),
+    "scale_through_padding_with_ones": (
+        IMAGES,
+        "p = Mul(x, two)  y = Pad(p, around, one)",
+        "p = Pad(x, around, one)  y = Mul(p, two)",
+    ),
     "padding_into_a_max_pool": (
         IMAGES,
         "p = Pad(x, around)  y = MaxPool <kernel_shape = [2, 2]> (p)",
