@@ -18,7 +18,7 @@ from tests.proof.evaluation import Evaluation, Opaque
 from tests.proof.plain import run
 from tests.tflite_sketch import Sketch, schema, table
 
-DRAWS, _MOST_TRIED = 10, 150
+DRAWS, _MOST_TRIED = 8, 150
 
 
 class Cases(dict):

@@ -32,12 +32,18 @@ EDGES = {
     "exp_of_log": (lambda g, x: g.Exp(g.Log(x)), PLAIN, -1),
     "square_of_a_root": (lambda g, x: g.Square(g.Sqrt(x)), PLAIN, -1),
     "rounding_by_a_large_number": (lambda g, x: g.Sub(g.AddV2(x, 1e7), 1e7), PLAIN, 0.3),
+    "rounding_in_two_steps": (lambda g, x: g.Sub(g.Sub(g.AddV2(x, 1.2e7), 1.2e7 - 4000), 4000.0), PLAIN, 0.3),
 }
 
 
 @pytest.mark.parametrize(("body", "simplified", "witness"), EDGES.values(), ids=EDGES)
 def test_an_identity_that_fails_at_an_edge_is_not_used(body, simplified, witness):
     assert_near_miss(one_input(body), simplified, filled(witness))
+
+
+def test_a_clip_without_a_top_stops_short_of_infinity():
+    pair = (text_model("float[4,8] x", nodes, {"low": 0.0}) for nodes in ("y = Clip(x, low)", "y = Relu(x)"))
+    assert_near_miss(*pair, filled(np.inf))
 
 
 def test_a_small_offset_does_cancel():
@@ -72,6 +78,25 @@ def test_a_free_size_may_be_one():
 
     assert_proved(squeezed([1], 2), squeezed([], 2))
     assert_near_miss(squeezed([1], None), squeezed([], None), {"x": normal(1, 1, 8)})
+
+
+def test_a_multiple_of_a_free_size_may_overflow():
+    before = one_input(lambda g, x: g.Size(x), (None, 8))
+    after = one_input(lambda g, x: g.FloorDiv(g.Mul(g.Size(x), 2**17), 2**17), (None, 8))
+    assert_near_miss(before, after, {"x": normal(4096, 8)})
+
+
+def test_free_channels_may_make_several_groups():
+    def convolved(g, x):
+        return g.Conv2D(x, normal(1, 1, 2, 4), strides=[1] * 4, padding="SAME")
+
+    before = one_input(convolved, (1, 3, 3, None))
+    after = one_input(lambda g, x: convolved(g, g.BiasAdd(x, np.zeros(2, np.float32))), (1, 3, 3, None))
+    feeds = {"x": normal(1, 3, 3, 4)}
+    assert run(before, feeds)[0].shape == (1, 3, 3, 4)
+    with pytest.raises(GraphcheckError):
+        run(after, feeds)
+    assert_unproved(before, after)
 
 
 def test_free_sizes_are_equal_only_if_they_have_one_name():
@@ -175,6 +200,12 @@ def test_two_random_draws_are_not_one(noisy):
 
 def test_a_proof_settles_an_output_that_is_constant():
     result = graphcheck.compare(ZEROS, one_input(lambda g, x: g.Fill(g.Shape(x), 0.0)))
+    assert (result.verdict, result.proved) == ("equivalent", True), result.reason
+
+
+@pytest.mark.parametrize("noisy", [noisy_graph, noisy_onnx])
+def test_a_proof_settles_an_output_that_is_random(noisy):
+    result = graphcheck.compare(noisy(merged=False), noisy(merged=False))
     assert (result.verdict, result.proved) == ("equivalent", True), result.reason
 
 

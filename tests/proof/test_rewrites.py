@@ -235,8 +235,8 @@ REWRITES = {
     "l2_norm": Rewrite(
         ROWS,
         "p = Mul(x, x)  s = ReduceSum(p, i1)  r = Sqrt(s)  m = Max(r, small)  y = Div(x, m)",
-        "r = ReduceL2(x, i1)  m = Clip(r, small)  y = Div(x, m)",
-        {"epsilon_added": ("Clip", "Add"), "l1": ("L2", "L1")},
+        "r = ReduceL2(x, i1)  m = Max(small, r)  y = Div(x, m)",
+        {"epsilon_added": ("Max", "Add"), "l1": ("L2", "L1")},
     ),
     "sums_regrouped": Rewrite(
         ROWS,

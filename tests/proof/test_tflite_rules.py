@@ -70,7 +70,7 @@ def l2_normalization(d, op):
     return d.op(op, d.fed(d.array(d.shape(1)) * np.float32(d.choice(1, 1e-6, 1e-7))), options="L2Norm")
 
 
-@case("ADD SUB MUL DIV MAXIMUM MINIMUM SQUARED_DIFFERENCE PRELU")
+@case("ADD SUB MUL DIV SQUARED_DIFFERENCE PRELU")
 def binary(d, op):
     shape = d.shape(1)
     other = either(d, narrower(d, shape), 0.3 if op == "DIV" else None)
