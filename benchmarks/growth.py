@@ -12,7 +12,7 @@ from graphcheck.engines.loading import open_model
 from graphcheck.formats import graphdef
 from graphcheck.ir import execution_order
 from graphcheck.passes.pipeline import run_pipeline
-from graphcheck.verify.comparison import compare_models
+from graphcheck.verify.comparison import compare_models, diff_models
 from graphcheck.verify.options import Options
 
 
@@ -34,10 +34,12 @@ def main(shape: str, nodes: str) -> None:
     with timed("deploy"):
         for applied in run_pipeline("deploy", before):
             after = applied.graph
+    with timed("prove"):
+        proof = diff_models(open_model(before), open_model(after), Options())
     with timed("compare"):
         result = compare_models(open_model(before), open_model(after), Options(samples=2))
-    if not result.equivalent:
-        sys.exit(result.reason)
+    if not (result.equivalent and proof.proved):
+        sys.exit(f"{result.reason}; {proof.reason}")
     print(json.dumps(seconds))
 
 

@@ -19,7 +19,7 @@ def function(name: str) -> Callable[[Value], Value]:
     return rule
 
 
-sigmoid, tanh, erf = map(function, ("sigmoid", "tanh", "erf"))
+sigmoid, tanh, erf, exp = map(function, ("sigmoid", "tanh", "erf", "exp"))
 
 
 def relu(x: Value) -> Value:

@@ -59,6 +59,7 @@ _PLAIN = {
     "minimum": np.minimum,
     "select": np.where,
     "tanh": np.tanh,
+    "exp": np.exp,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": np.vectorize(math.erf, [float]),
     "matmul": np.matmul,

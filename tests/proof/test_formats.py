@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import graphcheck
+from tests.formats.exports import NAMES, SAVED_MODELS
 from tests.proof.drafts import TfliteDraft
 from tests.proof.plain import agree, assert_near_miss, assert_proved, assert_unproved, run, text_model
 from tests.verify.nets import normal, one_input
@@ -69,7 +70,7 @@ def layout(*formats):
     return {"layout": "nchw" if formats[1] == "onnx" else "nhwc"} if "onnx" in formats else {}
 
 
-@pytest.mark.parametrize("formats", [*itertools.combinations(FORMATS, 2), ("onnx", "graphdef")], ids="_to_".join)
+@pytest.mark.parametrize("formats", list(itertools.permutations(FORMATS, 2)), ids="_to_".join)
 def test_a_converted_cnn_is_proved(formats):
     (before, expected), (after, got) = map(cnn, formats)
     assert agree(expected, got)
@@ -117,3 +118,21 @@ def test_l2_normalization_is_proved_only_with_its_own_epsilon():
     assert_near_miss(l2_written_out(lambda g, total: g.Maximum(total, 1e-10)), fused, faint)
     assert_near_miss(l2_written_out(lambda g, total: g.AddV2(total, 1e-12)), fused, faint)
     assert_near_miss(l2_written_out(lambda g, total: total), fused, {"x": np.zeros((4, 8), np.float32)})
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_saved_model_is_proved_against_its_folded_graph(name):
+    folded = graphcheck.transform(SAVED_MODELS / name, "deploy", verify=False)
+    assert graphcheck.diff(SAVED_MODELS / name, folded, signature="serving_default").proved
+
+
+def test_one_signature_of_several_is_no_proof_of_the_file():
+    assert_unproved(SAVED_MODELS / "functions", SAVED_MODELS / "functions", "--signature")
+
+
+def test_rounding_by_an_offset_in_half_precision_is_not_proved():
+    def half(body):
+        g = graphcheck.GraphBuilder()
+        return g.build(y=body(g, g.input("x", (4, 8), "float16")))
+
+    assert_near_miss(half(lambda g, x: g.Sub(g.AddV2(x, 1536.0), 1536.0)), half(lambda g, x: g.Identity(x)))

@@ -10,6 +10,7 @@ from tests.verify.nets import normal
 from tests.verify.written import written
 
 VECTOR, FREE = "(float[4] x) => (float[4] y)", "(float[n] x) => (float[?] y)"
+SQUARE = "(float[4,4] x) => (float[4,4] y)"
 X = np.float32([0.3, 1.4, 2.6, 0])
 
 
@@ -50,6 +51,20 @@ PAIRS = {
         [
             written(VECTOR, "a = Add(x, k) y = Sub(a, j)", k=3.0 * 2**22, j=floats(1, 1, 1, 0) * 3 * 2**22),
             written(VECTOR, "y = Add(x, k)", k=floats(0, 0, 0, 3 * 2**22)),
+        ],
+    ),
+    "rounding by a number that is large beside a small factor": (
+        X,
+        [
+            written(VECTOR, "s = Mul(x, f) a = Add(s, k) y = Sub(a, k)", f=1e-4, k=1024.0),
+            written(VECTOR, "y = Mul(x, f)", f=1e-4),
+        ],
+    ),
+    "a misshapen bias that counts for nothing": (
+        normal(4, 4),
+        [
+            written(SQUARE, "y = Gemm(x, w)", w=normal(4, 4)),
+            written(SQUARE, "y = Gemm <beta = 0.0> (x, w, c)", w=normal(4, 4), c=normal(3)),
         ],
     ),
     "infinite weights": (

@@ -36,7 +36,7 @@ def sizes(d):
     return d.op("Shape", d.x(*d.shape(1, most=9)))
 
 
-@case("Identity Neg Relu Sigmoid Tanh Erf HardSwish Size com.microsoft.Gelu")
+@case("Identity Neg Relu Sigmoid Tanh Erf Exp HardSwish Size com.microsoft.Gelu")
 def unary(d, op):
     return d.op(op, d.x(*d.shape(1)))
 

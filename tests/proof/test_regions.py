@@ -103,3 +103,11 @@ def test_a_change_besides_the_rounding_is_a_region(change, op, saying):
     assert result.reason == "not proved: the same structure, with 2 tensors rounded, but for 1 region"
     assert op in [node.op for node in region.before]
     assert saying in " ".join(region.changes)
+
+
+def test_an_operand_from_another_place_is_named():
+    first, second = (
+        text_model("float[4,8] x", f"r = Relu(x) t = Tanh(r) y = Mul(t, {skip})", {}, "float[4,8] y") for skip in "rx"
+    )
+    (region,) = graphcheck.diff(first, second).regions
+    assert region.changes == ("'y' reads 'x' instead of 'r'",)

@@ -34,7 +34,7 @@ def with_axis(d):
     return shape, d.integer(-len(shape), len(shape) - 1)
 
 
-@case("NEG SQUARE RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 LOGISTIC TANH HARD_SWISH ZEROS_LIKE LOG_SOFTMAX")
+@case("NEG SQUARE RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 LOGISTIC TANH EXP HARD_SWISH ZEROS_LIKE LOG_SOFTMAX")
 def unary(d, op):
     return d.op(op, d.x(*d.shape(1)))
 

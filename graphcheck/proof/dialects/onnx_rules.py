@@ -25,7 +25,7 @@ rule = RULES.of
 Ints = Sequence[int]
 
 ELEMENTWISE = words("""
-    Abs Acos Acosh And Asin Asinh Atan Atanh Ceil Celu Cos Cosh Div Elu Equal Exp Floor Greater GreaterOrEqual IsInf
+    Abs Acos Acosh And Asin Asinh Atan Atanh Ceil Celu Cos Cosh Div Elu Equal Floor Greater GreaterOrEqual IsInf
     IsNaN Less LessOrEqual Log Mish Mod Not Or Round Selu Sign Sin Sinh Softplus Softsign Tan ThresholdedRelu Xor
 """)
 """Of these nothing else is known."""
@@ -67,6 +67,7 @@ _SAME: dict[str, Rule] = {
     "Relu": definitions.relu,
     "Sigmoid": definitions.sigmoid,
     "Tanh": definitions.tanh,
+    "Exp": definitions.exp,
     "Erf": definitions.erf,
     "HardSwish": definitions.hard_swish,
     "PRelu": definitions.prelu,

@@ -19,7 +19,7 @@ rule = RULES.of
 Ints = Sequence[int]
 
 ELEMENTWISE = words("""
-    Abs Acos Acosh Asin Asinh Atan Atan2 Atanh Ceil Cos Cosh DivNoNan Elu Equal Erfc Exp Expm1
+    Abs Acos Acosh Asin Asinh Atan Atan2 Atanh Ceil Cos Cosh DivNoNan Elu Equal Erfc Expm1
     FakeQuantWithMinMaxArgs Floor FloorDiv FloorMod Greater GreaterEqual IsFinite IsInf IsNan Less LessEqual Log
     Log1p LogicalAnd LogicalNot LogicalOr Mod NotEqual Rint Round Selu Sign Sin Sinh Softplus Softsign Tan
 """)
@@ -44,6 +44,7 @@ _SAME: dict[str, Rule] = {
     "Relu6": definitions.relu6,
     "Sigmoid": definitions.sigmoid,
     "Tanh": definitions.tanh,
+    "Exp": definitions.exp,
     "Erf": definitions.erf,
     "_MklSwish": definitions.swish,
     "lite.HardSwish": definitions.hard_swish,
