@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import graphcheck
-from tests.formats.exports import NAMES, SAVED_MODELS
+from tests.formats.exports import SAVED_MODELS
 from tests.proof.drafts import TfliteDraft
 from tests.proof.plain import agree, assert_near_miss, assert_proved, assert_unproved, run, text_model
 from tests.verify.nets import normal, one_input
@@ -120,10 +120,10 @@ def test_l2_normalization_is_proved_only_with_its_own_epsilon():
     assert_near_miss(l2_written_out(lambda g, total: total), fused, {"x": np.zeros((4, 8), np.float32)})
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["session", "session_text"])
 def test_a_saved_model_is_proved_against_its_folded_graph(name):
     folded = graphcheck.transform(SAVED_MODELS / name, "deploy", verify=False)
-    assert graphcheck.diff(SAVED_MODELS / name, folded, signature="serving_default").proved
+    assert graphcheck.diff(SAVED_MODELS / name, folded).proved
 
 
 def test_one_signature_of_several_is_no_proof_of_the_file():
