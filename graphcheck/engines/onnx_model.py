@@ -241,7 +241,7 @@ class OnnxModel(Model):
 
         def load() -> _Loaded:
             if whole and self._runs_unchanged:
-                session = Session(self.file.model, self.label, self.optimization, seed)
+                session = Session(self.file.model, self.label, self.optimization, seed, self.file.take_content())
                 return _Loaded(session, {name: name for name in feeds}, {name: name for name in self.outputs})
             given = {name: self._given_type(name, value) for name, value in {**feeds, **forced}.items()}
             part = Part(self.file, feeds, self.outputs if whole else fetches, given, self._element_types, shifted)

@@ -83,14 +83,22 @@ def infer_shapes(model: onnx.ModelProto, label: str) -> onnx.ModelProto:
 class Session:
     """It outlives the worker: after a crash or an interrupt, the next run loads the model again."""
 
-    def __init__(self, model: onnx.ModelProto, label: str, optimization: str = "none", seed: int = 0) -> None:
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        label: str,
+        optimization: str = "none",
+        seed: int = 0,
+        content: bytes | None = None,
+    ) -> None:
+        """`content` is the model's bytes, if they are at hand."""
         self._model, self._label = model, label
         self._settings = _LEVELS[optimization], cores.usable(), seed
-        self._session = self._load()
+        self._session = self._load(content)
 
-    def _load(self) -> worker.Remote:
+    def _load(self, content: bytes | None = None) -> worker.Remote:
         with _refusals(self._label, "load"):
-            content = self._model.SerializeToString()
+            content = content or self._model.SerializeToString()
             return worker.current().keep(self._label, runtime_calls.open_onnx, content, *self._settings)
 
     def _call(self, function: Callable[..., object], *arguments: object) -> Any:

@@ -16,7 +16,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto,
 from graphcheck import limits
 from graphcheck.errors import GraphcheckError, InvalidModelError
 from graphcheck.formats.neighbours import neighbour
-from graphcheck.ir import Array, DType, Shape
+from graphcheck.ir import FLOATS, Array, DType, Shape
 from graphcheck.ir.names import NameSupply
 
 CARRIERS: dict[int, int] = {
@@ -158,13 +158,14 @@ def from_bytes(data: bytes, label: str, path: Path | None = None) -> "OnnxFile":
         raise GraphcheckError(f"{label}: not an ONNX model, or a truncated or damaged one; export it again") from None
     if not model.graph.output:
         raise GraphcheckError(f"{label}: the ONNX model has no graph or no outputs; export it again")
-    size = len(data)
+    size, is_whole = len(data), True
     for tensor in _stored_tensors(model):
         if tensor.data_location == TensorProto.EXTERNAL:
+            is_whole = False
             _load_external(tensor, path, label)
             size += len(tensor.raw_data)
             limits.FILE_BYTES.check(size, f"{label}: the model with its external data")
-    return OnnxFile(model, label, size)
+    return OnnxFile(model, label, size, data if is_whole else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,8 +191,8 @@ class Step:
 
 
 class OnnxFile:
-    def __init__(self, model: ModelProto, label: str, size: int) -> None:
-        self.model, self.label, self.size = model, label, size
+    def __init__(self, model: ModelProto, label: str, size: int, content: bytes | None = None) -> None:
+        self.model, self.label, self.size, self._content = model, label, size, content
         self.inlined = _inlined(model, label)
         """With the nodes of its local functions in place of their calls. This is what is indexed."""
         graph = self.inlined.graph
@@ -213,6 +214,11 @@ class OnnxFile:
         self.outputs = {each.name: each for each in graph.output}
         self.names = dict.fromkeys([*self.inputs, *self.constants, *self.producers, *self.outputs])
         self.opset = next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 0)
+
+    def take_content(self) -> bytes | None:
+        """The bytes that it was read from, once. Writing them anew takes as long as loading them into the runtime."""
+        content, self._content = self._content, None
+        return content
 
     def _lists_its_weights(self) -> bool:
         """Some exporters make an input of every initializer. Those are weights all the same, and nobody feeds them."""
@@ -327,7 +333,10 @@ def _constant_tensor(node: NodeProto) -> TensorProto | None:
 
 def _to_array(tensor: TensorProto) -> Array:
     dtype = dtype_of(tensor.data_type)
-    if dtype is None or min(tensor.dims, default=0) < 0 or math.prod(tensor.dims) > 2 * tensor.ByteSize():
+    if dtype is None or min(tensor.dims, default=0) < 0:
+        raise ValueError
+    # Packed types are allocated before their data is looked at. Floats are not, and measuring a tensor copies it.
+    if dtype not in FLOATS and math.prod(tensor.dims) > 2 * tensor.ByteSize():
         raise ValueError
     if dtype is DType.string:
         return np.array(list(tensor.string_data), object).reshape(tuple(tensor.dims))
