@@ -41,7 +41,7 @@ def compare_models(
     """Without a `fidelity`, the models themselves say which applies. A fault of BEFORE is an error, not a verdict.
 
     `prove` is off where it is a runtime that is on trial. A `thrifty` check runs fewer samples after a proof even if
-    their number was given.
+    their number was given, and looks for the regions only of a failure.
     """
     choose_interface(before, options)
     blank = _blank(before, after, options, fidelity)
@@ -51,7 +51,8 @@ def compare_models(
         return _invalid(blank, str(error))
     terms = Terms(options, fidelity, bound, progress or (lambda _: None))
     terms.progress("looking for a proof")
-    attempt = attempt_proof(before, after, matched, options) if prove else Attempt()
+    is_hopeless = thrifty and fidelity is Fidelity.QUANTIZING and not options.require_proof
+    attempt = attempt_proof(before, after, matched, options) if prove and not is_hopeless else Attempt()
     with np.errstate(all="ignore"):
         return _examined(blank, pairing, attempt, terms, sensitivity=sensitivity, thrifty=thrifty)
 
@@ -117,7 +118,7 @@ def _examined(
         calls = list(sequences((trial.sample for trial in first.main_trials()), first.next_index))
         last = Examination(Sides(pairing, POLICY.calls), calls.__iter__, ledger, terms)
         last.run(search=False)
-    blank = _with_regions(blank, attempt)
+    blank = _with_regions(blank, attempt) if ledger.failure or options.require_proof or not thrifty else blank
     located = _locate(ledger, last, blank.regions, terms)
     holds = decide(ledger, POLICY).verdict is Verdict.EQUIVALENT
     accuracy = first.given.accuracy()
