@@ -93,7 +93,10 @@ def sometimes_empty_the_batch(d: Draft) -> None:
 
 
 def empty_the_batch(d: Draft) -> None:
-    for node in _batch_of_inputs(d):
+    """Not beside a free size, which might have to be 0 too, and which no sample would make so."""
+    nodes = _batch_of_inputs(d)
+    others = (node for node in _plain_inputs(d) if node.op == "Placeholder" and node not in nodes)
+    for node in () if any(None in (each["shape"].dims or ()) for each in others) else nodes:
         d.put(node.with_attrs(shape=ShapeAttr((0, *node["shape"].dims[1:]))))
 
 
