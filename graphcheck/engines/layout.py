@@ -194,6 +194,9 @@ class Layout:
         forced, shifted = forced or {}, shifted or {}
         if not self._calls and not (self._inner and not self._inner.isdisjoint((*fetches, *forced, *shifted))):
             return self.model.run(feeds, fetches, forced=forced, shifted=shifted, precise=precise, seed=seed)
+        # An output whose shape changes from call to call must still be judged, but cannot be handed back to a call.
+        joined = self.ragged.intersection(self._outputs)
+        forced, shifted = ({name: each[name] for name in each if name not in joined} for each in (forced, shifted))
         tap = Tap(fetches, forced, shifted, self.stacked)
         run = self.model.watched(tap, precise=precise, seed=seed) or partial(_Driver(tap, seed).run, self._root)
         # What writes the state runs only for the sake of the outputs, and a body for that of its results.
@@ -204,7 +207,7 @@ class Layout:
         for call in range(self._calls) or [None]:
             run(feeds if call is None else {name: value[call, ...] for name, value in feeds.items()}, outer)
         self.ragged |= tap.ragged()
-        return tap.results()
+        return tap.results() | {name: tap.joined(name) for name in tap.ragged().intersection(self._outputs)}
 
 
 class _Driver:

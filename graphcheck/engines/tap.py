@@ -70,6 +70,13 @@ class Tap:
     def ragged(self) -> set[str]:
         return {name for name, turns in self._seen.items() if len({turn.shape for turn in turns}) > 1}
 
+    def joined(self, name: str) -> Array:
+        """The turns of a ragged tensor end to end, as one turn."""
+        turns = self._seen[name]
+        if len({turn.shape[1:] for turn in turns}) == 1 and all(turn.ndim for turn in turns):
+            return np.concatenate(turns)[None]
+        return np.concatenate([turn.ravel() for turn in turns])[(None,) * turns[0].ndim]
+
     def results(self) -> dict[str, Array]:
         """Less the tensors that were never computed, and those whose shape changes from turn to turn."""
         return {

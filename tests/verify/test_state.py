@@ -45,3 +45,14 @@ def test_a_model_that_has_lost_its_state_is_different(format):
 def test_a_ceiling_that_the_state_reaches_only_after_several_calls_is_found(format):
     capped = fading_sum(format, float_layer, lambda past: apply("minimum", past * 0.8, 2))
     assert_different(judged(fading_sum(format, float_layer), capped), "consecutive calls")
+
+
+@pytest.mark.parametrize("layer", [float_layer, int8_layer])
+def test_a_list_whose_length_changes_from_call_to_call_is_judged(layer):
+    def detections(layer, fade):
+        total = apply("remember", recall(X) * fade + layer(X))
+        return as_model("graphdef", apply("positions", apply("greater", total, 1.2)))
+
+    before = detections(float_layer, 0.8)
+    assert_equivalent(judged(before, detections(layer, 0.8)))
+    assert_different(judged(before, detections(layer, 0.7)), "consecutive calls")
