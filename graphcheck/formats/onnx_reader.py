@@ -309,6 +309,37 @@ def _nodes_once_inlined(model: ModelProto, label: str) -> int:
     return count(model.graph.node, 0)
 
 
+def _with_defaults_spelt_out(model: ModelProto) -> ModelProto:
+    """The inliner takes no notice of the defaults of a function's attributes, so each call is given them."""
+    defaults = {(each.domain, each.name, each.overload): each.attribute_proto for each in model.functions}
+    if not any(defaults.values()):
+        return model
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    for caller in (copy.graph, *copy.functions):
+        settled = {each.name for each in getattr(caller, "attribute_proto", ())}
+        for node in nested_nodes(caller.node):
+            given = {each.name: each for each in node.attribute}
+            for default in defaults.get((node.domain, node.op_type, node.overload), ()):
+                if default.name not in given:
+                    node.attribute.append(default)
+                elif given[default.name].ref_attr_name not in ("", *settled) and _may_lack(
+                    copy, caller, given[default.name]
+                ):
+                    raise ValueError
+    return copy
+
+
+def _may_lack(model: ModelProto, function: Any, handed_on: AttributeProto) -> bool:
+    """Whether some call of the function leaves out an attribute that it hands on, so that a default would apply."""
+    nodes = nested_nodes([*model.graph.node, *(node for each in model.functions for node in each.node)])
+    return any(
+        not any(each.name == handed_on.ref_attr_name and not each.ref_attr_name for each in node.attribute)
+        for node in nodes
+        if (node.domain, node.op_type) == (function.domain, function.name)
+    )
+
+
 def _inlined(model: ModelProto, label: str) -> ModelProto:
     """What cannot be inlined stays, for the runtime to run or refuse."""
     if not model.functions:
@@ -317,7 +348,7 @@ def _inlined(model: ModelProto, label: str) -> ModelProto:
     from onnx import inliner
 
     try:
-        return inliner.inline_local_functions(model)
+        return inliner.inline_local_functions(_with_defaults_spelt_out(model))
     except (onnx.checker.ValidationError, RuntimeError, *_DAMAGE):
         return model
 

@@ -14,7 +14,7 @@ from graphcheck.proof.constants import Constant, largest, unit_of
 from graphcheck.proof.moves import Move, broadcast_to, framed, operands_within
 from graphcheck.proof.refusals import NoRule, require
 from graphcheck.proof.sizes import Free, Size, Sizes
-from graphcheck.proof.terms import Part, Pattern, Value, as_term, table_of
+from graphcheck.proof.terms import Part, Pattern, Value, as_term, summed, table_of
 
 _MOST_SUMMED = _MOST_MULTIPLIED = 8
 _LARGE = 4096
@@ -29,7 +29,6 @@ _HOLDS_ALL_OF = {
     DType.int64: {DType.int32, DType.bool},
     DType.int32: {DType.bool},
 }
-_ONE = Constant(np.ones(()))
 
 
 def number(value: float, like: Value, *, exact: bool = True) -> Value:
@@ -190,8 +189,8 @@ def _folded(a: Value, b: Value, combine: Callable[[Constant, Constant, float], C
 
 def on_sizes(function: Callable[[Size, Size], Size], a: Value, b: Value) -> Value:
     """Shape arithmetic. It is exact, so it only holds for numbers that are far from overflowing."""
+    require(max(a.constant.array.size, b.constant.array.size) <= _MOST_SIZES)
     ours, theirs = (np.array(each.listed, object).reshape(each.constant.array.shape) for each in (a, b))
-    require(max(ours.size, theirs.size) <= _MOST_SIZES)
     found = np.asarray(np.frompyfunc(function, 2, 1)(ours, theirs), object)
     require(
         all(sizes.magnitude(each) < (_LARGEST_MULTIPLE if isinstance(each, Free) else 2**31) for each in found.flat)
@@ -231,12 +230,7 @@ def add(a: Value, b: Value) -> Value:
     is_void = any(part.weight and not part.weight.array.any() for part in (*a.parts, *b.parts))
     if is_void or _is_lopsided(b) or len(a.parts) + len(b.parts) > _MOST_SUMMED:
         a, b = as_term(a), as_term(b)
-    weights: dict[Part, Constant | None] = {}
-    for term, places, weight in (*a.parts, *b.parts):
-        key = Part(term, places)
-        weights[key] = (weights[key] or _ONE).plus(weight or _ONE, unit_of(a.dtype)) if key in weights else weight
-    parts = sorted((key._replace(weight=weight) for key, weight in weights.items()), key=lambda part: part.rank)
-    return shifted(Value(a.dtype, a.shape, tuple(parts), a.offset), b.offset)
+    return shifted(Value(a.dtype, a.shape, summed([*a.parts, *b.parts], a.dtype), a.offset), b.offset)
 
 
 def negative(x: Value) -> Value:

@@ -13,6 +13,8 @@ _ORDERS = 2
 """Another tool may have computed a constant in another order, with as many roundings again."""
 _MOST_ROUNDINGS = 128
 """However much has cancelled in it, a constant may be off by no more than this many of its largest element's."""
+_MASK = 2**13
+"""An element beyond this may be a mask's, and widens no other's tolerance."""
 _BUCKETS_IN_AN_OCTAVE = 2**14
 _MOST_TRIED = 64
 _SMALL = 256
@@ -91,7 +93,8 @@ class Constant:
 
 def tolerance(a: Constant, b: Constant, unit: float, top: float) -> Array:
     """How far apart two constants of one shape may be, whose largest element is `top`."""
-    return np.asarray(np.fmin(_ORDERS * (a.error.astype(np.float64) + b.error), _MOST_ROUNDINGS * unit * top))
+    sizes = top if top <= _MASK else np.maximum(np.abs(a.array), largest(np.where(np.abs(a.array) > _MASK, 1, a.array)))
+    return np.asarray(np.fmin(_ORDERS * (a.error.astype(np.float64) + b.error), _MOST_ROUNDINGS * unit * sizes))
 
 
 class Classes:
@@ -102,6 +105,7 @@ class Classes:
         self._exact: dict[Hashable, int] = {}
         self._buckets: dict[Hashable, list[tuple[Constant, bool]]] = {}
         """Each with whether it is the first of its class."""
+        self._stored: dict[int | None, Array] = {}
 
     def number(self, constant: Constant, dtype: DType | None) -> int:
         if constant.number is None:
@@ -131,7 +135,12 @@ class Classes:
             return self._exact[key]
         place, unit = math.floor(math.log2(top) * _BUCKETS_IN_AN_OCTAVE), unit_of(dtype)
         near = (self._buckets.get((dtype, array.shape, place + step), [])[-_MOST_TRIED:] for step in (0, -1, 1))
-        alike = (each for bucket in near for each in bucket if _are_close(each[0], constant, unit, top))
+        alike = (
+            each
+            for bucket in near
+            for each in bucket
+            if _are_close(each[0], constant, unit, top) and self._may_join(constant, each[0].number)
+        )
         match, is_first = next(alike, (None, False))
         number = self._exact.get(key) or (match and match.number) or self._new()
         # One that joins a class may stand for it too, but only one step away, or a class could creep along.
@@ -140,7 +149,14 @@ class Classes:
             self._buckets.setdefault((dtype, array.shape, place), []).append((constant, match is None))
         if key:
             self._exact[key] = number
+        if constant.is_exact:
+            self._stored.setdefault(number, array)
         return number
+
+    def _may_join(self, constant: Constant, number: int | None) -> bool:
+        """Two stored constants that differ stay apart, even if a computed one is close to both."""
+        stored = self._stored.get(number) if constant.is_exact else None
+        return stored is None or stored is constant.array or np.array_equal(stored, constant.array)
 
 
 def _comparable(array: Array) -> Array:

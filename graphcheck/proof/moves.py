@@ -11,7 +11,7 @@ from graphcheck.proof.constants import Constant
 from graphcheck.proof.index_maps import IndexMap, in_order, joined
 from graphcheck.proof.refusals import NoRule, require
 from graphcheck.proof.sizes import Free, Size, Sizes, divided, fixed, may_be_zero, product, typical
-from graphcheck.proof.terms import Part, Value, as_term
+from graphcheck.proof.terms import Part, Value, as_term, summed
 
 Move = Callable[[Value], Value]
 
@@ -31,8 +31,7 @@ def _moved(x: Value, shape: Sizes, places: Callable[[IndexMap], IndexMap], move:
         return Part(each.term, None if is_plain else found, constant(each.weight))
 
     require(not x.parts or 0 not in (*shape, *x.sizes))
-    parts = sorted(map(part, x.parts), key=lambda each: each.rank) if len(x.parts) > 1 else map(part, x.parts)
-    return Value(x.dtype, shape, tuple(parts), constant(x.offset))
+    return Value(x.dtype, shape, summed(list(map(part, x.parts)), x.dtype), constant(x.offset))
 
 
 def axis_of(axis: int, rank: int) -> int:

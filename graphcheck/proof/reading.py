@@ -239,7 +239,9 @@ def _evaluated(
     for array, (dtype, _) in zip(arrays, forms, strict=True):
         if array.dtype.hasobject and dtype is not DType.string:
             return None
-        error = inherited + _KERNEL_ROUNDINGS * unit_of(dtype) if is_float(array.dtype) else 0.0
+        # A mask of zeros and ones has no rounding, and any that it was charged would be multiplied by 1e9.
+        is_rounded = is_float(array.dtype) and not ((array == 0) | (array == 1)).all()
+        error = inherited + _KERNEL_ROUNDINGS * unit_of(dtype) if is_rounded else 0.0
         values.append(Value.of(array, dtype, error))
     return values
 

@@ -3,6 +3,7 @@
 Both models are read into one table, which gives equal terms the same identity.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -190,7 +191,7 @@ class Table:
             if len(parts) == 1 and parts[0][1:] == (None, None) and offset is None:
                 value.sealed = parts[0][0]
             else:
-                key = FORM, value.dtype, value.shape, frozenset(parts), offset
+                key = FORM, value.dtype, value.shape, frozenset(Counter(parts).items()), offset
                 if (found := self._terms.get(key)) is None:
                     found = self._terms[key] = Term(
                         self, len(self._terms), FORM, (value,), (), value.dtype, value.shape
@@ -206,6 +207,17 @@ class Table:
             return None
         number = self._classes.number(weight, dtype)
         return None if number == self._ones[dtype] or weight.is_one(unit_of(dtype)) else number
+
+
+def summed(parts: Sequence[Part], dtype: DType | None) -> tuple[Part, ...]:
+    """In order, and with each rearrangement of a term only once. A slice can make two of them the same."""
+    if len(parts) < 2:
+        return tuple(parts)
+    one, weights = Constant(np.ones(())), dict[Part, Constant | None]()
+    for term, places, weight in parts:
+        key = Part(term, places)
+        weights[key] = (weights[key] or one).plus(weight or one, unit_of(dtype)) if key in weights else weight
+    return tuple(sorted((key._replace(weight=weight) for key, weight in weights.items()), key=lambda part: part.rank))
 
 
 def table_of(*values: Value) -> Table:

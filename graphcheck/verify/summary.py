@@ -25,7 +25,7 @@ def agreement(ledger: Ledger, allowance: str | None, scope: Sequence[str], *, pr
 def lack_of_proof(obstacle: str, regions: Sequence[Region], rounded: Sequence[str]) -> str:
     places = f"{len(regions):,} region{'s' * (len(regions) != 1)}"
     if not rounded and (obstacle or not regions):
-        return f"not proved: {obstacle or 'the models differ in when they give their outputs'}"
+        return f"not proved: {obstacle or 'the models differ, but no region of them was singled out'}"
     if not rounded:
         return f"not proved: the models differ in {places}"
     tensors = f"{len(rounded):,} tensor{'s' * (len(rounded) != 1)} rounded"

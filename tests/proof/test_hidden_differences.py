@@ -36,7 +36,32 @@ HALVED = "s = Shape(x) h = Div(s, two) m = ReduceSum(x) e = Expand(m, h) y = Gat
 POOLED = "p = MaxPool<kernel_shape=[2], strides=[2]>(x) "
 INFINITE = np.where(np.arange(16)[:, None] < 10, normal(16, 4), np.inf).astype(np.float32)
 
+SLICED = "t = Transpose(x) a = Add(x, t) y = Slice({}, start, end)"
+
+
+def with_default(alpha):
+    function = f"""<domain: "local", opset_import: ["" : 21]>
+        leaky <slope: float = {alpha}> (a) => (b) {{ b = LeakyRelu <alpha: float = @slope> (a) }}"""
+    return written(VECTOR, "y = local.leaky(x)", function)
+
+
 PAIRS = {
+    "two summands that a slice makes the same": (
+        normal(4, 4),
+        [written("(float[4,4] x) => (float[1,1] y)", SLICED.format(of), start=[0, 0], end=[1, 1]) for of in "ax"],
+    ),
+    "a small constant beside a mask": (
+        X,
+        twice(VECTOR, "y = Add(x, k)", "k", *(floats(v, 0, 0, -1e9) for v in (1, 2))),
+    ),
+    "a mask that is computed": (
+        X,
+        [
+            written(VECTOR, "m = Cos(z) i = Sub(one, m) k = Mul(i, big) y = Add(x, k)", z=X * 0, one=1.0, big=-1e9),
+            written(VECTOR, "y = Add(x, k)", k=floats(0, 1e-3, 0, 0)),
+        ],
+    ),
+    "the default of a function's attribute": (-X, [with_default(0.25), with_default(0.5)]),
     "a bias beside a mask": (X, twice(VECTOR, MASKED, "bias", *BIASES, one=1.0, big=-1e9)),
     "a bias beside a mask that is multiplied out": (X, twice(VECTOR, MULTIPLIED_OUT, "bias", *BIASES, big=1e9)),
     "a constant mask that was folded wrongly": (
@@ -157,3 +182,26 @@ def test_the_samples_after_a_proof_still_find_an_overflow(source):
     after = written(VECTOR, f"r = {source}(x) a = Mul(x, k) b = Div(a, k) y = Add(b, r)", k=1e36)
     assert graphcheck.diff(before, after).proved
     assert graphcheck.compare(before, after).verdict == "different"
+
+
+def test_a_function_with_a_default_is_proved_against_its_body():
+    assert graphcheck.diff(with_default(0.25), written(VECTOR, "y = LeakyRelu <alpha = 0.25> (x)")).proved
+
+
+def test_a_write_to_a_reference_variable_is_not_dropped():
+    def model(writes):
+        g = graphcheck.GraphBuilder()
+        x, v = g.input("x", (4,)), g.op("VariableV2", name="v", dtype="float32", shape=(4,))
+        graph = g.build(y=g.Mul(x, v), written=g.AssignAdd(v, x)).but(outputs=("y",), variables={"v": X})
+        return graph.with_node(graph.nodes["y"].but(controls=("written",))) if writes else graph
+
+    assert graphcheck.diff(model(False), model(False)).proved
+    assert "writes" in graphcheck.diff(model(True), model(False)).reason
+
+
+def test_a_constant_of_a_branch_that_hides_an_outer_tensor_is_not_proved():
+    branch = "g () => (float[4] r) <float[4] x = {1, 2, 3, 4}> { r = Identity(x) }"
+    other = "h () => (float[4] r) { r = Neg(x) }"
+    hiding = written(VECTOR, f"y = If <then_branch = {branch}, else_branch = {other}> (c)", c=True)
+    assert identical(outcome(hiding, X), X)
+    assert not graphcheck.diff(hiding, written(VECTOR, "y = Identity(k)", k=floats(1, 2, 3, 4))).proved

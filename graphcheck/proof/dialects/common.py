@@ -14,8 +14,20 @@ from graphcheck.proof.terms import Value, table_of
 
 
 def one(x: Value) -> int:
+    require(x.rank <= 1)
     (only,) = x.ints
     return only
+
+
+def vector(x: Value) -> Value:
+    """Runtimes refuse a list of axes or sizes that has another rank."""
+    require(x.rank == 1)
+    return x
+
+
+def single(x: Value) -> float | None:
+    """A bound or a filler, which must be one element."""
+    return arithmetic.scalar_of(x) if x.shape == () else None
 
 
 def shape_of(x: Value, dtype: DType) -> Value:
@@ -43,7 +55,7 @@ def reshape(x: Value, shape: Value) -> Value:
 
 
 def transpose(x: Value, order: Value) -> Value:
-    return moves.transpose(fitted(x, [None] * len(order.ints)), order.ints)
+    return moves.transpose(fitted(x, [None] * len(order.ints)), vector(order).ints)
 
 
 def tile(x: Value, times: Value) -> Value:
@@ -70,11 +82,13 @@ def split_evenly(x: Value, axis: int, count: int) -> list[Value]:
 
 def split_into(x: Value, lengths: Value, axis: Value) -> list[Value]:
     (size,) = sizes.fixed([x.sizes[moves.axis_of(one(axis), x.rank)]])
-    return moves.split(x, one(axis), [size - sum(lengths.ints) - 1 if each == -1 else each for each in lengths.ints])
+    return moves.split(
+        x, one(axis), [size - sum(lengths.ints) - 1 if each == -1 else each for each in vector(lengths).ints]
+    )
 
 
 def block(x: Value, begin: Value, size: Value) -> Value:
-    require(x.rank == len(begin.ints) == len(size.listed))
+    require(x.rank == len(vector(begin).ints) == len(vector(size).listed))
     for axis, (first, length) in enumerate(zip(begin.ints, size.listed, strict=True)):
         whole = x.sizes[axis]
         if first == 0 and length in (-1, whole):
@@ -87,6 +101,7 @@ def block(x: Value, begin: Value, size: Value) -> Value:
 
 def strided_slice(x: Value, begin: Value, end: Value, strides: Value, masks: Sequence[int]) -> Value:
     """The masks are those of the beginnings, the ends, the ellipsis, the new axes and the axes that go."""
+    require(begin.rank == end.rank == strides.rank == 1)
     bits = [[bool(mask >> at & 1) for mask in masks] for at in range(len(strides.ints))]
     explicit, axis = sum(not (dots or new) for _, _, dots, new, _ in bits), 0
     skipped = x.rank - explicit
@@ -125,7 +140,7 @@ def pairs(amounts: Value) -> list[tuple[int, int]]:
 
 
 def pad(x: Value, amounts: Value, fill: Value | None = None) -> Value:
-    number = 0.0 if fill is None else arithmetic.scalar_of(fill)
+    number = 0.0 if fill is None else single(fill)
     if number is None or not x.is_real or np.isnan(number):
         raise NoRule
     return layers.pad(x, pairs(amounts), number)
@@ -133,6 +148,7 @@ def pad(x: Value, amounts: Value, fill: Value | None = None) -> Value:
 
 def reduction(op: str) -> Callable[[Value, Value, bool], Value]:
     def rule(x: Value, axes: Value, keep: bool) -> Value:
+        require(axes.rank <= 1)
         if op == "product" and not x.parts and x.rank == 1 and axes.ints in ((0,), (-1,)):
             elements = [Value.of_sizes(each, x.dtype) for each in (1, *x.listed)]
             return moves.reshape(reduce(arithmetic.multiply, elements), [1] * keep)
@@ -149,7 +165,7 @@ def matrix_product(a: Value, b: Value, flip_a: bool, flip_b: bool) -> Value:
 
 def to_blocks(x: Value, block: Value, amounts: Value, *, back: bool) -> Value:
     """Space to batch, or `back`. Neither touches the channels, and the second puts in no zeros."""
-    steps = block.ints
+    steps = vector(block).ints
     require(x.rank == len(steps) + 2 and min(steps) > 0)
     count = int(np.prod(steps))
     shape: list[Size | None] = [sizes.divided(x.sizes[0], count) if back else x.sizes[0] * count]

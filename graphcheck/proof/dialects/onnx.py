@@ -77,6 +77,8 @@ class OnnxReader(Reader):
             values[name] = self._constant(file.default(name), file.defaults[name].data_type)
         if narrow := [name for name, each in file.inputs.items() if each.type.tensor_type.elem_type in CARRIERS]:
             raise Unprovable(f"the input {narrow[0]!r} of {file.label} is of a type that the prover lacks")
+        for each in (each for each in file.model.functions if _is_the_runtimes(each)):
+            raise Unprovable(f"the runtime may have its own op in place of the function {each.name} of {file.label}")
         self._graph(
             file, values, outputs, whole=set(outputs) == file.outputs.keys() and values.keys() == file.inputs.keys()
         )
@@ -236,6 +238,8 @@ class OnnxReader(Reader):
         if self._nesting > _MOST_NESTED:
             raise Unprovable(f"{file.label} has subgraphs nested more than {_MOST_NESTED} deep")
         inner = subgraph_file(file, graph, {})
+        if shadowed := [each.name for each in graph.initializer if each.name in known]:
+            raise Unprovable(f"{shadowed[0]!r} names two tensors of {file.label}, and the runtime may read either")
         own = {*(each.name for each in graph.initializer), *inner.producers}
         values = {name: value for name, value in known.items() if name not in own}
         arguments = dict(zip((each.name for each in graph.input), given, strict=True))
@@ -309,6 +313,10 @@ class OnnxReader(Reader):
             loop.stacked(each, (setting("output_axes", at), setting("output_directions", at))) for at, each in rows
         )
         return [*map(loop.final, loop.variables), *stacks]
+
+
+def _is_the_runtimes(function: onnx.FunctionProto) -> bool:
+    return function.domain in ("", "ai.onnx") or function.domain.startswith(("ai.onnx.", "com.microsoft", "com.ms."))
 
 
 def _as_float_op(node: NodeProto, operands: int) -> NodeProto:

@@ -11,6 +11,7 @@ from graphcheck.ir.dtypes import float_limits
 from graphcheck.proof import arithmetic, definitions, layers, moves, sizes
 from graphcheck.proof.arithmetic import add, fitted, multiply, number
 from graphcheck.proof.dialects import common
+from graphcheck.proof.dialects.common import vector
 from graphcheck.proof.layers import Window
 from graphcheck.proof.refusals import NoRule, require
 from graphcheck.proof.rules import Rule, Rules, words
@@ -41,6 +42,15 @@ def _divide(a: Value, b: Value) -> Value:
         return arithmetic.divide(a, b)
     require(all(map(sizes.is_count, a.listed)))
     return arithmetic.on_sizes(sizes.floor_divided, a, b)
+
+
+def _only(x: Value) -> float | None:
+    return arithmetic.scalar_of(x) if x.shape in ((), (1,)) else None
+
+
+def _biased(x: Value, bias: Value) -> Value:
+    """The fused ops take one element for each channel, and do not broadcast."""
+    return add(fitted(x, [*[None] * (x.rank - 1), *vector(bias).sizes]), bias)
 
 
 def _stack_product(a: Value, b: Value) -> Value:
@@ -77,8 +87,8 @@ _SAME: dict[str, Rule] = {
     "GlobalAveragePool": lambda x: layers.reduce("mean", x, range(2, x.rank), keep=True),
     "GlobalMaxPool": lambda x: layers.reduce("max", x, range(2, x.rank), keep=True),
     "com.microsoft.Gelu": definitions.gelu,
-    "com.microsoft.BiasGelu": lambda x, bias: definitions.gelu(add(x, bias)),
-    "com.microsoft.FastGelu": lambda x, *bias: definitions.gelu(reduce(add, bias, x), approximate=True),
+    "com.microsoft.BiasGelu": lambda x, bias: definitions.gelu(_biased(x, bias)),
+    "com.microsoft.FastGelu": lambda x, *bias: definitions.gelu(reduce(_biased, bias, x), approximate=True),
 }
 RULES.update(_SAME)
 
@@ -87,7 +97,8 @@ RULES.update(_SAME)
 def dropout(
     x: Value, rate: Value | None = None, trains: Value | None = None, *, ratio: float = 0, seed: int = 0
 ) -> Value:
-    require(trains is None or arithmetic.scalar_of(trains) == 0)
+    share = ratio if rate is None else _only(rate)
+    require(share is not None and 0 <= share < 1 and (trains is None or _only(trains) == 0))
     return x
 
 
@@ -130,7 +141,7 @@ def clip(
     require(x.is_real)
     top = float(float_limits(number(0, x).array.dtype).max)
     usual = (-top if min is None else min, top if max is None else max)
-    ends = [own if end is None else arithmetic.scalar_of(end) for end, own in zip((low, high), usual, strict=True)]
+    ends = [own if end is None else _only(end) for end, own in zip((low, high), usual, strict=True)]
     if ends[0] is None or ends[1] is None:
         raise NoRule
     return arithmetic.clip(x, ends[0], ends[1])
@@ -152,7 +163,7 @@ def constant_of_shape(shape: Value, *, value: Array | None = None) -> Value:
 @rule("Reshape")
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     """A zero stands for the input's own size, so one that could be zero has to be just that."""
-    wanted = shape.listed
+    wanted = vector(shape).listed
     for axis, size in enumerate(wanted) if not allowzero else ():
         require(size == 0 or not sizes.may_be_zero(size) or x.sizes[axis : axis + 1] == (size,))
         wanted[axis] = x.sizes[axis] if size == 0 else size
@@ -177,12 +188,12 @@ def flatten(x: Value, *, axis: int) -> Value:
 @rule("Squeeze")
 def squeeze(x: Value, given: Value | None = None, *, axes: Ints = ()) -> Value:
     require(given is None or given.ints)
-    return moves.remove_axes(x, given.ints if given else axes or None)
+    return moves.remove_axes(x, vector(given).ints if given else axes or None)
 
 
 @rule("Unsqueeze")
 def unsqueeze(x: Value, given: Value | None = None, *, axes: Ints = ()) -> Value:
-    return moves.insert_axes(x, given.ints if given else axes)
+    return moves.insert_axes(x, vector(given).ints if given else axes)
 
 
 @rule("Transpose")
@@ -199,13 +210,15 @@ def concat(*operands: Value, axis: int) -> Value:
 def split(
     x: Value, given: Value | None = None, *, axis: int, split: Ints = (), num_outputs: int = 0, results: int
 ) -> list[Value]:
-    lengths = given.ints if given else split
+    lengths = vector(given).ints if given else split
     return moves.split(x, axis, lengths) if lengths else common.split_evenly(x, axis, results)
 
 
 @rule("Slice")
 def slice_(x: Value, *given: Value | None, starts: Ints = (), ends: Ints = (), axes: Ints = ()) -> Value:
-    firsts, lasts, along, steps = (each.listed if each else None for each in (*given, None, None, None, None)[:4])
+    firsts, lasts, along, steps = (
+        vector(each).listed if each else None for each in (*given, None, None, None, None)[:4]
+    )
     bounds: list[tuple[Size, Size]] = list(zip(firsts or starts, lasts or ends, strict=True))
     chosen = [moves.axis_of(axis, x.rank) for axis in sizes.fixed(along or axes or range(len(bounds)))]
     require(len(set(chosen)) == len(chosen))
@@ -241,10 +254,10 @@ def pad(
     pads: Ints = (),
     value: float = 0.0,
 ) -> Value:
-    amounts = given.ints if given else pads
-    along = [moves.axis_of(axis, x.rank) for axis in axes.ints] if axes else range(len(amounts) // 2)
+    amounts = vector(given).ints if given else pads
+    along = [moves.axis_of(axis, x.rank) for axis in vector(axes).ints] if axes else range(len(amounts) // 2)
     by_axis = dict(zip(along, zip(amounts[: len(along)], amounts[len(along) :], strict=True), strict=True))
-    filler = mode if mode != "constant" else arithmetic.scalar_of(fill) if fill else value
+    filler = mode if mode != "constant" else _only(fill) if fill else value
     if filler is None or filler != filler or not x.is_real or len(by_axis) != len(along):
         raise NoRule
     return layers.pad(x, [by_axis.get(axis, (0, 0)) for axis in range(x.rank if axes else len(along))], filler)
@@ -257,7 +270,7 @@ def _reduction(
     op: str, each: Callable[[Value], Value] = lambda x: x, then: Callable[[Value], Value] = lambda x: x
 ) -> Rule:
     def reduction(x: Value, given: Value | None = None, *, keepdims: int, axes: Ints = ()) -> Value:
-        along = Value.of_sizes((given.ints if given else axes) or range(x.rank), DType.int64)
+        along = Value.of_sizes((vector(given).ints if given else axes) or range(x.rank), DType.int64)
         return then(common.reduction(op)(each(x), along, bool(keepdims)))
 
     return reduction
@@ -400,6 +413,6 @@ def layer_norm(x: Value, scale: Value, offset: Value | None = None, *, axis: int
 
 @rule("InstanceNormalization")
 def instance_norm(x: Value, scale: Value, offset: Value, *, epsilon: float) -> Value:
-    require(scale.sizes == offset.sizes == x.sizes[1:2])
+    require(x.rank > 2 and scale.sizes == offset.sizes == x.sizes[1:2])
     axes = range(1, x.rank - 1)
     return _channels_last(x, x.rank, lambda x: add(multiply(definitions.standardize(x, axes, epsilon), scale), offset))

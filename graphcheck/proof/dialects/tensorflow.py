@@ -156,7 +156,9 @@ class GraphReader(Reader):
             if op == "ReadVariableOp":
                 return [held]
             operands = [held, *operands[1:]]
-        elif (node.stateful or op.startswith("Inplace")) and not (has_trait(op, RANDOM) or op.startswith(_HARMLESS)):
+        elif writes_variable(node) or op.startswith("Inplace"):
+            raise Unprovable(f"{self.model.label} has the op {op} ({node.name!r}), which writes to its operand")
+        elif node.stateful and not (has_trait(op, RANDOM) or op.startswith(_HARMLESS)):
             raise Unprovable(f"{self.model.label} has the op {op} ({node.name!r}), which may keep or read state")
         if self.unrounding and scope.is_top and (self.unrounding.only_rounds(node.name) or op in _OF_CODES):
             return self._unrounded(node, operands)

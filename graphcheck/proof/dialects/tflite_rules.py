@@ -1,7 +1,6 @@
 """TFLite's float and integer ops in the normal form. Its layers are graphcheck's lite ops."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 
 from graphcheck.ir import DType
 from graphcheck.proof import arithmetic, definitions, layers, moves
@@ -31,7 +30,7 @@ _AS_IN_TENSORFLOW = """
     EXPAND_DIMS=ExpandDims BROADCAST_TO=BroadcastTo LOG_SOFTMAX=LogSoftmax LEAKY_RELU=LeakyRelu
 """
 RULES.update({ours: lite.RULES[theirs] for ours, theirs in (each.split("=") for each in _AS_IN_TENSORFLOW.split())})
-RULES.update(RELU_0_TO_1=lambda x: arithmetic.clip(x, 0, 1), ADD_N=lambda *operands: reduce(arithmetic.add, operands))
+RULES.update(RELU_0_TO_1=lambda x: arithmetic.clip(x, 0, 1), ADD_N=lite.RULES["AddN"])
 
 
 def _arithmetic(op: Callable[[Value, Value], Value]) -> Rule:
