@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from graphcheck import limits
 from graphcheck.errors import GraphcheckError, InvalidModelError
@@ -316,7 +316,8 @@ def _with_defaults_spelt_out(model: ModelProto) -> ModelProto:
         return model
     copy = ModelProto()
     copy.CopyFrom(model)
-    for caller in (copy.graph, *copy.functions):
+    callers: list[GraphProto | FunctionProto] = [copy.graph, *copy.functions]
+    for caller in callers:
         settled = {each.name for each in getattr(caller, "attribute_proto", ())}
         for node in nested_nodes(caller.node):
             given = {each.name: each for each in node.attribute}

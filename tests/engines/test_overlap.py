@@ -68,7 +68,7 @@ def test_a_comparison_runs_an_untouched_layer_once_for_each_sample(monkeypatch):
     monkeypatch.setattr("graphcheck.ops.products.multiply", lambda a, b: products.append(a.shape) or a @ b)
     after = layers(between=lambda g, x: g.Neg(g.Neg(x)))
 
-    assert graphcheck.compare(layers(), after, samples=5).reason == "the outputs are identical on 5 samples"
+    assert graphcheck.compare(layers(), after, samples=5).reason == "proved; the outputs are identical on 5 samples"
     assert len(products) == 5
 
 
