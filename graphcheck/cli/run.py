@@ -17,7 +17,9 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "run", run, "MODEL [--data IN.npz] [--out OUT.npz] [options]", _EXAMPLES)
     parser.add_argument("model", metavar="MODEL", help="a GraphDef, a SavedModel folder, an .onnx or a .tflite file")
     parser.add_argument("--out", metavar="OUT.npz", help="write the outputs here, under the names given to --outputs")
-    add_settings(parser, ("inputs", "outputs", "data", "shapes", "ranges", "signature", "seed", "engine", "timeout"))
+    add_settings(
+        parser, ("inputs", "outputs", "data", "shapes", "dims", "ranges", "signature", "seed", "engine", "timeout")
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -57,6 +57,15 @@ class Fact(enum.Enum):
     """Its float result is a step function of its operand."""
     IS_LESS = enum.auto()
     """A comparison that holds where its first operand is the smaller."""
+    IS_GREATER = enum.auto()
+    IS_EQUAL = enum.auto()
+    IS_UNEQUAL = enum.auto()
+    CONJOINS = enum.auto()
+    DISJOINS = enum.auto()
+    INVERTS = enum.auto()
+    """And, or and not."""
+    SELECTS = enum.auto()
+    """Gives its second operand where the first holds, and otherwise the third."""
     CONFINES = enum.auto()
     """Brings an integer of any sign into a range."""
     NEEDS_POSITIVE = enum.auto()
@@ -97,6 +106,9 @@ class Port(enum.Enum):
     """Looks up several axes of the other operand at once."""
     CLASS = enum.auto()
     """Is less than the next operand."""
+    BOXES = enum.auto()
+    SCORES = enum.auto()
+    """Of detections, among which those that overlap are suppressed."""
     DROP_RATE = enum.auto()
     SAMPLE_RATE = enum.auto()
     AUDIO = enum.auto()
@@ -134,6 +146,12 @@ _FLAGS = {
     Fact.FLOORS: "floor",
     Fact.JUMPS: "floor ceil round rint sign floordiv floormod mod hardmax thresholdedrelu",
     Fact.IS_LESS: "less lessequal lessorequal",
+    Fact.IS_GREATER: "greater greaterequal greaterorequal",
+    Fact.IS_EQUAL: "equal",
+    Fact.IS_UNEQUAL: "notequal",
+    Fact.CONJOINS: "and logicaland",
+    Fact.DISJOINS: "or logicalor",
+    Fact.INVERTS: "not logicalnot",
     Fact.CONFINES: "mod floormod maximum max clip clipbyvalue abs",
     Fact.NEEDS_POSITIVE: "log log1p sqrt rsqrt",
     Fact.FORKS: "switch refswitch",
@@ -158,6 +176,8 @@ _PORTS: dict[str, dict[int, Port]] = {
     "gathernd": {1: Port.INDEX_TUPLE},
     "embeddinglookup": {0: Port.INDEX},
     "onehot": {0: Port.CLASS},
+    "nonmaxsuppression nonmaxsuppressionv2 nonmaxsuppressionv3 nonmaxsuppressionv4 nonmaxsuppressionv5 "
+    "combinednonmaxsuppression": {0: Port.BOXES, 1: Port.SCORES},
     "dropout": {1: Port.DROP_RATE},
     "mfcc": {1: Port.SAMPLE_RATE},
     "decodewav": {0: Port.WAV_FILE},
@@ -176,19 +196,21 @@ _RECURRENT = ("lstm", "rnn", "gru", "svdf")
 _FUSED = ("activation", "fusedActivationFunction", "fused_ops")
 
 
-def _kind(op: str) -> str:
+def kind_of(op: str) -> str:
     """`FloorDiv`, `FLOOR_DIV` and `lite.FloorDiv` are all `floordiv`."""
     return op.rpartition(".")[2].replace("_", "").lower()
 
 
 @cache
 def _of_kind(op: str, role: Role, alone: bool) -> Facts:
-    kind = _kind(op)
+    kind = kind_of(op)
     flags = {fact for fact, kinds in _FLAGS.items() if kind in kinds.split()}
     if any(word in kind for word in _RECURRENT):
         flags.add(Fact.APPROXIMATED)
     if kind.startswith("nonmaxsuppression") or (kind == "where" and alone):
         flags |= {Fact.PICKS, Fact.LISTS}
+    elif kind in ("where", "select", "selectv2"):
+        flags.add(Fact.SELECTS)
     ports = next((ports for kinds, ports in _PORTS.items() if kind in kinds.split()), {})
     by_role = (0,) if role in (Role.CONVERT, Role.MOVE, Role.LOOKUP) else ()
     hands_on = next((ports for kinds, ports in _HANDS_ON.items() if kind in kinds.split()), by_role)

@@ -149,7 +149,7 @@ class Model(ABC):
         """Its type and shape as far as they are known. For a stored constant, and only then, also its value."""
 
     def size_names(self, tensor: str) -> Sequence[str | None]:
-        """Of an input's axes. Free sizes that have the same name are one size."""
+        """Of an input's axes. Free sizes that have the same name are one size, and `a + b` is the sum of two."""
         return ()
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """An ONNX model as a `Model`, run by ONNX Runtime."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -56,6 +57,7 @@ _ROLES = role_table(
 )
 _FIRST_OPSET_WITH_SOFTMAX_OVER_LAST_AXIS = 13
 _MOST_SESSIONS = 32
+_SIZE_NAME = re.compile(r"(?!None$)[^\W\d]\w*( *\+ *\w+)*")
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class OnnxModel(Model):
 
     def _operation(self, step: Step) -> Operation:
         role = self._role(step)
-        attrs = {"axis": 0, **step.attrs} if role in (Role.LOOKUP, Role.ARGMAX) else step.attrs
+        attrs = {"axis": 0, **step.attrs} if role in (Role.LOOKUP, Role.ARGMAX) else step.attrs | step.tables
         facts, rounds = facts_of(step.op, role, attrs, len(step.inputs)), False
         if any(subgraphs(step.node)):
             self._with_subgraphs[step.name] = step
@@ -204,7 +206,7 @@ class OnnxModel(Model):
         """Some exporters give every free size the same name, such as `?`."""
         dims = self.file.inputs[tensor].type.tensor_type.shape.dim if tensor in self.file.inputs else ()
         names = [each.dim_param for each in dims]
-        return [name if name.isidentifier() and name != "None" and names.count(name) == 1 else None for name in names]
+        return [name if _SIZE_NAME.fullmatch(name) and names.count(name) == 1 else None for name in names]
 
     @cached_property
     def _encodings(self) -> OnnxEncodings:

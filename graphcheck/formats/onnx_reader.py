@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -184,6 +185,15 @@ class Step:
     @cached_property
     def attrs(self) -> dict[str, Any]:
         return attributes(self.node)
+
+    @cached_property
+    def tables(self) -> dict[str, tuple[Any, ...]]:
+        """The attributes in which a classical model's op holds keys or thresholds as tensors."""
+        held = (each for each in self.node.attribute if each.type == AttributeProto.TENSOR)
+        inline = (each for each in held if self.node.domain == "ai.onnx.ml" and not each.t.external_data)
+        with suppress(ValueError, TypeError, KeyError):  # The runtime will say what is wrong with them.
+            return {each.name: tuple(numpy_helper.to_array(each.t).ravel().tolist()) for each in inline}
+        return {}
 
     def operand(self, position: int) -> str:
         """An optional operand that was left out has the empty name."""

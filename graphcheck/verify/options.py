@@ -36,3 +36,7 @@ class Options:
     """Giving either replaces the derived tolerance with |after - before| <= atol + rtol * |before|."""
     budget: Budget = Budget()
     require_proof: bool = False
+    dims: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """The least and the most that each free size may be."""
+    search: int | None = None
+    """How many further inputs the search may try. By default that follows the number of samples."""

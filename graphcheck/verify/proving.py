@@ -70,13 +70,8 @@ def _unlike_calls(ours: EntryPoint | None, theirs: EntryPoint | None, matched: M
 
 
 def _with_names(model: Model, shapes: Mapping[str, Shape]) -> dict[str, tuple[int | str | None, ...] | None]:
-    """A size that is given for one input holds for each free size of the same name."""
-    names = {name: model.size_names(name) for name in shapes}
-    pairs = (each for name, shape in shapes.items() for each in zip(names[name], shape or (), strict=False))
-    settled = {own: size for own, size in pairs if own and size is not None}
-
     def size(name: str, axis: int, given: int | None) -> int | str | None:
-        own = names[name][axis] if axis < len(names[name]) else None
-        return given if given is not None or own is None else settled.get(own, own)
+        names = model.size_names(name)
+        return names[axis] if given is None and axis < len(names) else given
 
     return {name: shape and tuple(size(name, *each) for each in enumerate(shape)) for name, shape in shapes.items()}

@@ -16,7 +16,7 @@ from graphcheck.workflows.comparing import failing
 from graphcheck.workflows.rewriting import check_pipeline
 from graphcheck.workflows.settings import Settings
 
-_OF_THE_INPUTS = ("inputs", "outputs", "data", "shapes", "ranges", "signature", "seed")
+_OF_THE_INPUTS = ("inputs", "outputs", "data", "shapes", "dims", "ranges", "signature", "seed")
 
 
 def run_case(case: Case, defaults: Mapping[str, Any], *, update: bool = False) -> Entry:

@@ -86,6 +86,20 @@ def _per_input(read_one: Reader, count: int | None, example: str) -> Reader:
     return read
 
 
+def _dims(value: Any) -> Any:
+    def span(given: Any) -> list[Any]:
+        ends = [given] if isinstance(given, numbers.Number) else _items(given)
+        ends = ends[0].split("..") if len(ends) == 1 and isinstance(ends[0], str) else ends
+        return ends * 2 if len(ends) == 1 else ends
+
+    example = "the name of a free size with its value or range, such as sequence=1..512"
+    try:
+        pairs = value.items() if isinstance(value, Mapping) else [each.rsplit("=", 1) for each in value]
+        return _per_input(number(int, 0), 2, example)({name: span(given) for name, given in pairs})
+    except (ValueError, TypeError, AttributeError):
+        raise ValueError(example) from None
+
+
 def _data(value: Any) -> Any:
     if not isinstance(value, str | os.PathLike | Mapping):
         raise ValueError("the path of an .npz file")
@@ -129,11 +143,13 @@ KEYS = {
         Key("outputs", "X,Y", _names, "the tensors that matter (default: found from the model)"),
         Key("data", "FILE.npz", _data, "real inputs by tensor name; one more leading axis holds several samples"),
         Key("shapes", "A=1,224,224,3", _SHAPES, "an input's shape; repeatable"),
+        Key("dims", "NAME=1..512", _dims, "a free size or its range, for every input that has it; repeatable"),
         Key("ranges", "A=0,255", _RANGES, "the range of an input's values; repeatable"),
         Key("signature", "NAME", text, "the signature of a SavedModel (default: serving_default)"),
         Key("layout", "nchw|nhwc", choice("nchw", "nhwc"), "AFTER's image layout, where BEFORE has the other"),
         Key("fidelity", "CLASS", choice(*FIDELITIES), f"hold AFTER to one of {', '.join(FIDELITIES)}"),
         Key("samples", "N", number(int, 1), "how many inputs to try (default: more for a small model)", "check"),
+        Key("search", "N", number(int, 0), "how many more inputs to search among, where there is no proof", "check"),
         Key("seed", "N", number(int, 0), "the seed of the generated inputs (default: 0)", "check"),
         Key("engine", "ENGINE", choice("reference", "onnxruntime"), "reference (default) or onnxruntime", "check"),
         Key("timeout", "SECONDS", number(float, 0.001), "give up on a check after this long (default: never)", "check"),
@@ -151,7 +167,7 @@ KEYS = {
     )
 }
 BUDGETS = tuple(name for name, key in KEYS.items() if key.group == "budget")
-OF_STRUCTURE = ("inputs", "outputs", "shapes", "signature", "layout", "timeout")
+OF_STRUCTURE = ("inputs", "outputs", "shapes", "dims", "signature", "layout", "timeout")
 """Those that mean something where no samples are run."""
 
 

@@ -12,9 +12,10 @@ from graphcheck.engines.reference import Interpreter, Session
 from graphcheck.errors import GraphcheckError, InvalidModelError
 from graphcheck.ir import Array
 from graphcheck.ir.dtypes import BFLOAT16
-from graphcheck.verify.interface.choosing import choose_ends, fed_data
+from graphcheck.verify.interface.choosing import choose_ends
 from graphcheck.verify.interface.ends import resolve
 from graphcheck.verify.interface.pairing import pair
+from graphcheck.verify.interface.supplied import Supplied
 from graphcheck.verify.options import Options
 from graphcheck.verify.outputs.given import against_expected
 from graphcheck.verify.samples.data import fed_and_computed, not_fed, split_samples
@@ -38,7 +39,7 @@ def run_model(model: Model, options: Options) -> dict[str, Array]:
     names = options.outputs or choose_ends(model, options).outputs
     tensors = {name: resolve(model, name, "output") for name in names}
     fetches = list(dict.fromkeys(tensors.values()))
-    given = fed_data(model, options)
+    given = Supplied(model, options).fed
     feeds = split_samples(model, given) if options.data else main_feeds(model, options)
     require_valid(model, list(feeds[0]), fetches)
     runs = [_run_once(model, each, fetches, options.seed) for each in feeds]

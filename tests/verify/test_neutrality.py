@@ -10,7 +10,7 @@ from graphcheck.engines import facts
 from graphcheck.ir.signatures import is_tensorflow_op
 
 FOLDER = Path(graphcheck.verify.__file__).parent
-NEUTRAL_ENGINES = {"ends", "facts", "layout", "loading", "model", "naming", "overlap", "recent"}
+NEUTRAL_ENGINES = {"ends", "facts", "landmarks", "layout", "loading", "model", "naming", "overlap", "recent"}
 FORMATS = {"onnx", "tflite", "graphdef"}
 OP_KINDS = {kind for kinds in (*facts._FLAGS.values(), *facts._PORTS, *facts._HANDS_ON) for kind in kinds.split()}
 PLAIN_WORDS = {"size", "shape", "range"}

@@ -1,8 +1,7 @@
 """A model's interface: what is fed and fetched, and the type, shape and domain of each input."""
 
 import math
-import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import islice
@@ -23,9 +22,10 @@ from graphcheck.verify.interface.ends import Ends, find_ends, quoted, resolve
 from graphcheck.verify.interface.flow import Flow
 from graphcheck.verify.interface.meaning import Reading
 from graphcheck.verify.interface.ranges import declared_domain
-from graphcheck.verify.interface.shapes import Shapes, ShapeSearch, Sizes
+from graphcheck.verify.interface.shapes import ShapeSearch
+from graphcheck.verify.interface.sizes import Shapes, Sizes, Symbols
+from graphcheck.verify.interface.supplied import Given, Supplied, fingerprint, like
 from graphcheck.verify.options import Options
-from graphcheck.verify.samples.data import fed_and_computed, not_fed, split_samples
 from graphcheck.verify.samples.domains import MAIN, Domain, Fixed, Interval, Probe, Rng, Size, Switch
 from graphcheck.verify.samples.resampling import LikeData, NearScalar
 
@@ -44,6 +44,8 @@ class Input:
     """Whether the user's data or range gave the domain."""
     landmarks: tuple[float, ...] = ()
     """The values at which a comparison in the model changes its answer."""
+    read: Domain | None = None
+    """If the user's data gave the domain, the one that the model alone would have."""
 
     def draw(self, rng: Rng, shape: Size, probe: Probe = MAIN, turn: int = 0) -> Array:
         limits.check_tensor(shape, self.dtype.numpy.itemsize, f"the input {self.name!r}")
@@ -63,13 +65,14 @@ class Interface:
     notes: tuple[str, ...]
     """What was chosen rather than stated."""
     specs: Mapping[str, Input]
-    given: Sequence[Mapping[str, Array]]
+    given: Given
     """The samples of the user's data, as real values."""
     expected: Mapping[str, Array] = field(default_factory=dict)
     """What that data holds for outputs."""
     runs: Callable[[], bool] = field(default=lambda: True, repr=False)
     """Whether the model works on the main shapes. Finding out may take a run."""
     _others: Iterator[Sizes] = field(default=iter(()), repr=False)
+    symbols: Symbols | None = None
     _found: list[Sizes] = field(default_factory=list, repr=False)
 
     def other_sizes(self, count: int) -> list[Sizes]:
@@ -94,22 +97,17 @@ def allowed_shapes(model: Model, options: Options, narrowed: Shapes) -> dict[str
     return _stated_shapes(_request(model, options), narrowed)
 
 
-def fed_data(model: Model, options: Options) -> dict[str, Array]:
-    """The arrays of the user's data that are inputs, by the model's names for them."""
-    return _request(model, options).data
-
-
 class _Request:
     """What has been worked out for a model from options that say the same of its interface."""
 
     def __init__(self, model: Model, options: Options) -> None:
         self.model, self.options = model, options
-        self.data, self.computed = fed_and_computed(model, options.data, options.inputs, options.outputs)
+        self.data = Supplied(model, options)
         self.interfaces: Recent[Interface] = Recent(most=4)
 
     @cached_property
     def ends(self) -> Ends:
-        return find_ends(self.model, [*self.options.inputs, *self.data], self.options.outputs)
+        return find_ends(self.model, [*self.options.inputs, *self.data.inputs], self.options.outputs)
 
     @cached_property
     def flow(self) -> Flow:
@@ -126,26 +124,19 @@ class _Request:
 
 
 def _request(model: Model, options: Options) -> _Request:
-    stated = [[(name, tuple(value)) for name, value in each.items()] for each in (options.shapes, options.ranges)]
-    data = [(name, _fingerprint(np.asarray(array))) for name, array in options.data.items()]
-    key = tuple(map(tuple, (options.inputs, options.outputs, *stated, data)))
+    tables = options.shapes, options.ranges, options.dims
+    stated = [[(name, tuple(value)) for name, value in each.items()] for each in tables]
+    key = tuple(map(tuple, (options.inputs, options.outputs, *stated, fingerprint(options))))
     requests: Recent[_Request] = model.memo.setdefault(_Request, Recent(most=4))
     return requests.get(key, lambda: _Request(model, options))
-
-
-def _fingerprint(array: Array) -> object:
-    content = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
-    return array.dtype, array.shape, zlib.crc32(content), zlib.adler32(content)
 
 
 def _interface(request: _Request, narrowed: Shapes) -> Interface:
     model, ends = request.model, request.ends
     shapes = _stated_shapes(request, narrowed)
-    given = [
-        {name: codes.to_real(model, name, value) for name, value in sample.items()}
-        for sample in split_samples(model, request.data, shapes)
-    ]
+    given = request.data.samples(shapes)
     specs = _read_inputs(request, shapes, given)
+    symbols = Symbols(model, shapes, request.options.dims)
 
     def feeds(sizes: Sizes) -> dict[str, Array]:
         rng = np.random.default_rng(0)
@@ -153,7 +144,9 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
 
     def search(shapes: Shapes) -> ShapeSearch:
         knobs = [name for name, spec in specs.items() if spec.domain.is_setting]
-        return ShapeSearch(model, shapes, ends.outputs, knobs, lambda sizes: model.run(feeds(sizes), ends.outputs))
+        return ShapeSearch(
+            model, shapes, symbols, ends.outputs, knobs, lambda sizes: model.run(feeds(sizes), ends.outputs)
+        )
 
     of_data = {name: value.shape for name, value in given[0].items()} if given else {}
     sizes = search(shapes | of_data).main()
@@ -168,9 +161,15 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
     ]
     others = search(shapes | {name: _batch_only(shapes[name], size) for name, size in of_data.items()}).others(sizes)
     runs = cache(lambda: search(shapes).accepts(sizes))
-    unused = [not_fed(name) for name in request.computed if name not in ends.outputs]
-    expected = {name: array for name, array in request.computed.items() if name in ends.outputs}
-    return Interface(ends.inputs, ends.outputs, (*ends.notes, *inferred, *unused), specs, given, expected, runs, others)
+    notes, expected = (*ends.notes, *inferred, *request.data.notes(ends.outputs)), request.data.expected(ends.outputs)
+    # An input with no declared rank keeps the one that was found, and its last size, which weights usually fix.
+    ranked = {name: _opened(sizes[name]) if shape is None else shape for name, shape in shapes.items()}
+    symbols = Symbols(model, ranked, request.options.dims)
+    return Interface(ends.inputs, ends.outputs, notes, specs, given, expected, runs, others, symbols)
+
+
+def _opened(size: Size) -> Shape:
+    return (*[None] * (len(size) - 1), *size[-1:]) if len(size) > 1 else (None,) * len(size)
 
 
 def _batch_only(declared: Shape, size: Size) -> Shape:
@@ -190,40 +189,34 @@ def _stated_shapes(request: _Request, narrowed: Shapes) -> dict[str, Shape]:
                 f"the shape {shape_text(shape)} is given for {name!r}, which takes only {shape_text(declared)}"
             )
         shapes[name] = shape
-    return shapes
+    return Symbols(request.model, shapes, request.options.dims).settled()
 
 
-def _read_inputs(request: _Request, shapes: Shapes, given: Sequence[Mapping[str, Array]]) -> dict[str, Input]:
+def _read_inputs(request: _Request, shapes: Shapes, given: Given) -> dict[str, Input]:
     model, ranges = request.model, request.by_input(request.options.ranges, "range")
-    specs = {}
+    specs, supplied = {}, request.data.inputs
     for name, shape in shapes.items():
-        dtype = codes.real_dtype(model, name) or (DType.of(given[0][name].dtype) if name in request.data else None)
+        dtype = codes.real_dtype(model, name) or (DType.of(given[0][name].dtype) if name in supplied else None)
         if dtype is None or dtype in OBJECTS - {DType.string}:
             raise GraphcheckError(
                 f"{model.label}: no values can be made for the input {name!r}, whose type is {dtype or 'unknown'}; "
                 "give --data or other --inputs (with pytest, --graphcheck-data or --graphcheck-inputs)"
             )
-        shape = given[0][name].shape if name in request.data else shape
+        shape = given[0][name].shape if name in supplied else shape
         reading = Reading(request.flow, name, dtype, shape, request.ends.defaults.get(name))
-        domain = reading.domain()
+        domain, read = reading.domain(), None
         if name in ranges:
             domain = _stated_range(reading, *ranges[name], domain)
-        elif name in request.data:
-            stacked = np.stack([sample[name] for sample in given])
-            knobs = len(shapes) > 1 and LikeData.looks_like_settings(stacked) and _has_signal(given[0])
-            domain = LikeData(stacked, intact=knobs or (domain.is_setting and dtype is not DType.bool))
-        stated = name in ranges or name in request.data
-        specs[name] = Input(name, dtype, (), domain, stated, tuple(reading.landmarks()))
+        elif name in supplied:
+            domain, read = like(given, name, dtype, domain, has_other_inputs=len(shapes) > 1), domain
+        stated = name in ranges or name in supplied
+        specs[name] = Input(name, dtype, (), domain, stated, tuple(reading.landmarks()), read)
     if len(given) == 1 and all(isinstance(each.domain, LikeData) and not each.domain.varies for each in specs.values()):
         scalars = [name for name, value in given[0].items() if value.size == 1 and specs[name].dtype in FLOATS]
         for name in scalars:
             if not Reading(request.flow, name, specs[name].dtype, shapes[name]).domain().is_setting:
                 specs[name] = replace(specs[name], domain=NearScalar(float(given[0][name].item())))
     return specs
-
-
-def _has_signal(sample: Mapping[str, Array]) -> bool:
-    return not all(LikeData.looks_like_settings(value[None]) for value in sample.values())
 
 
 def _stated_range(reading: Reading, low: float, high: float, read: Domain) -> Domain:

@@ -8,12 +8,7 @@ from itertools import chain, islice
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
 from graphcheck.ir import Dims, Shape, shape_text
-from graphcheck.verify.samples.domains import Size
-
-Shapes = Mapping[str, Shape]
-Sizes = dict[str, Size]
-Slot = tuple[str, int]
-"""An input and one of its axes."""
+from graphcheck.verify.interface.sizes import Shapes, Sizes, Slot, Symbols
 
 _USUAL = (32, 64, 28, 224, 128, 256, 96, 16, 8, 48, 160, 192, 299, 227, 300, 320, 416, 512, 3, 4, 2)
 _RANKS = (2, 4, 3, 1, 5, 0)
@@ -28,12 +23,13 @@ class ShapeSearch:
         self,
         model: Model,
         shapes: Shapes,
+        symbols: Symbols,
         outputs: Sequence[str],
         scalars: Iterable[str],
         run: Callable[[Sizes], object],
     ) -> None:
         self._model, self._declared, self._outputs, self._run = model, dict(shapes), outputs, run
-        self._scalars = set(scalars)
+        self._scalars, self._symbols = set(scalars), symbols
         self._failure = ""
         self._inference = model.shape_inference(shapes, outputs) if self._open(shapes) else None
 
@@ -62,14 +58,23 @@ class ShapeSearch:
     def main(self) -> Sizes:
         if not self._open(self._declared):
             return _filled(self._declared, {})
-        allowed = (sizes for shapes in self._ranked() for sizes in self._guesses(shapes) if self._allows(sizes))
+        guesses = (each for shapes in self._ranked() for sizes in self._guesses(shapes) for each in self._tied(sizes))
+        allowed = filter(self._allows, guesses)
         for sizes in islice(_distinct(allowed), _MAX_TRIALS):
             if self._works(sizes):
                 return sizes
         unsure = {name: shape for name, shape in self._declared.items() if shape is None or None in shape[1:]}
         if not unsure:
-            return _filled(self._declared, dict.fromkeys(_slots(self._declared), 1))
+            return self._symbols.tied(_filled(self._declared, dict.fromkeys(_slots(self._declared), 1)))
         raise self._cannot_infer(unsure)
+
+    def _tied(self, sizes: Sizes) -> Iterator[Sizes]:
+        """Also as they are, since some files give one name to sizes that differ."""
+        tied = self._symbols.tied(sizes)
+        kept = {
+            name: tied[name] if None in (shape or (None,)) else sizes[name] for name, shape in self._declared.items()
+        }
+        return filter(self._symbols.allow, (kept, sizes))
 
     def _cannot_infer(self, unsure: Shapes) -> GraphcheckError:
         listed = ", ".join(f"{name!r} {shape_text(shape)}" for name, shape in unsure.items())
@@ -181,7 +186,7 @@ class ShapeSearch:
         seen = [main]
         for change, choices in changes[: 2 if large else None]:
             for slots in choices:
-                other = _filled(shapes, sizes | {slot: change(sizes[slot]) for slot in slots})
+                other = next(self._tied(_filled(shapes, sizes | {slot: change(sizes[slot]) for slot in slots})), main)
                 if other not in seen:
                     seen.append(other)
                     if self._allows(other) and self._works(other):

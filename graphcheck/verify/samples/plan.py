@@ -13,7 +13,7 @@ from graphcheck.verify.interface.choosing import Input, Interface
 from graphcheck.verify.interface.codes import cast
 from graphcheck.verify.interface.meaning import Reading
 from graphcheck.verify.interface.pairing import Pairing
-from graphcheck.verify.interface.shapes import Sizes
+from graphcheck.verify.interface.sizes import Sizes
 from graphcheck.verify.options import Options
 from graphcheck.verify.samples.domains import MAIN, Kind, Probe, Rng, Usually
 from graphcheck.verify.side import Side
