@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from graphcheck.engines import landmarks
 from graphcheck.engines.facts import Port
-from graphcheck.engines.model import Model
+from graphcheck.engines.model import Model, Operation
 from graphcheck.ir import Array, Shape
 
 
@@ -53,6 +54,10 @@ class Discovery:
     def meaning(self, tensor: str) -> Port | None:
         """Of an input that takes the place of a decoder's result."""
         return None
+
+    def keys(self, operation: Operation) -> list[float | bytes]:
+        """The values that it knows by name, other than those among its operands."""
+        return landmarks.keys(operation)
 
     def words(self) -> Iterator[bytes]:
         """The text in its constants."""

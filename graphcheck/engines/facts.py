@@ -2,7 +2,7 @@
 
 import enum
 import sys
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -106,6 +106,10 @@ class Port(enum.Enum):
     """Looks up several axes of the other operand at once."""
     CLASS = enum.auto()
     """Is less than the next operand."""
+    KEY = enum.auto()
+    """Is looked up among keys, which `Discovery.keys` gives."""
+    LENGTH = enum.auto()
+    """How much of each sequence in operand 0 counts."""
     BOXES = enum.auto()
     SCORES = enum.auto()
     """Of detections, among which those that overlap are suppressed."""
@@ -129,6 +133,13 @@ class Facts:
 
     def __contains__(self, fact: Fact) -> bool:
         return fact in self.flags
+
+    def among(self, operands: Sequence[object]) -> "Facts":
+        """With its ports numbered as they are once the optional operands that were left out are dropped."""
+        if not self.ports or all(operands):
+            return self
+        kept = [at for at, operand in enumerate(operands) if operand]
+        return replace(self, ports={new: self.ports[old] for new, old in enumerate(kept) if old in self.ports})
 
 
 _FLAGS = {
@@ -168,13 +179,19 @@ _PORTS: dict[str, dict[int, Port]] = {
     "reciprocal inv": {0: Port.DIVISOR},
     "fill constantofshape": {0: Port.SIZE},
     "range": dict.fromkeys((0, 1, 2), Port.SIZE),
-    "topk topkv2 expand tile reversesequence leftshift rightshift": {1: Port.SIZE},
+    "topk topkv2 expand tile leftshift rightshift": {1: Port.SIZE},
     "resize upsample resizebilinear resizenearestneighbor resizebicubic": dict.fromkeys((1, 2, 3), Port.SIZE),
     "pow": {0: Port.BASE, 1: Port.SIZE},
     "loopcond": {0: Port.STEERS},
     "gatherelements": {1: Port.INDEX},
     "gathernd": {1: Port.INDEX_TUPLE},
     "embeddinglookup": {0: Port.INDEX},
+    "labelencoder categorymapper onehotencoder tfidfvectorizer stringnormalizer hashtablefind hashtablelookup": {
+        0: Port.KEY
+    },
+    "lookuptablefind lookuptablefindv2": {1: Port.KEY},
+    "lstm gru rnn dynamicquantizelstm": {4: Port.LENGTH},
+    "reversesequence": {1: Port.LENGTH},
     "onehot": {0: Port.CLASS},
     "nonmaxsuppression nonmaxsuppressionv2 nonmaxsuppressionv3 nonmaxsuppressionv4 nonmaxsuppressionv5 "
     "combinednonmaxsuppression": {0: Port.BOXES, 1: Port.SCORES},
@@ -188,7 +205,7 @@ _HANDS_ON: dict[str, Container[int]] = {
     "select selectv2 where": (1, 2),
     "tensorarrayscatterv3 tensorarrayreadv3": (2,),
     "switch readvariableop ensureshape placeholderwithdefault resizebilinear resizenearestneighbor resize pad "
-    "mirrorpad unpack tensorlistfromtensor tensorlistgetitem": (0,),
+    "mirrorpad unpack tensorlistfromtensor tensorlistgetitem arrayfeatureextractor": (0,),
 }
 _KINKS = {"relu6": (6.0,), "relun1to1": (-1.0, 1.0), "relu1": (-1.0, 1.0), "hardswish": (-3.0, 3.0)}
 _DOMAINS = {"asin": (-0.99, 0.99), "acos": (-0.99, 0.99), "atanh": (-0.99, 0.99), "acosh": (1.01, 4.0)}
@@ -229,3 +246,10 @@ def facts_of(op: str, role: Role, attrs: Mapping[str, Any], operands: int) -> Fa
         inexact = _of_kind(str(inner), Role.OTHER, True).flags & {Fact.APPROXIMATED, Fact.GATES}
         facts = replace(facts, flags=facts.flags | {Fact.APPROXIMATED}) if inexact else facts
     return facts
+
+
+def time_axis(op: str, attrs: Mapping[str, Any]) -> int:
+    """The axis of operand 0 that a `Port.LENGTH` counts along."""
+    if kind_of(op) == "reversesequence":
+        return int(next((attrs[name] for name in ("time_axis", "seq_dim", "seqDim") if name in attrs), 0))
+    return int(attrs.get("layout", 0))

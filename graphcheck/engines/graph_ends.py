@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from graphcheck.engines.ends import Discovery
 from graphcheck.engines.facts import Port
+from graphcheck.engines.model import Operation
 from graphcheck.ir import (
     FLOATS,
     PLACEHOLDERS,
@@ -19,7 +20,7 @@ from graphcheck.ir import (
     node_of,
     split_name,
 )
-from graphcheck.ir.traversal import CONTROL_FLOW, EXITS, gated_nodes
+from graphcheck.ir.traversal import CONTROL_FLOW, EXITS, TABLE_INITIALIZERS, gated_nodes
 from graphcheck.ir.variables import VARIABLES
 from graphcheck.ops.registry import RANDOM, has_trait
 from graphcheck.ops.static import Static
@@ -104,6 +105,16 @@ class GraphDiscovery(Discovery):
         if self._graph[tensor].op != "DecodeWav":
             return None
         return Port.SAMPLE_RATE if split_name(tensor)[1] else Port.AUDIO
+
+    def keys(self, operation: Operation) -> list[float | bytes]:
+        """Those of its table. If that came as a function's argument, those of every table."""
+        if Port.KEY not in operation.facts.ports.values():
+            return []
+        graph, statics = self._graph, self._graph_model.statics
+        fillers = [node for node in graph if node.op in TABLE_INITIALIZERS and len(node.inputs) > 1]
+        own = [node for node in fillers if node.inputs[0] == operation.inputs[0]]
+        held = (statics.get(node.inputs[1], Static()).value for node in own or fillers)
+        return [key for keys in held if keys is not None for key in keys.ravel().tolist()]
 
     def words(self) -> Iterator[bytes]:
         for node in self._graph:

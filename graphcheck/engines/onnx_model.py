@@ -126,7 +126,7 @@ class OnnxModel(Model):
     def _operation(self, step: Step) -> Operation:
         role = self._role(step)
         attrs = {"axis": 0, **step.attrs} if role in (Role.LOOKUP, Role.ARGMAX) else step.attrs | step.tables
-        facts, rounds = facts_of(step.op, role, attrs, len(step.inputs)), False
+        facts, rounds = facts_of(step.op, role, attrs, len(step.inputs)).among(step.node.input), False
         if any(subgraphs(step.node)):
             self._with_subgraphs[step.name] = step
             rounds = any(map(_rounds, nested_nodes([step.node])))

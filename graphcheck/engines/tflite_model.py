@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from graphcheck import files
+from graphcheck.engines import tflite_keys
 from graphcheck.engines.bodies import Body, Call
+from graphcheck.engines.ends import Discovery
 from graphcheck.engines.facts import Role, facts_of, role_table
 from graphcheck.engines.litert import Session
 from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Runner, Values, spelt_in
@@ -38,6 +40,16 @@ _Started = tuple[Session, Mapping[str, int], Mapping[str, int]]
 """A session, with the indexes of its inputs and outputs."""
 
 
+class _WithKeys(Discovery):
+    def __init__(self, model: "TfliteModel") -> None:
+        super().__init__(model)
+        self._file = model.file
+
+    def keys(self, operation: Operation) -> list[float | bytes]:
+        makers = (each for each in self._file.operators if operation.name in (made.name for made in each.results))
+        return [key for maker in makers for key in tflite_keys.keys(self._file, maker)]
+
+
 class TfliteModel(Model):
     format = "tflite"
     has_ordered_ends = False
@@ -50,6 +62,10 @@ class TfliteModel(Model):
         self._subgraphs: dict[str, Subgraphs] = {}
         self._signed = signed_in_truth(file)
         self._made = {each.name for operator in file.operators for each in operator.results}
+
+    @cached_property
+    def discovery(self) -> Discovery:
+        return _WithKeys(self)
 
     def find(self, name: str) -> str | None:
         alias = spelt_in(name, self.file.aliases)

@@ -20,7 +20,7 @@ from graphcheck.ops.static import fits
 from graphcheck.verify.interface import codes
 from graphcheck.verify.interface.ends import Ends, find_ends, quoted, resolve
 from graphcheck.verify.interface.flow import Flow
-from graphcheck.verify.interface.meaning import Reading
+from graphcheck.verify.interface.meaning import SHORTEST, Reading
 from graphcheck.verify.interface.ranges import declared_domain
 from graphcheck.verify.interface.shapes import ShapeSearch
 from graphcheck.verify.interface.sizes import Shapes, Sizes, Symbols
@@ -152,7 +152,11 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
     sizes = search(shapes | of_data).main()
     for name, spec in specs.items():
         declared = declared_domain(request.flow, name, lambda: feeds(sizes), own=True) if spec.domain.is_open else None
-        specs[name] = replace(spec, shape=sizes[name], domain=declared or spec.domain)
+        domain = declared or spec.domain
+        if domain is SHORTEST:
+            reading = Reading(request.flow, name, spec.dtype, sizes[name])
+            domain = reading.lengths(lambda tensor: request.flow.shape_on(feeds(sizes), tensor))
+        specs[name] = replace(spec, shape=sizes[name], domain=domain)
     specs |= _settled_switches(request, specs, feeds(sizes)) if _switches(specs) else {}
     inferred = [
         f"chose the shape {shape_text(sizes[name])} for {name!r}"

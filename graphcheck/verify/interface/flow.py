@@ -1,6 +1,7 @@
 """Follows an input through moves and simple scaling, into loops and functions, to the operations that really use it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from graphcheck.engines.facts import Fact, Facts, Port, Role
 from graphcheck.engines.layout import Layout
-from graphcheck.engines.model import Model, Operation
-from graphcheck.ir import Array, is_float
+from graphcheck.engines.model import Model, Operation, Values
+from graphcheck.errors import GraphcheckError
+from graphcheck.ir import Array, Shape, is_float
 from graphcheck.ops.static import Static
 
 _ARITHMETIC = frozenset({Fact.ADDS, Fact.SUBTRACTS, Fact.MULTIPLIES, Fact.DIVIDES})
@@ -74,6 +76,14 @@ class Flow:
     def _own_static(self, tensor: str) -> Static:
         variable = self.layout.variable(tensor)
         return Static.of(variable) if variable is not None else self.layout.static(tensor) if tensor else Static()
+
+    def shape_on(self, feeds: Values, tensor: str) -> Shape:
+        """Its shape for those inputs. Finding out may take a run."""
+        shape = feeds[tensor].shape if tensor in feeds else self.static(tensor).shape
+        if shape is None or None in shape:
+            with suppress(GraphcheckError, KeyError):
+                return self.layout.run(feeds, [tensor])[tensor].shape[tensor in self.layout.stacked :]
+        return shape
 
     def numbers(self, tensor: str) -> Array | None:
         """The elements of a numeric constant."""

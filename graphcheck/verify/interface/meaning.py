@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from graphcheck.engines.facts import Fact, Port, Role
+from graphcheck.engines.facts import Fact, Port, Role, time_axis
 from graphcheck.ir import FLOATS, INTEGERS, Array, DType, Shape, split_name
 from graphcheck.ir.dtypes import COMPLEX
 from graphcheck.verify.interface.flow import Flow, Use
@@ -17,6 +17,8 @@ from graphcheck.verify.samples import domains
 from graphcheck.verify.samples.domains import Domain, Fixed, Interval, Usually
 
 _MAX_LANDMARKS = 32
+
+SHORTEST = Interval(1, 1, "lengths", whole=True)
 
 _PIXELS = Interval(0, 255, "pixels")
 _COUNT = Interval(1, 4, "counts", whole=True, is_setting=True)
@@ -72,14 +74,47 @@ class Reading:
 
     def domain(self) -> Domain:
         if self.dtype is DType.string:
-            return self._text()
-        if known := self._decoded() or self._dropout() or self._indices() or self._read_as_named():
+            return self._keyed(self._text())
+        if known := self._decoded() or self._dropout() or self._indices() or self._lengths() or self._read_as_named():
             return known
         is_real = self.dtype in FLOATS | COMPLEX
         general = self._reals() if is_real else domains.Switch() if self.dtype is DType.bool else self._integers()
+        if (keyed := self._keyed(general)) is not general:
+            return keyed
         if named := self._by_name():
             return Usually(named, general, "going by its name")
         return general if self.default is None else Usually(domains.Default(self.default), general)
+
+    def _keyed(self, general: Domain) -> Domain:
+        tables = [self._keys(use) for use in self.uses if not self.flow.step(use)]
+        if not any(tables) or self.dtype is DType.bool:
+            return general
+        # Some columns may be categories and the others measurements.
+        share = 0.85 if all(tables) or self.dtype not in FLOATS else 0.5
+        return domains.Keys(list(dict.fromkeys(filter(None, tables))), general, share)
+
+    def _keys(self, use: Use) -> tuple[float | bytes, ...]:
+        is_text = self.dtype is DType.string
+        compares = is_text and (Fact.IS_EQUAL in use.facts or Fact.IS_UNEQUAL in use.facts)
+        if use.meaning is not Port.KEY and not compares:
+            return ()
+        keys = self.flow.model.discovery.keys(use.operation)
+        for constant in (self.flow.static(tensor).value for tensor in use.others if compares):
+            keys += [] if constant is None else constant.ravel().tolist()
+        keys = [key.encode() if isinstance(key, str) else key for key in keys]
+        if is_text:
+            return tuple(key for key in keys if isinstance(key, bytes))
+        numbers = [key for key in keys if not isinstance(key, bytes) and math.isfinite(key)]
+        numbers = numbers if (use.gain, use.offset) == (1, 0) else list(map(use.input_for, numbers))
+        if self.dtype not in INTEGERS:
+            return tuple(numbers)
+        lowest, highest = _limits(self.dtype)
+        return tuple(int(key) for key in numbers if key == int(key) and lowest <= key <= highest)
+
+    def _lengths(self) -> Domain | None:
+        """How long they may be is known only once the shapes are."""
+        is_length = self.dtype in INTEGERS and any(use.meaning is Port.LENGTH for use in self.uses)
+        return SHORTEST if is_length else None
 
     def _by_name(self) -> Domain | None:
         """A name only chooses the main values."""
@@ -223,9 +258,23 @@ class Reading:
             return domains.Recording()
         if Port.NUMBER_AS_TEXT in meanings:
             return domains.Words([str(number).encode() for number in range(-20, 21)], "numbers as text")
-        words = [*self.flow.model.discovery.words(), b"the", b"Quick", b"fox", b"42", "café".encode()]
+        # A table may be reached through ops that change the text, such as a split into words.
+        lookups = (each for each in self.flow.operations if Port.KEY in each.facts.ports.values())
+        keys = [key for each in lookups for key in self.flow.model.discovery.keys(each) if isinstance(key, bytes)]
+        own = () if any(map(self._keys, self.uses)) else (*self.flow.model.discovery.words(), *keys)
+        words = [*own, b"the", b"Quick", b"fox", b"42", "café".encode()]
         splits = any(Fact.SPLITS_TEXT in operation.facts for operation in self.flow.operations)
         return domains.Words(words, "the model's own words and some others", 6 if splits else 1)
+
+    def lengths(self, shape_of: Callable[[str], Shape]) -> Domain:
+        """For an input whose domain is `SHORTEST` so far."""
+        spans = []
+        for use in (use for use in self.uses if use.meaning is Port.LENGTH):
+            shape, axis = shape_of(use.operation.inputs[0]) or (), time_axis(use.operation.op, use.operation.attrs)
+            longest = shape[axis] if -len(shape) <= axis < len(shape) else None
+            spans.append(sorted((use.input_for(1), use.input_for(longest or 1))))
+        low = math.ceil(max(span[0] for span in spans))
+        return Interval(low, max(low, math.floor(min(span[1] for span in spans))), "lengths", whole=True)
 
     def landmarks(self) -> list[float]:
         """The values of the input at which a comparison with a constant changes its answer."""

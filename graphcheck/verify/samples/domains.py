@@ -362,6 +362,43 @@ class Words(Domain):
         return np.array(phrases, object).reshape(shape)
 
 
+class Keys(Domain):
+    """Mostly the keys that the model looks an input up among. The rest are `strangers`."""
+
+    def __init__(self, tables: Sequence[Sequence[float | bytes]], strangers: Domain, share: float = 0.85) -> None:
+        self.keys = tuple(dict.fromkeys(key for table in tables for key in table))
+        self.strangers, self._share = strangers, share
+        self._are_text = isinstance(self.keys[0], bytes)
+        order = np.random.default_rng(0)
+        self._tables = [order.permutation(np.array(table, object)) for table in tables]
+
+    def __str__(self) -> str:
+        return f"the {len(self.keys)} keys that it is looked up among, and other values"
+
+    def answers(self, probe: Probe) -> bool:
+        return self.strangers.answers(probe)
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        # As objects, since an integer key may have more digits than a float holds.
+        values = self.strangers.draw(rng, shape, probe, turn).astype(object).ravel()
+        share = self._share / 3 if probe.kind is not Kind.MAIN and self.answers(probe) else self._share
+        tables = np.where(rng.random(values.size) < share, rng.integers(len(self._tables), size=values.size), -1)
+        for number, table in enumerate(self._tables):
+            # Each sample goes on about where the last one stopped, so that few samples hold many keys.
+            places = rng.permutation(np.flatnonzero(tables == number))
+            start = turn * math.ceil(values.size * self._share / len(self._tables))
+            values[places] = table[(start + np.arange(places.size)) % table.size]
+        if self._are_text:
+            return values.reshape(shape)
+        are_whole = all(isinstance(key, int) for key in self.keys) and not isinstance(self.strangers, Reals)
+        return values.astype(np.int64 if are_whole else np.float64).reshape(shape)
+
+    def admits(self, values: Array) -> Computed:
+        if self._are_text:
+            return np.zeros(values.shape, bool)
+        return np.isin(values, np.array(self.keys)) | self.strangers.admits(values)
+
+
 class Recording(Domain):
     is_setting = True
 
