@@ -5,6 +5,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.pairs.form import apply, channel_axis, const, placeholder, transposed
+from tests.tflite_sketch import table
 
 _PLAIN = {
     "add": "ADD",
@@ -30,18 +31,22 @@ _INT8_KERNELS = ("add", "sub", "mul", "relu", "tanh", "sigmoid", "softmax", "mat
 _COUNTER = placeholder((), np.int32)
 
 
-def _options(table, **fields):
-    options = getattr(schema, f"{table}OptionsT")(**fields)
-    return {"builtinOptionsType": getattr(schema.BuiltinOptions, f"{table}Options"), "builtinOptions": options}
+def _options(kind, **fields):
+    options = table(f"{kind}Options", **fields)
+    return {"builtinOptionsType": getattr(schema.BuiltinOptions, f"{kind}Options"), "builtinOptions": options}
 
 
 def _quantization(scale, zero=0, axis=None):
     scale = np.ravel(scale).astype(np.float32)
     zeros = np.full(len(scale), zero, np.int64)
-    return schema.QuantizationParametersT(scale=scale, zeroPoint=zeros, quantizedDimension=axis or 0)
+    return table("QuantizationParameters", scale=scale, zeroPoint=zeros, quantizedDimension=axis or 0)
 
 
 class _AlignedBuffer(schema.BufferT):
+    def __init__(self, data):
+        super().__init__()
+        self.data = data
+
     def Pack(self, builder):
         builder.Prep(16, len(self.data))
         return super().Pack(builder)
@@ -50,7 +55,7 @@ class _AlignedBuffer(schema.BufferT):
 class _Subgraph:
     def __init__(self, model, fresh):
         self.model, self.fresh, self.index = model, fresh, len(model.subgraphs)
-        self.graph = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[], name=fresh("subgraph"))
+        self.graph = table("SubGraph", tensors=[], inputs=[], outputs=[], operators=[], name=fresh("subgraph"))
         self.tensors, self.coded = {}, {}
         model.subgraphs.append(self.graph)
 
@@ -58,7 +63,7 @@ class _Subgraph:
         """`dtype` is NumPy's, or the schema's name for one that NumPy lacks."""
         kind = getattr(schema.TensorType, dtype if isinstance(dtype, str) else np.dtype(dtype).name.upper())
         sizes = [1 if size is None else size for size in shape]
-        tensor = schema.TensorT(shape=sizes, type=kind, name=self.fresh(hint), quantization=quantization, hasRank=True)
+        tensor = table("Tensor", shape=sizes, type=kind, name=self.fresh(hint), quantization=quantization, hasRank=True)
         if None in shape:
             tensor.shapeSignature = [-1 if size is None else size for size in shape]
         if data is not None:
@@ -77,10 +82,10 @@ class _Subgraph:
         code, codes = getattr(schema.BuiltinOperator, name), self.model.operatorCodes
         known = [each.builtinCode for each in codes]
         if code not in known:
-            codes.append(schema.OperatorCodeT(deprecatedBuiltinCode=min(code, 127), builtinCode=code))
+            codes.append(table("OperatorCode", deprecatedBuiltinCode=min(code, 127), builtinCode=code))
         index = [*known, code].index(code)
         self.graph.operators.append(
-            schema.OperatorT(opcodeIndex=index, inputs=inputs, outputs=outputs, **options or {})
+            table("Operator", opcodeIndex=index, inputs=inputs, outputs=outputs, **options or {})
         )
 
     def parameters(self, values):
@@ -219,7 +224,7 @@ def _outputs_first(weights):
 
 
 def write(program, fresh, random):
-    model = schema.ModelT(version=3, operatorCodes=[], subgraphs=[], buffers=[schema.BufferT()])
+    model = table("Model", version=3, operatorCodes=[], subgraphs=[], buffers=[table("Buffer")])
     main = _Subgraph(model, fresh)
     main.parameters(list(program.inputs.values()))
     main.graph.outputs = [main.of(value) for value in program.outputs.values()]
