@@ -67,11 +67,17 @@ def _on_the_interpreter(file, calls, outputs):
     return [[result[name] for name in outputs] for result in results]
 
 
-def run(model, calls, tensorflow=False):
-    """For each output, what it was on each call."""
-    if model.format == GRAPHDEF:
+def run_file(kind, file, calls, outputs, tensorflow=False):
+    """For each call, what each output was."""
+    if kind == GRAPHDEF:
         runtime = _on_tensorflow if tensorflow else _on_the_interpreter
     else:
-        runtime = _on_onnx_runtime if model.format == ONNX else _on_litert
+        runtime = _on_onnx_runtime if kind == ONNX else _on_litert
+    return runtime(file, calls, outputs)
+
+
+def run(model, calls, tensorflow=False):
+    """For each output, what it was on each call."""
     outputs = list(model.program.outputs)
-    return dict(zip(outputs, zip(*runtime(model.file, calls, outputs), strict=True), strict=True))
+    results = run_file(model.format, model.file, calls, outputs, tensorflow)
+    return dict(zip(outputs, zip(*results, strict=True), strict=True))
