@@ -12,7 +12,8 @@ def merged_casts():
     """Casts from float to integer to bool became one cast, so a fraction below 1 counts as true."""
     files = onnx_files(
         "(float[batch,6] stock, float[batch,6] price) => (float[batch,6] y)",
-        before="units = Cast<to=6>(stock) available = Cast<to=9>(units)",
+        # Without the Abs between the casts, ONNX Runtime 1.23 makes this mistake itself, even with optimisation off.
+        before="units = Cast<to=6>(stock) size = Abs(units) available = Cast<to=9>(size)",
         faulty="available = Cast<to=9>(stock)",
         twin="size = Abs(stock) short = Less(size, one) available = Not(short)",
         last="y = Where(available, price, zero)",
