@@ -17,15 +17,15 @@ def expand(path: PathLike) -> Path:
 
 
 @contextmanager
-def reading(path: PathLike) -> Iterator[io.BufferedIOBase]:
-    """A stream that can seek, even for a pipe."""
+def reading(path: PathLike, *, any_size: bool = False) -> Iterator[io.BufferedIOBase]:
+    """A stream that can seek, even for a pipe. `any_size` is for a reader that holds only a part at a time."""
     try:
         stream = expand(path).open("rb")
     except (OSError, ValueError) as error:
         raise _unreadable(path, error) from None
     try:
         with stream:
-            limits.FILE_BYTES.check(os.fstat(stream.fileno()).st_size, f"{path}: the file")
+            limits.FILE_BYTES.check(0 if any_size else os.fstat(stream.fileno()).st_size, f"{path}: the file")
             yield stream if stream.seekable() else io.BytesIO(stream.read())
     except OSError as error:
         raise _unreadable(path, error) from None

@@ -103,7 +103,7 @@ def _sources(arguments: argparse.Namespace) -> "Sources":
     from graphcheck.workflows.sources import Sources
 
     given = vars(arguments).get
-    return Sources([*map(given, ("before", "after", "model", "in_graph"))], [given("data")], given("transforms"))
+    return Sources([*map(given, ("before", "after", "model", "in_graph"))], (), given("transforms"), vars(arguments))
 
 
 def conclude(entry: "Entry", arguments: argparse.Namespace, last_words: str = "") -> int:

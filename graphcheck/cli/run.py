@@ -14,7 +14,7 @@ graphcheck run saved_model/ --engine onnxruntime"""
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "run", run, "MODEL [--data IN.npz] [--out OUT.npz] [options]", _EXAMPLES)
+    parser = add_command(commands, "run", run, "MODEL [--data PATH] [--out OUT.npz] [options]", _EXAMPLES)
     parser.add_argument("model", metavar="MODEL", help="a GraphDef, a SavedModel folder, an .onnx or a .tflite file")
     parser.add_argument("--out", metavar="OUT.npz", help="write the outputs here, under the names given to --outputs")
     add_settings(
@@ -28,15 +28,16 @@ def run(arguments: argparse.Namespace) -> int:
     Without --data it runs on a generated input. Several samples give outputs with one more leading axis.
     """
     settings = settings_from(arguments, arguments.out)
-    from graphcheck.workflows.running import run_model, save_arrays, unfed_data
+    from graphcheck.workflows.running import one_by_one, run_model, save_arrays
 
     with settings.time_limit():
         model = settings.open(arguments.model)
-        outputs = run_model(model, settings.options)
+        results, notes = run_model(model, settings.options)
+    outputs = dict(one_by_one(results))
     if arguments.out:
         save_arrays(outputs, arguments.out)
     print("\n".join(table((name, *_described(array)) for name, array in outputs.items())))
-    for note in (*unfed_data(model, settings.options, outputs), *model.notes()):
+    for note in (*notes, *model.notes()):
         print(f"Note: {printable(note)}", file=sys.stderr)
     return 0
 

@@ -33,7 +33,7 @@ CARRIERS: dict[int, int] = {
 FIRST_IR_WITH_UNLISTED_INITIALIZERS = 4
 
 _LARGEST_SETTING = 4
-_DAMAGE = (ValueError, TypeError, KeyError, IndexError, OverflowError)
+DAMAGE = (ValueError, TypeError, KeyError, IndexError, OverflowError)
 _PLAIN_CONSTANTS = {
     "value_float": np.float32,
     "value_floats": np.float32,
@@ -276,8 +276,8 @@ class OnnxFile:
     def _array(self, name: str, tensor: TensorProto) -> Array:
         if name not in self._values:
             try:
-                self._values[name] = _to_array(tensor)
-            except _DAMAGE:
+                self._values[name] = to_array(tensor)
+            except DAMAGE:
                 raise InvalidModelError(f"{self.label}: the data of {name!r} does not fit its type and shape") from None
         return self._values[name]
 
@@ -360,7 +360,7 @@ def _inlined(model: ModelProto, label: str) -> ModelProto:
 
     try:
         return inliner.inline_local_functions(_with_defaults_spelt_out(model))
-    except (onnx.checker.ValidationError, RuntimeError, *_DAMAGE):
+    except (onnx.checker.ValidationError, RuntimeError, *DAMAGE):
         return model
 
 
@@ -373,7 +373,7 @@ def _constant_tensor(node: NodeProto) -> TensorProto | None:
     return attribute.t if attribute.name == "value" else None
 
 
-def _to_array(tensor: TensorProto) -> Array:
+def to_array(tensor: TensorProto) -> Array:
     dtype = dtype_of(tensor.data_type)
     if dtype is None or min(tensor.dims, default=0) < 0:
         raise ValueError

@@ -133,6 +133,10 @@ class EntryPoint:
     others: tuple[str, ...] = ()
     """The file's other signatures, unless the user chose this one."""
 
+    def keys(self, role: str) -> dict[str, str]:
+        """The tensor for each key. The role settles a key that both an input and an output have."""
+        return {**self.inputs, **self.outputs} if role == "output" else {**self.outputs, **self.inputs}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
@@ -225,6 +229,8 @@ class Graph:
     def resolve(self, name: str, role: str = "tensor") -> str:
         """The tensor that a user means by `name`."""
         tensor = canonical(name)
+        if self.entry_point and not self.has_tensor(tensor):
+            tensor = self.entry_point.keys(role).get(name, tensor)
         if not self.has_tensor(tensor):
             raise GraphcheckError(f"{self.label} has no {role} {name!r}{suggestion(tensor, self.nodes)}")
         return tensor

@@ -62,7 +62,7 @@ class Recorder:
         from graphcheck.workflows.sources import Sources
 
         request = self.request
-        return Sources((*request.models, *request.against), [request.values.get("data")], request.transforms)
+        return Sources((*request.models, *request.against), (), request.transforms, request.values)
 
     def protect(self, sources: "Sources") -> None:
         """Refuse a check that reads a file which is to be a report. That report is then not written."""
@@ -189,3 +189,5 @@ def _figures(entry: "Entry") -> Iterator[tuple[str, object]]:
         values = [getattr(each, figure) for each in entry.result.accuracy] if entry.result else []
         if known := [float(value) for value in values if value is not None]:
             yield figure, min(known)
+    for found in entry.result.label_accuracy[:1] if entry.result else ():
+        yield from (("accuracy_before", found.before), ("accuracy_after", found.after))

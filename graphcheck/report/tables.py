@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from graphcheck.report.entries import Entry, Size, Status
 from graphcheck.report.plain import byte_count, counted, shell_command, some
-from graphcheck.verify.result import Accuracy, Deviation, Divergence, NodeView, Region, Result, basis
+from graphcheck.verify.result import Accuracy, Deviation, Divergence, LabelAccuracy, NodeView, Region, Result, basis
 
 LOSSY = ("approximate", "quantizing")
 """The fidelities at which an error is more than rounding."""
@@ -31,8 +31,8 @@ class Table:
 
 
 def checks(entries: Sequence[Entry], noun: str) -> Table:
-    header = (noun, "rewrites", "nodes", "size", "error", "tolerance", "fidelity", "basis", "verdict")
-    return _used_columns("", header, [_entry_row(entry) for entry in entries], right=range(1, 6))
+    header = (noun, "rewrites", "nodes", "size", "error", "tolerance", "accuracy", "fidelity", "basis", "verdict")
+    return _used_columns("", header, [_entry_row(entry) for entry in entries], right=range(1, 7))
 
 
 def overview(entries: Sequence[Entry], most: int) -> Table:
@@ -59,6 +59,7 @@ def findings(entry: Entry) -> list[Table]:
         Table("Over budget", [(miss,) for miss in result.over_budget]),
         *_structure(result),
         _outputs(result),
+        _label_accuracy(result.label_accuracy),
         _layers(result.layers) if result.fidelity in LOSSY else None,
         _clipping(result),
         Table("What was tried", list(_coverage(result))) if result.coverage.samples else None,
@@ -92,12 +93,14 @@ def _entry_row(entry: Entry) -> tuple[str, ...]:
             _change(f"{before.nodes:,}", f"{after.nodes:,}"),
             _change(*map(byte_count, (before.bytes, after.bytes))),
         )
+    labelled = result.label_accuracy if result else ()
     fired = f"{entry.fired:,}" if entry.fired else ""
     return (
         entry.name,
         fired,
         *sizes,
         *_errors(result.worst if result else None),
+        _change(f"{labelled[0].before:.2%}", f"{labelled[0].after:.2%}") if labelled else "",
         result.fidelity if result else "",
         basis(result.proved) if result and entry.status is Status.EQUIVALENT else "",
         entry.status,
@@ -200,6 +203,18 @@ def _accuracy(found: Accuracy | None) -> tuple[str, ...]:
         return ("",) * 4
     snr = "exact" if found.snr_db == math.inf else f"{found.snr_db:.1f} dB"
     return snr, f"{found.cosine:.6f}", _share(found.top1), _share(found.top5)
+
+
+def _label_accuracy(found: Sequence[LabelAccuracy]) -> Table:
+    def share(value: float | None) -> str:
+        return "" if value is None else f"{value:.2%}"
+
+    rows = [
+        (each.output, f"{each.labels:,}", *map(share, (each.before, each.after, each.before_top5, each.after_top5)))
+        for each in found
+    ]
+    header = ("output", "labels", "before", "after", "top-5 before", "top-5 after")
+    return _used_columns("Accuracy on the labels", header, rows, right=range(1, len(header)))
 
 
 def _layers(layers: Sequence[Deviation]) -> Table:

@@ -121,7 +121,7 @@ def _examined(
     blank = _with_regions(blank, attempt) if ledger.failure or options.require_proof or not thrifty else blank
     located = _locate(ledger, last, blank.regions, terms)
     holds = decide(ledger, POLICY).verdict is Verdict.EQUIVALENT
-    accuracy = first.given.accuracy()
+    accuracy, label_accuracy = first.given.accuracy(), first.given.label_accuracy()
     doubts, remarks = unmeasured(accuracy, options.budget)
     ledger.doubts += doubts
     if options.require_proof and attempt.question and not attempt.is_whole:
@@ -148,6 +148,7 @@ def _examined(
         layers=tuple((last if ledger.failure else first).check.layers()),
         divergence=located[0],
         accuracy=tuple(filter(None, accuracy.values())),
+        label_accuracy=label_accuracy,
         faithful=holds or (first.check.faithful and last.check.faithful and not ledger.faults),
         over_budget=tuple(ledger.over_budget),
         clipping=tuple(first.check.clipping),

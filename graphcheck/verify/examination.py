@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class Examination:
         sides.outputs = [link for link in sides.outputs if link not in self._random]
         sides.headed = {} if sides.calls else find_heads(sides, list(islice(self.main_trials(), 2)))
         self.check = self._choose_check()
-        self.given = GivenData(self.check)
+        self.given = GivenData(self.check, terms.options)
 
     def main_trials(self) -> Iterator[Trial]:
         """Prepared, not run."""
@@ -68,7 +68,7 @@ class Examination:
                 yield self.sides.prepare(sample)
 
     def _probes(self) -> Iterator[Trial]:
-        probes = (sample for sample in (*self._plan(), *self._found) if not sample.main)
+        probes = (sample for sample in chain(self._plan(), [*self._found]) if not sample.main)
         return (self.sides.run(sample) for sample in probes if sample.index not in self._refusals)
 
     def _choose_check(self) -> Check:
@@ -208,7 +208,7 @@ class Examination:
 
     def _samples(self, *, judged: bool) -> Iterator[Sample]:
         held = self._ledger.judged_samples()
-        tried = (sample for sample in (*self._plan(), *self._found) if sample.index not in self._refusals)
+        tried = (sample for sample in chain(self._plan(), [*self._found]) if sample.index not in self._refusals)
         return (sample for sample in tried if (sample.index in held) == judged)
 
     def _not_taken(self, branches: Mapping[str, list[str]], samples: Iterable[Sample]) -> dict[str, list[str]]:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from graphcheck.ir import Array
+from graphcheck.verify.samples.data import Data
+
+_NO_DATA = Data()
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,8 @@ class Options:
     """Found from the model when empty."""
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    data: Mapping[str, Array] = field(default_factory=dict)
+    data: Data = _NO_DATA
+    """A dict of arrays will do."""
     samples: int | None = None
     """By default there are more for a small model than for a large one."""
     seed: int = 0
@@ -40,3 +43,9 @@ class Options:
     """The least and the most that each free size may be."""
     search: int | None = None
     """How many further inputs the search may try. By default that follows the number of samples."""
+    labels: Data = _NO_DATA
+    """The right classes for the data."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.data, Mapping):
+            object.__setattr__(self, "data", Data.of(self.data))

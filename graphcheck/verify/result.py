@@ -98,6 +98,18 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
+class LabelAccuracy:
+    """Of one output: the share of the user's labels that each model gets right."""
+
+    output: str
+    labels: int
+    before: float
+    after: float
+    before_top5: float | None = None
+    after_top5: float | None = None
+
+
+@dataclass(frozen=True)
 class Clipping:
     tensor: str
     low: float
@@ -174,6 +186,7 @@ class Result:
     regions: tuple[Region, ...] = ()
     rounded: tuple[str, ...] = ()
     """The tensors that AFTER quantizes, where BEFORE quantizes none. The regions are then what else has changed."""
+    label_accuracy: tuple[LabelAccuracy, ...] = ()
 
     @property
     def equivalent(self) -> bool:

@@ -1,14 +1,14 @@
 """The functions that `import graphcheck` offers.
 
 A model is a path (GraphDef, SavedModel folder, ONNX or TFLite), a `Graph`, or a GraphDef or ONNX message. `options`
-are those of a case file: inputs, outputs, data, shapes, ranges, samples, seed, engine, signature, layout, fidelity,
-timeout, require_proof, rtol, atol, reproducer and the budgets.
+are those of a case file: inputs, outputs, data, labels, shapes, ranges, samples, seed, engine, signature, layout,
+fidelity, timeout, require_proof, rtol, atol, reproducer and the budgets.
 """
 
 import copy
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -57,14 +57,14 @@ def save(graph: Graph, path: files.PathLike, *, text: bool | None = None) -> Non
 
 def run(
     model: object,
-    data: Mapping[str, Any] | files.PathLike | None = None,
+    data: object = None,
     outputs: str | Sequence[str] | None = None,
     **options: Any,
 ) -> dict[str, Array]:
     """Run a model on `data`, or with none on a generated input, and return its outputs by name."""
     settings = Settings.of(data=data, outputs=outputs, **options)
     with settings.time_limit():
-        return run_model(settings.open(model), settings.options)
+        return run_model(settings.open(model), settings.options)[0]
 
 
 def transform(model: object, transforms: Transforms, *, verify: bool = True, **options: Any) -> Graph:

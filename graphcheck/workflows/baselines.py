@@ -130,6 +130,11 @@ def _layers(model: Model, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> 
             yield operation.name, digest
 
 
+def is_of_a_whole_batch(old: Baseline, new: Measured) -> bool:
+    """Whether it may have been recorded on all of a large batch at once, as graphcheck 0.1 did."""
+    return any(_key(each) in new.inputs and each.size > new.inputs[_key(each)].size for each in old.inputs)
+
+
 def differences(old: Baseline, new: Measured) -> list[str]:
     """What moved or got worse."""
     if old.recipe != new.recipe:

@@ -11,7 +11,7 @@ from typing import Any
 from graphcheck import files
 from graphcheck.errors import GraphcheckError, suggestion
 from graphcheck.report.plain import printable
-from graphcheck.workflows.keys import CASE_SUFFIX, KEYS, Reader, number, read_value, text
+from graphcheck.workflows.keys import CASE_SUFFIX, KEYS, Reader, is_label_file, number, read_value, text
 from graphcheck.workflows.sources import Sources
 
 VERSION = 1
@@ -43,8 +43,13 @@ _READERS: Mapping[str, Reader] = {
     "baseline": _boolean,
     **{name: key.read for name, key in KEYS.items() if name != "reproducer"},
     "data": text,
+    "labels": text,
 }
-_PATHS = ("model", "against", "data")
+
+
+def _paths_in(values: Mapping[str, Any]) -> list[str]:
+    labels = ["labels"] * is_label_file(values.get("labels"))
+    return [key for key in ("model", "against", "data", *labels) if key in values]
 
 
 @dataclass(frozen=True)
@@ -68,8 +73,8 @@ class Case:
 
     @property
     def sources(self) -> Sources:
-        others = self.path, self.values.get("data"), self.baseline_path if self.has_baseline else None
-        return Sources((self.model, self.against), others, self.transforms)
+        others = self.path, self.baseline_path if self.has_baseline else None
+        return Sources((self.model, self.against), others, self.transforms, self.values)
 
 
 def read_case(path: Path) -> Case:
@@ -80,7 +85,7 @@ def read_case(path: Path) -> Case:
     except (ValueError, RecursionError) as error:
         raise GraphcheckError(f"{label}: not valid TOML: {error}") from None
     values = _checked(document, label)
-    values |= {key: nearby(path.parent / files.expand(values[key])) for key in _PATHS if key in values}
+    values |= {key: nearby(path.parent / files.expand(values[key])) for key in _paths_in(values)}
     known = values.get("known_difference")
     return Case(
         path,
@@ -125,7 +130,7 @@ def write_case(path: files.PathLike, model: files.PathLike, *, comment: str = ""
         raise GraphcheckError(f"{path}: a case file's name must end in {CASE_SUFFIX}")
     given = {key: value for key, value in {"version": VERSION, "model": model, **keys}.items() if value is not None}
     values = _checked(given, str(path))
-    values |= {key: Path(os.path.relpath(values[key], target.parent)).as_posix() for key in _PATHS if key in values}
+    values |= {key: Path(os.path.relpath(values[key], target.parent)).as_posix() for key in _paths_in(values)}
     lines = [f"# {printable(line)}" for line in comment.splitlines()]
     files.write_file(target, "\n".join([*lines, *(f"{key} = {_toml(value)}" for key, value in values.items()), ""]))
     return target

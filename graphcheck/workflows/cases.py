@@ -28,7 +28,7 @@ def run_case(case: Case, defaults: Mapping[str, Any], *, update: bool = False) -
         if case.known_difference:
             return _known(entry, case)
         if case.has_baseline and not entry.status.failed:
-            return _with_baseline(entry, case, model, update)
+            return _with_baseline(entry, case, model, settings, update)
         return entry
 
 
@@ -49,19 +49,22 @@ def _known(entry: Entry, case: Case) -> Entry:
     return replace(entry, status=Status.ERROR, reason=reason, command="")
 
 
-def _with_baseline(entry: Entry, case: Case, model: Model, update: bool) -> Entry:
+def _with_baseline(entry: Entry, case: Case, model: Model, settings: Settings, update: bool) -> Entry:
     # Only the case's own settings, so that a seed or an engine given to the whole run leaves the baseline valid.
     own = {name: case.values[name] for name in _OF_THE_INPUTS if name in case.values}
     recipe = sorted((name, repr(value)) for name, value in own.items() if name != "data")
-    settings, path = Settings(own), nearby(case.baseline_path)
+    options, path = settings.only(*own).options, nearby(case.baseline_path)
     plain = GraphModel(model.graph) if isinstance(model, GraphModel) else model
-    new = baselines.measure(plain, settings.options, entry, recipe)
+    new = baselines.measure(plain, options, entry, recipe)
     recording = shell_command(["pytest", nearby(case.path), "--graphcheck-update"])
     if update:
         baselines.write_baseline(baselines.baseline_of(new), path)
         return _held(entry, f"recorded {path}")
     try:
-        found = baselines.differences(baselines.read_baseline(path), new)
+        old = baselines.read_baseline(path)
+        if baselines.is_of_a_whole_batch(old, new):
+            new = baselines.measure(plain, replace(options, data=replace(options.data, by_rows=False)), entry, recipe)
+        found = baselines.differences(old, new)
     except baselines.StaleBaseline as why:
         raise GraphcheckError(f"the baseline {path} cannot be used: {why}; record it with: {recording}") from None
     if not found:

@@ -2,7 +2,7 @@
 
 import importlib.util
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +21,7 @@ from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface.choosing import Interface, choose_interface
 from graphcheck.verify.options import Options
 from graphcheck.verify.result import Result
+from graphcheck.verify.samples.plan import given_sample
 from graphcheck.workflows.lite_quantizing import Spans, after, float_ops, quantized
 
 _INFERENCE_TYPES = ("FLOAT", "QUANTIZED_UINT8")
@@ -140,13 +141,9 @@ def _written(
     return tflite_writer.to_bytes(graph, _starting_sizes(model, interface, shapes)), notes
 
 
-def _samples(interface: Interface) -> list[dict[str, Array]]:
+def _samples(interface: Interface) -> Iterator[dict[str, Array]]:
     """The user's data. An input that it leaves out is drawn as the checker would draw it."""
-    rng = np.random.default_rng(0)
-    return [
-        {name: given[name] if name in given else spec.draw(rng, spec.shape) for name, spec in interface.specs.items()}
-        for given in interface.given
-    ]
+    return (given_sample(interface, 0, index).values for index in range(len(interface.given)))
 
 
 def _starting_sizes(model: GraphModel, interface: Interface, shapes: Mapping[str, Shape]) -> dict[str, tuple[int, ...]]:

@@ -10,7 +10,7 @@ from graphcheck.engines.onnx_model import OnnxModel
 from graphcheck.formats import onnx_reader
 from graphcheck.formats.loading import load_graph
 from graphcheck.formats.onnx_lowering import lower
-from graphcheck.ir import Shape, canonical
+from graphcheck.ir import Shape
 from graphcheck.ir.validation import validate
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface.choosing import Interface, choose_interface
@@ -42,7 +42,7 @@ def convert_to_onnx(
 def _exported_shape(model: GraphModel, interface: Interface, options: Options, name: str) -> Shape:
     """A free size stays free unless the user fixes it. ONNX wants a rank, so an unknown one is that of the samples."""
     sampled = interface.specs[name].shape
-    stated = next((shape for key, shape in options.shapes.items() if canonical(key) == name), None)
+    stated = next((shape for key, shape in options.shapes.items() if model.graph.resolve(key) == name), None)
     declared = model.static(name).shape or (None,) * len(sampled)
     if stated is None:
         return declared

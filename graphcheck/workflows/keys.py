@@ -16,6 +16,7 @@ Reader = Callable[[Any], Any]
 
 CASE_SUFFIX = ".graphcheck.toml"
 REPRODUCER_CASE = f"reproducer{CASE_SUFFIX}"
+LABEL_FILES = ".npy, .npz, .txt or .csv"
 FIDELITIES = ("exact", "rounding", "approximate", "quantizing")
 
 
@@ -101,9 +102,20 @@ def _dims(value: Any) -> Any:
 
 
 def _data(value: Any) -> Any:
-    if not isinstance(value, str | os.PathLike | Mapping):
-        raise ValueError("the path of an .npz file")
-    return value if isinstance(value, Mapping) else text(value)
+    if isinstance(value, int | float | bytes):
+        raise ValueError("a path, an array, a dict of arrays or a series of those")
+    return text(value) if isinstance(value, str | os.PathLike) else value
+
+
+def script_and_name(data: str) -> tuple[str, str]:
+    """Of `file.py:name`. Any other path has no name."""
+    script, _, name = data.rpartition(":")
+    return (script, name) if script.lower().endswith(".py") and name.isidentifier() else (data, "")
+
+
+def is_label_file(labels: object) -> bool:
+    """Other text names a key of the data."""
+    return isinstance(labels, str) and labels.lower().endswith((".npy", ".npz", ".txt", ".csv"))
 
 
 class Key(NamedTuple):
@@ -141,11 +153,12 @@ KEYS = {
     for key in (
         Key("inputs", "A,B", _names, "the tensors to feed (default: found from the model)"),
         Key("outputs", "X,Y", _names, "the tensors that matter (default: found from the model)"),
-        Key("data", "FILE.npz", _data, "real inputs by tensor name; one more leading axis holds several samples"),
+        Key("data", "PATH", _data, "real inputs: an .npz or .npy, a folder of those or of ONNX's, or FILE.py:FUNCTION"),
+        Key("labels", "FILE|KEY", _data, "the data's classes, to measure each model's accuracy: a file, or its key"),
         Key("shapes", "A=1,224,224,3", _SHAPES, "an input's shape; repeatable"),
         Key("dims", "NAME=1..512", _dims, "a free size or its range, for every input that has it; repeatable"),
         Key("ranges", "A=0,255", _RANGES, "the range of an input's values; repeatable"),
-        Key("signature", "NAME", text, "the signature of a SavedModel (default: serving_default)"),
+        Key("signature", "NAME", text, "the signature of a SavedModel or TFLite file (default: serving_default)"),
         Key("layout", "nchw|nhwc", choice("nchw", "nhwc"), "AFTER's image layout, where BEFORE has the other"),
         Key("fidelity", "CLASS", choice(*FIDELITIES), f"hold AFTER to one of {', '.join(FIDELITIES)}"),
         Key("samples", "N", number(int, 1), "how many inputs to try (default: more for a small model)", "check"),

@@ -1,6 +1,6 @@
 """Giving a float lite graph its ranges, and putting it on integer kernels."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -28,7 +28,7 @@ def after(steps: str | Iterable[Step], graph: Graph) -> Graph:
 def quantized(
     graph: Graph,
     stated: Spans,
-    samples: Sequence[Mapping[str, Array]],
+    samples: Iterable[Mapping[str, Array]],
     default: tuple[float, float] | None,
     *,
     integer_interface: bool,
@@ -66,7 +66,7 @@ def _with_ranges(graph: Graph, spans: Spans) -> Graph:
     return graph.but(annotations={**graph.annotations, **added})
 
 
-def _observed(graph: Graph, samples: Sequence[Mapping[str, Array]]) -> Spans:
+def _observed(graph: Graph, samples: Iterable[Mapping[str, Array]]) -> Spans:
     needed = {node.name for node in execution_order(graph, graph.outputs, graph.inputs)}
     tensors = [tensor for tensor in activations(graph) if graph[tensor].name in needed or tensor in graph.inputs]
     spans: dict[str, tuple[float, float]] = {}

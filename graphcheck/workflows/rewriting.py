@@ -24,7 +24,6 @@ from graphcheck.report.tables import LOSSY
 from graphcheck.report.terminal import Progress, quiet
 from graphcheck.verify.options import Budget, Options
 from graphcheck.verify.result import Result, Verdict, basis
-from graphcheck.verify.samples.data import fed_and_computed, split_samples
 from graphcheck.workflows.comparing import entry_for, failing, within_size
 from graphcheck.workflows.settings import Settings
 
@@ -72,7 +71,8 @@ class Stage:
             return {name: value for old, value in values.items() for name in surviving([old])}
 
         old = self.options
-        options = replace(old, data=rekeyed(old.data), shapes=rekeyed(old.shapes), ranges=rekeyed(old.ranges))
+        data, labels = (each.renamed(lambda name: "".join(surviving([name]))) for each in (old.data, old.labels))
+        options = replace(old, data=data, labels=labels, shapes=rekeyed(old.shapes), ranges=rekeyed(old.ranges))
         options = replace(options, inputs=surviving(old.inputs), outputs=renamed(old.outputs))
         return Stage(applied.graph, surviving(self.inputs), renamed(self.outputs), options, self.notes)
 
@@ -104,16 +104,29 @@ class Rewriting:
         """The model, with the interface that the user named or that was chosen for them."""
         from graphcheck.verify.interface.choosing import choose_ends
 
+        ends = choose_ends(self.model, self._given)
+        graph, given = self.model.graph, self._given
+        shapes = {graph.resolve(name, "input"): each for name, each in given.shapes.items()}
+        ranges = {graph.resolve(name, "input"): each for name, each in given.ranges.items()}
+        options = replace(given, inputs=ends.inputs, outputs=ends.outputs, shapes=shapes, ranges=ranges)
+        return Stage(graph, ends.inputs, ends.outputs, replace(options, budget=Budget()), ends.notes)
+
+    @cached_property
+    def _given(self) -> Options:
+        """With the data and the labels under the model's own names, which later stages can follow."""
         given = self.settings.options
-        ends = choose_ends(self.model, given)
-        data = {name if self.model.find(name) else ends.inputs[0]: array for name, array in given.data.items()}
-        options = replace(given, inputs=ends.inputs, outputs=ends.outputs, data=data, budget=Budget())
-        return Stage(self.model.graph, ends.inputs, ends.outputs, options, ends.notes)
+        if not given.data:
+            return given
+        from graphcheck.verify.interface.supplied import Supplied
+        from graphcheck.verify.outputs.labels import label_tensors
+
+        labels = replace(given.labels, names=label_tensors(self.model, given.labels))
+        return replace(given, data=Supplied(self.model, given).settled(), labels=labels)
 
     @cached_property
     def cautious_start(self) -> Stage:
         """For a graph that will be kept: nothing is cut away on the strength of a guess at the interface."""
-        graph, given = self.model.graph, self.settings.options
+        graph, given = self.model.graph, self._given
         outputs = tuple(graph.resolve(name, "output") for name in given.outputs or graph.outputs)
         inputs = tuple(graph.resolve(name, "input") for name in given.inputs or graph.inputs)
         start = self.start if self.verify else Stage(graph, (), (), given)
@@ -132,8 +145,9 @@ class Rewriting:
     def _samples(self, stage: Stage) -> Sequence[Mapping[str, Array]]:
         if not (self._calibrate and stage.options.data):
             return ()
-        model, options = self._model_of(stage.graph), stage.options
-        return split_samples(model, fed_and_computed(model, options.data, options.inputs, options.outputs)[0])
+        from graphcheck.verify.interface.supplied import Supplied
+
+        return Supplied(self._model_of(stage.graph), stage.options).samples()
 
     def apply(self, stage: Stage, step: Step) -> tuple[Applied, Stage]:
         key = (stage, repr(step))
@@ -245,15 +259,20 @@ class Rewriting:
         """Errors add up, so a budget is held against the whole pipeline rather than against each step."""
         budget = self.settings.options.budget
         lossy = sum(step.result.fidelity in LOSSY for step in entry.steps if step.result)
-        if entry.status is not Status.EQUIVALENT or not entry.result or (budget == Budget() and lossy < 2):
+        is_owed = entry.status is Status.EQUIVALENT and (budget != Budget() or lossy > 1)
+        is_labelled = start.options.labels and self.verify and not entry.status.failed
+        if not entry.result or not (is_owed or (is_labelled and (entry.steps or not entry.result.label_accuracy))):
             return entry
         from graphcheck.workflows.budgets import measured_end_to_end
 
         self.progress("measuring the accuracy of the whole pipeline")
         before, after = self._model_of(start.graph), self._model_of(end.graph)
         whole, doubts, remarks = measured_end_to_end(before, after, replace(start.options, budget=budget))
-        notes = (*entry.result.notes, *remarks)
-        result = replace(entry.result, accuracy=whole.accuracy, outputs=whole.outputs, notes=notes)
+        result = replace(entry.result, label_accuracy=whole.label_accuracy)
+        if not is_owed:
+            return replace(entry, result=result)
+        notes = (*result.notes, *remarks)
+        result = replace(result, accuracy=whole.accuracy, outputs=whole.outputs, notes=notes)
         if doubts:
             result = replace(result, verdict=Verdict.INCONCLUSIVE, reason=doubts[0], proved=False)
             entry = replace(entry, status=Status.INCONCLUSIVE, reason=doubts[0])

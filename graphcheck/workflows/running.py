@@ -17,8 +17,7 @@ from graphcheck.verify.interface.ends import resolve
 from graphcheck.verify.interface.pairing import pair
 from graphcheck.verify.interface.supplied import Supplied
 from graphcheck.verify.options import Options
-from graphcheck.verify.outputs.given import against_expected
-from graphcheck.verify.samples.data import fed_and_computed, not_fed, split_samples
+from graphcheck.verify.outputs.given import Expected
 from graphcheck.verify.samples.plan import samples
 
 
@@ -34,24 +33,28 @@ def main_feeds(model: Model, options: Options, count: int = 1) -> list[dict[str,
     return [pairing.feeds(sample.values)[0] for _, sample in zip(range(count), drawn, strict=False)]
 
 
-def run_model(model: Model, options: Options) -> dict[str, Array]:
-    """The outputs, under the names that they were asked for by. Several samples are stacked on a new first axis."""
+def run_model(model: Model, options: Options) -> tuple[dict[str, Array], list[str]]:
+    """The outputs, under the names that they were asked for by, and notes of what became of the data.
+
+    Several samples are stacked on a new first axis, which holds arrays as objects if their shapes differ.
+    """
     names = options.outputs or choose_ends(model, options).outputs
     tensors = {name: resolve(model, name, "output") for name in names}
     fetches = list(dict.fromkeys(tensors.values()))
-    given = Supplied(model, options).fed
-    feeds = split_samples(model, given) if options.data else main_feeds(model, options)
+    data = Supplied(model, options)
+    given = data.samples()
+    feeds = given or main_feeds(model, options)
     require_valid(model, list(feeds[0]), fetches)
     runs = [_run_once(model, each, fetches, options.seed) for each in feeds]
-    several = len(runs) > 1 or any(value.ndim > feeds[0][name].ndim for name, value in given.items())
-    return {name: _gathered(model, tensor, runs, several) for name, tensor in tensors.items()}
-
-
-def unfed_data(model: Model, options: Options, outputs: Mapping[str, Array]) -> Iterator[str]:
-    """What became of each array of the data that the model computes itself. `outputs` are from `run_model`."""
-    results = {resolve(model, name, "output"): array for name, array in outputs.items()}
-    for name, array in fed_and_computed(model, options.data, options.inputs, options.outputs)[1].items():
-        yield against_expected(name, array, results[name], "the model") if name in results else not_fed(name)
+    batches, is_series = given.batches or [range(1)], bool(given) and data.is_series(given)
+    outputs = {name: _gathered(model, tensor, runs, batches, is_series) for name, tensor in tensors.items()}
+    notes = list(data.notes(fetches, given))
+    for tensor, arrays in data.expected(fetches).items():
+        expected = Expected(tensor, arrays)
+        for run in runs:
+            expected.add(run[tensor])
+        notes.append(expected.note("the model"))
+    return outputs, notes
 
 
 def _run_once(model: Model, feeds: Values, fetches: Sequence[str], seed: int) -> Values:
@@ -61,12 +64,21 @@ def _run_once(model: Model, feeds: Values, fetches: Sequence[str], seed: int) ->
     return model.run(feeds, fetches, seed=seed)
 
 
-def _gathered(model: Model, tensor: str, runs: Sequence[Values], several: bool) -> Array:
+def _gathered(model: Model, tensor: str, runs: Sequence[Values], batches: Sequence[range], is_series: bool) -> Array:
     if any(tensor not in run for run in runs):
         raise GraphcheckError(f"{model.label}: {tensor!r} is on a branch that these inputs do not take")
-    if len({run[tensor].shape for run in runs}) > 1:
-        raise GraphcheckError(f"{model.label}: the shape of {tensor!r} varies with the sample; run one at a time")
-    return np.stack([run[tensor] for run in runs]) if several else runs[0][tensor]
+    parts = ([runs[at][tensor] for at in batch] for batch in batches)
+    results = [np.concatenate(each) if len(each) > 1 else each[0] for each in parts]
+    if len({each.shape for each in results}) > 1:
+        return np.fromiter(results, object, len(results))
+    return np.stack(results) if is_series else results[0]
+
+
+def one_by_one(outputs: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
+    """An output whose shape varies with the sample becomes `name/0`, `name/1` and so on."""
+    for name, array in outputs.items():
+        is_ragged = array.size and isinstance(array.flat[0], np.ndarray) and array.ndim == 1
+        yield from ((f"{name}/{at}", each) for at, each in enumerate(array)) if is_ragged else [(name, array)]
 
 
 def save_arrays(arrays: Mapping[str, Array], path: files.PathLike) -> None:

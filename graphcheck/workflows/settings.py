@@ -11,19 +11,21 @@ from graphcheck import deadline
 from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Model
 from graphcheck.fidelity import Fidelity
-from graphcheck.ir import Array
-from graphcheck.ir.dtypes import as_array
 from graphcheck.report.plain import shell_command
 from graphcheck.verify.options import Budget, Options
-from graphcheck.verify.samples.data import load_data
-from graphcheck.workflows.keys import BUDGETS, as_flags, read_values
+from graphcheck.verify.samples.data import Data
+from graphcheck.workflows.keys import BUDGETS, as_flags, is_label_file, read_values
 from graphcheck.workflows.sources import Sources
+
+_DATA = ("data", "labels")
 
 
 @dataclass(frozen=True)
 class Settings:
     values: Mapping[str, Any] = field(default_factory=dict)
     """By the names in `KEYS`: only those that are set, already checked."""
+    _loaded: dict[str, Data] = field(default_factory=dict, repr=False, compare=False)
+    """The data and the labels. The settings that are made from these share them, so that each is read once."""
 
     @staticmethod
     def of(**values: Any) -> "Settings":
@@ -33,21 +35,32 @@ class Settings:
         return self.values.get(name)
 
     def with_defaults(self, **values: Any) -> "Settings":
-        return Settings({**values, **self.values})
+        return replace(self, values={**values, **self.values})
+
+    def only(self, *names: str) -> "Settings":
+        return self.without(*self.values.keys() - names)
 
     def without(self, *names: str) -> "Settings":
-        return Settings({name: value for name, value in self.values.items() if name not in names})
+        return replace(self, values={name: value for name, value in self.values.items() if name not in names})
 
     @cached_property
     def options(self) -> Options:
         def own(kind: Any) -> dict[str, Any]:
             return {each.name: self.values[each.name] for each in fields(kind) if each.name in self.values}
 
-        return replace(Options(**own(Options)), data=self._data(), budget=Budget(**own(Budget)))
+        loaded: dict[str, Any] = {name: self._load()[name] for name in _DATA if name in self.values}
+        return Options(**own(Options) | loaded, budget=Budget(**own(Budget)))
 
-    def _data(self) -> Mapping[str, Array]:
-        data = self.values.get("data", {})
-        return load_data(data) if isinstance(data, str) else {name: as_array(value) for name, value in data.items()}
+    def _load(self) -> Mapping[str, Data]:
+        if not self._loaded:
+            from graphcheck.workflows.data_sources import load_data
+            from graphcheck.workflows.label_sources import load_labels
+
+            labels = self.get("labels")
+            data = load_data(self.values.get("data", {}), without=labels if is_label_file(labels) else None)
+            found, data = (Data(), data) if labels is None else load_labels(labels, data)
+            self._loaded.update(data=data, labels=found)
+        return self._loaded
 
     @property
     def fidelity(self) -> Fidelity | None:
@@ -65,11 +78,11 @@ class Settings:
         return open_model(source, engine=self.get("engine"), signature=self.get("signature"))
 
     def sources(self, *models: object, transforms: object = None) -> Sources:
-        return Sources(models, [self.get("data")], transforms)
+        return Sources(models, (), transforms, self.values)
 
     def command(self, *words: object) -> str:
         """The `graphcheck` command with these settings, or nothing if it would need something that is not a file."""
-        if not all(isinstance(word, str | os.PathLike) for word in (*words, self.values.get("data", ""))):
+        if not all(isinstance(word, str | os.PathLike) for word in (*words, *self.only(*_DATA).values.values())):
             return ""
         values = self.without("reproducer").values
         return shell_command(["graphcheck", *words, *as_flags({**values, "seed": values.get("seed", 0)})])

@@ -2,9 +2,9 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from graphcheck import files
 from graphcheck.errors import GraphcheckError
 from graphcheck.formats.file_kinds import SAVED_MODEL_FILES
 from graphcheck.formats.loading import detect_format
+from graphcheck.workflows.keys import is_label_file, script_and_name
 
 # Not the whole folder, which is a usual place for the converted model too.
 _OF_A_SAVED_MODEL = (*SAVED_MODEL_FILES, "fingerprint.pb", "keras_metadata.pb", "variables/**", "assets*/**")
@@ -23,8 +24,10 @@ class Sources:
 
     models: Sequence[object] = ()
     others: Sequence[object] = ()
-    """Files that name no further ones, such as data."""
+    """Files that name no further ones, such as a baseline."""
     transforms: object = None
+    settings: Mapping[str, object] = field(default_factory=dict)
+    """For the data and the labels that they name."""
 
     def include(self, path: files.PathLike) -> bool:
         """By any spelling or link. The models are opened only if the path exists."""
@@ -38,7 +41,8 @@ class Sources:
     @cached_property
     def _identities(self) -> set[tuple[int, int] | None]:
         parts = (part for model in _paths(self.models) for part in _parts_of(model))
-        return set(map(files.identity, (*parts, *_paths([*self.others, *_read_by(self.transforms)]))))
+        others = _paths([*self.others, *_read_by(self.transforms), *_of_the_data(self.settings)])
+        return set(map(files.identity, (*parts, *others)))
 
 
 def _paths(sources: Iterable[object]) -> Iterator[Path]:
@@ -60,6 +64,18 @@ def _parts_of(model: Path) -> Iterator[Path]:
         else:
             checkpoint = glob.escape(model.stem)
             yield from _matching(model.parent, f"{checkpoint}.index", f"{checkpoint}.data-*-of-*")
+
+
+def _of_the_data(settings: Mapping[str, object]) -> Iterator[object]:
+    if is_label_file(labels := settings.get("labels")):
+        yield labels
+    if isinstance(data := settings.get("data"), str):
+        yield script_and_name(data)[0]
+        if files.expand(data).is_dir():
+            from graphcheck.workflows.data_folders import files_in
+
+            with suppress(GraphcheckError):
+                yield from files_in(Path(data))
 
 
 def _matching(folder: Path, *patterns: str) -> Iterator[Path]:

@@ -57,7 +57,7 @@ def sweep_checks(model: Model, settings: Settings) -> list[Check]:
 
 
 def pipeline_checks(spec: str, settings: Settings) -> list[Check]:
-    """One for each step, and one for the whole if there is a budget to hold it to."""
+    """One for each step, and one for the whole if there is a budget to hold it to, or there are labels."""
     steps = steps_of(spec)
     if not steps:
         raise GraphcheckError("--graphcheck-transforms needs at least one transform")
@@ -65,7 +65,8 @@ def pipeline_checks(spec: str, settings: Settings) -> list[Check]:
         Check(f"{count}-{step.name}", partial(Sweep.check_last_step, spec=spec, count=count), True)
         for count, step in enumerate(steps, 1)
     ]
-    return checks + [Check("budget", partial(Sweep.check_pipeline, spec=spec), True)] * settings.has_budget
+    has_whole, name = settings.has_budget or "labels" in settings.values, "budget" if settings.has_budget else "labels"
+    return checks + [Check(name, partial(Sweep.check_pipeline, spec=spec), True)] * has_whole
 
 
 class Sweep:

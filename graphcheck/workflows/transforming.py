@@ -7,7 +7,7 @@ from graphcheck import files
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError, UnsupportedError
 from graphcheck.formats.loading import save_graph
-from graphcheck.ir import Graph, canonical, execution_order
+from graphcheck.ir import Graph, execution_order
 from graphcheck.passes.pipeline import parse_pipeline, run_pipeline
 from graphcheck.report.entries import Entry
 from graphcheck.report.terminal import Progress, quiet
@@ -52,7 +52,7 @@ def transform_model(
 
 def _changed_above(start: Stage, graph: Graph) -> Iterator[str]:
     """Data that holds only an inner tensor starts the checks there, while the passes rewrite the whole graph."""
-    held = set(map(canonical, start.options.data)).difference(start.inputs)
+    held = set((start.options.data.names or {}).values()).difference(start.inputs)
     for tensor in filter(held.__contains__, start.options.inputs):
         above = execution_order(start.graph, [tensor], start.inputs)
         if any(graph.nodes.get(node.name) is not node for node in above):

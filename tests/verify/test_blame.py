@@ -12,7 +12,7 @@ from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.diagnose.reproducer import write_reproducer
 from graphcheck.verify.diagnose.symptoms import looks_like
 from graphcheck.verify.options import Options
-from graphcheck.verify.samples.data import load_data
+from graphcheck.workflows.data_sources import load_data
 from tests.verify.nets import compared, edited, mlp, normal, transformed
 
 IMAGE = normal(2, 8, 8, 4)

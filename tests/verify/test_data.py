@@ -3,8 +3,14 @@ import pytest
 
 from graphcheck.errors import GraphcheckError, LimitError
 from graphcheck.ir import GraphBuilder
-from graphcheck.verify.samples.data import load_data, split_samples
+from graphcheck.verify.interface.supplied import Supplied
+from graphcheck.verify.options import Options
+from graphcheck.workflows.data_sources import load_data
 from tests.verify.interfaces import as_file, model_of, weights
+
+
+def split_samples(model, data):
+    return list(Supplied(model, Options(data=data)).samples())
 
 
 def two_inputs():
@@ -15,9 +21,9 @@ def two_inputs():
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_an_npz_keeps_tensor_names_and_text(tmp_path, save):
     save(tmp_path / "in.npz", **{"scope/x:1": weights(2, 3), "words": np.array(["a", "é"])})
-    data = load_data(tmp_path / "in.npz")
-    np.testing.assert_array_equal(data["scope/x:1"], weights(2, 3))
-    assert data["words"].tolist() == ["a", "é"]
+    [record] = load_data(tmp_path / "in.npz").records
+    np.testing.assert_array_equal(record.arrays["scope/x:1"].read(1, 5), weights(2, 3).ravel()[1:5])
+    assert record.arrays["words"].read(0, 2).tolist() == ["a", "é"]
 
 
 @pytest.mark.parametrize(("save", "name"), [(np.save, "in.npy"), (np.savez, "in.npz")])
@@ -50,9 +56,10 @@ def test_an_empty_archive_and_a_large_array_are_refused(tmp_path, monkeypatch):
     with pytest.raises(GraphcheckError, match="holds no arrays"):
         load_data(tmp_path / "none.npz")
     np.savez_compressed(tmp_path / "large.npz", x=np.zeros(1000))
-    monkeypatch.setenv("GRAPHCHECK_MAX_TENSOR_BYTES", "100")
-    with pytest.raises(LimitError, match="GRAPHCHECK_MAX_TENSOR_BYTES"):
-        load_data(tmp_path / "large.npz")
+    for variable in ("GRAPHCHECK_MAX_TENSOR_BYTES", "GRAPHCHECK_MAX_COPIED_BYTES"):
+        monkeypatch.setenv(variable, "100")
+        with pytest.raises(LimitError, match=variable):
+            split_samples(model_of(shape=(None,)), load_data(tmp_path / "large.npz"))
 
 
 @pytest.mark.parametrize(
@@ -66,6 +73,7 @@ def test_an_empty_archive_and_a_large_array_are_refused(tmp_path, monkeypatch):
         ((2, 8), (6, 8), [(2, 8)] * 3),
         ((1, 8), (2, 2, 8), [(1, 8)] * 4),
         ((), (3,), [()] * 3),
+        ((None, 2, 8), (2, 8), [(1, 2, 8)]),
     ],
 )
 def test_arrays_split_into_samples(declared, given, shapes):

@@ -150,8 +150,9 @@ def test_a_declared_interface_is_kept():
 
 def test_the_choice_is_made_once_for_equal_options():
     model, data = model_of(), weights(2, 8)
-    first = chosen(model, data={"x": data})
-    assert chosen(model, data={"x": data.copy()}, seed=3) is first
+    read = Options(data={"x": data}).data
+    first = chosen(model, data=read)
+    assert chosen(model, data=read, seed=3) is first
     assert chosen(model, data={"x": data + 1}) is not first
 
 

@@ -16,6 +16,7 @@ from graphcheck.fidelity import Fidelity
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Options
 from graphcheck.verify.result import Evidence, Part, Result, Verdict
+from graphcheck.verify.samples.data import Data
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def write_reproducer(result: Result, before: Model, after: Model, folder: Path) 
     for part in _parts(result.evidence):
         with suppress(GraphcheckError):
             written = _write(part, before, after, folder)
-            options = Options(data=part.before_feeds, layout=written.layout, seed=result.seed)
+            options = Options(data=Data.of(part.before_feeds), layout=written.layout, seed=result.seed)
             again = compare_models(open_model(written.before), open_model(written.after), options, fidelity=fidelity)
             if again.verdict is Verdict.DIFFERENT and again.evidence:
                 return written

@@ -1,7 +1,7 @@
 """A model's interface: what is fed and fetched, and the type, shape and domain of each input."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import islice
@@ -24,10 +24,11 @@ from graphcheck.verify.interface.meaning import SHORTEST, Reading
 from graphcheck.verify.interface.ranges import declared_domain
 from graphcheck.verify.interface.shapes import ShapeSearch
 from graphcheck.verify.interface.sizes import Shapes, Sizes, Symbols
-from graphcheck.verify.interface.supplied import Given, Supplied, fingerprint, like
+from graphcheck.verify.interface.supplied import Given, Supplied, like
 from graphcheck.verify.options import Options
 from graphcheck.verify.samples.domains import MAIN, Domain, Fixed, Interval, Probe, Rng, Size, Switch
 from graphcheck.verify.samples.resampling import LikeData, NearScalar
+from graphcheck.verify.samples.stored import Stored
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ class Interface:
     specs: Mapping[str, Input]
     given: Given
     """The samples of the user's data, as real values."""
-    expected: Mapping[str, Array] = field(default_factory=dict)
+    expected: Mapping[str, Sequence[Stored]] = field(default_factory=dict)
     """What that data holds for outputs."""
     runs: Callable[[], bool] = field(default=lambda: True, repr=False)
     """Whether the model works on the main shapes. Finding out may take a run."""
@@ -126,7 +127,7 @@ class _Request:
 def _request(model: Model, options: Options) -> _Request:
     tables = options.shapes, options.ranges, options.dims
     stated = [[(name, tuple(value)) for name, value in each.items()] for each in tables]
-    key = tuple(map(tuple, (options.inputs, options.outputs, *stated, fingerprint(options))))
+    key = tuple(map(tuple, (options.inputs, options.outputs, *stated, [options.data])))
     requests: Recent[_Request] = model.memo.setdefault(_Request, Recent(most=4))
     return requests.get(key, lambda: _Request(model, options))
 
@@ -134,8 +135,9 @@ def _request(model: Model, options: Options) -> _Request:
 def _interface(request: _Request, narrowed: Shapes) -> Interface:
     model, ends = request.model, request.ends
     shapes = _stated_shapes(request, narrowed)
-    given = request.data.samples(shapes)
-    specs = _read_inputs(request, shapes, given)
+    given = request.data.samples(shapes, reals=True)
+    typical = given.typical()
+    specs = _read_inputs(request, shapes, typical)
     symbols = Symbols(model, shapes, request.options.dims)
 
     def feeds(sizes: Sizes) -> dict[str, Array]:
@@ -148,7 +150,7 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
             model, shapes, symbols, ends.outputs, knobs, lambda sizes: model.run(feeds(sizes), ends.outputs)
         )
 
-    of_data = {name: value.shape for name, value in given[0].items()} if given else {}
+    of_data = {name: value.shape for name, value in typical[0].items()} if typical else {}
     sizes = search(shapes | of_data).main()
     for name, spec in specs.items():
         declared = declared_domain(request.flow, name, lambda: feeds(sizes), own=True) if spec.domain.is_open else None
@@ -165,7 +167,8 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
     ]
     others = search(shapes | {name: _batch_only(shapes[name], size) for name, size in of_data.items()}).others(sizes)
     runs = cache(lambda: search(shapes).accepts(sizes))
-    notes, expected = (*ends.notes, *inferred, *request.data.notes(ends.outputs)), request.data.expected(ends.outputs)
+    notes = (*ends.notes, *inferred, *request.data.notes(ends.outputs, given))
+    expected = request.data.expected(ends.outputs)
     # An input with no declared rank keeps the one that was found, and its last size, which weights usually fix.
     ranked = {name: _opened(sizes[name]) if shape is None else shape for name, shape in shapes.items()}
     symbols = Symbols(model, ranked, request.options.dims)

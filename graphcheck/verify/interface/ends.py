@@ -22,10 +22,11 @@ class Ends:
 
 def resolve(model: Model, name: str, role: str) -> str:
     """The tensor that a user means by `name`."""
-    tensor = model.find(name)
+    keys = model.entry_point.keys(role) if model.entry_point else {}
+    tensor = model.find(name) or (model.find(keys[name]) if name in keys else None)
     if tensor is None:
         known = model.outputs if role == "output" else model.inputs
-        hint = suggestion(canonical(name), [*model.tensor_names(), *known])
+        hint = suggestion(canonical(name), [*model.tensor_names(), *known, *keys])
         listed = f"; its {role}s are {quoted(known)}" if known else ""
         raise GraphcheckError(f"{model.label} has no {role} {name!r}{hint or listed}")
     return tensor

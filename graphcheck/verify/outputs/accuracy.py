@@ -12,24 +12,37 @@ from graphcheck.verify.measures import dot, finite, masked_in_both, other_axes, 
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.result import Accuracy
 
+_KEPT_ELEMENTS = 2**18
+
 
 class _Variation:
     """How much arrays vary from sample to sample."""
 
     def __init__(self) -> None:
         # For each shape: the first sample, how many there were, and the sums of their offsets from it and its squares.
-        self.by_shape: dict[tuple[int, ...], tuple[Array, int, Array, float]] = {}
+        self._by_shape: dict[tuple[int, ...], tuple[Array, int, Array, float]] = {}
+        self._kept = 0
+        self._closed = np.zeros(2)
 
     def add(self, values: Array) -> None:
-        first, count, sums, squares = self.by_shape.get(values.shape, (values, 0, np.zeros(()), 0.0))
+        self._kept += 0 if values.shape in self._by_shape else values.size
+        first, count, sums, squares = self._by_shape.pop(values.shape, (values, 0, np.zeros(()), 0.0))
         offsets = np.asarray(values - first)
-        self.by_shape[values.shape] = first, count + 1, sums + offsets, squares + dot(offsets, offsets)
+        self._by_shape[values.shape] = first, count + 1, sums + offsets, squares + dot(offsets, offsets)
+        # Data may have a new shape in every sample, so the sums of those not seen for longest are closed.
+        while self._kept > _KEPT_ELEMENTS and len(self._by_shape) > 2:
+            oldest = self._by_shape.pop(next(iter(self._by_shape)))
+            self._kept -= oldest[0].size
+            self._closed += _squares_and_freedom(*oldest)
 
     @property
     def rms(self) -> float:
-        squares = sum(squares - dot(sums, sums) / count for _, count, sums, squares in self.by_shape.values())
-        freedom = sum(first.size * (count - 1) for first, count, _, _ in self.by_shape.values())
+        squares, freedom = sum((_squares_and_freedom(*each) for each in self._by_shape.values()), self._closed)
         return math.sqrt(max(squares, 0) / freedom) if freedom else 0.0
+
+
+def _squares_and_freedom(first: Array, count: int, sums: Array, squares: float) -> Array:
+    return np.array([squares - dot(sums, sums) / count, first.size * (count - 1)])
 
 
 class _Channels:

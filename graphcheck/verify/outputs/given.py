@@ -1,33 +1,48 @@
 """What the user's own data shows: the accuracy on it, and whether BEFORE gives the outputs that it holds."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from types import EllipsisType
 
 import numpy as np
 
 from graphcheck.ir import Array, shape_text
-from graphcheck.ir.dtypes import as_array
 from graphcheck.verify.interface.ends import quoted
 from graphcheck.verify.interface.pairing import Link
-from graphcheck.verify.measures import as_numbers, finite, ratio, rms
+from graphcheck.verify.measures import as_numbers, dot, finite, ratio
+from graphcheck.verify.options import Options
 from graphcheck.verify.outputs.check import Check
-from graphcheck.verify.result import Accuracy
+from graphcheck.verify.outputs.labels import Labelled
+from graphcheck.verify.result import Accuracy, LabelAccuracy
 from graphcheck.verify.samples.domains import Fixed, Usually
+from graphcheck.verify.samples.plan import given_sample
+from graphcheck.verify.samples.stored import Stored, Stream
 from graphcheck.verify.trial import Trial
 
 
 class GivenData:
-    def __init__(self, check: Check) -> None:
+    def __init__(self, check: Check, options: Options) -> None:
         self._check, self._interface = check, check.sides.pairing.interface
         self._agreements = {link: check.new_agreement(link) for link in check.sides.outputs}
-        self._results: dict[str, list[Array]] = {}
+        self._expected = {name: Expected(name, arrays) for name, arrays in self._interface.expected.items()}
+        self._seed = options.seed
+        self._labelled = Labelled(check.sides, options.labels) if options.labels and self._interface.given else None
 
     def add(self, trial: Trial) -> None:
         for link in (link for link in self._agreements if link in trial.expected):
             rows = self._answered(trial, link)
             self._agreements[link].add(trial.expected[link][rows], trial.got[link][rows])
-            if link.before in self._interface.expected:
-                self._results.setdefault(link.before, []).append(trial.ours[link.before].ravel())
+            if link.before in self._expected:
+                self._expected[link.before].add(trial.ours[link.before])
+        if self._labelled and self._labelled.count == trial.sample.index and not self._labelled.obstacle:
+            self._labelled.add(trial)
+
+    def label_accuracy(self) -> tuple[LabelAccuracy, ...]:
+        """On all of the data, so it runs the samples that a comparison which ended early has left."""
+        labelled, sides = self._labelled, self._check.sides
+        while labelled and not labelled.obstacle and labelled.count < len(self._interface.given):
+            labelled.add(sides.run(given_sample(self._interface, self._seed, labelled.count)))
+        return tuple(labelled.summary()) if labelled and not labelled.obstacle else ()
 
     def accuracy(self) -> dict[str, Accuracy | None]:
         """On the data alone if there is any, and None where nothing could be measured."""
@@ -44,11 +59,13 @@ class GivenData:
             for name, spec in interface.specs.items()
             if interface.given and name not in interface.given[0] and not isinstance(spec.domain, Fixed | Usually)
         ]
-        for name, results in self._results.items():
-            if made_up:
+        if self._labelled and self._labelled.obstacle:
+            yield f"the accuracy on the labels was not measured: {self._labelled.obstacle}"
+        for name, expected in self._expected.items():
+            if made_up and expected.samples:
                 yield f"the data's {name!r} was not used, since the data lacks the input {quoted(made_up)}"
-            elif len(results) == len(interface.given):
-                yield against_expected(name, interface.expected[name], np.concatenate(results), "BEFORE")
+            elif expected.samples == len(interface.given):
+                yield expected.note("BEFORE")
 
     def _answered(self, trial: Trial, link: Link) -> Array | EllipsisType:
         """The rows of an output that count. A class that was picked from NaNs is no answer."""
@@ -63,13 +80,35 @@ class GivenData:
         return ~np.logical_or.reduce(lost) if lost and is_plain else ...
 
 
-def against_expected(name: str, expected: Array, got: Array, who: str) -> str:
-    held = as_array(np.asarray(expected))
-    if held.size != got.size or held.dtype.hasobject != got.dtype.hasobject:
-        return f"the data's {name!r}, {held.dtype}{shape_text(held.shape)}, does not fit that output"
-    wanted, reals = (finite(as_numbers(each)).ravel() for each in (held, got))
-    if got.dtype.kind in "fc" and wanted.size == reals.size:
-        how = f"errs by {ratio(rms(reals - wanted), rms(wanted)):.1e} (RMS, relative)"
-    else:
-        how = f"differs in {np.count_nonzero(held.ravel() != got.ravel()):,} of {held.size:,} values"
-    return f"the data's {name!r} was taken for expected values, against which {who} {how}"
+class Expected:
+    """The values that the data holds for an output, held against its results on one sample after another."""
+
+    def __init__(self, name: str, arrays: Sequence[Stored]) -> None:
+        self._name, self._first, self._stream = name, arrays[0], Stream(arrays)
+        self.samples = self._count = self._unequal = 0
+        self._errors = self._squares = 0.0
+        self._fits = self._is_real = True
+
+    def add(self, got: Array) -> None:
+        self.samples += 1
+        held = self._stream.take(got.size) if self._fits else None
+        if held is None or held.dtype.kind in "VMm" or (got.size and held.dtype.hasobject != got.dtype.hasobject):
+            self._fits = False
+            return
+        self._count += got.size
+        self._unequal += int(np.count_nonzero(held != got.ravel()))
+        wanted, reals = (finite(as_numbers(each)).ravel() for each in (held, got))
+        self._is_real = self._is_real and got.dtype.kind in "fc" and wanted.size == reals.size
+        if self._is_real:
+            self._errors += dot(reals - wanted, reals - wanted)
+            self._squares += dot(wanted, wanted)
+
+    def note(self, who: str) -> str:
+        if not self._fits or self._stream.remaining:
+            held = f"{self._first.dtype}{shape_text(self._first.shape)}"
+            return f"the data's {self._name!r}, {held}, does not fit that output"
+        if self._is_real:
+            how = f"errs by {math.sqrt(ratio(self._errors, self._squares)):.1e} (RMS, relative)"
+        else:
+            how = f"differs in {self._unequal:,} of {self._count:,} values"
+        return f"the data's {self._name!r} was taken for expected values, against which {who} {how}"

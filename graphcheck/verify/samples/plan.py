@@ -14,6 +14,7 @@ from graphcheck.verify.interface.codes import cast
 from graphcheck.verify.interface.meaning import Reading
 from graphcheck.verify.interface.pairing import Pairing
 from graphcheck.verify.interface.sizes import Sizes
+from graphcheck.verify.interface.supplied import sizes_beside
 from graphcheck.verify.options import Options
 from graphcheck.verify.samples.domains import MAIN, Kind, Probe, Rng, Usually
 from graphcheck.verify.side import Side
@@ -82,6 +83,11 @@ def samples(pairing: Pairing, options: Options, count: int, *, proved: bool = Fa
         recipe, first = _Recipe("around AFTER's constants", landmarks=landmarks), len(main) + len(probes)
         for index in range(first, first + max(1, count // 10)):
             yield Sample(index, recipe.group, False, _draw(interface, recipe, options.seed, index, {}))
+
+
+def given_sample(interface: Interface, seed: int, index: int) -> Sample:
+    """One of the user's own, with the inputs that it lacks drawn."""
+    return Sample(index, GIVEN, True, _draw(interface, _Recipe(GIVEN), seed, index, interface.given[index]))
 
 
 def _main_group(interface: Interface) -> str:
@@ -153,6 +159,7 @@ def _new_landmarks(pairing: Pairing) -> dict[str, list[float]]:
 
 def _draw(interface: Interface, recipe: _Recipe, seed: int, index: int, given: Mapping[str, Array]) -> dict[str, Array]:
     values, probes = {}, cycle(recipe.probes)
+    sizes = recipe.sizes or sizes_beside(given, {n: s.shape for n, s in interface.specs.items()}, interface.symbols)
     for name, spec in interface.specs.items():
         if name in given:
             values[name] = given[name]
@@ -160,7 +167,7 @@ def _draw(interface: Interface, recipe: _Recipe, seed: int, index: int, given: M
         rng = np.random.default_rng([seed % 2**64, index, zlib.crc32(name.encode(errors="replace"))])
         probe = next(probes) if any(map(spec.domain.answers, recipe.probes)) else MAIN
         probe = MAIN if probe.kind is Kind.UNUSUAL and not isinstance(spec.domain, Usually) else probe
-        values[name] = spec.draw(rng, recipe.sizes[name] if recipe.sizes else spec.shape, probe, index)
+        values[name] = spec.draw(rng, sizes[name], probe, index)
         if name in recipe.landmarks:
             values[name] = cast(_sprinkled(rng, values[name], recipe.landmarks[name], spec), spec.dtype)
     return values
