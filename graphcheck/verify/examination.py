@@ -26,7 +26,7 @@ from graphcheck.verify.samples.plan import GIVEN, Sample, samples
 from graphcheck.verify.samples.search import approach_a_decision, grow_an_error
 from graphcheck.verify.trial import Sides, Trial, Witness
 
-_RANDOM = "it is random; feed what switches the randomness off, such as keep_prob"
+_RANDOM = "it is random, and AFTER's random ops do not match; feed what switches them off, such as keep_prob"
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,13 @@ class Examination:
         self._unlike: dict[Link, list[Trial]] = {}
         """For each output that is made of decisions, up to two trials that it comes out differently on."""
         self._random = self._random_outputs()
+        is_proved = all(ledger.accounts[link.before].proved for link in self._random or sides.outputs)
+        if not is_proved and sides.share_draws(self.main_trials, terms.options.seed, seen=bool(self._random)):
+            self._random = self._random_outputs()
         sides.outputs = [link for link in sides.outputs if link not in self._random]
         sides.headed = {} if sides.calls else find_heads(sides, list(islice(self.main_trials(), 2)))
         self.check = self._choose_check()
+        self.check.notes += sides.twins.notes()
         self.given = GivenData(self.check, terms.options)
 
     def main_trials(self) -> Iterator[Trial]:

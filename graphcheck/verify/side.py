@@ -12,6 +12,7 @@ from graphcheck.engines.model import Held, Model, Operation, Values
 from graphcheck.ir import Array, DType, Quantization, is_float
 from graphcheck.verify.measures import as_numbers
 from graphcheck.verify.noise.grids import Grid
+from graphcheck.verify.samples.draws import run_seeded
 
 _HALVES = (DType.float16, DType.bfloat16)
 _REMEMBERED_BYTES = 64 * 2**20
@@ -247,7 +248,7 @@ class Side:
         known |= {each: self.stored[each] for each in wanted if each in self.stored and each not in self.outputs}
         fetches = [each for each in wanted if each not in known]
         if fetches:
-            known |= self.layout.run(feeds, fetches, forced=forced, shifted=shifted, precise=precise, seed=seed)
+            known |= run_seeded(self.layout, feeds, fetches, forced or {}, shifted or {}, precise, seed)
         return Run(known)
 
     def trace(self, feeds: Values, *, forced: Values | None = None, constants: bool = False) -> dict[str, Array]:

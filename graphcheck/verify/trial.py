@@ -3,16 +3,19 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from graphcheck import cores
+from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Values
 from graphcheck.engines.overlap import Overlap
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
 from graphcheck.ir import Array, DType, identical, is_float, shape_text
 from graphcheck.verify.interface.pairing import Link, Pairing
 from graphcheck.verify.result import Deviation
+from graphcheck.verify.samples.draws import Drawing, Twins, find_twins
 from graphcheck.verify.samples.plan import Sample
 from graphcheck.verify.side import Side
 
@@ -62,6 +65,7 @@ class Sides:
         self.outputs = [link.stacked() if calls else link for link in pairing.outputs]
         self.headed: dict[Link, Link] = {}
         """For an output that is a softmax or a ranking, what feeds it."""
+        self.twins = Twins()
         self._overlap = None if calls else Overlap.of(pairing.before, pairing.after)
 
     @property
@@ -75,16 +79,25 @@ class Sides:
     def ends_of(self, output: Link) -> list[Link]:
         return list(dict.fromkeys([output, self.headed.get(output, output)]))
 
+    def share_draws(self, trials: Trials, seed: int, *, seen: bool) -> bool:
+        """From now on, random ops that stand for each other draw the same numbers. It says whether any do."""
+        draws = any(operation.role is Role.RANDOM for operation in self.before.operations)
+        for trial in islice(trials(), int(draws)):
+            sides = (self.before, trial.before_feeds), (self.after, trial.after_feeds)
+            ours, theirs = (Drawing(side.layout, feeds, side.outputs) for side, feeds in sides)
+            self.twins = find_twins(ours, theirs, seed, seen=seen)
+        return bool(self.twins.before)
+
     def prepare(self, sample: Sample) -> Trial:
         if not self.calls:
-            return Trial(sample, *self.pairing.feeds(sample.values))
+            return Trial(sample, *self.twins.seeded(*self.pairing.feeds(sample.values), sample.index))
         feeds = [
             self.pairing.feeds({n: each[at, ...] for n, each in sample.values.items()}) for at in range(self.calls)
         ]
         ours, theirs = (
             {name: np.stack([e[name] for e in side]) for name in side[0]} for side in zip(*feeds, strict=True)
         )
-        return Trial(sample, ours, theirs)
+        return Trial(sample, *self.twins.seeded(ours, theirs, sample.index))
 
     def run(self, sample: Sample) -> Trial:
         trial = self.prepare(sample)

@@ -124,7 +124,6 @@ def test_an_invalid_after_is_a_finding_and_an_invalid_before_an_error():
     [
         (lambda g, x: g.ZerosLike(x), "do not vary"),
         (lambda g, x: g.Log(g.Sub(g.Neg(g.Abs(x)), 1.0)), "never finite"),
-        (lambda g, x: g.AddV2(x, g.RandomUniform([8], dtype="float32")), "random"),
     ],
 )
 def test_a_run_that_proves_nothing_is_inconclusive(body, reason):
@@ -215,7 +214,7 @@ def test_a_32_bit_grid_buys_no_allowance_for_ties():
 
 
 @pytest.mark.parametrize(
-    ("inputs", "default", "verdict"), [((), 0.5, "equivalent"), ((), 0.1, "different"), (("x",), 0.6, "inconclusive")]
+    ("inputs", "default", "verdict"), [((), 0.5, "equivalent"), ((), 0.1, "different"), (("x",), 0.6, "different")]
 )
 def test_dropout_that_is_on_by_default_is_switched_off_unless_the_inputs_are_named(inputs, default, verdict):
     def dropout(default):

@@ -11,6 +11,7 @@ from graphcheck.ir.signatures import is_tensorflow_op
 
 FOLDER = Path(graphcheck.verify.__file__).parent
 NEUTRAL_ENGINES = {"ends", "facts", "landmarks", "layout", "loading", "model", "naming", "overlap", "recent"}
+NEUTRAL_ENGINES |= {"distributions", "tap"}
 FORMATS = {"onnx", "tflite", "graphdef"}
 OP_KINDS = {kind for kinds in (*facts._FLAGS.values(), *facts._PORTS, *facts._HANDS_ON) for kind in kinds.split()}
 PLAIN_WORDS = {"size", "shape", "range"}

@@ -122,4 +122,4 @@ def test_an_output_is_found_behind_the_test_of_whether_a_variable_is_set():
 
 def test_a_random_onnx_output_is_not_taken_to_repeat():
     before, after = (written(ROWS, f"r = RandomNormalLike(x) {end}") for end in ("y = Add(x, r)", "y = Sub(x, r)"))
-    assert_inconclusive(judged(before, after), "it is random")
+    assert_different(judged(before, after))

@@ -8,6 +8,7 @@ from graphcheck.engines.model import Values
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.matching import arranged
 from graphcheck.verify.result import Evidence, Part
+from graphcheck.verify.samples.draws import without_seeds
 from graphcheck.verify.trial import Sides, Trial
 
 _LAYOUTS = {(0, 2, 3, 1): "nchw", (0, 3, 1, 2): "nhwc"}
@@ -44,7 +45,7 @@ def _layout(links: Sequence[Link]) -> str | None:
 
 def _part(before_feeds: Values, after_feeds: Values, starts: Sequence[Link], ends: Sequence[Link]) -> Part:
     return Part(
-        before_feeds,
+        without_seeds(before_feeds),
         {link.after: after_feeds[link.after] for link in starts},
         tuple(link.before for link in starts),
         tuple(link.before for link in ends),
