@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
+from graphcheck.engines.needs import RESULT, TENSORFLOW, Needs
+
 
 class Role(enum.Enum):
     CONVERT = enum.auto()
@@ -69,6 +71,10 @@ class Fact(enum.Enum):
     CONFINES = enum.auto()
     """Brings an integer of any sign into a range."""
     NEEDS_POSITIVE = enum.auto()
+    NORMALISES = enum.auto()
+    """Subtracts and multiplies by its attributes, as `landmarks.scaling` gives them."""
+    CLIPS = enum.auto()
+    """Gives the nearest value within one bound or two."""
     SPLITS_TEXT = enum.auto()
     FORKS = enum.auto()
     """Only one of its outputs has a value in a run."""
@@ -108,8 +114,6 @@ class Port(enum.Enum):
     """Is less than the next operand."""
     KEY = enum.auto()
     """Is looked up among keys, which `Discovery.keys` gives."""
-    LENGTH = enum.auto()
-    """How much of each sequence in operand 0 counts."""
     BOXES = enum.auto()
     SCORES = enum.auto()
     """Of detections, among which those that overlap are suppressed."""
@@ -130,16 +134,24 @@ class Facts:
     """The values of input 0 at which its formula changes."""
     domain: tuple[float, float] | None = None
     """A range well inside the only one on which it is defined."""
+    needs: Needs = field(default_factory=dict)
 
     def __contains__(self, fact: Fact) -> bool:
         return fact in self.flags
 
     def among(self, operands: Sequence[object]) -> "Facts":
         """With its ports numbered as they are once the optional operands that were left out are dropped."""
-        if not self.ports or all(operands):
+        if all(operands):
             return self
-        kept = [at for at, operand in enumerate(operands) if operand]
-        return replace(self, ports={new: self.ports[old] for new, old in enumerate(kept) if old in self.ports})
+        places = {old: new for new, old in enumerate(at for at, operand in enumerate(operands) if operand)}
+        places[RESULT] = RESULT
+        ports = {places[old]: port for old, port in self.ports.items() if old in places}
+        needs = {
+            places[old]: need._replace(subject=places[need.subject])
+            for old, need in self.needs.items()
+            if old in places and need.subject in places
+        }
+        return replace(self, ports=ports, needs=needs)
 
 
 _FLAGS = {
@@ -165,6 +177,8 @@ _FLAGS = {
     Fact.INVERTS: "not logicalnot",
     Fact.CONFINES: "mod floormod maximum max clip clipbyvalue abs",
     Fact.NEEDS_POSITIVE: "log log1p sqrt rsqrt",
+    Fact.NORMALISES: "scaler",
+    Fact.CLIPS: "maximum minimum max min clip clipbyvalue",
     Fact.FORKS: "switch refswitch",
     Fact.IS_INPUT: "placeholderwithdefault",
     Fact.SPLITS_TEXT: "stringsplit stringsplitv2",
@@ -190,8 +204,6 @@ _PORTS: dict[str, dict[int, Port]] = {
         0: Port.KEY
     },
     "lookuptablefind lookuptablefindv2": {1: Port.KEY},
-    "lstm gru rnn dynamicquantizelstm": {4: Port.LENGTH},
-    "reversesequence": {1: Port.LENGTH},
     "onehot": {0: Port.CLASS},
     "nonmaxsuppression nonmaxsuppressionv2 nonmaxsuppressionv3 nonmaxsuppressionv4 nonmaxsuppressionv5 "
     "combinednonmaxsuppression": {0: Port.BOXES, 1: Port.SCORES},
@@ -232,7 +244,7 @@ def _of_kind(op: str, role: Role, alone: bool) -> Facts:
     by_role = (0,) if role in (Role.CONVERT, Role.MOVE, Role.LOOKUP) else ()
     hands_on = next((ports for kinds, ports in _HANDS_ON.items() if kind in kinds.split()), by_role)
     ports = {1: Port.INDEX} if role is Role.LOOKUP else ports
-    return Facts(frozenset(flags), ports, hands_on, _KINKS.get(kind, ()), _DOMAINS.get(kind))
+    return Facts(frozenset(flags), ports, hands_on, _KINKS.get(kind, ()), _DOMAINS.get(kind), TENSORFLOW.get(kind, {}))
 
 
 def facts_of(op: str, role: Role, attrs: Mapping[str, Any], operands: int) -> Facts:
@@ -246,10 +258,3 @@ def facts_of(op: str, role: Role, attrs: Mapping[str, Any], operands: int) -> Fa
         inexact = _of_kind(str(inner), Role.OTHER, True).flags & {Fact.APPROXIMATED, Fact.GATES}
         facts = replace(facts, flags=facts.flags | {Fact.APPROXIMATED}) if inexact else facts
     return facts
-
-
-def time_axis(op: str, attrs: Mapping[str, Any]) -> int:
-    """The axis of operand 0 that a `Port.LENGTH` counts along."""
-    if kind_of(op) == "reversesequence":
-        return int(next((attrs[name] for name in ("time_axis", "seq_dim", "seqDim") if name in attrs), 0))
-    return int(attrs.get("layout", 0))

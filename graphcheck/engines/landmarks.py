@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphcheck.engines.facts import kind_of
+from graphcheck.engines.facts import Fact, kind_of
 from graphcheck.engines.model import Operation
+from graphcheck.ir import Array
 
 _KEYS = {
     "labelencoder": "keys_int64s keys_floats keys_strings keys_tensor classes_strings",
@@ -61,6 +62,14 @@ def marks(operation: Operation) -> list[float]:
     numbers += [-each for each in numbers if kind == "shrink"]
     compares_with_itself = kind in ("equal", "notequal") and len(set(operation.inputs)) == 1
     return [*numbers, *_TESTS_FOR.get("isnan" if compares_with_itself else kind, ())]
+
+
+def scaling(operation: Operation) -> tuple[Array, Array] | None:
+    """The gain and the offset of an op that normalises by its attributes."""
+    if Fact.NORMALISES not in operation.facts:
+        return None
+    gain, mean = (np.array(_values(operation.attrs, name) or [by]) for name, by in (("scale", 1), ("offset", 0)))
+    return (gain, -mean * gain) if 1 in (gain.size, mean.size) or gain.size == mean.size else None
 
 
 def forks(operation: Operation) -> list[Fork]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,10 +11,10 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from graphcheck import files
-from graphcheck.engines import onnx_bodies
+from graphcheck.engines import needs, onnx_bodies
 from graphcheck.engines.bodies import Body, Call
 from graphcheck.engines.ends import Discovery
-from graphcheck.engines.facts import Role, facts_of, role_table
+from graphcheck.engines.facts import Role, facts_of, kind_of, role_table
 from graphcheck.engines.model import (
     SAME_NAMES,
     Encoding,
@@ -56,6 +56,8 @@ _ROLES = role_table(
     RANDOM="RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli",
 )
 _FIRST_OPSET_WITH_SOFTMAX_OVER_LAST_AXIS = 13
+_FIRST_OPSET_WITH_REGION_IN_RESIZE = 11
+_STANDARD = ("", "ai.onnx", "ai.onnx.ml")
 _MOST_SESSIONS = 32
 _SIZE_NAME = re.compile(r"(?!None$)[^\W\d]\w*( *\+ *\w+)*")
 
@@ -126,11 +128,17 @@ class OnnxModel(Model):
     def _operation(self, step: Step) -> Operation:
         role = self._role(step)
         attrs = {"axis": 0, **step.attrs} if role in (Role.LOOKUP, Role.ARGMAX) else step.attrs | step.tables
-        facts, rounds = facts_of(step.op, role, attrs, len(step.inputs)).among(step.node.input), False
+        facts = replace(facts_of(step.op, role, attrs, len(step.inputs)), needs=self._needs(step))
+        facts, rounds = facts.among(step.node.input), False
         if any(subgraphs(step.node)):
             self._with_subgraphs[step.name] = step
             rounds = any(map(_rounds, nested_nodes([step.node])))
         return Operation(step.name, step.op, step.inputs, step.outputs, attrs, role, facts, None, rounds)
+
+    def _needs(self, step: Step) -> needs.Needs:
+        is_upsample = step.op == "Resize" and self.file.opset < _FIRST_OPSET_WITH_REGION_IN_RESIZE
+        kind = "upsample" if is_upsample else kind_of(step.op)
+        return needs.ONNX.get(kind if step.node.domain in _STANDARD else f"{step.node.domain}.{kind}", {})
 
     def bodies(self, operation: Operation) -> Sequence[Body]:
         if (step := self._with_subgraphs.get(operation.name)) and step not in self._bodies:

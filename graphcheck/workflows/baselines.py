@@ -77,8 +77,8 @@ class Measured:
     """Of the outputs. They take several more runs, and only recording needs them."""
 
 
-def measure(model: Model, options: Options, entry: Entry, recipe: object) -> Measured:
-    ends, feeds = choose_ends(model, options), main_feeds(model, options, _SAMPLES)
+def measure(model: Model, options: Options, entry: Entry, recipe: object, *, unfitted: bool = False) -> Measured:
+    ends, feeds = choose_ends(model, options), main_feeds(model, options, _SAMPLES, unfitted=unfitted)
     return Measured(
         digest_of([recipe]),
         _figures(entry, has_data=bool(options.data)),
@@ -135,14 +135,19 @@ def is_of_a_whole_batch(old: Baseline, new: Measured) -> bool:
     return any(_key(each) in new.inputs and each.size > new.inputs[_key(each)].size for each in old.inputs)
 
 
+def has_other_inputs(old: Baseline, new: Measured) -> bool:
+    inputs = {_key(each): each for each in old.inputs}
+    return inputs.keys() != new.inputs.keys() or any(inputs[key].move_in(new.inputs[key]) for key in inputs)
+
+
 def differences(old: Baseline, new: Measured) -> list[str]:
     """What moved or got worse."""
     if old.recipe != new.recipe:
         raise StaleBaseline("the case has changed since it was recorded")
     changed = next((name for name, digest in new.layers.items() if old.layers.get(name) != digest), None)
     blame = f"; the first layer that changed is {changed!r}" if changed else ""
-    inputs, outputs = {_key(each): each for each in old.inputs}, {_key(each.excerpt): each for each in old.outputs}
-    if inputs.keys() != new.inputs.keys() or any(inputs[key].move_in(new.inputs[key]) for key in inputs):
+    outputs = {_key(each.excerpt): each for each in old.outputs}
+    if has_other_inputs(old, new):
         raise StaleBaseline(f"it was recorded on other inputs{blame}")
     if outputs.keys() != new.outputs.keys():
         raise StaleBaseline(f"it was recorded for other outputs{blame}")

@@ -1,6 +1,7 @@
 """Running a case: its comparison, then its baseline."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -63,7 +64,11 @@ def _with_baseline(entry: Entry, case: Case, model: Model, settings: Settings, u
     try:
         old = baselines.read_baseline(path)
         if baselines.is_of_a_whole_batch(old, new):
-            new = baselines.measure(plain, replace(options, data=replace(options.data, by_rows=False)), entry, recipe)
+            options = replace(options, data=replace(options.data, by_rows=False))
+            new = baselines.measure(plain, options, entry, recipe)
+        if baselines.has_other_inputs(old, new):
+            with suppress(GraphcheckError):
+                new = baselines.measure(plain, options, entry, recipe, unfitted=True)
         found = baselines.differences(old, new)
     except baselines.StaleBaseline as why:
         raise GraphcheckError(f"the baseline {path} cannot be used: {why}; record it with: {recording}") from None

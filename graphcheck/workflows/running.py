@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,9 +27,14 @@ def require_valid(model: Model, inputs: Sequence[str], outputs: Sequence[str]) -
         raise InvalidModelError(f"{model.label}: {problem}")
 
 
-def main_feeds(model: Model, options: Options, count: int = 1) -> list[dict[str, Array]]:
-    """The first inputs that a comparison would try, as the model takes them."""
+def main_feeds(model: Model, options: Options, count: int = 1, *, unfitted: bool = False) -> list[dict[str, Array]]:
+    """The first inputs that a comparison would try, as the model takes them. For `unfitted`, see `Input`."""
     pairing = pair(model, model, options)
+    if unfitted:
+        specs = {
+            name: replace(each, domain=each.unfitted or each.domain) for name, each in pairing.interface.specs.items()
+        }
+        pairing = replace(pairing, interface=replace(pairing.interface, specs=specs))
     drawn = (sample for sample in samples(pairing, options, 8) if sample.main)
     return [pairing.feeds(sample.values)[0] for _, sample in zip(range(count), drawn, strict=False)]
 

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 
 import graphcheck
+from graphcheck.verify.interface import choosing
 from tests.small_models import scaled, two_layers
 
 SAMPLES = Path(__file__).parent / "version_1"
@@ -171,3 +173,20 @@ def test_files_of_version_1_still_hold_from_any_working_directory(project, monke
     (folder / "sample.toml").rename(folder / "sample.graphcheck.toml")
     monkeypatch.chdir(project.mkdir("elsewhere"))
     project.runpytest("../models").assert_outcomes(passed=1)
+
+
+def test_a_baseline_from_before_inputs_were_fitted_to_their_readers_still_holds(project, case, monkeypatch):
+    def save(gain):
+        g = graphcheck.GraphBuilder()
+        graphcheck.save(g.build(y=g.Mul(g.Sub(g.input("x", (2, 4)), 500.0), gain)), "model.pb")
+
+    save(0.01)
+    case("")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(choosing, "fitted", lambda reading, shape_of: reading.domain())
+        project.runpytest("--graphcheck-update").assert_outcomes(passed=1)
+    recorded = json.loads((project.path / "gate.baseline.json").read_text())
+    assert max(map(abs, recorded["inputs"][0]["values"])) < 6
+    project.runpytest().assert_outcomes(passed=1)
+    save(0.011)
+    fails_with(project.runpytest(), "*the output 'y'*moved*")

@@ -6,14 +6,15 @@ from pathlib import Path
 import pytest
 
 import graphcheck.verify
-from graphcheck.engines import facts
+from graphcheck.engines import facts, needs
 from graphcheck.ir.signatures import is_tensorflow_op
 
 FOLDER = Path(graphcheck.verify.__file__).parent
 NEUTRAL_ENGINES = {"ends", "facts", "landmarks", "layout", "loading", "model", "naming", "overlap", "recent"}
-NEUTRAL_ENGINES |= {"distributions", "tap"}
+NEUTRAL_ENGINES |= {"distributions", "needs", "tap"}
 FORMATS = {"onnx", "tflite", "graphdef"}
 OP_KINDS = {kind for kinds in (*facts._FLAGS.values(), *facts._PORTS, *facts._HANDS_ON) for kind in kinds.split()}
+OP_KINDS |= {*needs.ONNX, *needs.TENSORFLOW}
 PLAIN_WORDS = {"size", "shape", "range"}
 
 

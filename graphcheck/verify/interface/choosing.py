@@ -19,8 +19,9 @@ from graphcheck.ir.dtypes import COMPLEX, OBJECTS
 from graphcheck.ops.static import fits
 from graphcheck.verify.interface import codes
 from graphcheck.verify.interface.ends import Ends, find_ends, quoted, resolve
+from graphcheck.verify.interface.fitting import arguments_among, fitted, points
 from graphcheck.verify.interface.flow import Flow
-from graphcheck.verify.interface.meaning import SHORTEST, Reading
+from graphcheck.verify.interface.meaning import Reading
 from graphcheck.verify.interface.ranges import declared_domain
 from graphcheck.verify.interface.shapes import ShapeSearch
 from graphcheck.verify.interface.sizes import Shapes, Sizes, Symbols
@@ -47,6 +48,8 @@ class Input:
     """The values at which a comparison in the model changes its answer."""
     read: Domain | None = None
     """If the user's data gave the domain, the one that the model alone would have."""
+    unfitted: Domain | None = None
+    """If the model alone gave the domain, the one that baselines of version 1 were recorded on."""
 
     def draw(self, rng: Rng, shape: Size, probe: Probe = MAIN, turn: int = 0) -> Array:
         limits.check_tensor(shape, self.dtype.numpy.itemsize, f"the input {self.name!r}")
@@ -137,36 +140,43 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
     shapes = _stated_shapes(request, narrowed)
     given = request.data.samples(shapes, reals=True)
     typical = given.typical()
-    specs = _read_inputs(request, shapes, typical)
+    readings = _readings(request, shapes, typical)
+    specs = _read_inputs(request, readings, shapes, typical)
+    unstated = [reading for name, reading in readings.items() if not specs[name].stated]
+    arguments = arguments_among(unstated, ends.outputs)
     symbols = Symbols(model, shapes, request.options.dims)
 
     def feeds(sizes: Sizes) -> dict[str, Array]:
         rng = np.random.default_rng(0)
         return {name: codes.to_stored(model, name, specs[name].draw(rng, size)) for name, size in sizes.items()}
 
-    def search(shapes: Shapes) -> ShapeSearch:
+    def search(shapes: Shapes, *, settled: bool = False) -> ShapeSearch:
+        def run(sizes: Sizes) -> object:
+            return arguments.run(feeds(sizes)) if arguments and not settled else model.run(feeds(sizes), ends.outputs)
+
         knobs = [name for name, spec in specs.items() if spec.domain.is_setting]
-        return ShapeSearch(
-            model, shapes, symbols, ends.outputs, knobs, lambda sizes: model.run(feeds(sizes), ends.outputs)
-        )
+        return ShapeSearch(model, shapes, symbols, ends.outputs, knobs, run)
 
     of_data = {name: value.shape for name, value in typical[0].items()} if typical else {}
     sizes = search(shapes | of_data).main()
+    for name, domain in arguments.choices(feeds(sizes), lambda name: specs[name].domain).items() if arguments else ():
+        specs[name] = replace(specs[name], domain=domain)
+    for reading in filter(points, unstated):
+        domain = fitted(reading, lambda tensor: request.flow.shape_on(feeds(sizes), tensor))
+        specs[reading.name] = replace(specs[reading.name], domain=domain)
     for name, spec in specs.items():
         declared = declared_domain(request.flow, name, lambda: feeds(sizes), own=True) if spec.domain.is_open else None
-        domain = declared or spec.domain
-        if domain is SHORTEST:
-            reading = Reading(request.flow, name, spec.dtype, sizes[name])
-            domain = reading.lengths(lambda tensor: request.flow.shape_on(feeds(sizes), tensor))
-        specs[name] = replace(spec, shape=sizes[name], domain=domain)
+        specs[name] = replace(spec, shape=sizes[name])
+        specs[name] = replace(specs[name], domain=declared, unfitted=None) if declared else specs[name]
     specs |= _settled_switches(request, specs, feeds(sizes)) if _switches(specs) else {}
     inferred = [
         f"chose the shape {shape_text(sizes[name])} for {name!r}"
         for name, shape in (shapes | of_data).items()
         if shape is None or None in shape[1:]
     ]
-    others = search(shapes | {name: _batch_only(shapes[name], size) for name, size in of_data.items()}).others(sizes)
-    runs = cache(lambda: search(shapes).accepts(sizes))
+    by_rows = {name: _batch_only(shapes[name], size) for name, size in of_data.items()}
+    others = search(shapes | by_rows, settled=True).others(sizes)
+    runs = cache(lambda: search(shapes, settled=True).accepts(sizes))
     notes = (*ends.notes, *inferred, *request.data.notes(ends.outputs, given))
     expected = request.data.expected(ends.outputs)
     # An input with no declared rank keeps the one that was found, and its last size, which weights usually fix.
@@ -199,9 +209,8 @@ def _stated_shapes(request: _Request, narrowed: Shapes) -> dict[str, Shape]:
     return Symbols(request.model, shapes, request.options.dims).settled()
 
 
-def _read_inputs(request: _Request, shapes: Shapes, given: Given) -> dict[str, Input]:
-    model, ranges = request.model, request.by_input(request.options.ranges, "range")
-    specs, supplied = {}, request.data.inputs
+def _readings(request: _Request, shapes: Shapes, given: Given) -> dict[str, Reading]:
+    model, supplied, readings = request.model, request.data.inputs, {}
     for name, shape in shapes.items():
         dtype = codes.real_dtype(model, name) or (DType.of(given[0][name].dtype) if name in supplied else None)
         if dtype is None or dtype in OBJECTS - {DType.string}:
@@ -210,14 +219,22 @@ def _read_inputs(request: _Request, shapes: Shapes, given: Given) -> dict[str, I
                 "give --data or other --inputs (with pytest, --graphcheck-data or --graphcheck-inputs)"
             )
         shape = given[0][name].shape if name in supplied else shape
-        reading = Reading(request.flow, name, dtype, shape, request.ends.defaults.get(name))
-        domain, read = reading.domain(), None
+        readings[name] = Reading(request.flow, name, dtype, shape, request.ends.defaults.get(name))
+    return readings
+
+
+def _read_inputs(request: _Request, readings: Mapping[str, Reading], shapes: Shapes, given: Given) -> dict[str, Input]:
+    ranges = request.by_input(request.options.ranges, "range")
+    specs, supplied = {}, request.data.inputs
+    for name, reading in readings.items():
+        dtype, domain, read = reading.dtype, fitted(reading, lambda tensor: request.flow.static(tensor).shape), None
         if name in ranges:
             domain = _stated_range(reading, *ranges[name], domain)
         elif name in supplied:
             domain, read = like(given, name, dtype, domain, has_other_inputs=len(shapes) > 1), domain
         stated = name in ranges or name in supplied
-        specs[name] = Input(name, dtype, (), domain, stated, tuple(reading.landmarks()), read)
+        unfitted = None if stated else reading.domain()
+        specs[name] = Input(name, dtype, (), domain, stated, tuple(reading.landmarks()), read, unfitted)
     if len(given) == 1 and all(isinstance(each.domain, LikeData) and not each.domain.varies for each in specs.values()):
         scalars = [name for name, value in given[0].items() if value.size == 1 and specs[name].dtype in FLOATS]
         for name in scalars:
@@ -255,7 +272,7 @@ def _settled_switches(request: _Request, specs: Mapping[str, Input], feeds: Mapp
         if draws and not trains:
             values = [v for v in values if _repeats(request, {**feeds, spec.name: np.full(spec.shape, v)})] or [False]
         fixed = Fixed(values[0], f"{str(values[0]).lower()}: otherwise the model is random or in training")
-        settled[spec.name] = replace(spec, domain=Switch(position) if len(values) == 2 else fixed)
+        settled[spec.name] = replace(spec, domain=Switch(position) if len(values) == 2 else fixed, unfitted=None)
     return settled
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from graphcheck.engines.facts import Fact, Facts, Port, Role
 from graphcheck.engines.layout import Layout
 from graphcheck.engines.model import Model, Operation, Values
+from graphcheck.engines.needs import RESULT, Need
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array, Shape, is_float
 from graphcheck.ops.static import Static
@@ -33,6 +34,16 @@ class Use:
     @property
     def meaning(self) -> Port | None:
         return self.facts.ports.get(self.port)
+
+    @property
+    def need(self) -> Need | None:
+        return self.facts.needs.get(self.port)
+
+    @property
+    def subject(self) -> str:
+        """The tensor that its need refers to."""
+        at = self.need.subject if self.need else 0
+        return self.operation.outputs[0] if at == RESULT else "".join(self.operation.inputs[at : at + 1])
 
     @property
     def others(self) -> list[str]:

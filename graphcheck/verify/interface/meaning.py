@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from graphcheck.engines.facts import Fact, Port, Role, time_axis
+from graphcheck.engines.facts import Fact, Port, Role
 from graphcheck.ir import FLOATS, INTEGERS, Array, DType, Shape, split_name
 from graphcheck.ir.dtypes import COMPLEX
 from graphcheck.verify.interface.flow import Flow, Use
@@ -17,8 +17,6 @@ from graphcheck.verify.samples import domains
 from graphcheck.verify.samples.domains import Domain, Fixed, Interval, Usually
 
 _MAX_LANDMARKS = 32
-
-SHORTEST = Interval(1, 1, "lengths", whole=True)
 
 _PIXELS = Interval(0, 255, "pixels")
 _COUNT = Interval(1, 4, "counts", whole=True, is_setting=True)
@@ -73,48 +71,26 @@ class Reading:
         return _is_named(self.name, pattern)
 
     def domain(self) -> Domain:
+        """Before it is fitted to what its readers need. Baselines of version 1 were recorded on it."""
         if self.dtype is DType.string:
-            return self._keyed(self._text())
-        if known := self._decoded() or self._dropout() or self._indices() or self._lengths() or self._read_as_named():
-            return known
-        is_real = self.dtype in FLOATS | COMPLEX
-        general = self._reals() if is_real else domains.Switch() if self.dtype is DType.bool else self._integers()
-        if (keyed := self._keyed(general)) is not general:
-            return keyed
+            return self.text(self.flow.model.discovery.words())
+        if self.known:
+            return self.known
+        general = self.general()
         if named := self._by_name():
             return Usually(named, general, "going by its name")
         return general if self.default is None else Usually(domains.Default(self.default), general)
 
-    def _keyed(self, general: Domain) -> Domain:
-        tables = [self._keys(use) for use in self.uses if not self.flow.step(use)]
-        if not any(tables) or self.dtype is DType.bool:
-            return general
-        # Some columns may be categories and the others measurements.
-        share = 0.85 if all(tables) or self.dtype not in FLOATS else 0.5
-        return domains.Keys(list(dict.fromkeys(filter(None, tables))), general, share)
+    @cached_property
+    def known(self) -> Domain | None:
+        """Its domain, if the model leaves no doubt of it."""
+        indices = self.indices(lambda use: self.rows(use, lambda tensor: self.flow.static(tensor).shape))
+        return self._decoded() or self._dropout() or indices or self._read_as_named()
 
-    def _keys(self, use: Use) -> tuple[float | bytes, ...]:
-        is_text = self.dtype is DType.string
-        compares = is_text and (Fact.IS_EQUAL in use.facts or Fact.IS_UNEQUAL in use.facts)
-        if use.meaning is not Port.KEY and not compares:
-            return ()
-        keys = self.flow.model.discovery.keys(use.operation)
-        for constant in (self.flow.static(tensor).value for tensor in use.others if compares):
-            keys += [] if constant is None else constant.ravel().tolist()
-        keys = [key.encode() if isinstance(key, str) else key for key in keys]
-        if is_text:
-            return tuple(key for key in keys if isinstance(key, bytes))
-        numbers = [key for key in keys if not isinstance(key, bytes) and math.isfinite(key)]
-        numbers = numbers if (use.gain, use.offset) == (1, 0) else list(map(use.input_for, numbers))
-        if self.dtype not in INTEGERS:
-            return tuple(numbers)
-        lowest, highest = _limits(self.dtype)
-        return tuple(int(key) for key in numbers if key == int(key) and lowest <= key <= highest)
-
-    def _lengths(self) -> Domain | None:
-        """How long they may be is known only once the shapes are."""
-        is_length = self.dtype in INTEGERS and any(use.meaning is Port.LENGTH for use in self.uses)
-        return SHORTEST if is_length else None
+    def general(self) -> Domain:
+        """Its domain, whatever its name."""
+        is_real = self.dtype in FLOATS | COMPLEX
+        return self._reals() if is_real else domains.Switch() if self.dtype is DType.bool else self._integers()
 
     def _by_name(self) -> Domain | None:
         """A name only chooses the main values."""
@@ -180,8 +156,8 @@ class Reading:
             return _KEEP_ALL if use.input_for(float(keeps_below)) > 0.5 else _DROP_NOTHING
         return None
 
-    def _indices(self) -> Domain | None:
-        spans = [sorted((use.input_for(0), use.input_for(rows - 1))) for use in self.uses if (rows := self._rows(use))]
+    def indices(self, rows_of: Callable[[Use], int | None]) -> Interval | None:
+        spans = [sorted((use.input_for(0), use.input_for(rows - 1))) for use in self.uses if (rows := rows_of(use))]
         if not spans or self.dtype is DType.bool:
             return None
         low, high = max(span[0] for span in spans), min(span[1] for span in spans)
@@ -191,7 +167,7 @@ class Reading:
         low = max(math.ceil(low), lowest)
         return Interval(low, max(low, min(math.floor(high), highest)), "indices", whole=True)
 
-    def _rows(self, use: Use) -> int | None:
+    def rows(self, use: Use, shape_of: Callable[[str], Shape]) -> int | None:
         """The length of the table that the use looks up, if it does."""
         operation = use.operation
         if use.meaning is Port.CLASS:
@@ -199,7 +175,7 @@ class Reading:
             return None if depth is None else int(depth[0])
         if use.meaning not in (Port.INDEX, Port.INDEX_TUPLE):
             return None
-        table = self.flow.static(operation.inputs[1 - use.port]).shape
+        table = shape_of(operation.inputs[1 - use.port])
         axis = operation.attrs.get("axis", 0)
         if not table or not -len(table) <= axis < len(table):
             return 2
@@ -252,29 +228,15 @@ class Reading:
             return Interval(lowest, highest, whole=True, nonzero=self.is_divisor)
         return domains.Integers(lowest, highest, self.is_divisor)
 
-    def _text(self) -> Domain:
+    def text(self, own: Iterable[bytes]) -> Domain:
         meanings = {use.meaning for use in self.uses}
         if Port.WAV_FILE in meanings:
             return domains.Recording()
         if Port.NUMBER_AS_TEXT in meanings:
             return domains.Words([str(number).encode() for number in range(-20, 21)], "numbers as text")
-        # A table may be reached through ops that change the text, such as a split into words.
-        lookups = (each for each in self.flow.operations if Port.KEY in each.facts.ports.values())
-        keys = [key for each in lookups for key in self.flow.model.discovery.keys(each) if isinstance(key, bytes)]
-        own = () if any(map(self._keys, self.uses)) else (*self.flow.model.discovery.words(), *keys)
         words = [*own, b"the", b"Quick", b"fox", b"42", "café".encode()]
         splits = any(Fact.SPLITS_TEXT in operation.facts for operation in self.flow.operations)
         return domains.Words(words, "the model's own words and some others", 6 if splits else 1)
-
-    def lengths(self, shape_of: Callable[[str], Shape]) -> Domain:
-        """For an input whose domain is `SHORTEST` so far."""
-        spans = []
-        for use in (use for use in self.uses if use.meaning is Port.LENGTH):
-            shape, axis = shape_of(use.operation.inputs[0]) or (), time_axis(use.operation.op, use.operation.attrs)
-            longest = shape[axis] if -len(shape) <= axis < len(shape) else None
-            spans.append(sorted((use.input_for(1), use.input_for(longest or 1))))
-        low = math.ceil(max(span[0] for span in spans))
-        return Interval(low, max(low, math.floor(min(span[1] for span in spans))), "lengths", whole=True)
 
     def landmarks(self) -> list[float]:
         """The values of the input at which a comparison with a constant changes its answer."""
@@ -296,6 +258,17 @@ class Reading:
                 yield min(map(use.input_for, ends)), max(map(use.input_for, ends))
         if len(bounds := self._one_sided_bounds()) == 2:
             yield min(bounds), max(bounds)
+
+    def clip(self, use: Use) -> tuple[float, float] | None:
+        """The range that the use clips it to, by itself or with the operation after it."""
+        if Fact.CLIPS not in use.facts:
+            return None
+        marks = list(self._marks(use))
+        later = [each for each in self._uses_after(use) if not self.flow.step(each)]
+        if len(marks) == len(later) == 1 and Fact.CLIPS in later[0].facts:
+            marks += map(later[0].input_for, self._marks(later[0]))
+        ends = sorted(map(use.input_for, marks))
+        return (ends[0], ends[1]) if len(ends) == 2 else None
 
     def _one_sided_bounds(self) -> list[float]:
         """A clip may be written as a maximum and then a minimum."""

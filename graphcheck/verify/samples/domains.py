@@ -214,7 +214,7 @@ class Reals(Domain):
     nonzero: bool = False
     tame: bool = False
     """Kept at its main scale, as a loop might otherwise never end."""
-    usual: "Interval | None" = None
+    usual: Domain | None = None
     """Where its main values lie, if not around zero."""
     group = "scale 1"
     is_open = True
