@@ -106,6 +106,8 @@ class Port(enum.Enum):
     """Is raised to the power of the other operand."""
     STEERS = enum.auto()
     """Decides how long a loop runs."""
+    PREDICATE = enum.auto()
+    """Decides which branch is taken."""
     INDEX = enum.auto()
     """Looks up one axis of the other operand."""
     INDEX_TUPLE = enum.auto()
@@ -196,6 +198,7 @@ _PORTS: dict[str, dict[int, Port]] = {
     "topk topkv2 expand tile leftshift rightshift": {1: Port.SIZE},
     "resize upsample resizebilinear resizenearestneighbor resizebicubic": dict.fromkeys((1, 2, 3), Port.SIZE),
     "pow": {0: Port.BASE, 1: Port.SIZE},
+    "switch refswitch": {1: Port.PREDICATE},
     "loopcond": {0: Port.STEERS},
     "gatherelements": {1: Port.INDEX},
     "gathernd": {1: Port.INDEX_TUPLE},

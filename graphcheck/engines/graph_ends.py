@@ -243,14 +243,17 @@ def _last_tensors(graph: Graph, kept: Sequence[Node], fed: Collection[str]) -> l
     shaped = _downstream(kept, is_start, lambda node: False)
     varying = _downstream(kept, is_start, lambda node: node.op in _SHAPE_READERS)
     read = {name for node in graph for name in node.predecessors()}
-    # What only a loss or a gradient reads the shape of is still the end of the model.
-    useful = [node for node in kept if node.name in varying or node.name not in read or node.name not in shaped]
+    sizing = {node.name for node in kept if node.name in shaped and node.name not in varying}
+    # A tensor is still the end of the model if only its shape is read, by a loss, a gradient or nothing at all.
+    useful = [node for node in kept if node.name not in sizing]
     used = {name for node in useful for name in node.predecessors()}
     used |= {node.name for node in execution_order(graph, used)}
+    useful += [node for node in kept if node.name in sizing and node.name not in read]
     gated = gated_nodes(graph)
     ends = [node for node in useful if node.name not in used and node.name not in starts and node.name not in gated]
     preferences: list[Callable[[Node], bool]] = [
         lambda node: node.name in shaped,
+        lambda node: node.name not in sizing or _is_named_on_purpose(graph, node),
         lambda node: node.op not in CONTROL_FLOW - {"Merge"} - EXITS,
         lambda node: not _is_leftover(graph, node),
     ]
@@ -258,6 +261,13 @@ def _last_tensors(graph: Graph, kept: Sequence[Node], fed: Collection[str]) -> l
         ends = list(filter(preferred, ends)) or ends
     names = {node.name for node in ends}
     return list(dict.fromkeys(tensor for node in graph if node.name in names for tensor in _results(graph, node)))
+
+
+def _is_named_on_purpose(graph: Graph, node: Node) -> bool:
+    """Layers leave shapes behind under their own scopes, and under names that only repeat the op's."""
+    plain = re.sub(r"_|v?\d+$", "", node.name.removeprefix("import/").lower())
+    is_own = "/" not in plain and plain not in (re.sub(r"v\d$", "", node.op.lower()), "stack", "zeros", "ones")
+    return is_own or node.op in ("Identity", "_Retval") or graph.dtype(node.name) in FLOATS
 
 
 def _is_leftover(graph: Graph, node: Node) -> bool:

@@ -14,6 +14,8 @@ from graphcheck.ops.static import Static
 Shapes = Mapping[str, Shape]
 
 _MAX_INFERRED_NODES = 400_000
+_COST_OF_A_NODE = 20
+"""Of inferring it, against looking it up."""
 
 
 class ShapeInference:
@@ -30,8 +32,10 @@ class ShapeInference:
         for node in execution_order(model.graph, outputs, shapes):
             if sources := frozenset().union(*(self._sources.get(tensor, ()) for tensor in node.inputs)):
                 self._sources |= dict.fromkeys(node.outputs, sources)
-                self._nodes.append(node)
-        self._budget = _MAX_INFERRED_NODES
+                self._nodes.append((node, sources))
+        self._groups = {sources for _, sources in self._nodes}
+        self._last: dict[str, tuple[list[Shape] | None, Sequence[Static] | None, bool]] = {}
+        self._budget = _MAX_INFERRED_NODES * _COST_OF_A_NODE
         self.complete = False
         """Whether the last shapes that were allowed left nothing for a run to find out."""
 
@@ -40,20 +44,29 @@ class ShapeInference:
 
     def allows(self, shapes: Shapes) -> bool:
         statics = self._base | self._given(shapes)
+        keys = {sources: [shapes[name] for name in sources] for sources in self._groups}
         self.complete = True
-        for node in self._nodes:
-            self._budget -= 1
-            inputs = [statics.get(tensor, Static()) for tensor in node.inputs]
-            try:
-                outputs = infer_node(node, inputs, self._graph, strict=True)
-            except ShapeConflict:
+        for node, sources in self._nodes:
+            # A search changes one input at a time, which leaves most nodes as they were.
+            key, outputs, is_settled = self._last.get(node.name, (None, None, False))
+            self._budget -= _COST_OF_A_NODE if key != keys[sources] else 1
+            if key != keys[sources]:
+                outputs = self._infer(node, [statics.get(tensor, Static()) for tensor in node.inputs])
+                opaque = node.op in CONTROL_FLOW or any(node.function_names())
+                is_settled = not opaque and all(each.size is not None for each in (outputs or ())[:1])
+                self._last[node.name] = keys[sources], outputs, is_settled
+            if outputs is None:
                 return False
-            if self._is_accidental(node, inputs, outputs):
-                return False
-            opaque = node.op in CONTROL_FLOW or any(node.function_names())
-            self.complete &= not opaque and all(each.size is not None for each in outputs[:1])
+            self.complete &= is_settled
             statics |= {name: each for name, each in zip(node.outputs, outputs, strict=False) if name not in shapes}
         return True
+
+    def _infer(self, node: Node, inputs: Sequence[Static]) -> Sequence[Static] | None:
+        try:
+            outputs = infer_node(node, inputs, self._graph, strict=True)
+        except ShapeConflict:
+            return None
+        return None if self._is_accidental(node, inputs, outputs) else outputs
 
     @property
     def exhausted(self) -> bool:
@@ -94,7 +107,7 @@ class ShapeInference:
     def mentioned_sizes(self) -> list[int]:
         """The sizes of the graph's tensors and the numbers in its shape constants, those near the inputs first."""
         found: list[int | None] = []
-        for static in (self._base.get(tensor, Static()) for node in self._nodes for tensor in node.inputs):
+        for static in (self._base.get(tensor, Static()) for node, _ in self._nodes for tensor in node.inputs):
             if static.value is not None and static.dtype in INTEGERS and static.value.size <= 8:
                 found += static.value.ravel().tolist()
             elif static.dtype not in INTEGERS:

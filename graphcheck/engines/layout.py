@@ -118,7 +118,8 @@ class Layout:
         steering += [scopes[body].named(body.condition) for body in bodies if body.condition]
         for position, (result, name) in enumerate(zip(operation.outputs, named.outputs, strict=True)):
             sources = [scopes[body].named(body.results[result]) for body in bodies if result in body.results]
-            ports = {len(sources) + port: Port.STEERS for port in range(len(steering) * is_loop)}
+            meaning = Port.STEERS if is_loop else Port.PREDICATE
+            ports = {len(sources) + port: meaning for port in range(len(steering))}
             if not self.stacked.isdisjoint(named.inputs) or self._calls:
                 self.stacked.add(name)
             yield Operation(

@@ -8,7 +8,8 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -130,12 +131,21 @@ def _layers(model: Model, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> 
             yield operation.name, digest
 
 
-def is_of_a_whole_batch(old: Baseline, new: Measured) -> bool:
-    """Whether it may have been recorded on all of a large batch at once, as graphcheck 0.1 did."""
-    return any(_key(each) in new.inputs and each.size > new.inputs[_key(each)].size for each in old.inputs)
+def as_recorded(old: Baseline, new: Measured, options: Options, again: Callable[..., Measured]) -> Measured:
+    """Graphcheck 0.1 ran a large batch at once, took unused shapes for outputs, and knew less of inputs' needs."""
+    if any(_key(each) in new.inputs and each.size > new.inputs[_key(each)].size for each in old.inputs):
+        new = again(options := replace(options, data=replace(options.data, by_rows=False)))
+    with suppress(GraphcheckError):
+        outputs = list(dict.fromkeys(each.excerpt.tensor for each in old.outputs))
+        is_first_version = not any(each.checksum for each in old.outputs)
+        if is_first_version and not options.outputs and not {name for name, _ in new.outputs} >= set(outputs):
+            new = again(options := replace(options, outputs=outputs))
+        if _has_other_inputs(old, new):
+            new = again(options, unfitted=True)
+    return new
 
 
-def has_other_inputs(old: Baseline, new: Measured) -> bool:
+def _has_other_inputs(old: Baseline, new: Measured) -> bool:
     inputs = {_key(each): each for each in old.inputs}
     return inputs.keys() != new.inputs.keys() or any(inputs[key].move_in(new.inputs[key]) for key in inputs)
 
@@ -147,7 +157,7 @@ def differences(old: Baseline, new: Measured) -> list[str]:
     changed = next((name for name, digest in new.layers.items() if old.layers.get(name) != digest), None)
     blame = f"; the first layer that changed is {changed!r}" if changed else ""
     outputs = {_key(each.excerpt): each for each in old.outputs}
-    if has_other_inputs(old, new):
+    if _has_other_inputs(old, new):
         raise StaleBaseline(f"it was recorded on other inputs{blame}")
     if outputs.keys() != new.outputs.keys():
         raise StaleBaseline(f"it was recorded for other outputs{blame}")

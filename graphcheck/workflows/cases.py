@@ -1,8 +1,8 @@
 """Running a case: its comparison, then its baseline."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from graphcheck.engines.graph_model import GraphModel
@@ -63,12 +63,7 @@ def _with_baseline(entry: Entry, case: Case, model: Model, settings: Settings, u
         return _held(entry, f"recorded {path}")
     try:
         old = baselines.read_baseline(path)
-        if baselines.is_of_a_whole_batch(old, new):
-            options = replace(options, data=replace(options.data, by_rows=False))
-            new = baselines.measure(plain, options, entry, recipe)
-        if baselines.has_other_inputs(old, new):
-            with suppress(GraphcheckError):
-                new = baselines.measure(plain, options, entry, recipe, unfitted=True)
+        new = baselines.as_recorded(old, new, options, partial(baselines.measure, plain, entry=entry, recipe=recipe))
         found = baselines.differences(old, new)
     except baselines.StaleBaseline as why:
         raise GraphcheckError(f"the baseline {path} cannot be used: {why}; record it with: {recording}") from None

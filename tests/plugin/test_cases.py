@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import graphcheck
+from graphcheck.engines import graph_ends
 from graphcheck.verify.interface import choosing
 from tests.small_models import scaled, two_layers
 
@@ -185,8 +186,27 @@ def test_a_baseline_from_before_inputs_were_fitted_to_their_readers_still_holds(
     with monkeypatch.context() as earlier:
         earlier.setattr(choosing, "fitted", lambda reading, shape_of: reading.domain())
         project.runpytest("--graphcheck-update").assert_outcomes(passed=1)
-    recorded = json.loads((project.path / "gate.baseline.json").read_text())
-    assert max(map(abs, recorded["inputs"][0]["values"])) < 6
+    earlier_text = (project.path / "gate.baseline.json").read_text()
     project.runpytest().assert_outcomes(passed=1)
     save(0.011)
     fails_with(project.runpytest(), "*the output 'y'*moved*")
+    save(0.01)
+    project.runpytest("--graphcheck-update")
+    assert (project.path / "gate.baseline.json").read_text() != earlier_text
+
+
+def test_a_baseline_of_version_1_that_took_an_unused_shape_for_an_output_still_holds(project, case, monkeypatch):
+    g = graphcheck.GraphBuilder()
+    x = g.input("x", (2, 4))
+    g.Shape(x), g.Tanh(x)
+    graphcheck.save(g.build().but(inputs=(), outputs=()), "model.pb")
+    case("")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(graph_ends, "_is_named_on_purpose", lambda graph, node: True)
+        project.runpytest("--graphcheck-update").assert_outcomes(passed=1)
+    path = project.path / "gate.baseline.json"
+    recorded = json.loads(path.read_text())
+    assert {each["tensor"] for each in recorded["outputs"]} == {"Shape", "Tanh"}
+    outputs = [{key: each[key] for key in each if key != "checksum"} for each in recorded["outputs"]]
+    path.write_text(json.dumps(recorded | {"version": 1, "outputs": outputs}))
+    project.runpytest().assert_outcomes(passed=1)

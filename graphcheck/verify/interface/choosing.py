@@ -10,11 +10,11 @@ from typing import TypeVar
 import numpy as np
 
 from graphcheck import limits
-from graphcheck.engines.facts import Fact, Role
-from graphcheck.engines.model import Model
+from graphcheck.engines.facts import Fact
+from graphcheck.engines.model import Model, Values
 from graphcheck.engines.recent import Recent
 from graphcheck.errors import GraphcheckError
-from graphcheck.ir import FLOATS, Array, DType, Shape, identical, shape_text
+from graphcheck.ir import FLOATS, Array, DType, Shape, shape_text
 from graphcheck.ir.dtypes import COMPLEX, OBJECTS
 from graphcheck.ops.static import fits
 from graphcheck.verify.interface import codes
@@ -168,7 +168,7 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
         declared = declared_domain(request.flow, name, lambda: feeds(sizes), own=True) if spec.domain.is_open else None
         specs[name] = replace(spec, shape=sizes[name])
         specs[name] = replace(specs[name], domain=declared, unfitted=None) if declared else specs[name]
-    specs |= _settled_switches(request, specs, feeds(sizes)) if _switches(specs) else {}
+    specs |= _settled_switches(request, specs, lambda: feeds(sizes))
     inferred = [
         f"chose the shape {shape_text(sizes[name])} for {name!r}"
         for name, shape in (shapes | of_data).items()
@@ -257,28 +257,17 @@ def _stated_range(reading: Reading, low: float, high: float, read: Domain) -> Do
     return Interval(low, high, "", whole, whole and reading.is_divisor, setting, "stated range")
 
 
-def _switches(specs: Mapping[str, Input]) -> list[Input]:
-    return [spec for spec in specs.values() if isinstance(spec.domain, Switch) and math.prod(spec.shape) == 1]
+def _settled_switches(request: _Request, specs: Mapping[str, Input], feeds: Callable[[], Values]) -> dict[str, Input]:
+    names = [name for name, spec in specs.items() if isinstance(spec.domain, Switch) and math.prod(spec.shape) == 1]
+    if not names:
+        return {}
+    from graphcheck.verify.interface.switches import settled_switches
 
-
-def _settled_switches(request: _Request, specs: Mapping[str, Input], feeds: Mapping[str, Array]) -> dict[str, Input]:
-    """A switch takes both values, unless one of them makes the model random or puts it in training."""
-    operations = request.flow.operations
-    trains = any(Fact.TRAINS in operation.facts for operation in operations)
-    draws = any(operation.role is Role.RANDOM for operation in operations)
+    trains = any(Fact.TRAINS in operation.facts for operation in request.flow.operations)
     settled = {}
-    for position, spec in enumerate(_switches(specs)):
-        values = [False] if trains else [False, True]
-        if draws and not trains:
-            values = [v for v in values if _repeats(request, {**feeds, spec.name: np.full(spec.shape, v)})] or [False]
-        fixed = Fixed(values[0], f"{str(values[0]).lower()}: otherwise the model is random or in training")
-        settled[spec.name] = replace(spec, domain=Switch(position) if len(values) == 2 else fixed, unfitted=None)
+    for name, domain in settled_switches(request.flow, names, feeds(), request.ends.outputs).items():
+        unfitted = (
+            specs[name].unfitted if specs[name].dtype is not DType.bool else Fixed(0, "false") if trains else None
+        )
+        settled[name] = replace(specs[name], domain=domain, unfitted=unfitted)
     return settled
-
-
-def _repeats(request: _Request, feeds: Mapping[str, Array]) -> bool:
-    try:
-        first, second = (request.model.run(feeds, request.ends.outputs, seed=seed) for seed in (0, 1))
-    except GraphcheckError:
-        return False
-    return first.keys() == second.keys() and all(identical(first[name], second[name]) for name in first)

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from graphcheck.engines.facts import Fact, Port
+from graphcheck.engines.facts import Fact, Port, Role
 from graphcheck.engines.needs import Want
 from graphcheck.ir import FLOATS, INTEGERS, DType, Shape
 from graphcheck.verify.interface.flow import Use
 from graphcheck.verify.interface.meaning import Reading
-from graphcheck.verify.samples.domains import Domain, Fixed, Reals
+from graphcheck.verify.samples.domains import Domain, Fixed, Reals, Switch
 
 if TYPE_CHECKING:
     from graphcheck.verify.interface.arguments import Arguments
@@ -49,8 +49,24 @@ def fitted(reading: Reading, shape_of: Callable[[str], Shape]) -> Domain:
 
         if found := keyed(reading):
             return found
+    if not reading.known and _is_switch(reading):
+        return Switch()
     domain = reading.domain()
     return _fitted_reals(reading, domain) if isinstance(domain, Reals) else _bits(reading) or domain
+
+
+def _is_switch(reading: Reading) -> bool:
+    """Whether it is a number that only chooses between branches, as the learning phase of early Keras is."""
+    flow = reading.flow
+    ends = [use for use in reading.uses if not flow.step(use)]
+    if reading.dtype is DType.bool or reading.default is not None or not ends:
+        return False
+    decides = (use.meaning is Port.PREDICATE and flow.static(use.operation.inputs[use.port]).dtype for use in ends)
+    if not all(each is DType.bool for each in decides) or any(use.offset for use in ends):
+        return False
+    return reading.shape is None or any(
+        each.role is Role.RANDOM or Fact.TRAINS in each.facts for each in flow.operations
+    )
 
 
 def _fitted_reals(reading: Reading, reals: Reals) -> Domain:

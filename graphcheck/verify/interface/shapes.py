@@ -113,12 +113,16 @@ class ShapeSearch:
                 yield _filled(coloured, _defaults(coloured))
         yield _filled(shapes, _defaults(shapes))
         shapes = self._pinned(shapes)
+        for name in (
+            shapes if self._inference and sum(None in (shape or ())[1:] for shape in shapes.values()) > 1 else ()
+        ):
+            shapes = self._solved_alone(shapes, name)
         defaults = _defaults(shapes)
         yield _filled(shapes, defaults)
         single = defaults | {slot: 1 for slot in defaults if _is_batch(shapes, slot)}
         yield _filled(shapes, single)
         inner = [slot for slot in defaults if not _is_batch(shapes, slot)]
-        colours = [slot for slot in inner if len(shapes[slot[0]] or ()) > 3 and defaults[slot] == 3]
+        colours = [slot for slot in inner if _is_colour(shapes, slot, defaults[slot])]
         spatial = [slot for slot in inner if slot not in colours]
         yield _filled(shapes, single | dict.fromkeys(colours, 1))
         if self._inference and len(shapes) > 1:
@@ -132,12 +136,24 @@ class ShapeSearch:
         """With each size filled in that inference objects to by itself, such as the channels of a convolution."""
         before = None
         # One input's sizes can settle another's.
-        while self._inference and shapes != before:
+        while self._inference and shapes != before and self._allows(shapes):
             before = shapes
             for slot in sorted(_slots(shapes), key=lambda slot: -slot[1]):
                 if not self._allows(_with(shapes, {slot: _defaults(shapes)[slot]})):
                     tried = (_with(shapes, {slot: size}) for size in self._candidates())
                     shapes = next(filter(self._allows, tried), shapes)
+        return shapes
+
+    def _solved_alone(self, shapes: Shapes, name: str) -> Shapes:
+        """With the sides of one image filled in, if they conflict whatever the other inputs are, as when flattened."""
+        own = {slot: size for slot, size in _defaults(shapes).items() if slot[0] == name}
+        sides = [slot for slot, size in own.items() if not (_is_batch(shapes, slot) or _is_colour(shapes, slot, size))]
+        single = own | {slot: 1 for slot in own if _is_batch(shapes, slot)}
+        if len(sides) < 2 or any(self._allows(_with(shapes, each)) for each in (own, single)):
+            return shapes
+        for found in (dict.fromkeys(sides, size) for size in self._candidates()):
+            if any(self._allows(_with(shapes, each | found)) for each in (own, single)):
+                return _with(shapes, found)
         return shapes
 
     def _following(self, shapes: Shapes, leader: str) -> Sizes:
@@ -200,6 +216,10 @@ def _slots(shapes: Shapes) -> list[Slot]:
 
 def _is_batch(shapes: Shapes, slot: Slot) -> bool:
     return slot[1] == 0 and not _is_one_image(shapes[slot[0]] or ())
+
+
+def _is_colour(shapes: Shapes, slot: Slot, default: int) -> bool:
+    return len(shapes[slot[0]] or ()) > 3 and default == 3
 
 
 def _is_one_image(dims: Dims) -> bool:
