@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphcheck.engines.facts import Fact, kind_of
+from graphcheck.engines.facts import Fact, Role, kind_of
 from graphcheck.engines.model import Operation
 from graphcheck.ir import Array
 
@@ -25,6 +25,8 @@ _THRESHOLDS = {
     "shrink": "lambd",
 }
 _TESTS_FOR = {"isnan": (math.nan,), "isinf": (math.inf, -math.inf), "isfinite": (math.nan, math.inf, -math.inf)}
+_BENDS_AT_ZERO = "relu relu6 leakyrelu prelu elu selu celu abs sign"
+_SUMS = "sum reducesum reducesumsquare reducel1 reducel2 matmul batchmatmul batchmatmulv2 any all"
 _MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
 
 
@@ -70,6 +72,17 @@ def scaling(operation: Operation) -> tuple[Array, Array] | None:
         return None
     gain, mean = (np.array(_values(operation.attrs, name) or [by]) for name, by in (("scale", 1), ("offset", 0)))
     return (gain, -mean * gain) if 1 in (gain.size, mean.size) or gain.size == mean.size else None
+def thresholds(operation: Operation) -> list[float]:
+    """The numbers in input 0 on whose two sides it has different formulas."""
+    kind = kind_of(operation.op)
+    found = [*operation.facts.kinks, *_values(operation.attrs, _THRESHOLDS.get(kind, "") * (kind != "imputer"))]
+    return [*found, *(-each for each in found if kind == "shrink"), *[0.0] * (kind in _BENDS_AT_ZERO.split())]
+
+
+def is_defined_on_nothing(operation: Operation) -> bool:
+    """Whether it has a result for an empty input 0 that all runtimes agree on, as a sum has and a mean has not."""
+    moves = operation.role in (Role.MOVE, Role.PASS) or operation.facts.hands_on
+    return bool(moves) or Fact.READS_SHAPE in operation.facts or kind_of(operation.op) in _SUMS.split()
 
 
 def forks(operation: Operation) -> list[Fork]:
@@ -86,7 +99,7 @@ def _forest(attrs: Mapping[str, Any]) -> tuple[dict[int, Split], dict[int, tuple
     """The splits by their places in the attributes, and the places of their children."""
     columns, modes = _values(attrs, "nodes_featureids"), _values(attrs, "nodes_modes")
     modes = [each.decode().removeprefix("BRANCH_") if isinstance(each, bytes) else _MODES[each] for each in modes]
-    thresholds = _values(attrs, "nodes_values nodes_values_as_tensor nodes_splits")
+    values = _values(attrs, "nodes_values nodes_values_as_tensor nodes_splits")
     missing = _values(attrs, "nodes_missing_value_tracks_true") or [0] * len(modes)
     children = []
     for side in ("true", "false"):
@@ -102,9 +115,9 @@ def _forest(attrs: Mapping[str, Any]) -> tuple[dict[int, Split], dict[int, tuple
     for at, mode in enumerate(modes):
         if mode == "MEMBER":
             group = list(iter(lambda: each if (each := next(members, math.nan)) == each else None, None))
-            thresholds[at], mode = group[0], "EQ"
+            values[at], mode = group[0], "EQ"
         if mode != "LEAF":
-            splits[at] = Split(columns[at], thresholds[at], mode, bool(missing[at]))
+            splits[at] = Split(columns[at], values[at], mode, bool(missing[at]))
     return splits, {at: (children[0][at], children[1][at]) for at in splits}
 
 

@@ -110,6 +110,11 @@ class Model(ABC):
 
         return Discovery(self)
 
+    @property
+    def on_a_device(self) -> "Model":
+        """The same model, with each float16 tensor really held in float16, if its runtime would keep it wider."""
+        return self
+
     def shape_inference(self, shapes: Mapping[str, Shape], outputs: Sequence[str]) -> "ShapeInference | None":
         """A way to rule out shapes of the inputs without a run."""
         return None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +30,7 @@ from graphcheck.engines.onnx_packed import PackedWeights, packed_weights
 from graphcheck.engines.onnx_runtime import Session, check_level, infer_shapes
 from graphcheck.engines.recent import Recent
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError, suggestion
+from graphcheck.formats.onnx_halves import declared_halves, hold_halves
 from graphcheck.formats.onnx_parts import CROSSING, Part, inferred_types, saturating_weights, skeleton
 from graphcheck.formats.onnx_reader import (
     OnnxFile,
@@ -83,10 +84,10 @@ class OnnxModel(Model):
     format = "onnx"
     keeps_free_sizes = has_channels_first = True
 
-    def __init__(self, file: OnnxFile, *, optimization: str = "none") -> None:
+    def __init__(self, file: OnnxFile, *, optimization: str = "none", holds_halves: bool = False) -> None:
         """`optimization` is ONNX Runtime's level: none, basic, extended or all."""
         check_level(optimization)
-        self.file, self.optimization = file, optimization
+        self.file, self.optimization, self._holds_halves = file, optimization, holds_halves
         self.label = file.label if optimization == "none" else f"{file.label} (optimisation level {optimization})"
         self.inputs, self.outputs = tuple(file.inputs), tuple(file.outputs)
         self._loaded: Recent[_Loaded] = Recent(2 * file.size, _MOST_SESSIONS)
@@ -100,6 +101,20 @@ class OnnxModel(Model):
     def optimized(self, level: str) -> "OnnxModel":
         """The same model as ONNX Runtime runs it at that level."""
         return OnnxModel(self.file, optimization=level)
+
+    @cached_property
+    def on_a_device(self) -> Model:
+        is_hidden = self.optimization == "none" and not self._holds_halves and self._halves
+        return OnnxModel(self.file, holds_halves=True) if is_hidden else self
+
+    @cached_property
+    def _halves(self) -> set[str]:
+        found = {name for name in self.file.producers if self._element_types.get(name) == TensorProto.FLOAT16}
+        inner = [node for step in self.file.steps for each in subgraphs(step.node) for node in nested_nodes(each.node)]
+        if inner and (found or any(map(_rounds, inner))):
+            with suppress(GraphcheckError):
+                found |= declared_halves(infer_shapes(skeleton(self.file), self.label).graph)
+        return found
 
     def find(self, name: str) -> str | None:
         return spelt_in(name, self.file.names)
@@ -142,7 +157,8 @@ class OnnxModel(Model):
 
     def bodies(self, operation: Operation) -> Sequence[Body]:
         if (step := self._with_subgraphs.get(operation.name)) and step not in self._bodies:
-            self._bodies[step] = onnx_bodies.onnx_bodies(self.file, step, self._types, OnnxModel)
+            open_file = partial(OnnxModel, holds_halves=self._holds_halves)
+            self._bodies[step] = onnx_bodies.onnx_bodies(self.file, step, self._types, open_file)
         return self._bodies[step] if step else ()
 
     def drive(self, operation: Operation, operands: Values, call: Call) -> dict[str, Array]:
@@ -255,6 +271,8 @@ class OnnxModel(Model):
                 return _Loaded(session, {name: name for name in feeds}, {name: name for name in self.outputs})
             given = {name: self._given_type(name, value) for name, value in {**feeds, **forced}.items()}
             part = Part(self.file, feeds, self.outputs if whole else fetches, given, self._element_types, shifted)
+            if self._holds_halves:
+                hold_halves(part.model.graph, self._halves)
             return _Loaded(Session(part.model, self.label, self.optimization, seed), part.inputs, part.outputs)
 
         if self._random_steps:
@@ -263,7 +281,7 @@ class OnnxModel(Model):
 
     @cached_property
     def _runs_unchanged(self) -> bool:
-        if any(saturating_weights(step, self._element_types) for step in self.file.steps):
+        if self._holds_halves or any(saturating_weights(step, self._element_types) for step in self.file.steps):
             return False
         interface = {self._element_types.get(name) for name in (*self.inputs, *self.outputs)}
         return TensorProto.BFLOAT16 not in self._element_types.values() and interface.isdisjoint(CROSSING)

@@ -16,6 +16,11 @@ def inside(scope: str, operation: str, body: str) -> str:
     return f"{scope}{operation} > {body} > "
 
 
+def outermost(name: str) -> str:
+    """The model's own operation that a name lies inside, or else the name itself."""
+    return name.partition(" > ")[0]
+
+
 def shift(value: Array, by: Array) -> Array:
     """Codes saturate. A tensor whose size has changed is left as it is."""
     if by.shape != value.shape:

@@ -20,9 +20,10 @@ from graphcheck.verify.outputs.state import sequences
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.proving import Attempt, attempt_proof
 from graphcheck.verify.result import Divergence, Evidence, Region, Result, Verdict
-from graphcheck.verify.samples.plan import MANY_SAMPLES, affordable_samples, after_a_proof, samples
+from graphcheck.verify.samples.plan import MANY_SAMPLES, affordable_samples, after_a_proof, samples, search_budget
 from graphcheck.verify.trial import Sides
 
+_MOST_SHRINKS = 200
 _OVERRULED = "their structure says that the models are the same, so look for overflow, cancellation or a NaN"
 
 
@@ -43,6 +44,8 @@ def compare_models(
     `prove` is off where it is a runtime that is on trial. A `thrifty` check runs fewer samples after a proof even if
     their number was given, and looks for the regions only of a failure.
     """
+    if prove:
+        before, after = before.on_a_device, after.on_a_device
     choose_interface(before, options)
     blank = _blank(before, after, options, fidelity)
     try:
@@ -111,14 +114,21 @@ def _examined(
     is_settled = attempt.is_whole and (options.rtol, options.atol, options.budget) == (None, None, Budget())
     count = after_a_proof(count) if is_settled and (thrifty or not options.samples) else count
     first = last = Examination(sides, lambda: samples(pairing, options, count, proved=is_settled), ledger, terms)
-    first.run(search=count >= MANY_SAMPLES and not is_settled)
+    first.run(refine=count >= MANY_SAMPLES and not is_settled)
+    budget = search_budget(min(count, affordable)) // (4 if thrifty else 1) * (attempt.question is not None)
+    budget = budget if options.search is None else options.search
+    is_located = ledger.failure or options.require_proof or not thrifty
+    blank = _with_regions(blank, attempt) if is_located else blank
+    unreached, remarks_on_search = _search(first, ledger, blank, budget, proved=attempt.is_whole)
+    first.close()
     if not ledger.failure and any(
         side.model.is_stateful(side.inputs, side.outputs) for side in (sides.before, sides.after)
     ):
         calls = list(sequences((trial.sample for trial in first.main_trials()), first.next_index))
         last = Examination(Sides(pairing, POLICY.calls), calls.__iter__, ledger, terms)
-        last.run(search=False)
-    blank = _with_regions(blank, attempt) if ledger.failure or options.require_proof or not thrifty else blank
+        last.run(refine=False)
+        last.close()
+    blank = _with_regions(blank, attempt) if ledger.failure and not is_located else blank
     located = _locate(ledger, last, blank.regions, terms)
     holds = decide(ledger, POLICY).verdict is Verdict.EQUIVALENT
     accuracy, label_accuracy = first.given.accuracy(), first.given.label_accuracy()
@@ -135,13 +145,14 @@ def _examined(
         *pairing.notes,
         *first.given.notes(),
         *remarks,
+        *remarks_on_search,
         *first.check.notes,
         *[_OVERRULED] * bool(attempt.is_whole and ledger.failure),
     )
     return replace(
         blank,
         verdict=verdict,
-        reason=reason or summary.agreement(ledger, allowance, pairing.scope, proved=proved),
+        reason=reason or summary.agreement(ledger, allowance, pairing.scope, proved=proved) + summary.gaps(unreached),
         fidelity=str(first.check.fidelity),
         inputs=pairing.described,
         outputs=tuple(summary.deviations(ledger, pairing.outputs)),
@@ -152,11 +163,28 @@ def _examined(
         faithful=holds or (first.check.faithful and last.check.faithful and not ledger.faults),
         over_budget=tuple(ledger.over_budget),
         clipping=tuple(first.check.clipping),
-        coverage=summary.coverage(ledger, () if ledger.failure else first.untaken_branches(), caught),
+        coverage=summary.coverage(ledger, () if ledger.failure else (*unreached, *first.untaken_branches()), caught),
         notes=(*notes, *pairing.before.notes(), *pairing.after.notes()),
         evidence=located[1],
         proved=proved,
     )
+
+
+def _search(
+    examination: Examination, ledger: Ledger, blank: Result, budget: int, *, proved: bool
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """What was never reached, and remarks. A failure on a probe, searched or planned, gets its explanation."""
+    sides, unreached, remarks = examination.sides, tuple[str, ...](), tuple[str, ...]()
+    if budget and not (proved or ledger.failure) and sides.pairing.before_inputs:
+        from graphcheck.verify.search.searching import search
+
+        unreached, remarks = search(examination, blank.regions, budget, blank.seed, rounds=bool(blank.rounded))
+    witness = ledger.failure and ledger.failure.witness
+    if witness and not witness.trial.sample.main:
+        from graphcheck.verify.search.shrinking import explain
+
+        ledger.circumstances = explain(examination, witness.trial.sample, blank.seed, min(3 * budget, _MOST_SHRINKS))
+    return unreached, remarks
 
 
 def _locate(

@@ -20,7 +20,7 @@ def decide(ledger: Ledger, policy: Policy) -> Decision:
     failed = ledger.failure
     reasons = [*ledger.faults, *([failed.reason or f"{failed.output!r} is beyond its tolerance"] if failed else [])]
     if reasons:
-        return Decision(Verdict.DIFFERENT, "; and ".join(reasons))
+        return Decision(Verdict.DIFFERENT, "; ".join(filter(None, ["; and ".join(reasons), ledger.circumstances])))
     gap = next(_gaps(ledger, policy), "")
     if ledger.over_budget:
         return Decision(Verdict.DIFFERENT, ("" if gap else "the rewrite is faithful, but ") + ledger.over_budget[0])

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Values
-from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
+from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError, UnsupportedError
 from graphcheck.fidelity import Fidelity
 from graphcheck.ir import Array, identical
 from graphcheck.verify.interface.pairing import Link
@@ -23,9 +23,10 @@ from graphcheck.verify.outputs.given import GivenData
 from graphcheck.verify.outputs.heads import find_heads
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.samples.plan import GIVEN, Sample, samples
-from graphcheck.verify.samples.search import approach_a_decision, grow_an_error
+from graphcheck.verify.search.refining import approach_a_decision, grow_an_error
 from graphcheck.verify.trial import Sides, Trial, Witness
 
+SEARCHED = "searched"
 _RANDOM = "it is random, and AFTER's random ops do not match; feed what switches them off, such as keep_prob"
 
 
@@ -37,6 +38,22 @@ class Terms:
     fidelity: Fidelity | None
     bound: float | None
     progress: Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What a trial shows, before it is written into the ledger."""
+
+    trial: Trial
+    entries: list[Entry]
+
+    @property
+    def failure(self) -> Entry | None:
+        return next((each for each in self.entries if each.outcome is not Outcome.UNJUDGED and not each.holds), None)
+
+    @property
+    def is_set_aside(self) -> bool:
+        return any(each.outcome is Outcome.UNJUDGED and each.reason != _RANDOM for each in self.entries)
 
 
 def _is_finite(values: Values, tensor: str) -> bool:
@@ -107,7 +124,7 @@ class Examination:
             varying |= {name for name in first.keys() & second.keys() if not identical(first[name], second[name])}
         return [link for link in self.sides.outputs if link.before in varying]
 
-    def run(self, *, search: bool) -> None:
+    def run(self, *, refine: bool) -> None:
         """It stops at the first failure, which leaves the rest unjudged."""
         ledger, sides, tried = self._ledger, self.sides, {GIVEN: set[int](), "": set[int]()}
         for sample in self._plan():
@@ -118,7 +135,7 @@ class Examination:
                 tried[group].add(sample.index)
         for indexes in (each for each in tried.values() if each and each <= self._refusals.keys()):
             raise self._refusals[min(indexes)]
-        for link, trials in list(self._unlike.items())[:2] if search else ():
+        for link, trials in list(self._unlike.items())[:2] if refine else ():
             if len(trials) == 2 and 0 < self.check.agreements[link].decisions < POLICY.few_decisions:
                 approach_a_decision(trials[0], trials[1], link, self._try_found)
         grow_an_error(self.check.suspect, sides.pairing.scalable, self._try_found)
@@ -126,6 +143,12 @@ class Examination:
             ledger.enter([entry])
             if ledger.failure:
                 return
+
+    def close(self) -> None:
+        """Once there are no more samples."""
+        ledger, sides = self._ledger, self.sides
+        if ledger.failure:
+            return
         ledger.doubts += self._unjudged_branches()
         for link in sides.outputs:
             account = ledger.accounts[link.before]
@@ -149,24 +172,65 @@ class Examination:
         if trial.before_refusal:
             self._refused(sample, trial.before_refusal)
             return None
-        for account in (ledger.accounts[link.before] for link in self._random):
-            ledger.enter(
-                [Entry(account.output, sample.index, Outcome.PROVED if account.proved else Outcome.UNJUDGED, _RANDOM)]
-            )
-        if trial.after_refusal:
-            ledger.enter([self.check.failure(Witness(f"AFTER does not run: {trial.after_refusal}", trial))])
-            return None
-        for link in (
-            link for link in self._random if _is_finite(trial.ours, link.before) > _is_finite(trial.theirs, link.after)
-        ):
-            ledger.enter([self.check.failure(Witness(f"{link.before!r} is finite before and not after", trial))])
-            return None
-        for link in (link for link in sides.outputs if sides.mismatch(trial, link)):
-            ledger.enter([self.check.failure(Witness(sides.mismatch(trial, link), trial, link))])
-            return None
-        self._record(trial)
-        ledger.enter(self.check.judge(trial))
+        entries = self._entries(trial)
+        if not Assessment(trial, entries).failure:
+            self._record(trial)
+            entries += self.check.judge(trial)
+        ledger.enter(entries)
         return trial
+
+    def _entries(self, trial: Trial) -> list[Entry]:
+        """What can be said without a tolerance."""
+        sides, index = self.sides, trial.sample.index
+        if trial.after_refusal:
+            return [self.check.failure(Witness(f"AFTER does not run: {trial.after_refusal}", trial))]
+        for link in self._random:
+            if _is_finite(trial.ours, link.before) > _is_finite(trial.theirs, link.after):
+                return [self.check.failure(Witness(f"{link.before!r} is finite before and not after", trial))]
+        for link in (link for link in sides.outputs if sides.mismatch(trial, link)):
+            return [self.check.failure(Witness(sides.mismatch(trial, link), trial, link))]
+        accounts = (self._ledger.accounts[link.before] for link in self._random)
+        return [
+            Entry(each.output, index, Outcome.PROVED if each.proved else Outcome.UNJUDGED, _RANDOM) for each in accounts
+        ]
+
+    @property
+    def has_failed(self) -> bool:
+        return self._ledger.failure is not None
+
+    def run_unplanned(self, sample: Sample) -> Trial | None:
+        """None if BEFORE refuses it, or it is too large."""
+        self._terms.progress(f"searching: {sample.group}")
+        try:
+            trial = self.sides.run(sample)
+        except (LimitError, UnsupportedError):
+            return None
+        return None if trial.before_refusal else trial
+
+    def assess(self, trial: Trial, *, closely: bool) -> Assessment:
+        """Of a trial that comes after `run`."""
+        found = Assessment(trial, self._entries(trial))
+        with suppress(LimitError):
+            found.entries.extend(() if found.failure else self.check.judge_late(trial, closely=closely))
+        return found
+
+    def record(self, found: Assessment) -> None:
+        """What could not be judged is dropped, since nothing was owed on it."""
+        sample = found.trial.sample
+        self.next_index = max(self.next_index, sample.index + 1)
+        if found.failure or (found.entries and not found.is_set_aside):
+            self._ledger.owe(sample.index, Debt(str(sample), SEARCHED, False))
+            if not found.failure:
+                self._record(found.trial)
+                self._found += [sample] * bool(self.sides.before.layout.branches)
+            self._ledger.enter(found.entries)
+
+    def replace_witness(self, found: Assessment) -> None:
+        self._ledger.failure = None
+        self._ledger.enter(found.entries)
+
+    def judged_samples(self) -> Iterator[Sample]:
+        return self._samples(judged=True)
 
     def _refused(self, sample: Sample, refusal: GraphcheckError) -> None:
         """The user's own samples are owed whether or not BEFORE takes them."""

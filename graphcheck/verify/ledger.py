@@ -117,6 +117,8 @@ class Ledger:
         """What was asked for and could not be shown, other than of one output."""
         self.failure: Entry | None = None
         """The first."""
+        self.circumstances = ""
+        """What it takes for that failure to show, if the main samples do not."""
         self.has_inputs = has_inputs
 
     def owe(self, index: int, debt: Debt) -> None:

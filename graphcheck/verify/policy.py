@@ -164,6 +164,14 @@ class Policy:
     """Steps towards the input on which a decision changes, which end within 0.02% of it."""
     few_decisions: int = 20_000
     """With more than this in all the samples, some lie that close by chance."""
+    search_budget: int = 240
+    """How many inputs a search may try for a small model."""
+    edge: float = 6e-5
+    """How close to a limit a steered value is put, as a share of its size. That is about a thousand roundings."""
+    cheap_run: float = 2**22
+    costly_run: float = 2**27
+    """How many elements a run at another size may compute: on the off chance, and past a constant that only one model
+    has. The first takes some milliseconds. The second takes about a second, and 0.5 GB to trace."""
     least_range: float = 0.25
     """The share of the range that BEFORE clips or normalises an input to, which AFTER's range has to cover."""
 

@@ -6,6 +6,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
+from graphcheck.engines import landmarks
 from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.layout import Layout
 from graphcheck.engines.model import Held, Model, Operation, Values
@@ -89,6 +90,12 @@ class Side:
     def constants(self) -> list[str]:
         """The stored constants, and the tensors that are computed from them alone."""
         return [*self.stored, *(tensor for tensor in self.producers if tensor not in self.activations)]
+
+    @cached_property
+    def attribute_limits(self) -> list[float]:
+        """The thresholds that ops hold as attributes, such as those of a forest."""
+        forks = (fork.split.threshold for each in self.operations for fork in landmarks.forks(each))
+        return list({*forks, *(mark for each in self.operations for mark in landmarks.marks(each))})
 
     def downstream(self, sources: Iterable[str], stop: Collection[str] = ()) -> dict[str, None]:
         """`sources` and what depends on them, up to and including the tensors in `stop`, within one turn of a loop."""

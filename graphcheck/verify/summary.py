@@ -22,6 +22,11 @@ def agreement(ledger: Ledger, allowance: str | None, scope: Sequence[str], *, pr
     return f"{basis(proved)}; {which} {how} on {len(ledger.judged_samples())} samples{limits}"
 
 
+def gaps(unreached: Sequence[str]) -> str:
+    more = f", and {len(unreached) - 1} more" * (len(unreached) > 1)
+    return f"; but no input reached {unreached[0]}{more}" if unreached else ""
+
+
 def lack_of_proof(obstacle: str, regions: Sequence[Region], rounded: Sequence[str]) -> str:
     places = f"{len(regions):,} region{'s' * (len(regions) != 1)}"
     if not rounded and (obstacle or not regions):

@@ -77,8 +77,7 @@ class CoarseLayers:
     def check_probe(self, trial: Trial) -> Witness | str:
         """The first layer that is wrong, or else why the probe shows nothing of the outputs, if it does not."""
         after, values = self._after, self.layers.their_trace(trial)
-        halves = (values[name] for name in after.activations if name in values and is_float(values[name].dtype))
-        if any(each.itemsize == 2 and _overflows(each) for each in halves) and self._is_large(trial):
+        if any(overflows(values[name]) for name in after.activations if name in values) and self._is_large(trial):
             return "it overflows half precision"
         tallies: dict[Link, Tally] = {}
         fresh, cuts = values.keys() - self._ran, self.layers.cuts()[1]
@@ -307,9 +306,9 @@ class CoarseLayers:
         return found
 
 
-def _overflows(halves: Array) -> bool:
-    """Less masks, which may well be infinite."""
-    return bool(np.isnan(halves).any() or np.isposinf(halves).any())
+def overflows(value: Array) -> bool:
+    """Whether it is in half precision and not finite, masks aside, which may well be infinite."""
+    return is_float(value.dtype) and value.itemsize == 2 and bool(np.isnan(value).any() or np.isposinf(value).any())
 
 
 def _constants(side: Side, samples: Iterable[Values]) -> Values:

@@ -98,6 +98,7 @@ class Nudger:
         floats = {name: value for name, value in side.stored.items() if is_float(value.dtype)}
         # A scalar may be an exponent, a threshold or a range, where an ulp changes more than rounding would.
         self._scalars = [float(value.item()) for value in floats.values() if value.size == 1][:256]
+        self._scalars += side.attribute_limits
         self._weights = {name: value for name, value in floats.items() if value.size > 1}
 
     def run(

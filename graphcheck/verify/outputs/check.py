@@ -64,6 +64,10 @@ class Check(ABC):
         """What can only be said of all the trials together."""
         return iter(())
 
+    def judge_late(self, trial: Trial, *, closely: bool) -> Iterator[Entry]:
+        """A probe that comes after `conclude`. Unless it is to be judged `closely`, a usual error may go unjudged."""
+        return self.judge(trial)
+
     @abstractmethod
     def locate(self, witness: Witness) -> Witness:
         """The same difference, traced to one layer if it can be."""

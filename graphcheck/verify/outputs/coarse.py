@@ -1,6 +1,7 @@
 """The outputs of quantized, rounded and half-precision models: are they within the noise that their layers add?"""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, cycle, islice
@@ -11,9 +12,9 @@ from graphcheck.errors import InvalidModelError, LimitError
 from graphcheck.fidelity import Fidelity
 from graphcheck.verify.decide import ceilings
 from graphcheck.verify.interface.pairing import Link
-from graphcheck.verify.layers.coarse import CoarseLayers
+from graphcheck.verify.layers.coarse import CoarseLayers, overflows
 from graphcheck.verify.ledger import Entry, Outcome, Part, Spread
-from graphcheck.verify.measures import difference, largest, masked_in_both, ratio
+from graphcheck.verify.measures import difference, finite, largest, masked_in_both, ratio
 from graphcheck.verify.outputs.check import Check, round_up
 from graphcheck.verify.outputs.heads import thresholded
 from graphcheck.verify.outputs.propagation import Propagation
@@ -22,6 +23,7 @@ from graphcheck.verify.result import Deviation
 from graphcheck.verify.trial import Sides, Trial, Trials, Witness
 
 _UNSTEADY = "its size flips within rounding, in a layer whose values could not be compared"
+_UNCHECKED = "the layers could not be checked one by one"
 
 
 class CoarseCheck(Check):
@@ -66,12 +68,53 @@ class CoarseCheck(Check):
                 self.faithful = True
                 yield from self._judge_main()
         except (InvalidModelError, LimitError) as refusal:
-            yield from self._unjudged(f"the layers could not be checked one by one: {refusal}")
+            yield from self._unjudged(f"{_UNCHECKED}: {refusal}")
             return
         if witness:
             yield from self._blamed(witness)
         for trial in chain(first, unequal) if not witness else ():
             yield from self._judge_probe(trial)
+
+    def judge_late(self, trial: Trial, *, closely: bool) -> Iterator[Entry]:
+        entries = list(self.judge(trial))
+        yield from entries
+        if entries or not (closely or any(self._stands_out(trial, link) for link in trial.expected)):
+            return
+        with suppress(InvalidModelError, LimitError):
+            if not self._checked:
+                self.faithful = self._check_layers() is None
+        if self.faithful:
+            yield from self._judge_probe(trial)
+        else:
+            yield from (self.entry(trial, link, Outcome.UNJUDGED, _UNCHECKED) for link in self.sides.outputs)
+
+    def _stands_out(self, trial: Trial, link: Link) -> bool:
+        """Whether it errs by more than the main samples do, as a whole or in one element."""
+        own = self.new_agreement(link)
+        own.add(trial.expected[link], trial.got[link])
+        spread, usual = own.spreads()[0], self.agreements[link].spreads()[0]
+        if _is_lost(trial, link) or ratio(spread.error, spread.size or 1) > 2 * ratio(usual.error, usual.size or 1):
+            return True
+        is_comparable = not spread.decisions and trial.expected[link].shape == trial.got[link].shape
+        peak = largest(finite(difference(trial.got[link], trial.expected[link]))) if is_comparable else 0
+        return peak > POLICY.margin * usual.error * max(1, ratio(spread.size, usual.size))
+
+    def _overflow(self, trial: Trial) -> Witness | None:
+        """Half precision has to hold what real inputs give, even if all that shows of an overflow is a wrong number."""
+        after = self.sides.after
+        values = self._layers.layers.their_trace(trial) if trial.sample.plausible else {}
+        first = next((name for name in after.activations if name in values and overflows(values[name])), None)
+        for link in (link for link in self.sides.outputs if first and link in trial.expected):
+            agreement = self.new_agreement(link)
+            agreement.add(trial.expected[link], trial.got[link])
+            spread, usual = agreement.spreads()[0], self.agreements[link].spreads()[0]
+            is_wrong = ratio(spread.error, spread.size or 1) > self.ceiling.of_size + 4 * ratio(
+                usual.error, usual.size or 1
+            )
+            if _is_lost(trial, link) or (is_wrong and np.isfinite(trial.expected[link]).all()):
+                reason = f"{link.before!r} is wrong, since half precision cannot hold {first!r}"
+                return Witness(reason, trial, link, trial.expected[link], trial.got[link])
+        return None
 
     def _check_layers(self) -> Witness | None:
         self._checked = True
@@ -182,6 +225,9 @@ class CoarseCheck(Check):
         """It can show a fault of a layer. Beyond that it counts only if it stays inside AFTER's ranges."""
         noise, reason = Propagation(self.sides, self.new_agreement), ""
         try:
+            if overflow := self._overflow(trial):
+                yield self.failure(overflow)
+                return
             if isinstance(found := self._layers.check_probe(trial), Witness):
                 yield from (each for each in self._blamed(found) if each.outcome is Outcome.FAILED)
                 return

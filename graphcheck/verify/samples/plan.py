@@ -16,6 +16,7 @@ from graphcheck.verify.interface.pairing import Pairing
 from graphcheck.verify.interface.sizes import Sizes
 from graphcheck.verify.interface.supplied import sizes_beside
 from graphcheck.verify.options import Options
+from graphcheck.verify.policy import POLICY
 from graphcheck.verify.samples.domains import MAIN, Kind, Probe, Rng, Usually
 from graphcheck.verify.side import Side
 
@@ -37,6 +38,8 @@ class Sample:
     none, the stated or declared range, or else the model's main scale."""
     values: dict[str, Array]
     """Real values by BEFORE's input names."""
+    plausible: bool = False
+    """Of a probe: whether its values are no larger than real ones may be, so that half precision has to hold them."""
 
     def __str__(self) -> str:
         return f"sample {self.index} ({self.group})"
@@ -54,6 +57,11 @@ class _Recipe:
 def after_a_proof(count: int) -> int:
     """How many samples are still run, of that many."""
     return MANY_SAMPLES if count > MANY_SAMPLES else min(max(count // 3, 2), count)
+
+
+def search_budget(count: int) -> int:
+    """How many inputs a search may try, for a model that gets that many samples."""
+    return 0 if count <= _FEWEST_MAIN else min(count * (6 if count >= MANY_SAMPLES else 3), POLICY.search_budget)
 
 
 def affordable_samples(before: Side, interface: Interface) -> int:

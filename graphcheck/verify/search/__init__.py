@@ -1,0 +1,1 @@
+"""Looking for the input that shows a fault, aimed at the regions in which the models differ."""

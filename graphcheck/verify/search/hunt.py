@@ -1,0 +1,105 @@
+"""A search under way: its budget, the inputs that it keeps, and the trying of one more."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from graphcheck.engines.model import Values
+from graphcheck.errors import GraphcheckError
+from graphcheck.ir import Array
+from graphcheck.verify.examination import Assessment, Examination
+from graphcheck.verify.measures import ratio
+from graphcheck.verify.policy import POLICY
+from graphcheck.verify.samples.plan import Sample
+from graphcheck.verify.search.aim import Aim, Target
+from graphcheck.verify.search.coverage import Coverage
+from graphcheck.verify.search.gates import Gate, Goal
+from graphcheck.verify.search.propriety import is_fair
+from graphcheck.verify.search.space import Point, Space
+
+_PEEK = 0.25
+"""What it costs to run a part of one model, where judging an input costs 1."""
+_MOST_KEPT = 64
+
+
+@dataclass(frozen=True)
+class Lead:
+    """An input that is worth trying."""
+
+    words: str
+    point: Point
+    plausible: bool = False
+    """Whether its values are no larger than real ones may be, so that half precision has to hold them."""
+    lenient: bool = False
+    """Whether AFTER may refuse it, as long as it gives no other answer."""
+
+
+class Hunt:
+    def __init__(self, examination: Examination, aim: Aim, space: Space, budget: int) -> None:
+        self.examination, self.aim, self.space, self.budget = examination, aim, space, budget
+        self.left = float(budget)
+        self.kept: list[Point] = []
+        """The inputs that reached something new or grew the error."""
+        self.notes: dict[str, None] = {}
+        self.beyond: dict[str, None] = {}
+        """What was worth trying, and cost too much."""
+        self.steered: set[Goal] = set()
+        self._closest_call = POLICY.suspicious / 2
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        return Coverage(self.aim)
+
+    @property
+    def goes_on(self) -> bool:
+        return self.left > 0 and not self.examination.has_failed
+
+    def peek(self, target: Target, point: Point, tensors: Sequence[str], cost: float = _PEEK) -> Values | None:
+        """Some tensors of one model, unless it refuses the input."""
+        self.left -= cost
+        try:
+            return target.side.run(self.examination.sides.pairing.feeds(point)[target.is_after], tensors)
+        except GraphcheckError:
+            return None
+
+    def margins(self, target: Target, point: Point, cost: float = _PEEK) -> dict[Gate, Array]:
+        """Of all its gates, since asking for the same tensors each time lets a runtime keep its session."""
+        values = self.peek(target, point, self.coverage.needs[target], cost) or {}
+        return {gate: gate.margins(values) for gate in self.coverage.gates if gate.target is target}
+
+    def _all_margins(self, point: Point) -> dict[Gate, Array]:
+        watched = filter(self.coverage.is_watching, self.aim)
+        return {gate: each for target in watched for gate, each in self.margins(target, point, 0).items()}
+
+    def start_from(self, point: Point) -> None:
+        """A sample that has been judged already."""
+        margins = self._all_margins(point)
+        self.coverage.close(self.coverage.see(point, margins), point, margins)
+
+    def attempt(self, lead: Lead) -> bool:
+        """Whether it is kept."""
+        examination, self.left = self.examination, self.left - 1
+        sample = Sample(examination.next_index, lead.words, False, lead.point, lead.plausible)
+        if (trial := examination.run_unplanned(sample)) is None:
+            return False
+        if trial.after_refusal and lead.lenient:
+            self.notes[f"AFTER does not run with {lead.words}, which was not held against it"] = None
+            return False
+        margins = self._all_margins(lead.point)
+        reached = self.coverage.see(lead.point, margins)
+        found = examination.assess(trial, closely=bool(reached))
+        if found.failure and not is_fair(examination.sides, trial):
+            return False
+        examination.record(found)
+        if found.failure or found.is_set_aside:
+            return False
+        self.coverage.close(reached, lead.point, margins)
+        if (is_new := self._grows_the_error(found) or bool(reached)) and len(self.kept) < _MOST_KEPT:
+            self.kept.append(lead.point)
+        return is_new
+
+    def _grows_the_error(self, found: Assessment) -> bool:
+        share = max((ratio(each.error, each.bound) for each in found.entries if each.holds), default=0)
+        if grows := share > 1.25 * self._closest_call:
+            self._closest_call = share
+        return grows

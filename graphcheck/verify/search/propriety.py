@@ -1,0 +1,116 @@
+"""Does BEFORE answer an input properly? Where its own answer is an accident, AFTER may give another."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphcheck.engines import landmarks
+from graphcheck.engines.facts import Fact, Role
+from graphcheck.engines.model import Operation, Values
+from graphcheck.errors import GraphcheckError
+from graphcheck.ir import Array, is_float
+from graphcheck.verify.measures import as_numbers, difference, finite, largest, rms
+from graphcheck.verify.policy import POLICY
+from graphcheck.verify.side import Side
+from graphcheck.verify.trial import Sides, Trial
+
+EXACT_IN_FLOATS = 2**24
+
+_PASSES_ON = (Fact.ADDS, Fact.SUBTRACTS, Fact.MULTIPLIES, Fact.DIVIDES, Fact.NEGATES, Fact.DROPS_SIGN, Fact.READS_SHAPE)
+_ARITHMETIC = {Fact.ADDS: np.add, Fact.SUBTRACTS: np.subtract, Fact.MULTIPLIES: np.multiply}
+
+
+def is_fair(sides: Sides, trial: Trial) -> bool:
+    """Whether a difference on the trial counts."""
+    before, inputs = sides.before, trial.before_feeds.values()
+    try:
+        values = before.trace(trial.before_feeds) | before.stored
+    except GraphcheckError:
+        return True
+    accidents = [_reduces_nothing]
+    accidents += [_swallows_a_gap] * any(map(_has_gaps, inputs)) + [_loses_digits] * any(map(_is_long, inputs))
+    if any(accident(each, values) for each in before.operations for accident in accidents):
+        return False
+    return bool(trial.after_refusal) or _differs_where_defined(sides, trial, dict(_blind_rows(before, values)))
+
+
+def _operands(operation: Operation, values: Values) -> list[Array]:
+    return [values[name] for name in operation.inputs if name in values]
+
+
+def _results(operation: Operation, values: Values) -> list[Array]:
+    return [values[name] for name in operation.outputs if name in values]
+
+
+def _has_gaps(value: Array) -> bool:
+    return is_float(value.dtype) and not np.isfinite(as_numbers(value)).all()
+
+
+def _is_long(value: Array) -> bool:
+    return value.dtype.kind in "iu" and largest(as_numbers(value)) > EXACT_IN_FLOATS
+
+
+def _reduces_nothing(operation: Operation, values: Values) -> bool:
+    """Runtimes make up different answers for the mean or the largest of no values."""
+    first = values.get(operation.inputs[0]) if operation.inputs else None
+    makes_something = first is not None and not first.size and any(each.size for each in _results(operation, values))
+    return makes_something and not landmarks.is_defined_on_nothing(operation)
+
+
+def handles_gaps(operation: Operation) -> bool:
+    marks = landmarks.marks(operation)
+    return not np.isfinite(marks).all() or any(each.split.takes_missing for each in landmarks.forks(operation))
+
+
+def _swallows_a_gap(operation: Operation, values: Values) -> bool:
+    """What a maximum, a comparison or a sort makes of a NaN differs from kernel to kernel."""
+    facts = operation.facts
+    passes_on = facts.hands_on or operation.role is Role.MONOTONE or any(each in facts for each in _PASSES_ON)
+    if passes_on and all(is_float(each.dtype) or Fact.READS_SHAPE in facts for each in _results(operation, values)):
+        return False
+    return any(map(_has_gaps, _operands(operation, values))) and not handles_gaps(operation)
+
+
+def _loses_digits(operation: Operation, values: Values) -> bool:
+    """BEFORE itself puts a long integer into a type that cannot hold it."""
+    operands, results = _operands(operation, values), _results(operation, values)
+    if not (results and operands and any(map(_is_long, operands[:2]))) or landmarks.keys(operation):
+        return False
+    if operation.role is Role.MOVE and len(operands) == 1 and operands[0].dtype != results[0].dtype:
+        is_exact = np.array_equal(results[0].astype(operands[0].dtype), operands[0])
+        return results[0].dtype.kind != "b" and not (is_exact and results[0].dtype != np.float32)
+    for function in (function for fact, function in _ARITHMETIC.items() if fact in operation.facts):
+        exact = function(*(as_numbers(each).astype(np.float64) for each in operands[:2]))
+        return exact.shape == results[0].shape and not np.allclose(exact, results[0])
+    return False
+
+
+def _blind_rows(before: Side, values: Values) -> Iterator[tuple[str, Array]]:
+    """Each softmax with a row in which everything is masked, and its result with those rows cleared.
+
+    What such a row holds depends on how the mask was written, and nothing is meant to read it.
+    """
+    for operation in (each for each in before.operations if each.role is Role.SOFTMAX):
+        scores, name = values.get(operation.inputs[0]), operation.outputs[0]
+        if scores is not None and name in values and scores.size and is_float(scores.dtype):
+            top = as_numbers(scores).max(-1, keepdims=True)
+            if (blind := np.isfinite(top) & (top <= -POLICY.mask)).any():
+                yield name, np.where(blind, 0, values[name]).astype(values[name].dtype)
+
+
+def _differs_where_defined(sides: Sides, trial: Trial, cleared: Values) -> bool:
+    if not cleared:
+        return True
+    before = sides.before
+    usual, moved = (before.run(trial.before_feeds, before.outputs, forced=each) for each in ({}, cleared))
+    for link in (each for each in sides.outputs if each in trial.expected):
+        expected, got = trial.expected[link], trial.got[link]
+        if expected.shape != got.shape or (np.isfinite(expected) & ~np.isfinite(got)).any():
+            return True
+        if link.before in moved and moved[link.before].shape == usual[link.before].shape:
+            size = rms(finite(expected))
+            shift = np.abs(difference(*(before.reals(link.before, each) for each in (moved, usual))))
+            error = np.abs(difference(got, expected))[(shift <= POLICY.edge * size) & np.isfinite(expected)]
+            if largest(error) > (1 if before.is_coarse or sides.after.is_coarse else POLICY.close) * size:
+                return True
+    return False

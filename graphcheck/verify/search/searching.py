@@ -1,0 +1,57 @@
+"""The search as a whole: each kind of lead in turn until the budget is spent, and then what to say of it."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+from graphcheck.verify.examination import Examination
+from graphcheck.verify.policy import Precision
+from graphcheck.verify.result import Region
+from graphcheck.verify.search import boxes, marks, mutation, sizes, steering, tables, values
+from graphcheck.verify.search.aim import Aim
+from graphcheck.verify.search.hunt import Hunt, Lead
+from graphcheck.verify.search.space import Space
+
+
+class Searched(NamedTuple):
+    unreached: tuple[str, ...] = ()
+    """What differs and was never reached, each with what would reach it."""
+    notes: tuple[str, ...] = ()
+
+
+def search(examination: Examination, regions: Sequence[Region], budget: int, seed: int, *, rounds: bool) -> Searched:
+    """`rounds` says whether AFTER rounds tensors that BEFORE does not, besides what the `regions` hold."""
+    aim = Aim(examination.sides, regions, rounds=rounds)
+    hunt = Hunt(examination, aim, Space(examination.sides.pairing, seed), budget)
+    for sample in islice(examination.judged_samples(), budget):
+        if not hunt.coverage.open:
+            break
+        hunt.start_from(sample.values)
+    waiting = deque(_leads(hunt))
+    while waiting and hunt.goes_on:
+        if (lead := next(source := waiting.popleft(), None)) is not None:
+            hunt.attempt(lead)
+            waiting.append(source)
+    # The leads may have opened branches with decisions of their own.
+    for lead in () if aim.only_rounds else chain(steering.steered(hunt), mutation.mutated(hunt)):
+        if not hunt.goes_on:
+            break
+        hunt.attempt(lead)
+    return Searched((*hunt.coverage.unreached(), *hunt.beyond), tuple(hunt.notes))
+
+
+def _leads(hunt: Hunt) -> Iterator[Iterator[Lead]]:
+    """Rounding to codes is judged on the main samples, so where that is all, only half precision needs a search."""
+    precision, knobs = hunt.examination.check.precision, sizes.Knobs(hunt)
+    if hunt.aim.only_rounds and precision > Precision.WIDE:
+        return
+    yield from (values.masked(hunt), values.padded(hunt))
+    if precision <= Precision.WIDE:
+        yield values.extremes(hunt)
+    yield from (sizes.other_sizes(hunt, knobs, knob) for knob in knobs.all)
+    if not hunt.aim.only_rounds:
+        yield from (values.long_integers(hunt), values.counts(hunt), tables.looked_up(hunt, knobs))
+        for source in (marks.marked, marks.forked, boxes.detections):
+            yield from (source(hunt, knobs, target) for target in hunt.aim)
+        yield steering.steered(hunt)

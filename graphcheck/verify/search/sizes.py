@@ -1,0 +1,180 @@
+"""Sizes worth trying: small ones, both sides of each constant that may be a size, and the longest affordable."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from graphcheck.engines.facts import Role
+from graphcheck.engines.model import Operation
+from graphcheck.verify.interface.sizes import Sizes, Symbol
+from graphcheck.verify.policy import POLICY
+from graphcheck.verify.search.aim import Target
+from graphcheck.verify.search.hunt import Hunt, Lead
+
+_SAMPLED_TENSORS = 48
+_LARGEST_CONSTANT = 2**20
+_MOST_CONSTANTS = 8
+_COST_OF_A_TURN = 4000
+"""In elements: what it costs to run one operation of a loop's body once more."""
+_LONGEST, _MOST_ROWS = 2100, 260
+
+
+@dataclass(frozen=True)
+class Knob:
+    """Free sizes that BEFORE only takes if they change together."""
+
+    symbols: tuple[Symbol, ...]
+    usual: int
+    powers: Sequence[float]
+    """With what power of it each of the sampled tensors grows."""
+
+    @property
+    def name(self) -> str:
+        return self.symbols[0].name
+
+    @property
+    def is_batch(self) -> bool:
+        return all(axis == 0 for symbol in self.symbols for _, axis in symbol.slots)
+
+
+class Knobs:
+    def __init__(self, hunt: Hunt) -> None:
+        self._hunt, self._space, side = hunt, hunt.space, hunt.aim.before.side
+        tensors = [name for name in side.activations if name in side.producers]
+        self._stride = max(1, len(tensors) // _SAMPLED_TENSORS)
+        squares = [each.outputs[0] for each in side.operations if each.role is Role.SOFTMAX][:1]
+        self._sampled = list(dict.fromkeys([*side.outputs, *squares, *tensors[:: self._stride]]))
+
+    def _measure(self, sizes: Sizes | None) -> list[float] | None:
+        """The work that goes into each sampled tensor, unless BEFORE refuses those sizes."""
+        target = self._hunt.aim.before
+        if sizes is None or (values := self._hunt.peek(target, self._space.draw(sizes), self._sampled)) is None:
+            return None
+        turns = {name: len(values[name]) for name in values if target.side.layout.has_turns(name)}
+        return [
+            max(values[name].size, 1) + _COST_OF_A_TURN * turns.get(name, 0) if name in values else 1
+            for name in self._sampled
+        ]
+
+    @cached_property
+    def _usual_work(self) -> list[float] | None:
+        return self._measure(self._space.sizes)
+
+    @cached_property
+    def all(self) -> list[Knob]:
+        """Those of a row first."""
+        found, symbols, sizes = list[Knob](), self._space.symbols, self._space.sizes
+        for symbol in symbols:
+            if any(symbol in knob.symbols for knob in found):
+                continue
+            alike = [each for each in symbols if each.of(sizes) == symbol.of(sizes)]
+            in_line = [each for each in alike if each.slots[0][1] == symbol.slots[0][1]]
+            groups = dict.fromkeys(map(tuple, ([symbol], in_line, alike)))
+            found += filter(None, [next(filter(None, map(self._knob, groups)), None)])
+        return sorted(found, key=lambda knob: knob.is_batch)
+
+    def _knob(self, symbols: tuple[Symbol, ...]) -> Knob | None:
+        """It is tried at a size other than 1, which would be broadcast."""
+        usual = symbols[0].of(self._space.sizes)
+        for size in (each for each in dict.fromkeys((2 * usual, usual + 1, usual - 1)) if each > 1 and usual):
+            work = self._measure(self._space.resized(self._space.sizes, dict.fromkeys(symbols, size)))
+            if work and self._usual_work:
+                growth = np.log(np.divide(work, self._usual_work)) / math.log(size / usual)
+                return Knob(symbols, usual, np.ceil(growth - 0.3).clip(0, 3).tolist())
+        return None
+
+    def turned(self, sizes: Sizes, knob: Knob, size: int) -> Sizes | None:
+        return self._space.resized(sizes, dict.fromkeys(knob.symbols, size))
+
+    def cost(self, sizes: Sizes) -> float:
+        """About how many elements a run computes."""
+        work = np.array(self._usual_work or [0.0], np.float64)
+        for knob in self.all:
+            work = work * (max(knob.symbols[0].of(sizes), 1) / knob.usual) ** np.array(knob.powers)
+        return float(work.sum()) * self._stride
+
+    def alone(self, knob: Knob, size: int) -> Sizes | None:
+        """A long row comes in a small batch."""
+        sizes = self.turned(self._space.sizes, knob, size)
+        for other in (each for each in self.all if each.is_batch and each != knob and size > 4 * knob.usual):
+            sizes = sizes and (self.turned(sizes, other, 1) or sizes)
+        return sizes
+
+    @property
+    def cheap(self) -> float:
+        return max(POLICY.cheap_run, 4 * self.cost(self._space.sizes))
+
+    def roomy(self, name: str, elements: int, *, batch_first: bool = True) -> Sizes:
+        """Sizes at which an input holds up to that many elements, as far as that is cheap and BEFORE takes them."""
+        sizes = self._space.sizes
+        own = [knob for knob in self.all if any(slot[0] == name for each in knob.symbols for slot in each.slots)]
+        for knob in own[::-1] if batch_first else own:
+            grown = sizes
+            while math.prod(grown[name]) < elements:
+                doubled = self.turned(grown, knob, 2 * knob.symbols[0].of(grown))
+                if doubled is None or self.cost(doubled) > self.cheap:
+                    break
+                grown = doubled
+            sizes = grown if grown is not sizes and self._measure(grown) else sizes
+        return sizes
+
+
+def _numbers_in(target: Target, operation: Operation) -> Iterator[int]:
+    side = target.side
+    stored = [side.stored[name] for each in operation.inputs if (name := side.conversions(each)[-1]) in side.stored]
+    is_about_sizes = not any(each in side.follows_values for each in operation.inputs)
+    for value in stored:
+        if value.size <= 8 and (value.dtype.kind in "iu" or (is_about_sizes and value.dtype.kind == "f")):
+            yield from (abs(int(each)) for each in value.ravel() if np.isfinite(each))
+        yield from value.shape if operation.role in (Role.MOVE, Role.LOOKUP) or is_about_sizes else ()
+    for attribute in operation.attrs.values():
+        items = attribute if isinstance(attribute, tuple | list) and len(attribute) <= 8 else [attribute]
+        yield from (abs(each) for each in items if type(each) is int and operation.role is not Role.CONVERT)
+
+
+def size_like_constants(hunt: Hunt) -> tuple[list[int], list[int]]:
+    """Those that only one model has, and then the others, those of the regions first."""
+
+    def numbers(target: Target, operations: Sequence[Operation]) -> dict[int, None]:
+        found = (each for operation in operations for each in _numbers_in(target, operation))
+        return dict.fromkeys(each for each in found if 1 < each <= _LARGEST_CONSTANT)
+
+    ours, theirs = (numbers(target, target.side.operations) for target in hunt.aim)
+    changed = [each for target in hunt.aim for each in numbers(target, list(target.changed.values()))]
+    ranked = dict.fromkeys([*sorted(changed, reverse=True), *sorted(ours | theirs, reverse=True)])
+    lone = [each for each in ranked if (each in ours) != (each in theirs)]
+    return lone, [each for each in ranked if each not in lone]
+
+
+def other_sizes(hunt: Hunt, knobs: Knobs, knob: Knob) -> Iterator[Lead]:
+    lone, shared = (each[:_MOST_CONSTANTS] for each in size_like_constants(hunt))
+    costly = max(POLICY.costly_run * max(1, hunt.budget / POLICY.search_budget), 2 * knobs.cheap)
+    stated = [end for symbol in knob.symbols for end in symbol.stated or ()]
+    telling = [*stated[1:2], *(each + 1 for each in lone[:3])]
+    wanted = [*telling, _longest(knobs, knob), 1, 3, 2, *stated[:1], *(each + 1 for each in (*lone, *shared)), 0]
+    wanted += [*(each + step for each in lone for step in (0, -1)), 5, 8, 7, 4, 6, 9, 16, 17]
+    wanted += [each + step for each in shared for step in (0, -1)]
+    for size in dict.fromkeys(wanted):
+        if size == knob.usual or (sizes := knobs.alone(knob, size)) is None:
+            continue
+        if knobs.cost(sizes) <= (costly if size in telling or size - 1 in lone else knobs.cheap):
+            is_lenient = not (size or stated) and knob.is_batch
+            yield Lead(f"{knob.name!r} of {size}", hunt.space.draw(sizes), plausible=True, lenient=is_lenient)
+        elif size in stated:
+            hunt.beyond[f"{knob.name!r} of {size}, which takes a larger --search"] = None
+
+
+def _longest(knobs: Knobs, knob: Knob) -> int:
+    """A multiple of the usual size, since a model may take only those."""
+    size = knob.usual
+    for factor in (2, 1.5, 1.2):
+        while (longer := math.ceil(size * factor / knob.usual) * knob.usual) <= (
+            _MOST_ROWS if knob.is_batch else _LONGEST
+        ):
+            if (sizes := knobs.alone(knob, longer)) is None or knobs.cost(sizes) > knobs.cheap:
+                break
+            size = longer
+    return size
