@@ -27,6 +27,7 @@ _THRESHOLDS = {
 _TESTS_FOR = {"isnan": (math.nan,), "isinf": (math.inf, -math.inf), "isfinite": (math.nan, math.inf, -math.inf)}
 _BENDS_AT_ZERO = "relu relu6 leakyrelu prelu elu selu celu abs sign"
 _SUMS = "sum reducesum reducesumsquare reducel1 reducel2 matmul batchmatmul batchmatmulv2 any all"
+_LEAVES = "target_weights class_weights leaf_weights target_weights_as_tensor class_weights_as_tensor"
 _MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
 
 
@@ -85,14 +86,28 @@ def is_defined_on_nothing(operation: Operation) -> bool:
     return bool(moves) or Fact.READS_SHAPE in operation.facts or kind_of(operation.op) in _SUMS.split()
 
 
+def _is_forest(operation: Operation) -> bool:
+    return kind_of(operation.op).startswith("treeensemble")
+
+
 def forks(operation: Operation) -> list[Fork]:
     """Every split of a forest on the columns of input 0."""
-    if not kind_of(operation.op).startswith("treeensemble"):
+    if not _is_forest(operation):
         return []
     try:
         return list(_walk(*_forest(operation.attrs)))
     except (IndexError, KeyError, ValueError):
         return []  # Its runtime will say what is wrong with it.
+
+
+def summed_leaves(operation: Operation) -> tuple[int, float]:
+    """How many trees a forest has, and what the sizes of their leaves typically add up to."""
+    attrs = operation.attrs
+    if not (_is_forest(operation) and (weights := _values(attrs, _LEAVES))):
+        return 0, 0.0
+    trees = len(set(_values(attrs, "nodes_treeids") or _values(attrs, "tree_roots")))
+    averages = _values(attrs, "aggregate_function") in ([b"AVERAGE"], [0])
+    return trees, float(np.sqrt(np.square(weights).mean())) * (1 if averages else trees)
 
 
 def _forest(attrs: Mapping[str, Any]) -> tuple[dict[int, Split], dict[int, tuple[int | None, int | None]]]:

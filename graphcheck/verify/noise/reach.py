@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
+from graphcheck.engines import landmarks
 from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.model import Operation, Values
 from graphcheck.ir import Array
@@ -20,6 +21,7 @@ _SHORTEST_LONG_SUM = 64
 def slack(side: Side, values: Values, forced: Values) -> dict[str, Array]:
     """The errors that kernels may make in each element of a tensor, and that no nudge of their operands would show."""
     found = {tensor: each for operation in side.operations for tensor, each in _approximated(side, operation, values)}
+    found |= {tensor: each for operation in side.operations for tensor, each in _summed_inside(operation, values)}
     for tensor in side.producers if side.is_coarse else ():
         if (steps := _steps_at_ties(side, tensor, values, forced)) is not None:
             found[tensor] = steps
@@ -36,6 +38,17 @@ def _approximated(side: Side, operation: Operation, values: Values) -> Iterator[
             size = np.abs(finite(operand))
             unit = np.where(size > POLICY.saturation, 0, np.maximum(size, 1) if Fact.GATES in operation.facts else unit)
         yield tensor, np.asarray(POLICY.approximation * unit_roundoff(result.dtype) * unit)
+
+
+def _summed_inside(operation: Operation, values: Values) -> Iterator[tuple[str, Array]]:
+    """A forest adds up its trees in some order. Its leaves are attributes, which no nudge moves."""
+    trees, terms = landmarks.summed_leaves(operation)
+    for tensor in (each for each in operation.outputs if trees > 2 and each in values):
+        if (result := values[tensor]).dtype.kind == "f":
+            yield (
+                tensor,
+                np.asarray(2 * unit_roundoff(result.dtype) * (terms + math.sqrt(trees) * np.abs(finite(result)))),
+            )
 
 
 def _steps_at_ties(side: Side, tensor: str, values: Values, forced: Values) -> Array | None:

@@ -80,9 +80,9 @@ class Gate:
     @property
     def threshold(self) -> float | None:
         stored = _constant(self.side, self.limit) if isinstance(self.limit, str) else self.limit
-        return (
-            None if stored is None or (np.size(stored) > 1 and self.part is None) else np.ravel(stored)[self.part or 0]
-        )
+        if stored is None or (np.size(stored) > 1 and self.part is None):
+            return None
+        return float(np.ravel(stored)[self.part or 0])
 
     @property
     def needs(self) -> list[str]:

@@ -4,10 +4,11 @@ import math
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from graphcheck.ir import Array
+from graphcheck.ir import Array, is_float
 from graphcheck.verify.examination import Examination
 from graphcheck.verify.interface.sizes import Symbol
 from graphcheck.verify.measures import as_numbers, difference, finite, largest, ratio, rms
@@ -16,6 +17,8 @@ from graphcheck.verify.search.propriety import is_fair
 from graphcheck.verify.search.space import Point, Space, sizes_of
 
 _MOST_NAMED = 2
+_MOST_PARTS = 16
+_ANY_SIZE = 10**6
 _LEAST_GAP = 1e-4
 
 
@@ -33,6 +36,7 @@ class _Shrinker:
         self._findings: list[str] = []
         self._options: list[str] = []
         self._enough = 0.0
+        self._values_matter = True
 
     def explain(self) -> str:
         if self._left:
@@ -42,12 +46,12 @@ class _Shrinker:
             if gap > 4 * usual:
                 self._shrink()
         if not (self._findings and self._is_confirmed()):
-            self._findings, self._options = [], []
+            self._findings, self._options, self._values_matter = [], [], True
             self._describe_roughly()
-        matters = f"only where {' and '.join(self._findings)}" if self._findings else f"on {self._sample.group}"
-        options = " ".join(self._options)
-        way_out = f"{options} rules that out" if options else "give --data or --range if your inputs are not like that"
-        return f"found outside the main samples, {matters} ({way_out})"
+        group, findings = self._sample.group, " and ".join(self._findings)
+        where = f" ({group})" * self._values_matter + f", only where {findings}" * bool(findings)
+        way_out = " ".join(self._options) or "--data with inputs like your own"
+        return f"found outside the main samples{where}; to rule that out, give {way_out}"
 
     def _gap(self, point: Point) -> float:
         sides = self._examination.sides
@@ -82,109 +86,128 @@ class _Shrinker:
         groups: dict[tuple[int, int], list[Symbol]] = {}
         for symbol in (each for each in space.symbols if each.of(sizes) != each.of(space.sizes)):
             groups.setdefault((symbol.of(sizes), symbol.of(space.sizes)), []).append(symbol)
+        self._values_matter = not (groups and all(self._shows(space.draw(sizes)) for _ in range(2)))
         for (size, usual), symbols in sorted(groups.items(), reverse=True):
-            self._shrink_size(symbols, size, usual)
-        if not self._shows(ordinary := space.draw(sizes_of(self._point))):
-            self._shrink_values(ordinary)
-        else:
-            self._point = ordinary
+            (self._drop_rows if self._values_matter else self._find_boundary)(symbols, size, usual)
+        if self._values_matter:
+            self._shrink_values(space.draw(sizes_of(self._point)))
 
-    def _resized(self, symbols: list[Symbol], size: int, start: int = 0) -> Point | None:
-        """Cut from `start`, or filled up with ordinary values."""
-        if (sizes := self._space.resized(sizes_of(self._point), dict.fromkeys(symbols, size))) is None:
+    def _fresh(self, symbols: list[Symbol], size: int) -> Point | None:
+        sizes = self._space.resized(sizes_of(self._point), dict.fromkeys(symbols, size))
+        return None if sizes is None else self._space.draw(sizes)
+
+    def _takes(self, point: Point | None) -> bool:
+        """It becomes the witness if it shows the difference."""
+        if shows := self._shows(point):
+            self._point = point or self._point
+        return shows
+
+    def _find_boundary(self, symbols: list[Symbol], size: int, usual: int) -> None:
+        if self._takes(self._fresh(symbols, usual)):
+            return
+        step, symbol = 1 if size > usual else -1, symbols[0]
+        size = _boundary(usual, size, lambda each: self._takes(self._fresh(symbols, each)))
+        further = (each for each in (size + step, size + 2 * step) if each > 0)
+        if not all(self._shows(self._fresh(symbols, each)) for each in further):
+            self._state(symbol, f"a size such as {size}", str(usual))
+        elif size > usual:
+            self._state(symbol, f"more than {size - 1}", f"{(symbol.stated or (1,))[0]}..{size - 1}")
+        else:
+            self._state(symbol, f"less than {size + 1}", f"{size + 1}..{(symbol.stated or (0, _ANY_SIZE))[1]}")
+
+    def _state(self, symbol: Symbol, finding: str, span: str) -> None:
+        self._findings.append(f"{symbol.name!r} is {finding}")
+        self._options.append(f"--dim {shlex.quote(f'{symbol.name}={span}')}")
+
+    def _with_rows(self, symbols: list[Symbol], source: Point, rows: Array, size: int) -> Point | None:
+        """Those rows of `source`, filled up to that size with ordinary ones."""
+        if (point := self._fresh(symbols, size)) is None:
             return None
-        point = self._space.draw(sizes)
-        for name, old in self._point.items():
-            spans = [(have, want, start * (have != want)) for have, want in zip(old.shape, sizes[name], strict=True)]
-            part = old[tuple(slice(at, min(have, at + want)) for have, want, at in spans)]
-            point[name][tuple(slice(each) for each in np.shape(part))] = part
+        slots = {slot for symbol in symbols for slot in symbol.slots}
+        for name, part in source.items():
+            for axis, room in enumerate(point[name].shape):
+                part = part.take(rows if (name, axis) in slots else np.arange(min(room, part.shape[axis])), axis)
+            point[name][tuple(slice(each) for each in part.shape)] = part
         return point
 
-    def _shrink_size(self, symbols: list[Symbol], size: int, usual: int) -> None:
-        while size >= 2 * max(usual, 1) and (half := (size + 1) // 2):
-            halves = (self._resized(symbols, half, start) for start in (0, size - half))
-            if (point := next(filter(self._shows, halves), None)) is None:
+    def _drop_rows(self, symbols: list[Symbol], size: int, usual: int) -> None:
+        source = self._point
+
+        def are_enough(rows: Array) -> bool:
+            return self._takes(self._with_rows(symbols, source, rows, max(len(rows), usual)))
+
+        rows = np.arange(size)
+        if size > usual:
+            rows = self._fewest(rows, are_enough, usual)
+        if len(rows) > usual or (size < usual and not are_enough(rows)):
+            self._state(symbols[0], str(len(rows)), str(usual))
+
+    def _fewest(self, items: Array, are_enough: Callable[[Array], bool], least: int) -> Array:
+        """Drops ever smaller parts, for as long as the difference stays. It leaves some runs for what follows."""
+        parts, reserve = 2, self._left // 2
+        while len(items) > least and parts <= _MOST_PARTS and self._left > reserve:
+            groups = np.array_split(np.arange(len(items)), min(parts, len(items)))
+            kept = next(filter(are_enough, (np.delete(items, dropped) for dropped in groups)), None)
+            if kept is None and parts >= len(items):
                 break
-            self._point, size = point, half
-        if self._shows(point := self._resized(symbols, usual)) and point:
-            self._point = point
-            return
-        is_longer = size > usual
-        failing = _boundary(usual, size, lambda each: self._shows(self._resized(symbols, each)))
-        is_run = self._shows(self._resized(symbols, failing + (1 if is_longer else -1))) or failing <= 1
-        self._point = self._resized(symbols, failing) or self._point
-        name, passing = symbols[0].name, failing + (-1 if is_longer else 1)
-        if is_run and is_longer:
-            finding, span = f"more than {passing}", f"{(symbols[0].stated or (1,))[0]}..{passing}"
-        elif is_run:
-            finding, span = f"less than {passing}", f"{passing}..{(symbols[0].stated or (0, ''))[1]}"
-        else:
-            finding, span = f"a size such as {failing}", str(usual)
-        self._findings.append(f"{name!r} is {finding}")
-        self._options.append(f"--dim {shlex.quote(f'{name}={span}')}")
+            items, parts = (items, 2 * parts) if kept is None else (kept, max(parts - 1, 2))
+        return items
 
     def _shrink_values(self, ordinary: Point) -> None:
         for name in ordinary:
-            if self._shows(point := self._point | {name: ordinary[name]}):
-                self._point = point
-                continue
-            value = self._point[name]
-            places = np.flatnonzero(as_numbers(value).ravel() != as_numbers(ordinary[name]).ravel())
-            places = self._needed(name, ordinary[name], places) if name in self._space.numeric else places
-            self._describe(name, value.ravel()[places], places)
+            if not self._takes(self._point | {name: ordinary[name]}):
+                self._describe(name, self._needed(name, ordinary[name]))
 
-    def _needed(self, name: str, ordinary: Array, places: Array) -> Array:
-        """Drops ever smaller parts of the unusual elements, for as long as the difference stays."""
-        value, parts = self._point[name], 2
-        while len(places) > 1 and parts <= min(2 * len(places), 16) and self._left > 0:
-            for kept in _without_a_part(places, min(parts, len(places))):
-                mixed = ordinary.copy()
-                mixed.flat[kept] = value.flat[kept]
-                if self._shows(point := self._point | {name: mixed}):
-                    self._point, places, parts = point, kept, max(parts - 1, 2)
-                    break
-            else:
-                parts *= 2
-        return places
+    def _needed(self, name: str, ordinary: Array) -> Array:
+        """The places of the elements that cannot be ordinary."""
+        value = self._point[name]
 
-    def _describe(self, name: str, values: Array, places: Array) -> None:
-        if name not in self._space.numeric or not len(places):
-            self._findings += [f"{name!r} is as in {self._sample.group}"] * bool(len(places))
-            return
-        numbers, shape = as_numbers(values), self._point[name].shape
+        def are_enough(places: Array) -> bool:
+            mixed = ordinary.copy()
+            mixed.flat[places] = value.flat[places]
+            return self._takes(self._point | {name: mixed})
+
+        return self._fewest(np.flatnonzero(value != ordinary), are_enough, 1)
+
+    def _describe(self, name: str, places: Array) -> None:
+        value = self._point[name]
+        values = value.ravel()[places]
         if len(places) <= _MOST_NAMED:
-            for place, value in zip(places, values, strict=True):
-                index = ",".join(map(str, np.unravel_index(place, shape))) if shape else ""
-                self._findings.append(f"{name!r}{index and f'[{index}]'} is {_number(value)}")
-        elif (numbers == numbers[0]).all() or np.isnan(numbers).all():
-            self._findings.append(f"{len(places)} values of {name!r} are {_number(values[0])} ({self._sample.group})")
-        else:
-            ends = f"from {np.nanmin(numbers):.3g} to {np.nanmax(numbers):.3g}"
-            self._findings.append(f"{name!r} has values {ends} ({self._sample.group})")
-        self._options += self._range_without(name, numbers)
+            for place, each in zip(places, values, strict=True):
+                index = f"[{','.join(map(str, np.unravel_index(place, value.shape)))}]" if value.size > 1 else ""
+                self._findings.append(f"{name!r}{index} is {_shown(each)}")
+        elif len(set(map(_shown, values[:64]))) == 1:
+            self._findings.append(f"{len(places):,} values of {name!r} are {_shown(values[0])}")
+        elif name in self._space.numeric:
+            numbers = as_numbers(values)
+            self._findings.append(f"{name!r} has values from {np.nanmin(numbers):.3g} to {np.nanmax(numbers):.3g}")
+        self._options += self._range_without(name, as_numbers(values)) if name in self._space.numeric else ()
 
     def _describe_roughly(self) -> None:
         space, values = self._space, self._sample.values
-        for symbol in (each for each in space.symbols if each.of(sizes_of(values)) != each.of(space.sizes)):
-            self._options.append(f"--dim {shlex.quote(f'{symbol.name}={symbol.of(space.sizes)}')}")
-        for name in () if self._options else space.numeric:
+        for name in space.numeric:
             self._options += self._range_without(name, as_numbers(values[name]))
+        for symbol in () if self._options else space.symbols:
+            if (usual := symbol.of(space.sizes)) != symbol.of(sizes_of(values)):
+                self._options.append(f"--dim {shlex.quote(f'{symbol.name}={usual}')}")
 
     def _range_without(self, name: str, values: Array) -> Iterator[str]:
         """That of the main samples, if the values leave it."""
         spec, rng = self._space.specs[name], self._space.rng
-        drawn = [
-            as_numbers(spec.draw(rng, spec.shape, turn=turn)) for turn in range(2 + 256 // (1 + math.prod(spec.shape)))
-        ]
-        usual = finite(np.concatenate([each.ravel() for each in drawn]))
-        if usual.size:
+        draws = range(2 + 256 // (1 + math.prod(spec.shape)))
+        usual = finite(np.concatenate([as_numbers(spec.draw(rng, spec.shape, turn=each)).ravel() for each in draws]))
+        if usual.size and not spec.stated:
             low, high = math.floor(usual.min()), math.ceil(usual.max())
-            if not spec.stated and not ((values >= low) & (values <= high)).all():
+            # A sample of the main scale may well go a little further than these did.
+            leeway = 0 if self._space.is_whole(name) else (high - low) / 4
+            if not ((values >= low - leeway) & (values <= high + leeway)).all():
                 yield f"--range {shlex.quote(f'{name}={low},{high}')}"
 
 
-def _number(value: Array) -> str:
-    return "NaN" if value != value else str(value) if value.dtype.kind in "iu" else f"{float(value):.7g}"
+def _shown(value: Any) -> str:
+    if isinstance(value, bytes | str):
+        return repr(value.decode(errors="replace") if isinstance(value, bytes) else value)[:40]
+    return "NaN" if value != value else f"{float(value):.7g}" if is_float(value.dtype) else str(value).lower()
 
 
 def _boundary(passing: int, failing: int, fails: Callable[[int], bool]) -> int:
@@ -193,8 +216,3 @@ def _boundary(passing: int, failing: int, fails: Callable[[int], bool]) -> int:
         middle = (passing + failing) // 2
         passing, failing = (passing, middle) if fails(middle) else (middle, failing)
     return failing
-
-
-def _without_a_part(places: Array, parts: int) -> Iterator[Array]:
-    for dropped in np.array_split(np.arange(len(places)), parts):
-        yield np.delete(places, dropped)
