@@ -90,7 +90,7 @@ class Coverage:
         if gate.limit is None:
             return f"{place}, which takes an input that makes {gate.tensor!r} {str(goal.way is Way.ABOVE).lower()}"
         limit = repr(gate.limit) if gate.threshold is None else f"{gate.threshold:g}"
-        way = {Way.ABOVE: "rise above", Way.BELOW: "fall below", Way.ON: "equal"}[goal.way]
+        way = {Way.ABOVE: "rise above", Way.BELOW: "fall below", Way.ON: "be"}[goal.way]
         score, means = self.closest[goal][0], "an input that makes" if gate.follows_values else "a size that makes"
         has_figure = gate.threshold is not None and goal.way.sign and score <= 0
         figure = f" (it got to {gate.value_at(goal.way.sign * score):.3g})" if has_figure else ""

@@ -11,6 +11,7 @@ from graphcheck.engines.facts import Fact
 from graphcheck.engines.landmarks import Fork, Split
 from graphcheck.engines.model import Operation
 from graphcheck.ir import Array
+from graphcheck.verify.policy import POLICY
 from graphcheck.verify.search.aim import Target
 from graphcheck.verify.search.columns import Columns, Tracer
 from graphcheck.verify.search.hunt import Hunt, Lead
@@ -101,8 +102,9 @@ class _Forest:
         row, (column, threshold, *_) = self._along(fork.path), fork.split
         if not math.isfinite(threshold):
             return
-        step = float(np.spacing(np.float32(abs(threshold)))) if self._columns.is_copy(column) else 1e-3 * abs(threshold)
-        step = 1.0 if self._are_whole else max(step, 1e-30)
+        # Any nearer, and rounding could excuse whichever way the row goes.
+        share = POLICY.edge * (1 if self._columns.is_copy(column) else 16)
+        step = 1.0 if self._are_whole else share * (abs(threshold) or 1)
         values = [threshold, threshold + step, threshold - step, *[math.nan] * self._takes_gaps]
         yield from (row | {column: value} for value in values)
 

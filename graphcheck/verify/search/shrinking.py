@@ -51,7 +51,7 @@ class _Shrinker:
         group, findings = self._sample.group, " and ".join(self._findings)
         where = f" ({group})" * self._values_matter + f", only where {findings}" * bool(findings)
         way_out = " ".join(self._options) or "--data with inputs like your own"
-        return f"found outside the main samples{where}; to rule that out, give {way_out}"
+        return f"found outside the main samples{where}; to rule such inputs out, give {way_out}"
 
     def _gap(self, point: Point) -> float:
         sides = self._examination.sides

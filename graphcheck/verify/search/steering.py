@@ -13,7 +13,8 @@ from graphcheck.verify.search.space import Point, Space, sizes_of
 
 _ROUNDS = 5
 _STRIDES = 7
-_FEW_COLUMNS = 16
+_STEPS_TO_AN_EDGE = 32
+_FEW_COLUMNS, _FEW_COLOURS = 16, 4
 _DIRECTIONS = 8
 _NUDGE = 0.25
 _FARTHEST = 1e4
@@ -47,6 +48,9 @@ def _directions(space: Space, point: Point, turn: int) -> Iterator[Direction]:
     for name in names[:3] if turn % 2 == 0 else ():
         yield {name: np.ones(()) * _unit(space, name, point)}
         yield {name: point[name] - point[name].astype(np.float64).mean()}
+        for places in np.indices(point[name].shape, sparse=True)[1:]:
+            colours = range(places.size if 1 < places.size <= _FEW_COLOURS else 0)
+            yield from ({name: (places == each) * _unit(space, name, point)} for each in colours)
     for count in range(_DIRECTIONS):
         # The same along the other axes, so that a sum or a mean over them moves too.
         kept = {name: space.rng.integers(max(point[name].ndim, 1)) for name in names}
@@ -133,9 +137,9 @@ def _to_the_edge(hunt: Hunt, goal: Goal) -> Point | None:
         return None
     start, end, element, errors = bracket
     line = {name: end[name].astype(np.float64) - start[name] for name in space.movable}
-    shares = [0.0, 1.0]
-    for step in range(2 * _STRIDES):
-        # A kink can hold one end in place for ever, so every third step halves the way.
+    shares, last = [0.0, 1.0], None
+    for step in range(_STEPS_TO_AN_EDGE):
+        # Where the model saturates, a straight line says little, so every third step halves the way.
         weight = 0.5 if step % 3 == 2 else errors[0] / (errors[0] - errors[1])
         share = shares[0] + weight * (shares[1] - shares[0])
         margins = hunt.margins(gate.target, point := _moved(space, start, line, share))[gate]
@@ -144,7 +148,8 @@ def _to_the_edge(hunt: Hunt, goal: Goal) -> Point | None:
         if element >= margins.size or not np.isfinite(error := margins[element] - aimed_at) or not hunt.goes_on:
             break
         which = int((error > 0) != (errors[0] > 0))
-        shares[which], errors[which] = share, error
+        errors[1 - which] /= 2 if which == last else 1  # Otherwise a bend holds that end in place for ever.
+        shares[which], errors[which], last = share, error, which
     return None
 
 

@@ -1,0 +1,190 @@
+"""Faults that need a value which noise does not hold."""
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.search.searched import assert_only_a_search_finds, integers, searched
+from tests.verify.nets import normal
+from tests.verify.written import assert_different, assert_equivalent, written
+
+TABLE = "(float[rows,4] x) => (float[rows,1] y)"
+COLUMN = np.array([[1], [-2], [3], [0.5]], np.float32)
+
+
+def with_ml(model):
+    model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 3))
+    return model
+
+
+def stump_of_stumps(thresholds=(4e4, 0.3712, -250.0), mode="LEQ", missing=0, source="x", before="", leaf=4.0):
+    """The root is on column 0, and its children are on columns 1 and 2."""
+    modes = ", ".join([f'"BRANCH_{mode}"'] * 3 + ['"LEAF"'] * 4)
+    nodes = f"""{before} y = ai.onnx.ml.TreeEnsembleRegressor <n_targets=1,
+        nodes_treeids=[0,0,0,0,0,0,0], nodes_nodeids=[0,1,2,3,4,5,6], nodes_featureids=[0,1,2,0,0,0,0],
+        nodes_modes=[{modes}], nodes_values={[*thresholds, 0.0, 0.0, 0.0, 0.0]},
+        nodes_truenodeids=[1,3,5,0,0,0,0], nodes_falsenodeids=[2,4,6,0,0,0,0],
+        nodes_missing_value_tracks_true=[0,0,{missing},0,0,0,0],
+        target_treeids=[0,0,0,0], target_nodeids=[3,4,5,6], target_ids=[0,0,0,0],
+        target_weights=[1.0, 2.0, {leaf}, 8.0]> ({source})"""
+    return with_ml(written(TABLE, nodes))
+
+
+@pytest.mark.parametrize(
+    "change", [{"mode": "LT"}, {"thresholds": (4e4, 0.3712, -251.0)}, {"leaf": 4.1}], ids=["tie", "threshold", "leaf"]
+)
+def test_each_split_of_a_tree_is_reached(change):
+    assert_only_a_search_finds(stump_of_stumps(), stump_of_stumps(**change), "only where 'x'[")
+
+
+def test_a_tree_is_reached_through_a_scaler_and_folding_that_in_passes():
+    scaler = "s = ai.onnx.ml.Scaler <offset=[500.0, 0.0, 1.0, 0.0], scale=[0.01, 2.0, 0.5, 1.0]> (x)"
+    before = stump_of_stumps((3.0, 0.7, -40.0), source="s", before=scaler)
+    assert_equivalent(searched(before, stump_of_stumps((800.0, 0.35, -79.0))))
+    assert_only_a_search_finds(before, stump_of_stumps((800.0, 0.35, -81.0)), "only where 'x'[")
+
+
+def test_nan_is_tried_only_on_a_tree_that_says_where_it_goes():
+    assert_only_a_search_finds(stump_of_stumps(missing=1), stump_of_stumps(), "is NaN")
+    assert_equivalent(searched(stump_of_stumps(), stump_of_stumps(missing=1)))
+
+
+def test_a_forest_may_add_its_trees_in_any_order():
+    def forest(leaves):
+        trees, count = list(range(len(leaves))), len(leaves)
+        attributes = {
+            "nodes_treeids": np.repeat(trees, 3).tolist(),
+            "nodes_nodeids": [0, 1, 2] * count,
+            "nodes_featureids": [0] * 3 * count,
+            "nodes_modes": ["BRANCH_LEQ", "LEAF", "LEAF"] * count,
+            "nodes_values": [0.1, 0.0, 0.0] * count,
+            "nodes_truenodeids": [1, 0, 0] * count,
+            "nodes_falsenodeids": [2, 0, 0] * count,
+            "target_treeids": np.repeat(trees, 2).tolist(),
+            "target_nodeids": [1, 2] * count,
+            "target_ids": [0] * 2 * count,
+            "target_weights": leaves.ravel().tolist(),
+        }
+        model = with_ml(written(TABLE, "y = ai.onnx.ml.TreeEnsembleRegressor <n_targets=1> (x)"))
+        model.graph.node[0].attribute.extend(onnx.helper.make_attribute(*each) for each in attributes.items())
+        return model
+
+    leaves = normal(200, 2)
+    leaves -= leaves.mean(0) - [0.002, -0.001]
+    assert_equivalent(searched(forest(leaves), forest(leaves[::-1])))
+    assert_different(searched(forest(leaves), forest(leaves[::-1] + 1e-5)))
+
+
+def filled(cleaning):
+    """Only some columns may be missing. The others go through a maximum, which has no defined answer for NaN."""
+    nodes = f"""some = Gather<axis=1>(x, even) others = Gather<axis=1>(x, odd) {cleaning} rest = Relu(others)
+        both = Concat<axis=1>(clean, rest) y = MatMul(both, w)"""
+    return written(TABLE, nodes, even=integers(0, 2), odd=integers(1, 3), w=COLUMN, fill=0.5)
+
+
+@pytest.mark.parametrize(("test", "value"), [("IsNaN", "NaN"), ("IsInf", "inf")])
+def test_a_gap_is_put_in_the_columns_where_before_fills_it(test, value):
+    before = filled(f"gap = {test}(some) clean = Where(gap, fill, some)")
+    assert_only_a_search_finds(before, filled("clean = Identity(some)"), value)
+    assert_equivalent(searched(filled("clean = Identity(some)"), before))
+
+
+def test_a_gap_that_before_swallows_by_accident_is_no_witness():
+    def model(rectified):
+        return written(
+            TABLE,
+            f"gap = IsNaN(x) c = Where(gap, nil, x) {rectified} s = Add(c, r) y = MatMul(s, w)",
+            nil=0.0,
+            w=COLUMN,
+        )
+
+    before, after = model("p = Greater(x, nil) r = Where(p, x, nil)"), model("p = Less(x, nil) r = Where(p, nil, x)")
+    assert_equivalent(searched(before, after))
+
+
+def embedding(table, shape="batch,steps", folded=None):
+    nodes = "e = Gather(table, ids) " + ("p = Identity(e)" if folded is None else "p = MatMul(e, folded)")
+    ends = f"(int64[{shape}] ids) => (float[n,m,k] y)"
+    return written(ends, f"{nodes} y = Tanh(p)", table=table, folded=np.float32(0) if folded is None else folded)
+
+
+@pytest.mark.parametrize("shape", ["batch,steps", "1,4"])
+def test_one_wrong_row_of_a_large_table_is_looked_up(shape):
+    table, mix = normal(50_000, 8), normal(8, 6, scale=0.3)
+    wrong = table.copy()
+    wrong[31_337] = 0
+    assert_only_a_search_finds(embedding(table, shape), embedding(wrong, shape), "is 31337")
+    assert_only_a_search_finds(embedding(table, shape, mix), embedding(wrong @ mix, shape), "is 31337")
+    assert_equivalent(searched(embedding(table, shape, mix), embedding(table @ mix, shape)))
+
+
+def test_a_padded_table_is_not_looked_up_from_its_end():
+    table = normal(30, 8)
+    assert_equivalent(searched(embedding(table), embedding(np.concatenate([table, np.zeros((2, 8), np.float32)]))))
+
+
+def test_a_position_is_counted_from_the_end():
+    def picked(index):
+        return written("(float[6,4] x, int64[3] at) => (float[3,4] y)", f"{index} y = Gather(x, i)", nil=np.int64(0))
+
+    assert_only_a_search_finds(picked("i = Identity(at)"), picked("i = Max(at, nil)"), "is -1")
+
+
+def bucketed(nodes):
+    return written(
+        "(int64[batch] t) => (int64[batch] y)", nodes, hour=np.int64(3600), real=3600.0, wide=np.float64(3600)
+    )
+
+
+def test_long_integers_are_tried_where_before_computes_with_them_exactly():
+    before = bucketed("y = Mod(t, hour)")
+    assert_only_a_search_finds(before, bucketed("f = Cast<to=1>(t) i = Cast<to=7>(f) y = Mod(i, hour)"), "'t'[")
+    assert_only_a_search_finds(before, bucketed("f = Cast<to=6>(t) i = Cast<to=7>(f) y = Mod(i, hour)"), "'t'[")
+    assert_equivalent(searched(before, bucketed("m = Mod(t, hour) s = Add(m, hour) y = Mod(s, hour)")))
+
+
+def test_long_integers_that_before_rounds_itself_are_no_witness():
+    rounded = bucketed("f = Cast<to=1>(t) i = Cast<to=7>(f) y = Mod(i, hour)")
+    assert_equivalent(searched(rounded, bucketed("y = Mod(t, hour)")))
+
+
+def attention(masking, cleanup="y = MatMul(p, x)"):
+    nodes = f"""t = Transpose<perm=[0,2,1]>(x) s = MatMul(x, t) keys = Unsqueeze(mask, one) b = Cast<to=9>(keys)
+        seen = And(b, causal) {masking} p = Softmax(m) {cleanup}"""
+    constants = {"causal": np.tri(6, dtype=bool), "one": integers(1), "nil": 0.0, "low": -1e9, "never": -np.inf}
+    return written("(float[batch,6,4] x, int64[batch,6] mask) => (float[batch,6,4] y)", nodes, **constants)
+
+
+def test_left_padding_is_tried():
+    before = attention("m = Where(seen, s, never)", "g = IsNaN(p) q = Where(g, nil, p) y = MatMul(q, x)")
+    assert_only_a_search_finds(before, attention("m = Where(seen, s, never)"), "left padding")
+
+
+def test_a_row_that_sees_no_key_may_hold_any_finite_value():
+    before = attention("m = Where(seen, s, low)")
+    twice = "a = Where(b, nil, low) c = Where(causal, nil, low) n = Add(s, a) m = Add(n, c)"
+    assert_equivalent(searched(before, attention(twice)))
+    assert_only_a_search_finds(before, attention("m = Where(seen, s, never)"), "left padding")
+
+
+def test_left_padding_still_counts_on_the_rows_that_see_a_key():
+    counted = """n = ReduceSum(keys, two) inside = Less(places, n) both = And(inside, causal) m = Where(both, s, low)"""
+    after = attention(counted)
+    after.graph.initializer.extend(map(onnx.numpy_helper.from_array, (integers(2), np.arange(6)), ("two", "places")))
+    assert_only_a_search_finds(attention("m = Where(seen, s, low)"), after, "'mask'[")
+
+
+def suppression(most=300, overlap=0.5):
+    """From one tensor of centres, sizes and a score, as a detector's head gives it."""
+    nodes = """
+        centres, sides, scores = Split<axis=2>(head, parts) reach = Mul(sides, half)
+        low = Sub(centres, reach) high = Add(centres, reach) boxes = Concat<axis=2>(low, high)
+        ranked = Transpose<perm=[0,2,1]>(scores) y = NonMaxSuppression(boxes, ranked, most, overlap, least)"""
+    constants = {"parts": integers(2, 2, 1), "half": 0.5, "most": integers(most), "least": np.float32([0.25])}
+    return written("(float[1,64,5] head) => (int64[kept,3] y)", nodes, overlap=np.float32([overlap]), **constants)
+
+
+def test_boxes_are_made_to_overlap_and_to_crowd():
+    assert_only_a_search_finds(suppression(overlap=0.96), suppression(overlap=0.92), "boxes that overlap")
+    assert_different(searched(suppression(overlap=0.01), suppression(most=63, overlap=0.01)), "[64,3] before")
+    assert_equivalent(searched(suppression(), suppression(most=64)))
