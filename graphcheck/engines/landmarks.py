@@ -73,6 +73,8 @@ def scaling(operation: Operation) -> tuple[Array, Array] | None:
         return None
     gain, mean = (np.array(_values(operation.attrs, name) or [by]) for name, by in (("scale", 1), ("offset", 0)))
     return (gain, -mean * gain) if 1 in (gain.size, mean.size) or gain.size == mean.size else None
+
+
 def thresholds(operation: Operation) -> list[float]:
     """The numbers in input 0 on whose two sides it has different formulas."""
     kind = kind_of(operation.op)

@@ -7,6 +7,7 @@ from itertools import combinations, islice
 import numpy as np
 
 from graphcheck.ir import Array
+from graphcheck.verify.measures import largest
 from graphcheck.verify.search.gates import Goal, Way
 from graphcheck.verify.search.hunt import Hunt, Lead
 from graphcheck.verify.search.space import Point, Space, sizes_of
@@ -40,7 +41,8 @@ def _directions(space: Space, point: Point, turn: int) -> Iterator[Direction]:
     """Each column of a narrow input, which gives the true slope. Otherwise some likely and some random ones."""
     names = [name for name in space.movable if point[name].size]
     widths = {name: (point[name].shape or (1,))[-1] for name in names}
-    if sum(widths.values()) <= _FEW_COLUMNS and turn % 3 != 2:
+    are_rows = all(point[name].ndim <= 2 for name in names)
+    if sum(widths.values()) <= _FEW_COLUMNS and (turn % 3 != 2 if are_rows else turn % 2):
         for name, width in widths.items():
             columns = np.eye(width).reshape(width, *point[name].shape[-1:])
             yield from ({name: each * (-1) ** turn * _unit(space, name, point)} for each in columns)
@@ -48,9 +50,10 @@ def _directions(space: Space, point: Point, turn: int) -> Iterator[Direction]:
     for name in names[:3] if turn % 2 == 0 else ():
         yield {name: np.ones(()) * _unit(space, name, point)}
         yield {name: point[name] - point[name].astype(np.float64).mean()}
-        for places in np.indices(point[name].shape, sparse=True)[1:]:
-            colours = range(places.size if 1 < places.size <= _FEW_COLOURS else 0)
-            yield from ({name: (places == each) * _unit(space, name, point)} for each in colours)
+        for axis, size in enumerate(point[name].shape):
+            colours = np.eye(size if axis and 1 < size <= _FEW_COLOURS else 0)
+            spread = (size, *[1] * (point[name].ndim - axis - 1))
+            yield from ({name: each.reshape(spread) * _unit(space, name, point)} for each in colours)
     for count in range(_DIRECTIONS):
         # The same along the other axes, so that a sum or a mean over them moves too.
         kept = {name: space.rng.integers(max(point[name].ndim, 1)) for name in names}
@@ -66,10 +69,11 @@ def _unit(space: Space, name: str, point: Point) -> Array:
     return unit if unit.shape == point[name].shape[-1:] else np.asarray(unit.mean())
 
 
-def _moved(space: Space, point: Point, direction: Direction, stride: float) -> Point:
+def _moved(space: Space, point: Point, direction: Direction, stride: float, farthest: float = _FARTHEST) -> Point:
     def moved(name: str) -> Array:
-        reach = np.inf if space.specs[name].stated else _FARTHEST * space.unit(name).max()
-        step = np.clip(np.nan_to_num(stride * direction[name]), -reach, reach)
+        step = np.nan_to_num(stride * direction[name])
+        if not space.specs[name].stated:
+            step = step / max(1, largest(step) / (farthest * largest(space.unit(name))))
         return space.towards(name, point[name], np.asarray(point[name].astype(np.float64) + step))
 
     return point | {name: moved(name) for name in direction}
@@ -142,7 +146,7 @@ def _to_the_edge(hunt: Hunt, goal: Goal) -> Point | None:
         # Where the model saturates, a straight line says little, so every third step halves the way.
         weight = 0.5 if step % 3 == 2 else errors[0] / (errors[0] - errors[1])
         share = shares[0] + weight * (shares[1] - shares[0])
-        margins = hunt.margins(gate.target, point := _moved(space, start, line, share))[gate]
+        margins = hunt.margins(gate.target, point := _moved(space, start, line, share, math.inf))[gate]
         if goal.score(margins) > 0:
             return point
         if element >= margins.size or not np.isfinite(error := margins[element] - aimed_at) or not hunt.goes_on:
@@ -161,5 +165,6 @@ def _bracket(hunt: Hunt, goal: Goal) -> tuple[Point, Point, int, list[float]] | 
         if sizes_of(start) == sizes_of(end) and first.shape == second.shape and first.size:
             spans = np.where(first * second < 0, np.abs(first - second), np.inf)
             if np.isfinite(spans[element := int(spans.argmin())]):
-                found.append((spans[element], (start, end, element, [first[element], second[element]])))
+                way = sum(largest(end[name].astype(np.float64) - start[name]) for name in hunt.space.movable)
+                found.append((way * spans[element], (start, end, element, [first[element], second[element]])))
     return min(found, key=lambda each: each[0])[1] if found else None
