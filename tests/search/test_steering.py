@@ -39,7 +39,7 @@ def thresholded(limit, gain=1.0):
 
 @pytest.mark.parametrize("moved", [0.9003, 0.8997])
 def test_a_threshold_that_has_moved_a_little_is_found_through_the_layers(moved):
-    assert_only_a_search_finds(thresholded(0.9), thresholded(moved), "steered at")
+    assert_different(searched(thresholded(0.9), thresholded(moved)), "steered at")
 
 
 @pytest.mark.parametrize("seed", range(3))
