@@ -49,8 +49,8 @@ def _numbers(path: str) -> Array:
     def each_line() -> Iterator[int]:
         for number, line in enumerate(files.read_text(path).splitlines(), 1):
             try:
-                # np.savetxt writes 3 as 3.000000000000000000e+00, and a spreadsheet may put it in quotes.
-                if (word := line.strip().strip('"')) and not (value := float(word)).is_integer():
+                # np.savetxt writes 3 as 3.000000000000000000e+00, and a spreadsheet may add quotes and empty cells.
+                if (word := line.rstrip(",; \t").strip('" ')) and not (value := float(word)).is_integer():
                     raise ValueError
             except ValueError:
                 raise GraphcheckError(
