@@ -102,6 +102,21 @@ def test_samples_that_all_differ_in_size_are_conclusive_without_a_proof(factor):
     assert result.verdict is (Verdict.EQUIVALENT if factor == 1 else Verdict.DIFFERENT)
 
 
+@pytest.mark.parametrize(("op", "verdict"), [("Identity", Verdict.EQUIVALENT), ("Maximum", Verdict.DIFFERENT)])
+def test_state_is_tried_on_unlike_calls_although_no_two_samples_have_one_size(op, verdict):
+    def remembering(op):
+        """The last input, or the largest so far: one sample, given again and again, shows no difference."""
+        g = graphcheck.GraphBuilder()
+        now = g.Abs(g.Mean(g.input("x", (1, None, 4)), [0, 1]))
+        state = g.VariableV2(shape=(4,), dtype="float32", name="state")
+        past = g.AddV2(state, np.float32(0))
+        stored = g.Assign(state, g.Maximum(now, past) if op == "Maximum" else g.AddV2(now, g.ZerosLike(past)))
+        return g.build(y=g.AddV2(past, stored)).but(variables={"state": np.zeros(4, np.float32)})
+
+    data = sequences(range(1, 31))
+    assert graphcheck.compare(remembering("Identity"), remembering(op), data=data).verdict is verdict
+
+
 @pytest.mark.parametrize("size", ["T", "?"])
 @pytest.mark.parametrize(("op", "verdict"), [("Mul", Verdict.EQUIVALENT), ("Add", Verdict.DIFFERENT)])
 def test_an_input_that_the_data_lacks_follows_each_sample_in_size(size, op, verdict):
