@@ -82,8 +82,13 @@ def thresholds(operation: Operation) -> list[float]:
     return [*found, *(-each for each in found if kind == "shrink"), *[0.0] * (kind in _BENDS_AT_ZERO.split())]
 
 
-def is_defined_on_nothing(operation: Operation) -> bool:
-    """Whether it has a result for an empty input 0 that all runtimes agree on, as a sum has and a mean has not."""
+def ignored_labels(operation: Operation) -> list[float]:
+    """The values of input 1 that a loss leaves out."""
+    return _values(operation.attrs, "ignore_index")
+
+
+def moves_or_sums(operation: Operation) -> bool:
+    """Whether it only moves or adds. All runtimes then agree on what it makes of no values, and of a NaN."""
     moves = operation.role in (Role.MOVE, Role.PASS) or operation.facts.hands_on
     return bool(moves) or Fact.READS_SHAPE in operation.facts or kind_of(operation.op) in _SUMS.split()
 

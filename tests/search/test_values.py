@@ -130,6 +130,41 @@ def test_a_position_is_counted_from_the_end():
     assert_only_a_search_finds(picked("i = Identity(at)"), picked("i = Max(at, nil)"), "is -1")
 
 
+def test_the_bound_of_a_slice_is_counted_from_the_end():
+    def tail(start):
+        nodes = f"{start} t = Slice(x, s, end) y = ReduceSum(t, nil)"
+        return written("(float[9,4] x, int64[1] start) => (float[1,4] y)", nodes, nil=integers(0), end=integers(99))
+
+    assert_only_a_search_finds(tail("s = Identity(start)"), tail("s = Max(start, nil)"), "'start' is -")
+
+
+def test_a_label_that_a_loss_ignores_is_tried():
+    def loss(nodes):
+        return written("(float[6,5] x, int64[6] labels) => (float y)", nodes, count=6.0)
+
+    before = loss("y = SoftmaxCrossEntropyLoss<ignore_index=-100>(x, labels)")
+    after = loss('s = SoftmaxCrossEntropyLoss<ignore_index=-100, reduction="sum">(x, labels) y = Div(s, count)')
+    assert_only_a_search_finds(before, after, "is -100")
+
+
+def test_a_gap_is_tried_where_before_looks_for_it_in_a_sum():
+    def guarded(test):
+        nodes = f"p = MatMul(x, w) q = Mul(p, p) {test} y = Where(bad, nil, q)"
+        return written(TABLE, nodes, w=COLUMN, nil=0.0)
+
+    assert_only_a_search_finds(guarded("bad = IsNaN(q)"), guarded("bad = Less(q, nil)"), "is NaN")
+
+
+def test_a_limit_is_steered_to_though_an_unfair_input_has_passed_it():
+    def scaled(beyond):
+        nodes = (
+            "m = ReduceMax(at) c = Greater(m, limit) rate = Where(c, beyond, usual) f = Cast<to=1>(at) y = Mul(f, rate)"
+        )
+        return written("(int64[9] at) => (float[9] y)", nodes, limit=np.int64(4096), beyond=beyond, usual=1.0)
+
+    assert_only_a_search_finds(scaled(0.5), scaled(1.0), "steered at")
+
+
 def bucketed(nodes):
     return written(
         "(int64[batch] t) => (int64[batch] y)", nodes, hour=np.int64(3600), real=3600.0, wide=np.float64(3600)

@@ -156,3 +156,11 @@ def test_what_is_not_finite_in_both_models_is_no_difference(scores):
         return headed(scores, "float[8,16] y", "y = Add(scores, bias)", bias=bias)
 
     assert_equivalent(judged(with_holes(PLAIN), with_holes(scores)))
+
+
+def test_tensors_that_are_alike_only_by_being_zero_are_no_head():
+    ends, constants = "(float[8,4] x) => (int64[8,1] y)", {"top": 7.0, "nil": 0.0}
+    before = written(ends, "d = Sub(x, top) r = Relu(d) y = ArgMin<axis=1>(r)", **constants)
+    turned = written(ends, "d = Sub(top, x) r = Min(d, nil) y = ArgMax<axis=1>(r)", **constants)
+    assert judged(before, turned, samples=16).verdict == "equivalent"
+    assert judged(before, written(ends, "y = ArgMin<axis=1>(x)")).verdict == "different"

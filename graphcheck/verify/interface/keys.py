@@ -14,20 +14,22 @@ from graphcheck.verify.samples.domains import Domain, Keys
 def keyed(reading: Reading) -> Domain | None:
     tables = [_keys(reading, use) for use in reading.uses if not reading.flow.step(use)]
     if reading.dtype is DType.string and not any(tables):
-        return _among_words(reading)
+        return reading.text(_all_words(reading))
     if not any(tables) or reading.dtype is DType.bool:
         return None
+    if reading.dtype is DType.string and not all(tables):
+        tables.append(_all_words(reading))
     strangers = reading.text(()) if reading.dtype is DType.string else reading.general()
     # Some columns may be categories and the others measurements.
     share = 0.85 if all(tables) or reading.dtype not in FLOATS else 0.5
     return Keys(list(dict.fromkeys(filter(None, tables))), strangers, share)
 
 
-def _among_words(reading: Reading) -> Domain:
+def _all_words(reading: Reading) -> tuple[bytes, ...]:
     """A table may be reached through ops that change the text, such as a split into words."""
     discovery = reading.flow.model.discovery
     keys = [key for each in reading.flow.operations for key in discovery.keys(each) if isinstance(key, bytes)]
-    return reading.text((*discovery.words(), *keys))
+    return (*discovery.words(), *keys)
 
 
 def _keys(reading: Reading, use: Use) -> tuple[float | bytes, ...]:

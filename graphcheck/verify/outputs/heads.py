@@ -94,6 +94,8 @@ def _comparable(pairs: list[tuple[Array, Array]], axis: int, order_only: bool) -
         return False
     error = rms(theirs - ours)
     ours, theirs = ours - ours.mean(1, keepdims=True), theirs - theirs.mean(1, keepdims=True)
+    if not ours.any():
+        return False  # Any two tensors are alike where neither varies.
     gain = (ours * theirs).sum() / (np.square(ours).sum() or 1) if order_only else 1
     unseen = rms(theirs - gain * ours) < POLICY.unseen * error
     return not unseen

@@ -25,6 +25,9 @@ class Coverage:
         self.gates = list(dict.fromkeys(goal.gate for goal in self.goals))
         self.open = dict.fromkeys(self.goals)
         self.closest: dict[Goal, tuple[float, Point]] = {}
+        """Of the inputs that fall short, with its score."""
+        self.reaching: dict[Goal, Point] = {}
+        """An input that reaches it, and has yet to be judged."""
         self.sightings: list[Sighting] = []
         """Some inputs with their margins, among which two may lie on both sides of a limit."""
         self.needs = {
@@ -39,9 +42,15 @@ class Coverage:
         """The open goals that it reaches. They stay open until it has been judged."""
         scores = {goal: goal.score(margins[goal.gate]) for goal in self.open if goal.gate in margins}
         for goal, score in scores.items():
-            if score > self.closest.get(goal, (-math.inf,))[0]:
+            if score > 0:
+                self.reaching[goal] = point
+            elif score > self.closest.get(goal, (-math.inf,))[0]:
                 self.closest[goal] = score, point
         return [goal for goal, score in scores.items() if score > 0]
+
+    def reject(self, goals: list[Goal]) -> None:
+        for goal in goals:
+            del self.reaching[goal]
 
     def close(self, goals: list[Goal], point: Point, margins: Mapping[Gate, Array]) -> None:
         for goal in goals:
@@ -92,6 +101,6 @@ class Coverage:
         limit = repr(gate.limit) if gate.threshold is None else f"{gate.threshold:g}"
         way = {Way.ABOVE: "rise above", Way.BELOW: "fall below", Way.ON: "be"}[goal.way]
         score, means = self.closest[goal][0], "an input that makes" if gate.follows_values else "a size that makes"
-        has_figure = gate.threshold is not None and goal.way.sign and score <= 0
+        has_figure = gate.threshold is not None and goal.way.sign
         figure = f" (it got to {gate.value_at(goal.way.sign * score):.3g})" if has_figure else ""
         return f"{place}, which takes {means} {gate.tensor!r} {way} {limit}{figure}"

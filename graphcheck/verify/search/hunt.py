@@ -76,27 +76,25 @@ class Hunt:
         margins = self._all_margins(point)
         self.coverage.close(self.coverage.see(point, margins), point, margins)
 
-    def attempt(self, lead: Lead) -> bool:
-        """Whether it is kept."""
+    def attempt(self, lead: Lead) -> None:
         examination, self.left = self.examination, self.left - 1
         sample = Sample(examination.next_index, lead.words, False, lead.point, lead.plausible)
         if (trial := examination.run_unplanned(sample)) is None:
-            return False
+            return
         if trial.after_refusal and lead.lenient:
             self.notes[f"AFTER does not run with {lead.words}, which was not held against it"] = None
-            return False
+            return
         margins = self._all_margins(lead.point)
         reached = self.coverage.see(lead.point, margins)
         found = examination.assess(trial, closely=bool(reached))
-        if found.failure and not is_fair(examination.sides, trial):
-            return False
-        examination.record(found)
+        if not found.failure or is_fair(examination.sides, trial):
+            examination.record(found)
         if found.failure or found.is_set_aside:
-            return False
+            self.coverage.reject(reached)
+            return
         self.coverage.close(reached, lead.point, margins)
-        if (is_new := self._grows_the_error(found) or bool(reached)) and len(self.kept) < _MOST_KEPT:
+        if (self._grows_the_error(found) or reached) and len(self.kept) < _MOST_KEPT:
             self.kept.append(lead.point)
-        return is_new
 
     def _grows_the_error(self, found: Assessment) -> bool:
         share = max((ratio(each.error, each.bound) for each in found.entries if each.holds), default=0)

@@ -40,6 +40,7 @@ def marked(hunt: Hunt, knobs: Knobs, target: Target) -> Iterator[Lead]:
     tracer = Tracer(hunt, target, [each.inputs[0] for each in chosen])
     for operation in chosen:
         if (columns := tracer.columns(operation.inputs[0])) is None:
+            yield from _gaps_anywhere(hunt, [each for each in marks[operation.name] if not math.isfinite(each)])
             continue
         own = space.rng.permutation(np.array(marks[operation.name], np.float64))
         sizes = knobs.roomy(columns.input, max(64, 16 * len(own)))
@@ -53,6 +54,16 @@ def marked(hunt: Hunt, knobs: Knobs, target: Target) -> Iterator[Lead]:
                 yield Lead(f"what {operation.name!r} singles out", columns.aimed(point, wanted, where))
             if where.sum() > 8 * len(own):
                 break
+
+
+def _gaps_anywhere(hunt: Hunt, gaps: Sequence[float]) -> Iterator[Lead]:
+    """If they reach more than the op that looks for them, the input will be found unfair."""
+    space = hunt.space
+    for name in (name for name in space.movable if space.is_unbounded(name) and not space.is_whole(name)):
+        for gap in gaps if space.ordinary[name].size else ():
+            point = space.draw()
+            point[name].flat[space.rng.integers(point[name].size)] = gap
+            yield Lead(f"{gap} in {name!r}", point)
 
 
 def forked(hunt: Hunt, knobs: Knobs, target: Target) -> Iterator[Lead]:

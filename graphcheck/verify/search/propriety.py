@@ -16,7 +16,7 @@ from graphcheck.verify.trial import Sides, Trial
 
 EXACT_IN_FLOATS = 2**24
 
-_PASSES_ON = (Fact.ADDS, Fact.SUBTRACTS, Fact.MULTIPLIES, Fact.DIVIDES, Fact.NEGATES, Fact.DROPS_SIGN, Fact.READS_SHAPE)
+_PASSES_ON = (Fact.ADDS, Fact.SUBTRACTS, Fact.MULTIPLIES, Fact.DIVIDES, Fact.NEGATES, Fact.DROPS_SIGN)
 _ARITHMETIC = {Fact.ADDS: np.add, Fact.SUBTRACTS: np.subtract, Fact.MULTIPLIES: np.multiply}
 
 
@@ -54,10 +54,10 @@ def _reduces_nothing(operation: Operation, values: Values) -> bool:
     """Runtimes make up different answers for the mean or the largest of no values."""
     first = values.get(operation.inputs[0]) if operation.inputs else None
     makes_something = first is not None and not first.size and any(each.size for each in _results(operation, values))
-    return makes_something and not landmarks.is_defined_on_nothing(operation)
+    return makes_something and not landmarks.moves_or_sums(operation)
 
 
-def handles_gaps(operation: Operation) -> bool:
+def _handles_gaps(operation: Operation) -> bool:
     marks = landmarks.marks(operation)
     return not np.isfinite(marks).all() or any(each.split.takes_missing for each in landmarks.forks(operation))
 
@@ -65,10 +65,11 @@ def handles_gaps(operation: Operation) -> bool:
 def _swallows_a_gap(operation: Operation, values: Values) -> bool:
     """What a maximum, a comparison or a sort makes of a NaN differs from kernel to kernel."""
     facts = operation.facts
-    passes_on = facts.hands_on or operation.role is Role.MONOTONE or any(each in facts for each in _PASSES_ON)
+    is_smooth = operation.role is Role.MONOTONE or any(each in facts for each in _PASSES_ON)
+    passes_on = is_smooth or landmarks.moves_or_sums(operation)
     if passes_on and all(is_float(each.dtype) or Fact.READS_SHAPE in facts for each in _results(operation, values)):
         return False
-    return any(map(_has_gaps, _operands(operation, values))) and not handles_gaps(operation)
+    return any(map(_has_gaps, _operands(operation, values))) and not _handles_gaps(operation)
 
 
 def _loses_digits(operation: Operation, values: Values) -> bool:

@@ -51,7 +51,12 @@ def _leads(hunt: Hunt) -> Iterator[Iterator[Lead]]:
         yield values.extremes(hunt)
     yield from (sizes.other_sizes(hunt, knobs, knob) for knob in knobs.all)
     if not hunt.aim.only_rounds:
-        yield from (values.long_integers(hunt), values.counts(hunt), tables.looked_up(hunt, knobs))
+        yield from (
+            values.long_integers(hunt),
+            values.counts(hunt),
+            values.from_the_end(hunt),
+            tables.looked_up(hunt, knobs),
+        )
         for source in (marks.marked, marks.forked, boxes.detections):
             yield from (source(hunt, knobs, target) for target in hunt.aim)
         yield steering.steered(hunt)

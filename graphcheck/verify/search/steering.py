@@ -91,7 +91,7 @@ class _Climb:
 
     @property
     def _is_over(self) -> bool:
-        return self._best[0] > 0 or not self._hunt.goes_on
+        return self._goal in self._hunt.coverage.reaching or not self._hunt.goes_on
 
     def _score(self, point: Point) -> float:
         margins = self._hunt.margins(self._goal.gate.target, point)
@@ -106,7 +106,7 @@ class _Climb:
             score = self._best[0]
             self._round(turn)
             stalls += not self._best[0] > 0.97 * score
-        return self._best[1] if self._best[0] > 0 else None
+        return self._hunt.coverage.reaching.get(self._goal)
 
     def _round(self, turn: int) -> None:
         (score, start), space = self._best, self._hunt.space

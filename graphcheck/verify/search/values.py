@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from graphcheck.engines import landmarks
 from graphcheck.engines.facts import Fact, Port, Role
 from graphcheck.engines.naming import are_different_formats
+from graphcheck.engines.needs import Want
 from graphcheck.ir import FLOATS, INTEGERS, Array
 from graphcheck.verify.interface.flow import Flow, Use
 from graphcheck.verify.samples.domains import Interval, Mask, Rng, Switch, Usually
@@ -71,7 +73,10 @@ def padded(hunt: Hunt) -> Iterator[Lead]:
                 where = _padding(space.rng, shape, axis, left=left) if shape and shape[axis] > 1 else _EVERYWHERE
                 value = space.put(name, point[name], np.array(filler), where, insist=is_unusual)
                 if not np.array_equal(value, point[name]):
-                    words, is_lenient = f"{name!r} padded with {filler:g}", is_unusual and filler not in spec.landmarks
+                    words, is_lenient = (
+                        f"{name!r} padded with {filler:g}",
+                        is_unusual and filler == -1 and filler not in spec.landmarks,
+                    )
                     yield Lead(words, point | {name: value}, plausible=True, lenient=is_lenient)
 
 
@@ -80,6 +85,7 @@ def _negatives(hunt: Hunt, name: str) -> Iterator[float]:
     spec, before, uses = hunt.space.specs[name], hunt.aim.before.side, _uses(hunt, name)
     marks = [each for each in spec.landmarks if each <= 0]
     yield from (each for each in marks if each)
+    yield from (use.input_for(each) for use in uses if use.port for each in landmarks.ignored_labels(use.operation))
     is_position = (
         use.meaning in (Port.INDEX, Port.INDEX_TUPLE) and use.operation.inputs[1 - use.port] in before.activations
         for use in uses
@@ -91,6 +97,19 @@ def _negatives(hunt: Hunt, name: str) -> Iterator[float]:
 
 def _orders(use: Use) -> bool:
     return not (Fact.IS_EQUAL in use.facts or Fact.IS_UNEQUAL in use.facts)
+
+
+def from_the_end(hunt: Hunt) -> Iterator[Lead]:
+    """An axis or the bound of a slice may be negative, and a bound may lie beyond its tensor."""
+    space = hunt.space
+    for name, spec in space.specs.items():
+        is_free = spec.dtype in INTEGERS and spec.dtype.numpy.kind == "i" and spec.dtype.numpy.itemsize > 1
+        wants = {use.need.want for use in _uses(hunt, name) if use.need} if is_free and not spec.stated else set()
+        bounds = (-2, -1, 1000, -1000) if wants & {Want.STARTS, Want.ENDS} else ()
+        for value in bounds or (-1, -2) * bool(wants & {Want.AXES, Want.NEW_AXES, Want.UNIT_AXES}):
+            point = space.draw()
+            point[name].flat[-1:] = value
+            yield Lead(f"{name!r} of {value}", point, lenient=True)
 
 
 def long_integers(hunt: Hunt) -> Iterator[Lead]:
