@@ -158,7 +158,8 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
         return ShapeSearch(model, shapes, symbols, ends.outputs, knobs, run)
 
     of_data = {name: value.shape for name, value in typical[0].items()} if typical else {}
-    sizes = search(shapes | of_data).main()
+    sizes = (first := search(shapes | of_data)).main()
+    symbols = Symbols(model, shapes, request.options.dims, first.symbols.sums)
     for name, domain in arguments.choices(feeds(sizes), lambda name: specs[name].domain).items() if arguments else ():
         specs[name] = replace(specs[name], domain=domain)
     for reading in filter(points, unstated):
@@ -181,7 +182,7 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
     expected = request.data.expected(ends.outputs)
     # An input with no declared rank keeps the one that was found, and its last size, which weights usually fix.
     ranked = {name: _opened(sizes[name]) if shape is None else shape for name, shape in shapes.items()}
-    symbols = Symbols(model, ranked, request.options.dims)
+    symbols = symbols.within(ranked)
     return Interface(ends.inputs, ends.outputs, notes, specs, given, expected, runs, others, symbols)
 
 

@@ -29,7 +29,7 @@ class ShapeSearch:
         run: Callable[[Sizes], object],
     ) -> None:
         self._model, self._declared, self._outputs, self._run = model, dict(shapes), outputs, run
-        self._scalars, self._symbols = set(scalars), symbols
+        self._scalars, self.symbols = set(scalars), symbols.within(shapes)
         self._failure = ""
         self._inference = model.shape_inference(shapes, outputs) if self._open(shapes) else None
 
@@ -58,23 +58,33 @@ class ShapeSearch:
     def main(self) -> Sizes:
         if not self._open(self._declared):
             return _filled(self._declared, {})
-        guesses = (each for shapes in self._ranked() for sizes in self._guesses(shapes) for each in self._tied(sizes))
-        allowed = filter(self._allows, guesses)
-        for sizes in islice(_distinct(allowed), _MAX_TRIALS):
+        allowed = (each for each in self._attempts() if self._allows(each[0]))
+        for sizes, symbols in islice(allowed, _MAX_TRIALS):
             if self._works(sizes):
+                self.symbols = symbols
                 return sizes
         unsure = {name: shape for name, shape in self._declared.items() if shape is None or None in shape[1:]}
         if not unsure:
-            return self._symbols.tied(_filled(self._declared, dict.fromkeys(_slots(self._declared), 1)))
+            return self.symbols.tied(_filled(self._declared, dict.fromkeys(_slots(self._declared), 1)))
         raise self._cannot_infer(unsure)
 
-    def _tied(self, sizes: Sizes) -> Iterator[Sizes]:
-        """Also as they are, since some files give one name to sizes that differ."""
-        tied = self._symbols.tied(sizes)
-        kept = {
-            name: tied[name] if None in (shape or (None,)) else sizes[name] for name, shape in self._declared.items()
-        }
-        return filter(self._symbols.allow, (kept, sizes))
+    def _attempts(self) -> Iterator[tuple[Sizes, Symbols]]:
+        """Distinct sizes, each with the relations that they were made by."""
+        own, seen = self.symbols, list[Sizes]()
+        guesses = (sizes for shapes in self._ranked() for sizes in self._guesses(shapes))
+        for number, guess in enumerate(guesses):
+            # Also as they are, since some files give one name to sizes that differ.
+            tried = chain([(own.tied(guess), own), (guess, own)], () if number else self._related(guess))
+            for sizes, symbols in tried:
+                if sizes not in seen and symbols.allow(sizes):
+                    seen.append(sizes)
+                    yield sizes, symbols
+
+    def _related(self, guess: Sizes) -> Iterator[tuple[Sizes, Symbols]]:
+        """A decoder may call `past + sequence` by a name of its own, or `past + 1` though its sequence is free."""
+        own = self.symbols
+        yield from ((each.tied(guess), each) for each in own.with_a_sum())
+        yield from ((own.tied(guess, {each: 1}), own) for each in own.free if own.has_sums and each.slots[0][1])
 
     def _cannot_infer(self, unsure: Shapes) -> GraphcheckError:
         listed = ", ".join(f"{name!r} {shape_text(shape)}" for name, shape in unsure.items())
@@ -83,6 +93,7 @@ class ShapeSearch:
         ]
         command, plugin = (" ".join(f"{flag} {each}" for each in stated) for flag in ("--shape", "--graphcheck-shape"))
         cause = f" ({self._failure})" if self._failure else ""
+        cause = f" with {self.symbols.stated}{cause}" if self.symbols.stated else cause
         return GraphcheckError(
             f"{self._model.label}: no shape was found for the input {listed} on which the model runs{cause}; "
             f"give {command} (with pytest, {plugin})"
@@ -199,11 +210,12 @@ class ShapeSearch:
             (lambda size: size * 2, [inner, spatial, batch]),
             (lambda size: 1, [inner, spatial]),
         ]
-        seen = [main]
+        seen, is_tied = [main], self.symbols.tied(main) == main
         for change, choices in changes[: 2 if large else None]:
             for slots in choices:
-                other = next(self._tied(_filled(shapes, sizes | {slot: change(sizes[slot]) for slot in slots})), main)
-                if other not in seen:
+                other = _filled(shapes, sizes | {slot: change(sizes[slot]) for slot in slots})
+                other = self.symbols.tied(other) if is_tied else other
+                if other not in seen and self.symbols.allow(other):
                     seen.append(other)
                     if self._allows(other) and self._works(other):
                         yield other
@@ -252,11 +264,3 @@ def _with(shapes: Shapes, sizes: Mapping[Slot, int]) -> Shapes:
 
 def _filled(shapes: Shapes, sizes: Mapping[Slot, int]) -> Sizes:
     return {name: tuple(size or 0 for size in shape or ()) for name, shape in _with(shapes, sizes).items()}
-
-
-def _distinct(candidates: Iterable[Sizes]) -> Iterator[Sizes]:
-    seen: list[Sizes] = []
-    for sizes in candidates:
-        if sizes not in seen:
-            seen.append(sizes)
-            yield sizes
