@@ -25,6 +25,7 @@ from graphcheck.workflows.keys import BUDGETS
 from graphcheck.workflows.rewriting import FREEZE, Rewriting, Stage, steps_of
 from graphcheck.workflows.running import main_feeds, require_valid
 from graphcheck.workflows.settings import Settings
+from graphcheck.workflows.unfolding import unfolded
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 12
 _WORK_OF_A_NODE, _WORK_OF_A_CHECK = 30_000, 100_000_000
@@ -96,9 +97,10 @@ class Sweep:
     @cached_property
     def _work(self) -> int:
         """Of one run. It follows from the graph and not from a clock, so that every machine gives the same verdicts."""
-        assert isinstance(self.model, GraphModel)
+        model = unfolded(self.model, self.settings.options)  # A saved model is otherwise one node that calls the rest.
+        assert isinstance(model, GraphModel)
         given = {name: Static(DType.of(value.dtype), value.shape) for name, value in self._feeds.items()}
-        statics = infer(self.model.graph, given, wanted=self.ends.outputs).values()
+        statics = infer(model.graph, given, wanted=self.ends.outputs).values()
         return sum((static.size or 0) + _WORK_OF_A_NODE for static in statics)
 
     @cached_property

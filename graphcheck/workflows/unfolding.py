@@ -16,14 +16,14 @@ def unfolded_pair(before: Model, after: Model, options: Options) -> tuple[Model,
         return before, after
     # AFTER may be asked for any of BEFORE's outputs by name, and one of those may write to a variable.
     named = [tensor for name in choose_ends(before, options).outputs if (tensor := after.find(name))]
-    return _unfolded(before, options, ()), _unfolded(after, Options(), named)
+    return unfolded(before, options), unfolded(after, Options(), named)
 
 
 def _is_folded(model: Model) -> TypeGuard[GraphModel]:
     return isinstance(model, GraphModel) and bool(model.graph.functions or model.graph.variables)
 
 
-def _unfolded(model: Model, options: Options, also: Sequence[str]) -> Model:
+def unfolded(model: Model, options: Options, also: Sequence[str] = ()) -> Model:
     """The model with the nodes of its calls in their place, and as constants the variables that it only reads.
 
     Its tensors keep their names. This shares no code with the passes that inline and freeze, whose results it checks.
