@@ -1,7 +1,7 @@
 """Plants a mistake in each layer of ResNet-18 in turn, and counts how often it is caught and blamed on that layer.
 
 The float rewrite is the `deploy` pipeline. The 8-bit one is ONNX Runtime's static quantizer, with one scale for each
-weight tensor. Every inner name of AFTER is obfuscated.
+weight tensor. Every inner name of AFTER is obfuscated, and graphcheck is given no data.
 
     python -m benchmarks.planted [KIND ...] [--size 96] [--seeds 20]
 """
@@ -23,7 +23,7 @@ from graphcheck.formats.onnx_lowering import lower
 from graphcheck.ir import Graph, Literal
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Options
-from graphcheck.verify.samples.domains import noise
+from graphcheck.verify.samples.pictures import textured
 
 
 def layer_of(name: str) -> str:
@@ -139,22 +139,24 @@ def rows(kinds: list[str], size: int, seeds: int) -> Iterator[str]:
     graph = resnet(18, size)
     before = open_model(graph)
     layers = [layer_of(node.name) for node in graph if node.op in ("Conv2D", "MatMul")]
-    images = np.stack([noise(np.random.default_rng(seed), (1, size, size, 3)) for seed in range(32)]).astype(np.float32)
-    eight_bit, data = quantized(graph, images), {"image": images[:4]}
+    # They stand for standardised photographs, whose values end at about 2.5.
+    drawn = [textured(np.random.default_rng(seed), (1, size, size, 3)) for seed in range(32)]
+    images = np.clip(drawn, -2.5, 2.5).astype(np.float32)
+    eight_bit = quantized(graph, images)
 
-    def planted(title, afters, **options):
+    def planted(title, afters):
         caught = blamed = count = 0
         for layer, after in afters:
-            result = compare_models(before, open_model(after), Options(**options))
+            result = compare_models(before, open_model(after), Options())
             found = result.divergence and layer_of(result.divergence.before.name)
             count, caught, blamed = count + 1, caught + (result.verdict == "different"), blamed + (found == layer)
             if found != layer:
                 print(f"  {title}, {layer}: {result.verdict}, blamed {found}: {result.reason}", flush=True)
         return f"| {title} | {caught} of {count} caught | {blamed} blamed on the right layer |"
 
-    def correct(title, after, **options):
+    def correct(title, after):
         model = open_model(after)
-        passed = sum(compare_models(before, model, Options(seed=seed, **options)).equivalent for seed in range(seeds))
+        passed = sum(compare_models(before, model, Options(seed=seed)).equivalent for seed in range(seeds))
         return f"| {title} | {passed} of {seeds} seeds pass | |"
 
     def spoiled(kind):
@@ -165,17 +167,17 @@ def rows(kinds: list[str], size: int, seeds: int) -> Iterator[str]:
 
     if "correct" in kinds:
         yield correct("float: correct", rewritten(graph, "deploy obfuscate_names"))
-        yield correct("8 bits: correct", Surgery(eight_bit).obfuscated(), data=data)
+        yield correct("8 bits: correct", Surgery(eight_bit).obfuscated())
     if "per_channel" in kinds:
         finer = Surgery(quantized(graph, images, per_channel=True)).obfuscated()
-        yield correct("8 bits, a scale for each channel: correct", finer, data=data)
+        yield correct("8 bits, a scale for each channel: correct", finer)
     if "float" in kinds:
         afters = (
             (each, rewritten(with_scaled_weights(graph, each, 1.0001), "deploy obfuscate_names")) for each in layers
         )
         yield planted("float: weights off by 0.01%", afters)
     for kind in (each for each in MISTAKES if each in kinds):
-        yield planted(MISTAKES[kind], spoiled(kind), data=data)
+        yield planted(MISTAKES[kind], spoiled(kind))
 
 
 if __name__ == "__main__":

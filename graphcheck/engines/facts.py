@@ -119,6 +119,9 @@ class Port(enum.Enum):
     BOXES = enum.auto()
     SCORES = enum.auto()
     """Of detections, among which those that overlap are suppressed."""
+    MEAN = enum.auto()
+    VARIANCE = enum.auto()
+    """Of each channel of operand 0 in training, as a batch norm keeps them."""
     DROP_RATE = enum.auto()
     SAMPLE_RATE = enum.auto()
     AUDIO = enum.auto()
@@ -210,6 +213,8 @@ _PORTS: dict[str, dict[int, Port]] = {
     "onehot": {0: Port.CLASS},
     "nonmaxsuppression nonmaxsuppressionv2 nonmaxsuppressionv3 nonmaxsuppressionv4 nonmaxsuppressionv5 "
     "combinednonmaxsuppression": {0: Port.BOXES, 1: Port.SCORES},
+    "batchnormalization fusedbatchnorm fusedbatchnormv2 fusedbatchnormv3": {3: Port.MEAN, 4: Port.VARIANCE},
+    "batchnormwithglobalnormalization": {1: Port.MEAN, 2: Port.VARIANCE},
     "dropout": {1: Port.DROP_RATE},
     "mfcc": {1: Port.SAMPLE_RATE},
     "decodewav": {0: Port.WAV_FILE},
@@ -261,3 +266,8 @@ def facts_of(op: str, role: Role, attrs: Mapping[str, Any], operands: int) -> Fa
         inexact = _of_kind(str(inner), Role.OTHER, True).flags & {Fact.APPROXIMATED, Fact.GATES}
         facts = replace(facts, flags=facts.flags | {Fact.APPROXIMATED}) if inexact else facts
     return facts
+
+
+def statistics_axis(op: str, attrs: Mapping[str, Any]) -> int:
+    """The axis of operand 0 that a `Port.MEAN` runs along."""
+    return 1 if kind_of(op) == "batchnormalization" or attrs.get("data_format") in ("NCHW", "NCDHW") else -1

@@ -102,7 +102,14 @@ def _with_regions(result: Result, attempt: Attempt) -> Result:
 def _examined(
     blank: Result, pairing: Pairing, attempt: Attempt, terms: Terms, *, sensitivity: bool, thrifty: bool
 ) -> Result:
-    sides, options = Sides(pairing), terms.options
+    options = terms.options
+    # A proof says nothing of the size of the rounding, which a stated tolerance or a budget is about.
+    is_settled = attempt.is_whole and (options.rtol, options.atol, options.budget) == (None, None, Budget())
+    if options.lifelike and not is_settled:
+        from graphcheck.verify.interface.lifelike import with_lifelike_inputs
+
+        pairing = with_lifelike_inputs(pairing)
+    sides = Sides(pairing)
     ledger = Ledger(
         (link.before for link in pairing.outputs), pairing.lost, pairing.doubts, bool(pairing.before_inputs)
     )
@@ -110,8 +117,6 @@ def _examined(
     count = options.samples or affordable
     for output in attempt.outputs:
         ledger.accounts[output].proved = True
-    # A proof says nothing of the size of the rounding, which a stated tolerance or a budget is about.
-    is_settled = attempt.is_whole and (options.rtol, options.atol, options.budget) == (None, None, Budget())
     count = after_a_proof(count) if is_settled and (thrifty or not options.samples) else count
     first = last = Examination(sides, lambda: samples(pairing, options, count, proved=is_settled), ledger, terms)
     first.run(refine=count >= MANY_SAMPLES and not is_settled)

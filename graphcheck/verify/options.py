@@ -45,6 +45,8 @@ class Options:
     """How many further inputs the search may try. By default that follows the number of samples."""
     labels: Data = _NO_DATA
     """The right classes for the data."""
+    lifelike: bool = True
+    """Off for the main samples that the figures in baselines of version 1 were measured on."""
 
     def __post_init__(self) -> None:
         if isinstance(self.data, Mapping):

@@ -174,6 +174,19 @@ class Policy:
     has. The first takes some milliseconds. The second takes about a second, and 0.5 GB to trace."""
     least_range: float = 0.25
     """The share of the range that BEFORE clips or normalises an input to, which AFTER's range has to cover."""
+    widest_range: float = 16
+    """AFTER's range may be this many times as wide as the one that BEFORE's batch norms show. One measured on pixels
+    up to 255, for a model that takes them standardised, is 60 times as wide."""
+    statistics_gap: float = 0.6
+    """How far a typical channel may be from its batch-norm statistics, in mean and spread, for an input to meet them.
+    Pictures come within 0.1 to 0.3 of those of trained nets."""
+    statistics_left: float = 0.5
+    """And the share of the differences between the channels' statistics that it may leave unexplained. Made-up ones
+    leave all of them."""
+    other_texture: float = 1.3
+    """How much closer than pictures another texture has to come."""
+    rare_clipping: float = 0.002
+    """Pictures may put this share more of a tensor at the ends of its range than white noise does."""
 
 
 POLICY = Policy()

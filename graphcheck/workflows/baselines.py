@@ -145,6 +145,11 @@ def as_recorded(old: Baseline, new: Measured, options: Options, again: Callable[
     return new
 
 
+def has_an_error_on_noise(old: Baseline) -> bool:
+    """Whether its error, unless there was data, is that on the main samples of graphcheck 0.1."""
+    return "error" in old.figures and all(each.checksum is None for each in old.outputs)
+
+
 def _has_other_inputs(old: Baseline, new: Measured) -> bool:
     inputs = {_key(each): each for each in old.inputs}
     return inputs.keys() != new.inputs.keys() or any(inputs[key].move_in(new.inputs[key]) for key in inputs)

@@ -63,7 +63,11 @@ def _with_baseline(entry: Entry, case: Case, model: Model, settings: Settings, u
         return _held(entry, f"recorded {path}")
     try:
         old = baselines.read_baseline(path)
-        new = baselines.as_recorded(old, new, options, partial(baselines.measure, plain, entry=entry, recipe=recipe))
+        again = partial(baselines.measure, plain, entry=entry, recipe=recipe)
+        if baselines.has_an_error_on_noise(old) and not options.data:
+            again = partial(again, entry=_compare(case, model, settings.with_defaults(lifelike=False)))
+            new = again(options)
+        new = baselines.as_recorded(old, new, options, again)
         found = baselines.differences(old, new)
     except baselines.StaleBaseline as why:
         raise GraphcheckError(f"the baseline {path} cannot be used: {why}; record it with: {recording}") from None

@@ -28,7 +28,7 @@ def require_valid(model: Model, inputs: Sequence[str], outputs: Sequence[str]) -
 
 
 def main_feeds(model: Model, options: Options, count: int = 1, *, unfitted: bool = False) -> list[dict[str, Array]]:
-    """The first inputs that a comparison would try, as the model takes them. For `unfitted`, see `Input`."""
+    """The first main samples of a proved pair, as the model takes them. For `unfitted`, see `Input`."""
     pairing = pair(model, model, options)
     if unfitted:
         specs = {

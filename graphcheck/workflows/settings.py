@@ -84,7 +84,7 @@ class Settings:
         """The `graphcheck` command with these settings, or nothing if it would need something that is not a file."""
         if not all(isinstance(word, str | os.PathLike) for word in (*words, *self.only(*_DATA).values.values())):
             return ""
-        values = self.without("reproducer").values
+        values = self.without("reproducer", "lifelike").values
         return shell_command(["graphcheck", *words, *as_flags({**values, "seed": values.get("seed", 0)})])
 
     def pipeline_command(self, model: object, transforms: object) -> str:

@@ -7,7 +7,7 @@ import pytest
 
 import graphcheck
 from graphcheck.engines import graph_ends
-from graphcheck.verify.interface import choosing
+from graphcheck.verify.interface import choosing, lifelike
 from tests.small_models import scaled, two_layers
 
 SAMPLES = Path(__file__).parent / "version_1"
@@ -210,3 +210,22 @@ def test_a_baseline_of_version_1_that_took_an_unused_shape_for_an_output_still_h
     outputs = [{key: each[key] for key in each if key != "checksum"} for each in recorded["outputs"]]
     path.write_text(json.dumps(recorded | {"version": 1, "outputs": outputs}))
     project.runpytest().assert_outcomes(passed=1)
+
+
+def test_the_error_in_a_baseline_of_version_1_is_held_to_the_samples_of_that_version(project, case, monkeypatch):
+    g, kernel = graphcheck.GraphBuilder(), np.random.default_rng(0).standard_normal((5, 5, 3, 16), np.float32)
+    layer = g.Conv2D(g.input("x", (1, 32, 32, 3)), kernel, strides=[1, 1, 1, 1], padding="VALID")
+    graphcheck.save(g.build(y=layer), "model.pb")
+    case('transforms = "quantize_weights"')
+    with monkeypatch.context() as earlier:
+        earlier.setattr(lifelike, "with_lifelike_inputs", lambda pairing: pairing)
+        project.runpytest("--graphcheck-update").assert_outcomes(passed=1)
+    path = project.path / "gate.baseline.json"
+    recorded = json.loads(path.read_text()) | {"version": 1}
+    for output in recorded["outputs"]:
+        del output["checksum"]
+    path.write_text(json.dumps(recorded))
+    project.runpytest().assert_outcomes(passed=1)
+    error = recorded["figures"]["error"]
+    path.write_text(json.dumps(recorded | {"figures": {"error": error / 2}}))
+    fails_with(project.runpytest(), f"*'error' got worse*and is {error}*")

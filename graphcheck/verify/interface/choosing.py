@@ -50,16 +50,20 @@ class Input:
     """If the user's data gave the domain, the one that the model alone would have."""
     unfitted: Domain | None = None
     """If the model alone gave the domain, the one that baselines of version 1 were recorded on."""
+    main: Domain | None = None
+    """Where in the domain the main values lie, if `lifelike` has found that."""
 
     def draw(self, rng: Rng, shape: Size, probe: Probe = MAIN, turn: int = 0) -> Array:
         limits.check_tensor(shape, self.dtype.numpy.itemsize, f"the input {self.name!r}")
-        values = self.domain.draw(rng, shape, probe, turn)
+        values = (self.main if self.main and probe == MAIN else self.domain).draw(rng, shape, probe, turn)
         if self.dtype in COMPLEX and values.dtype.kind != "c":
             values = values + 1j * self.domain.draw(rng, shape, probe, turn)
         return codes.cast(np.asarray(values), self.dtype)
 
     def __str__(self) -> str:
-        return f"{self.dtype}{shape_text(self.shape)}, {self.domain}"
+        if self.main and self.domain.is_open:
+            return f"{self.dtype}{shape_text(self.shape)}, {self.main}, and other scales"
+        return f"{self.dtype}{shape_text(self.shape)}, {self.domain}" + f": {self.main}" * bool(self.main)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from graphcheck.verify.interface.flow import Flow
 from graphcheck.verify.interface.meaning import Reading
 from graphcheck.verify.interface.ranges import declared_domain, suits
 from graphcheck.verify.options import Options
-from graphcheck.verify.samples.domains import Kind, Probe
+from graphcheck.verify.samples.domains import Calibrated, Kind, Probe
 
 _TO_BEFORE = {"nchw": (0, 2, 3, 1), "nhwc": (0, 3, 1, 2)}
 
@@ -166,7 +166,7 @@ def _with_declared_ranges(pairing: Pairing) -> Pairing:
         if declared is None:
             continue
         flow = Flow(pairing.before, pairing.before_inputs, pairing.interface.outputs)
-        words = f"{link.before!r} from {declared.low:.4g} to {declared.high:.4g}"
+        words = _range_words(link.before, declared)
         takes_floats = pairing.after.static(link.after).dtype in FLOATS
         if suits(
             declared, Reading(flow, link.before, spec.dtype, spec.shape), (lambda: feeds()[0]) if takes_floats else None
@@ -174,10 +174,28 @@ def _with_declared_ranges(pairing: Pairing) -> Pairing:
             specs[link.before] = replace(spec, domain=declared)
             scope.append(words)
         else:
-            notes.append(f"AFTER quantizes {words}, which is not the range that BEFORE is made for")
+            notes.append(_unsuited(words))
     unconfined = pairing.interface if len(scope) > len(pairing.scope) else None
     interface = replace(pairing.interface, specs=specs)
     return replace(pairing, interface=interface, scope=tuple(scope), notes=tuple(notes), unconfined=unconfined)
+
+
+def without_declared_range(pairing: Pairing, name: str) -> Pairing:
+    """Takes back what `pair` made of an input's range, which has turned out not to suit BEFORE."""
+    declared = pairing.interface.specs[name].domain
+    assert pairing.unconfined
+    assert isinstance(declared, Calibrated)
+    words, specs = _range_words(name, declared), {**pairing.interface.specs, name: pairing.unconfined.specs[name]}
+    scope, notes = tuple(each for each in pairing.scope if each != words), (*pairing.notes, _unsuited(words))
+    return replace(pairing, interface=replace(pairing.interface, specs=specs), scope=scope, notes=notes)
+
+
+def _range_words(name: str, declared: Calibrated) -> str:
+    return f"{name!r} from {declared.low:.4g} to {declared.high:.4g}"
+
+
+def _unsuited(words: str) -> str:
+    return f"AFTER quantizes {words}, which is not the range that BEFORE is made for"
 
 
 class _Matcher:

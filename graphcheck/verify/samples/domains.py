@@ -330,6 +330,11 @@ class Calibrated(Domain):
     def __str__(self) -> str:
         return f"values from {self.low:.4g} to {self.high:.4g}, the range that it is quantized to"
 
+    @property
+    def centre(self) -> float:
+        span = self.high - self.low
+        return 0.0 if min(-self.low, self.high) > span / 4 else self.low + span / 2
+
     def answers(self, probe: Probe) -> bool:
         return (self.clamps and probe.scale > 1) or (probe.scale <= 1 and Interval(self.low, self.high).answers(probe))
 
@@ -339,11 +344,9 @@ class Calibrated(Domain):
     def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
         if probe.kind is not Kind.MAIN and probe.scale <= 1 and self.answers(probe):
             return Interval(self.low, self.high).draw(rng, shape, probe, turn)
-        span = self.high - self.low
-        centre = 0.0 if min(-self.low, self.high) > span / 4 else self.low + span / 2
-        values = centre + rng.standard_normal(shape) * span / 7
+        values = self.centre + rng.standard_normal(shape) * (self.high - self.low) / 7
         if self.clamps and probe.scale > 1:
-            return np.asarray(centre + (values - centre) * 4)
+            return np.asarray(self.centre + (values - self.centre) * 4)
         return np.asarray(np.clip(values, self.low, self.high))
 
 

@@ -1,0 +1,151 @@
+"""Chooses main samples that keep a network in its own regime: pictures, at the offset and scale that it is made for."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from graphcheck.engines.model import Values
+from graphcheck.engines.recent import Recent
+from graphcheck.errors import GraphcheckError
+from graphcheck.ir import FLOATS, Array
+from graphcheck.verify.interface import codes, norm_fit
+from graphcheck.verify.interface.choosing import Input, Interface
+from graphcheck.verify.interface.flow import Flow
+from graphcheck.verify.interface.norms import first_norms
+from graphcheck.verify.interface.pairing import Pairing, without_declared_range
+from graphcheck.verify.policy import POLICY
+from graphcheck.verify.samples.domains import MAIN, Calibrated, Domain, Interval, Reals, channel_axis
+from graphcheck.verify.samples.pictures import Pictures, Texture
+from graphcheck.verify.samples.structured import Around
+from graphcheck.verify.side import Side
+
+_FULL_CONTRAST, _LOW_CONTRAST = 4.5, 7
+"""The span of a range in standard deviations: that of photographs, and one whose ends are rarely reached."""
+_OWN_BOUNDS = (-1, 1, 6)
+"""Where activations saturate by themselves."""
+_TRIES = 3
+
+
+def with_lifelike_inputs(pairing: Pairing) -> Pairing:
+    """The domains stay, and with them what the probes may try."""
+    planned = pairing.unconfined or pairing.interface
+    for name in planned.specs:
+        fitted, domain = _fitted(pairing, planned, name), pairing.interface.specs[name].domain
+        if isinstance(domain, Calibrated) and fitted and not _holds(domain, fitted):
+            pairing = without_declared_range(pairing, name)
+        spec = pairing.interface.specs[name]
+        if isinstance(spec.domain, Calibrated):
+            main = _inside(spec.domain, fitted) if fitted else _within_ranges(pairing, spec, spec.domain)
+        else:
+            main = fitted or (_pictures(spec.domain) if channel_axis(spec.shape) is not None else None)
+        if main:
+            spec = replace(spec, main=main)
+            interface = replace(pairing.interface, specs={**pairing.interface.specs, name: spec})
+            pairing = replace(pairing, interface=interface, described=pairing.described | {name: str(spec)})
+    return pairing
+
+
+def _is_plain(domain: Domain) -> bool:
+    return isinstance(domain, Reals) and not (domain.positive or domain.nonzero or domain.tame)
+
+
+def _pictures(domain: Domain | None) -> Pictures | None:
+    """Where the domain has its main values, if it leaves their pattern free."""
+    if isinstance(domain, Reals) and _is_plain(domain):
+        return _pictures(domain.usual) if domain.usual else Pictures()
+    if isinstance(domain, Around):
+        return Pictures(domain.centre, domain.spread)
+    if isinstance(domain, Interval) and not (domain.nonzero or domain.is_setting):
+        low, high = domain.low, domain.high
+        return Pictures(low / 2 + high / 2, high / 4 - low / 4, low, high, whole=domain.whole)
+    return None
+
+
+def _others(interface: Interface) -> dict[str, Array]:
+    rng = np.random.default_rng(0)
+    return {name: spec.draw(rng, spec.shape) for name, spec in interface.specs.items()}
+
+
+def _fitted(pairing: Pairing, interface: Interface, name: str) -> Pictures | None:
+    """From BEFORE alone, for an input of which nothing else is known."""
+    before, spec = pairing.before, interface.specs[name]
+    if spec.dtype not in FLOATS or spec.domain != Reals() or 0 in spec.shape:
+        return None
+
+    def fit() -> Pictures | None:
+        flow = Flow(before, interface.inputs, interface.outputs)
+        if not (norms := first_norms(flow, name)):
+            return None
+        others = _others(interface)
+
+        def feeds(values: Array) -> Values:
+            return {each: codes.to_stored(before, each, reals) for each, reals in (others | {name: values}).items()}
+
+        return norm_fit.fit(flow, norms, spec.shape, feeds)
+
+    fits: Recent[Pictures | None] = before.memo.setdefault(_fitted, Recent())
+    return fits.get((name, interface.inputs, interface.outputs, *map(str, interface.specs.values())), fit)
+
+
+def _holds(declared: Calibrated, fitted: Pictures) -> bool:
+    """Whether a range of AFTER's can have been measured on the inputs that BEFORE was trained on."""
+    centre, reach = float(fitted.centre), 2 * float(fitted.spread)
+    shared = min(declared.high, centre + reach) - max(declared.low, centre - reach)
+    return shared >= POLICY.least_range * 2 * reach and declared.high - declared.low <= POLICY.widest_range * 2 * reach
+
+
+def _inside(declared: Calibrated, fitted: Pictures) -> Pictures:
+    """The fit, drawn in from the ends of the range as far as photographs are."""
+    low, high = declared.low, declared.high
+    spread = min(float(fitted.spread), (high - low) / _FULL_CONTRAST)
+    centre = min(max(float(fitted.centre), low + spread), high - spread)
+    return replace(fitted, centre=centre, spread=spread, low=max(low, fitted.low), high=min(high, fitted.high))
+
+
+def _within_ranges(pairing: Pairing, spec: Input, declared: Calibrated) -> Pictures | None:
+    """With no statistics, AFTER's inner ranges tell what it was calibrated on. None stands for white noise.
+
+    That is the mildest choice on offer, so a range that is too narrow even for it still shows.
+    """
+    if channel_axis(spec.shape) is None:
+        return None
+    after = Side(pairing.after, [link.after for link in pairing.inputs], [link.after for link in pairing.outputs])
+    others, span = _others(pairing.interface), declared.high - declared.low
+
+    def clipped(domain: Domain) -> float:
+        rng = np.random.default_rng(0)
+        drawn = (replace(spec, domain=domain).draw(rng, spec.shape, MAIN) for _ in range(_TRIES))
+        shares = [dict(_clipping(after, pairing.feeds(others | {spec.name: each})[1])) for each in drawn]
+        return max((sum(each.get(name, 0) for each in shares) / _TRIES for name in shares[0]), default=0)
+
+    choices = [
+        Pictures(declared.centre, span / contrast, declared.low, declared.high, texture)
+        for contrast, texture in (
+            (_FULL_CONTRAST, Texture.PHOTOGRAPHIC),
+            (_LOW_CONTRAST, Texture.PHOTOGRAPHIC),
+            (_LOW_CONTRAST, Texture.GRAINY),
+        )
+    ]
+    try:
+        on_noise = clipped(declared)
+        return next((each for each in choices if clipped(each) <= on_noise + POLICY.rare_clipping), None)
+    except GraphcheckError:
+        return None  # AFTER fails, which its own runs report.
+
+
+def _clipping(after: Side, feeds: Values) -> Iterator[tuple[str, float]]:
+    """For each tensor with a fixed range, the share of its values at an end. The input's own range is left out."""
+    computed = set[str]()
+    for operation in after.operations:
+        if not operation.facts.hands_on or not computed.isdisjoint(operation.inputs):
+            computed.update(name for name in operation.outputs if name in after.follows_values)
+    ranged = [name for name in after.follows_values if name in computed and after.can_clip(name)]
+    values = after.trace(feeds) if ranged else {}
+    for name in (name for name in ranged if name in values and values[name].size):
+        if grid := after.grid(name, values):
+            reals = after.reals(name, values)
+            ends = grid.saturated(reals)
+            for bound in _OWN_BOUNDS:
+                ends &= np.abs(reals - bound) > grid.step
+            yield name, float(ends.mean())
