@@ -115,6 +115,11 @@ class Model(ABC):
         """The same model, with each float16 tensor really held in float16, if its runtime would keep it wider."""
         return self
 
+    @property
+    def as_it_is(self) -> "Model":
+        """The model that this one is `on_a_device`."""
+        return self
+
     def shape_inference(self, shapes: Mapping[str, Shape], outputs: Sequence[str]) -> "ShapeInference | None":
         """A way to rule out shapes of the inputs without a run."""
         return None

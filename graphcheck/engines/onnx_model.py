@@ -108,6 +108,10 @@ class OnnxModel(Model):
         return OnnxModel(self.file, holds_halves=True) if is_hidden else self
 
     @cached_property
+    def as_it_is(self) -> Model:
+        return OnnxModel(self.file) if self._holds_halves else self
+
+    @cached_property
     def _halves(self) -> set[str]:
         found = {name for name in self.file.producers if self._element_types.get(name) == TensorProto.FLOAT16}
         inner = [node for step in self.file.steps for each in subgraphs(step.node) for node in nested_nodes(each.node)]

@@ -21,6 +21,7 @@ from graphcheck.verify.policy import POLICY
 from graphcheck.verify.proving import Attempt, attempt_proof
 from graphcheck.verify.result import Divergence, Evidence, Region, Result, Verdict
 from graphcheck.verify.samples.plan import MANY_SAMPLES, affordable_samples, after_a_proof, samples, search_budget
+from graphcheck.verify.search.findings import Searched
 from graphcheck.verify.trial import Sides
 
 _MOST_SHRINKS = 200
@@ -124,7 +125,7 @@ def _examined(
     budget = budget if options.search is None else options.search
     is_located = ledger.failure or options.require_proof or not thrifty
     blank = _with_regions(blank, attempt) if is_located else blank
-    unreached, remarks_on_search = _search(first, ledger, blank, budget, proved=attempt.is_whole)
+    searched = _search(first, ledger, blank, budget, proved=attempt.is_whole)
     first.close()
     if not ledger.failure and any(
         side.model.is_stateful(side.inputs, side.outputs) for side in (sides.before, sides.after)
@@ -150,14 +151,16 @@ def _examined(
         *pairing.notes,
         *first.given.notes(),
         *remarks,
-        *remarks_on_search,
+        *searched.notes,
         *first.check.notes,
         *[_OVERRULED] * bool(attempt.is_whole and ledger.failure),
     )
     return replace(
         blank,
         verdict=verdict,
-        reason=reason or summary.agreement(ledger, allowance, pairing.scope, proved=proved) + summary.gaps(unreached),
+        reason=reason
+        or summary.agreement(ledger, allowance, (*pairing.scope, *searched.limits), proved=proved)
+        + summary.gaps(searched.unreached),
         fidelity=str(first.check.fidelity),
         inputs=pairing.described,
         outputs=tuple(summary.deviations(ledger, pairing.outputs)),
@@ -168,28 +171,28 @@ def _examined(
         faithful=holds or (first.check.faithful and last.check.faithful and not ledger.faults),
         over_budget=tuple(ledger.over_budget),
         clipping=tuple(first.check.clipping),
-        coverage=summary.coverage(ledger, () if ledger.failure else (*unreached, *first.untaken_branches()), caught),
+        coverage=summary.coverage(
+            ledger, () if ledger.failure else (*searched.unreached, *first.untaken_branches()), caught
+        ),
         notes=(*notes, *pairing.before.notes(), *pairing.after.notes()),
         evidence=located[1],
         proved=proved,
     )
 
 
-def _search(
-    examination: Examination, ledger: Ledger, blank: Result, budget: int, *, proved: bool
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """What was never reached, and remarks. A failure on a probe, searched or planned, gets its explanation."""
-    sides, unreached, remarks = examination.sides, tuple[str, ...](), tuple[str, ...]()
-    if budget and not (proved or ledger.failure) and sides.pairing.before_inputs:
+def _search(examination: Examination, ledger: Ledger, blank: Result, budget: int, *, proved: bool) -> Searched:
+    """A failure on a probe, searched or planned, gets its explanation."""
+    searched = Searched()
+    if budget and not (proved or ledger.failure) and ledger.has_inputs:
         from graphcheck.verify.search.searching import search
 
-        unreached, remarks = search(examination, blank.regions, budget, blank.seed, rounds=bool(blank.rounded))
+        searched = search(examination, blank.regions, budget, blank.seed, rounds=bool(blank.rounded))
     witness = ledger.failure and ledger.failure.witness
     if witness and not witness.trial.sample.main:
         from graphcheck.verify.search.shrinking import explain
 
         ledger.circumstances = explain(examination, witness.trial.sample, blank.seed, min(3 * budget, _MOST_SHRINKS))
-    return unreached, remarks
+    return searched
 
 
 def _locate(

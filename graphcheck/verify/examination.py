@@ -225,6 +225,9 @@ class Examination:
                 self._found += [sample] * bool(self.sides.before.layout.branches)
             self._ledger.enter(found.entries)
 
+    def doubt(self, words: str) -> None:
+        self._ledger.doubts.append(words)
+
     def replace_witness(self, found: Assessment) -> None:
         self._ledger.failure = None
         self._ledger.enter(found.entries)

@@ -1,7 +1,7 @@
 """Running both models, as they are, on one sample."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 
@@ -114,6 +114,16 @@ class Sides:
         if trial.before_refusal is None and trial.after_refusal is None:
             self._read(trial)
         return trial
+
+    def as_it_is(self, trial: Trial) -> Trial:
+        """With AFTER's outputs as its runtime gives them when it is free to keep half precision wider."""
+        model = self.after.model.as_it_is
+        if model is self.after.model or self.calls:
+            return trial
+        theirs = Side(model, self.after.inputs, self.after.outputs).run(trial.after_feeds, self.after.outputs)
+        again = replace(trial, theirs=theirs, expected={}, got={})
+        self._read(again)
+        return again
 
     def _run_before(self, trial: Trial, heads: list[Link], also: Iterable[str]) -> None:
         # A probe may well ask for more memory or turns than the model's real inputs do.

@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 
 from tests.search.searched import integers, searched
-from tests.verify.written import assert_different, assert_equivalent, written
+from tests.verify.written import assert_different, assert_equivalent, assert_inconclusive, written
 
 PIXELS = "(uint8[2,size] image) => (float[2,size] y)"
 
@@ -51,3 +51,26 @@ def test_half_precision_is_held_inside_a_branch_too():
 
     assert_different(searched(squared(1), squared(10), ranges={"x": (1, 400)}))
     assert_equivalent(searched(squared(1), squared(10), ranges={"x": (1, 200)}))
+
+
+def test_positions_that_half_precision_cannot_count_are_not_vouched_for():
+    def waves(kind):
+        nodes = f"""n = Shape<end=1>(x) last = Squeeze(n) steps = Range(nil, last, one) at = Cast<to={kind}>(steps)
+            angle = Mul(at, pitch) wave = Sin(angle) wide = Cast<to=1>(wave) y = Mul(x, wide)"""
+        pitch = (np.float16 if kind == 10 else np.float32)(1.25)
+        return written("(float[steps] x) => (float[steps] y)", nodes, nil=np.int64(0), one=np.int64(1), pitch=pitch)
+
+    assert_inconclusive(searched(waves(1), waves(10)), "the precision is too low for 'steps' of")
+    assert_equivalent(searched(waves(1), waves(10), dims={"steps": (1, 300)}))
+
+
+def test_a_decision_that_only_the_runtimes_mixed_precision_tips_is_not_vouched_for():
+    def tenths(kind):
+        """A tenth is a little less in float16. Ten of them round back up to 1, but not if they are kept in float32."""
+        nodes = f"""n = Shape<end=1>(x) count = Cast<to={kind}>(n) capped = Min(count, ten) share = Mul(capped, tenth)
+            whole = Floor(share) wide = Cast<to=1>(whole) gain = Add(wide, one) y = Mul(x, gain)"""
+        real = np.float16 if kind == 10 else np.float32
+        return written("(float[rows,4] x) => (float[rows,4] y)", nodes, ten=real(10), tenth=real(0.1), one=1.0)
+
+    assert_inconclusive(searched(tenths(1), tenths(10)), "the precision is too low for 'rows' of")
+    assert_equivalent(searched(tenths(1), tenths(10), dims={"rows": (1, 9)}))

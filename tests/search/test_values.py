@@ -209,6 +209,20 @@ def test_left_padding_still_counts_on_the_rows_that_see_a_key():
     assert_only_a_search_finds(attention("m = Where(seen, s, low)"), after, "'mask'[")
 
 
+def test_left_padding_is_no_use_of_a_model_with_fixed_positions():
+    def encoder(seen, places):
+        nodes = f"""e = Add(x, places) t = Transpose<perm=[0,2,1]>(e) s = MatMul(e, t) keys = Unsqueeze(mask, one)
+            {seen} m = Where(b, s, low) p = Softmax(m) y = MatMul(p, e)"""
+        constants = {"one": integers(1), "two": integers(2), "low": -1e9, "steps": np.arange(6), "places": places}
+        return written("(float[batch,6,4] x, int64[batch,6] mask) => (float[batch,6,4] y)", nodes, **constants)
+
+    whole, counted = "b = Cast<to=9>(keys)", "n = ReduceSum(keys, two) b = Less(steps, n)"
+    result = searched(encoder(whole, normal(6, 4)), encoder(counted, normal(6, 4)))
+    assert_equivalent(result)
+    assert "only for masks that are padded on the right" in result.reason
+    assert_different(searched(encoder(whole, normal(1, 4)), encoder(counted, normal(1, 4))), "left padding")
+
+
 def suppression(most=300, overlap=0.5):
     """From one tensor of centres, sizes and a score, as a detector's head gives it."""
     nodes = """

@@ -68,6 +68,10 @@ class Check(ABC):
         """A probe that comes after `conclude`. Unless it is to be judged `closely`, a usual error may go unjudged."""
         return self.judge(trial)
 
+    def excess(self, trial: Trial) -> float:
+        """The error of a plausible probe, as a share of an output, if that is too much for half precision to pass."""
+        return 0.0
+
     @abstractmethod
     def locate(self, witness: Witness) -> Witness:
         """The same difference, traced to one layer if it can be."""

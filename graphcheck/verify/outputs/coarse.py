@@ -20,6 +20,7 @@ from graphcheck.verify.outputs.heads import thresholded
 from graphcheck.verify.outputs.propagation import Propagation
 from graphcheck.verify.policy import POLICY, Precision
 from graphcheck.verify.result import Deviation
+from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Sides, Trial, Trials, Witness
 
 _UNSTEADY = "its size flips within rounding, in a layer whose values could not be compared"
@@ -88,30 +89,42 @@ class CoarseCheck(Check):
         else:
             yield from (self.entry(trial, link, Outcome.UNJUDGED, _UNCHECKED) for link in self.sides.outputs)
 
-    def _stands_out(self, trial: Trial, link: Link) -> bool:
-        """Whether it errs by more than the main samples do, as a whole or in one element."""
+    def _spreads(self, trial: Trial, link: Link) -> tuple[Spread, Spread]:
+        """On the trial, and on the main samples."""
         own = self.new_agreement(link)
         own.add(trial.expected[link], trial.got[link])
-        spread, usual = own.spreads()[0], self.agreements[link].spreads()[0]
+        return own.spreads()[0], self.agreements[link].spreads()[0]
+
+    def _stands_out(self, trial: Trial, link: Link) -> bool:
+        """Whether it errs by more than the main samples do, as a whole or in one element."""
+        spread, usual = self._spreads(trial, link)
         if _is_lost(trial, link) or ratio(spread.error, spread.size or 1) > 2 * ratio(usual.error, usual.size or 1):
             return True
         is_comparable = not spread.decisions and trial.expected[link].shape == trial.got[link].shape
         peak = largest(finite(difference(trial.got[link], trial.expected[link]))) if is_comparable else 0
         return peak > POLICY.margin * usual.error * max(1, ratio(spread.size, usual.size))
 
+    def excess(self, trial: Trial) -> float:
+        trials = (trial, self.sides.as_it_is(trial)) if self.precision <= Precision.WIDE else ()
+        return max((self._excess(each, link) for each in trials for link in self.sides.outputs), default=0.0)
+
+    def _excess(self, trial: Trial, link: Link) -> float:
+        is_owed = trial.sample.plausible and self.precision <= Precision.WIDE and link in trial.expected
+        if not (is_owed and np.isfinite(trial.expected[link]).all()):
+            return 0.0
+        if trial.expected[link].shape != trial.got[link].shape:
+            return 0.0
+        spread, usual = self._spreads(trial, link)
+        # An output that happens to be near zero is still made of terms of the usual size.
+        share = ratio(spread.error, max(spread.size, usual.size / 4) or 1)
+        return share if share > self.ceiling.of_size + 4 * ratio(usual.error, usual.size or 1) else 0.0
+
     def _overflow(self, trial: Trial) -> Witness | None:
         """Half precision has to hold what real inputs give, even if all that shows of an overflow is a wrong number."""
-        after = self.sides.after
         values = self._layers.layers.their_trace(trial) if trial.sample.plausible else {}
-        first = next((name for name in after.activations if name in values and overflows(values[name])), None)
-        for link in (link for link in self.sides.outputs if first and link in trial.expected):
-            agreement = self.new_agreement(link)
-            agreement.add(trial.expected[link], trial.got[link])
-            spread, usual = agreement.spreads()[0], self.agreements[link].spreads()[0]
-            is_wrong = ratio(spread.error, spread.size or 1) > self.ceiling.of_size + 4 * ratio(
-                usual.error, usual.size or 1
-            )
-            if _is_lost(trial, link) or (is_wrong and np.isfinite(trial.expected[link]).all()):
+        first = next((name for name in self.sides.after.activations if name in values and overflows(values[name])), "")
+        for link in self.sides.outputs if first else ():
+            if _is_lost(trial, link) or self._excess(trial, link):
                 reason = f"{link.before!r} is wrong, since half precision cannot hold {first!r}"
                 return Witness(reason, trial, link, trial.expected[link], trial.got[link])
         return None
@@ -158,9 +171,10 @@ class CoarseCheck(Check):
     def _check_unexposed(self) -> Witness | None:
         """The layers were read from a copy of AFTER with every tensor exposed, which a runtime may fuse less."""
         after = self.sides.after
+        own = Side(after.model.as_it_is, after.inputs, after.outputs, calls=self.sides.calls)
         for trial in islice(self.trials(), 0 if after.model.has_open_ends else 2):
             plain, exposed = (
-                after.remembered_run(trial.after_feeds, after.outputs),
+                own.remembered_run(trial.after_feeds, after.outputs),
                 self._layers.layers.their_trace(trial),
             )
             for link in (each for each in self.sides.outputs if each.after in exposed):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from graphcheck.engines.facts import Fact, Role
-from graphcheck.ir import Array
+from graphcheck.ir import FLOATS, Array
 from graphcheck.verify.search.aim import Aim, Target
 from graphcheck.verify.search.gates import Gate, Goal, Way, find_goals
 from graphcheck.verify.search.space import Point
@@ -70,6 +70,8 @@ class Coverage:
         gate, operation = goal.gate, goal.gate.operation
         if goal.way is Way.ON and not (Fact.IS_EQUAL in operation.facts or Fact.IS_UNEQUAL in operation.facts):
             return False
+        if not gate.follows_values and gate.threshold is not None and gate.threshold <= 0:
+            return False  # No size is negative.
         if gate.limit is not None:
             # A limit that both models have is no difference, and a choice that it makes has a gate of its own.
             others = (each for each in self.gates if each.target is not gate.target and each.limit is not None)
@@ -80,6 +82,9 @@ class Coverage:
             and Fact.FORKS not in operation.facts
         ):
             return False
+        is_real = gate.side.static(operation.outputs[0]).dtype in FLOATS
+        if Fact.SELECTS in operation.facts and not gate.follows_values and not is_real:
+            return False  # Exporters fill a graph with these, to work out shapes.
         return gate.is_changed or self._chooses_a_change(goal)
 
     def _chooses_a_change(self, goal: Goal) -> bool:

@@ -1,7 +1,7 @@
 """A search under way: its budget, the inputs that it keeps, and the trying of one more."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from graphcheck.engines.model import Values
@@ -14,8 +14,9 @@ from graphcheck.verify.samples.plan import Sample
 from graphcheck.verify.search.aim import Aim, Target
 from graphcheck.verify.search.coverage import Coverage
 from graphcheck.verify.search.gates import Gate, Goal
-from graphcheck.verify.search.propriety import is_fair
-from graphcheck.verify.search.space import Point, Space
+from graphcheck.verify.search.propriety import is_fair, shifts_positions
+from graphcheck.verify.search.space import Point, Space, sizes_of
+from graphcheck.verify.trial import Trial
 
 _PEEK = 0.25
 """What it costs to run a part of one model, where judging an input costs 1."""
@@ -41,6 +42,8 @@ class Hunt:
         self.kept: list[Point] = []
         """The inputs that reached something new or grew the error."""
         self.notes: dict[str, None] = {}
+        self.limits: dict[str, None] = {}
+        """What the verdict only holds for."""
         self.beyond: dict[str, None] = {}
         """What was worth trying, and cost too much."""
         self.steered: set[Goal] = set()
@@ -87,14 +90,37 @@ class Hunt:
         margins = self._all_margins(lead.point)
         reached = self.coverage.see(lead.point, margins)
         found = examination.assess(trial, closely=bool(reached))
-        if not found.failure or is_fair(examination.sides, trial):
+        if not (found.failure and self._is_unfair(trial)):
             examination.record(found)
+        if not found.failure and sizes_of(lead.point) != self.space.sizes:
+            self._check_precision(trial)
         if found.failure or found.is_set_aside:
             self.coverage.reject(reached)
             return
         self.coverage.close(reached, lead.point, margins)
         if (self._grows_the_error(found) or reached) and len(self.kept) < _MOST_KEPT:
             self.kept.append(lead.point)
+
+    def _is_unfair(self, trial: Trial) -> bool:
+        sides = self.examination.sides
+        if not is_fair(sides, trial):
+            return True
+        if is_misplaced := shifts_positions(sides, trial, self.space.masks):
+            self.limits["masks that are padded on the right, as BEFORE's fixed positions need"] = None
+        return is_misplaced
+
+    def _check_precision(self, trial: Trial) -> None:
+        """Each layer may be within its rounding, and yet at some size the roundings ruin every answer."""
+        examination, sizes = self.examination, sizes_of(trial.sample.values)
+        others = (examination.run_unplanned(replace(trial.sample, values=self.space.draw(sizes))) for _ in range(3))
+        if (share := examination.check.excess(trial)) and all(
+            each and examination.check.excess(each) for each in others
+        ):
+            examination.doubt(
+                f"the precision is too low for {trial.sample.group}: an output errs by {share:.0%} there; "
+                "rule that size out with --dim"
+            )
+            self.left = 0
 
     def _grows_the_error(self, found: Assessment) -> bool:
         share = max((ratio(each.error, each.bound) for each in found.entries if each.holds), default=0)

@@ -1,6 +1,6 @@
 """Does BEFORE answer an input properly? Where its own answer is an accident, AFTER may give another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -32,6 +32,26 @@ def is_fair(sides: Sides, trial: Trial) -> bool:
     if any(accident(each, values) for each in before.operations for accident in accidents):
         return False
     return bool(trial.after_refusal) or _differs_where_defined(sides, trial, dict(_blind_rows(before, values)))
+
+
+def shifts_positions(sides: Sides, trial: Trial, masks: Iterable[str]) -> bool:
+    """Whether a mask hides a step before one that it keeps, in a model that gives each step a fixed place.
+
+    The kept steps are then in the wrong places, so all that can be asked of AFTER is a finite answer.
+    """
+    before, values = sides.before, trial.sample.values
+    lengths = {values[name].shape[-1] for name in masks if (np.diff(values[name].astype(int)) > 0).any()}
+    is_lost = (np.isfinite(trial.expected[link]).sum() > np.isfinite(got).sum() for link, got in trial.got.items())
+    if not lengths or trial.after_refusal or any(is_lost):
+        return False
+    sums = (each.inputs for each in before.operations if Fact.ADDS in each.facts)
+    added = [name for names in sums for name in names if any(each in before.follows_values for each in names)]
+    tables = before.run(trial.before_feeds, [name for name in added if name not in before.follows_values])
+    # A table of steps by steps holds distances or a causal mask.
+    return any(
+        each.ndim >= 2 and each.shape[-2] in lengths - {each.shape[-1]} and np.diff(as_numbers(each), axis=-2).any()
+        for each in tables.values()
+    )
 
 
 def _operands(operation: Operation, values: Values) -> list[Array]:

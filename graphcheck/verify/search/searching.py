@@ -3,21 +3,15 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
-from typing import NamedTuple
 
 from graphcheck.verify.examination import Examination
 from graphcheck.verify.policy import Precision
 from graphcheck.verify.result import Region
 from graphcheck.verify.search import boxes, marks, mutation, sizes, steering, tables, values
 from graphcheck.verify.search.aim import Aim
+from graphcheck.verify.search.findings import Searched
 from graphcheck.verify.search.hunt import Hunt, Lead
 from graphcheck.verify.search.space import Space
-
-
-class Searched(NamedTuple):
-    unreached: tuple[str, ...] = ()
-    """What differs and was never reached, each with what would reach it."""
-    notes: tuple[str, ...] = ()
 
 
 def search(examination: Examination, regions: Sequence[Region], budget: int, seed: int, *, rounds: bool) -> Searched:
@@ -38,7 +32,7 @@ def search(examination: Examination, regions: Sequence[Region], budget: int, see
         if not hunt.goes_on:
             break
         hunt.attempt(lead)
-    return Searched((*hunt.coverage.unreached(), *hunt.beyond), tuple(hunt.notes))
+    return Searched((*hunt.coverage.unreached(), *hunt.beyond), tuple(hunt.limits), tuple(hunt.notes))
 
 
 def _leads(hunt: Hunt) -> Iterator[Iterator[Lead]]:

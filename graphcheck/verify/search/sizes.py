@@ -19,7 +19,7 @@ _LARGEST_CONSTANT = 2**20
 _MOST_CONSTANTS = 8
 _COST_OF_A_TURN = 4000
 """In elements: what it costs to run one operation of a loop's body once more."""
-_LONGEST, _MOST_ROWS = 2100, 260
+_LONGEST = 2100
 
 
 @dataclass(frozen=True)
@@ -171,9 +171,7 @@ def _longest(knobs: Knobs, knob: Knob) -> int:
     """A multiple of the usual size, since a model may take only those."""
     size = knob.usual
     for factor in (2, 1.5, 1.2):
-        while (longer := math.ceil(size * factor / knob.usual) * knob.usual) <= (
-            _MOST_ROWS if knob.is_batch else _LONGEST
-        ):
+        while (longer := math.ceil(size * factor / knob.usual) * knob.usual) <= _LONGEST:
             if (sizes := knobs.alone(knob, longer)) is None or knobs.cost(sizes) > knobs.cheap:
                 break
             size = longer

@@ -7,10 +7,11 @@ from itertools import islice
 import numpy as np
 
 from graphcheck.ir import FLOATS, INTEGERS, Array
+from graphcheck.verify.interface.choosing import Input
 from graphcheck.verify.interface.codes import cast
 from graphcheck.verify.interface.pairing import Pairing
 from graphcheck.verify.interface.sizes import Sizes, Symbol
-from graphcheck.verify.samples.domains import MAIN, Probe
+from graphcheck.verify.samples.domains import MAIN, Interval, Mask, Probe, Switch, Usually
 
 Point = dict[str, Array]
 """A real value for each of BEFORE's inputs."""
@@ -66,6 +67,15 @@ class Space:
         """The inputs that have values between their samples. Whole numbers in data may be masks or positions."""
         signals = (name for name in self.numeric if not (self.is_given(name) and self.is_whole(name)))
         return [name for name in signals if self.admits(name, self.ordinary[name].astype(np.float64)).any()]
+
+    @cached_property
+    def masks(self) -> list[str]:
+        def is_mask(spec: Input) -> bool:
+            domain = spec.domain.usual if isinstance(spec.domain, Usually) else spec.domain
+            is_binary = isinstance(domain, Interval) and domain.whole and (domain.low, domain.high) == (0, 1)
+            return isinstance(domain, Mask | Switch) or (is_binary and spec.stated)
+
+        return [name for name, spec in self.specs.items() if spec.shape and spec.shape[-1] > 1 and is_mask(spec)]
 
     @cached_property
     def _extremes(self) -> dict[str, tuple[Array, Array]]:

@@ -10,7 +10,7 @@ from graphcheck.engines.naming import are_different_formats
 from graphcheck.engines.needs import Want
 from graphcheck.ir import FLOATS, INTEGERS, Array
 from graphcheck.verify.interface.flow import Flow, Use
-from graphcheck.verify.samples.domains import Interval, Mask, Rng, Switch, Usually
+from graphcheck.verify.samples.domains import Interval, Rng, Usually
 from graphcheck.verify.search.hunt import Hunt, Lead
 from graphcheck.verify.search.propriety import EXACT_IN_FLOATS
 from graphcheck.verify.search.sizes import size_like_constants
@@ -30,21 +30,11 @@ def _padding(rng: Rng, shape: tuple[int, ...], axis: int, *, left: bool) -> Arra
     return np.broadcast_to((length - 1 - steps if left else steps) >= kept, shape)
 
 
-def _masks(hunt: Hunt) -> list[str]:
-    def is_mask(name: str) -> bool:
-        domain = hunt.space.specs[name].domain
-        domain = domain.usual if isinstance(domain, Usually) else domain
-        is_binary = isinstance(domain, Interval) and domain.whole and (domain.low, domain.high) == (0, 1)
-        return isinstance(domain, Mask | Switch) or (is_binary and hunt.space.specs[name].stated)
-
-    return [name for name, shape in hunt.space.sizes.items() if shape and shape[-1] > 1 and is_mask(name)]
-
-
 def masked(hunt: Hunt) -> Iterator[Lead]:
     space = hunt.space
-    for words in ("left padding", "right padding", "no padding", "gaps in a mask", "left padding") * bool(_masks(hunt)):
+    for words in ("left padding", "right padding", "no padding", "gaps in a mask", "left padding") * bool(space.masks):
         point = space.draw()
-        for name in _masks(hunt):
+        for name in space.masks:
             shape = point[name].shape
             hidden = _padding(space.rng, shape, len(shape) - 1, left="left" in words) & (words != "no padding")
             if "gaps" in words:
@@ -61,7 +51,7 @@ def _uses(hunt: Hunt, name: str) -> list[Use]:
 def padded(hunt: Hunt) -> Iterator[Lead]:
     """With steps of zeros, and with each value that BEFORE compares an input with, or is defined on as an index."""
     space = hunt.space
-    for name in (name for name in space.numeric if space.ordinary[name].size and name not in _masks(hunt)):
+    for name in (name for name in space.numeric if space.ordinary[name].size and name not in space.masks):
         spec, shape, is_real = space.specs[name], space.sizes[name], space.specs[name].dtype in FLOATS
         fillers = dict.fromkeys([0.0, *sorted(spec.landmarks, key=abs)[: 0 if is_real else 4]], False)
         if spec.dtype in INTEGERS and spec.dtype.numpy.kind == "i" and not spec.stated:
