@@ -26,7 +26,8 @@ from graphcheck.verify.samples.plan import GIVEN, Sample, samples
 from graphcheck.verify.search.refining import approach_a_decision, grow_an_error
 from graphcheck.verify.trial import Sides, Trial, Witness
 
-SEARCHED = "searched"
+_SEARCHED = "searched"
+_MOST_SET_ASIDE = 3
 _RANDOM = "it is random, and AFTER's random ops do not match; feed what switches them off, such as keep_prob"
 
 
@@ -65,6 +66,7 @@ class Examination:
         self.sides, self._plan, self._ledger, self._terms = sides, plan, ledger, terms
         self.next_index = 0
         self.identical = True
+        self._set_aside = 0
         self._refusals: dict[int, GraphcheckError] = {}
         self._found: list[Sample] = []
         """The samples that a search has added."""
@@ -215,15 +217,16 @@ class Examination:
         return found
 
     def record(self, found: Assessment) -> None:
-        """What could not be judged is dropped, since nothing was owed on it."""
-        sample = found.trial.sample
+        """Nothing is owed on what could not be judged, so only the first few of those are listed."""
+        sample, holds = found.trial.sample, not (found.failure or found.is_set_aside)
         self.next_index = max(self.next_index, sample.index + 1)
-        if found.failure or (found.entries and not found.is_set_aside):
-            self._ledger.owe(sample.index, Debt(str(sample), SEARCHED, False))
-            if not found.failure:
-                self._record(found.trial)
-                self._found += [sample] * bool(self.sides.before.layout.branches)
+        self._set_aside += found.is_set_aside
+        if found.failure or (found.entries and (holds or self._set_aside <= _MOST_SET_ASIDE)):
+            self._ledger.owe(sample.index, Debt(str(sample), _SEARCHED, False))
             self._ledger.enter(found.entries)
+        if found.entries and holds:
+            self._record(found.trial)
+            self._found += [sample] * bool(self.sides.before.layout.branches)
 
     def doubt(self, words: str) -> None:
         self._ledger.doubts.append(words)
@@ -268,13 +271,13 @@ class Examination:
     def _unjudged_branches(self) -> Iterator[str]:
         branches, pairing = self.sides.before.layout.branches, self.sides.pairing
         # A float model is set aside only where BEFORE has no answer, which leaves nothing to differ from.
-        unjudged = list(self._samples(judged=False)) if branches and self.check.faithful else []
-        if branches and pairing.unconfined and not self.sides.calls:
+        unjudged = [self._samples(judged=False)] if self.check.faithful else []
+        if pairing.unconfined and not self.sides.calls:
             planned = samples(replace(pairing, interface=pairing.unconfined), self._terms.options, self.next_index)
-            unjudged += (sample for sample in planned if sample.main)
-        if unjudged:
+            unjudged.append(sample for sample in planned if sample.main)
+        if branches and unjudged:
             unjudged_on = self._not_taken(branches, self._samples(judged=True))
-            for words in unjudged_on.keys() - self._not_taken(unjudged_on, unjudged).keys():
+            for words in unjudged_on.keys() - self._not_taken(unjudged_on, chain(*unjudged)).keys():
                 yield f"{words} was only taken on samples that could not be judged; give --data that takes it"
 
     def _samples(self, *, judged: bool) -> Iterator[Sample]:

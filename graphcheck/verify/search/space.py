@@ -1,8 +1,8 @@
 """The inputs that a search may try: inside what the user stated, and what the model shows of each input."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
@@ -16,11 +16,11 @@ from graphcheck.verify.samples.domains import MAIN, Interval, Mask, Probe, Switc
 Point = dict[str, Array]
 """A real value for each of BEFORE's inputs."""
 
-_MOST_GIVEN = 64
+_MOST_GIVEN = 256
 _HALVINGS = 12
 
 
-def sizes_of(point: Point) -> Sizes:
+def sizes_of(point: Mapping[str, Array]) -> Sizes:
     return {name: value.shape for name, value in point.items()}
 
 
@@ -43,9 +43,14 @@ class Space:
     def ordinary(self) -> Point:
         return self.draw()
 
+    def _given(self) -> Iterator[Mapping[str, Array]]:
+        """An even spread of the data, read afresh, since it may be large."""
+        given = self._interface.given
+        return (given[at] for at in range(0, len(given), 1 + len(given) // _MOST_GIVEN))
+
     @cached_property
-    def _given(self) -> list[Point]:
-        return [dict(each) for each in islice(self._interface.given, _MOST_GIVEN)]
+    def _given_sizes(self) -> list[Sizes]:
+        return list(map(sizes_of, self._given()))
 
     def is_given(self, name: str) -> bool:
         return self.specs[name].read is not None
@@ -80,15 +85,19 @@ class Space:
     @cached_property
     def _extremes(self) -> dict[str, tuple[Array, Array]]:
         """Of the data: of each column where it has enough rows, since columns may be in different units."""
-        found = {}
-        for name in (name for name in self.numeric if self.is_given(name)):
-            values = [np.atleast_1d(each[name]).astype(np.float64) for each in self._given]
-            width, count = values[0].shape[-1], sum(each.size for each in values)
-            has_columns = all(each.shape[-1] == width for each in values) and (count >= 8 * width or count <= 4)
-            width = max(width, 1) if has_columns and self.specs[name].dtype in FLOATS else 1
-            rows = np.concatenate([each.reshape(-1, width) for each in values])
-            found[name] = np.fmin.reduce(rows, initial=np.inf), np.fmax.reduce(rows, initial=-np.inf)
+        widths = {name: self._columns_in_data(name) for name in self.numeric if self.is_given(name)}
+        found = {name: (np.full(width, np.inf), np.full(width, -np.inf)) for name, width in widths.items()}
+        for sample in self._given():
+            for name, (low, high) in found.items():
+                rows = sample[name].astype(np.float64).reshape(-1, widths[name])
+                found[name] = np.fmin.reduce(np.vstack([low, rows])), np.fmax.reduce(np.vstack([high, rows]))
         return found
+
+    def _columns_in_data(self, name: str) -> int:
+        shapes = [each[name] for each in self._given_sizes]
+        width, count = math.prod(shapes[0][-1:]), sum(map(math.prod, shapes))
+        has_columns = len({each[-1:] for each in shapes}) == 1 and (count >= 8 * width or count <= 4)
+        return max(width, 1) if has_columns and self.specs[name].dtype in FLOATS else 1
 
     def admits(self, name: str, values: Array) -> Array:
         """Of a whole value for the input, which elements may stand."""
@@ -150,4 +159,4 @@ class Space:
 
     def _sizes_in_data(self, symbol: Symbol) -> Iterator[int]:
         for name, axis in symbol.slots:
-            yield from (each[name].shape[axis] for each in self._given if axis and self.is_given(name))
+            yield from (each[name][axis] for each in self._given_sizes if axis and self.is_given(name))
