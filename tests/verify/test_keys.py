@@ -6,8 +6,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 from graphcheck.engines.loading import open_model
 from graphcheck.ir import DType, GraphBuilder
+from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface.choosing import choose_interface
 from graphcheck.verify.options import Options
+from tests.formats.exports import NAMES, SAVED_MODELS
 from tests.verify.interfaces import as_file, drawn, model_of, values_of, weights
 
 
@@ -79,3 +81,18 @@ def test_lengths_reach_from_one_to_the_whole_sequence(steps):
     model = onnx_of([node], {"x": (TensorProto.FLOAT, [steps, 5, 3]), "n": (TensorProto.INT32, [5])}, constants)
     found = drawn(model)
     assert set(values_of(found, "n", main=True)) == set(range(1, len(found[0].values["x"]) + 1))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_saved_models_vocabulary_gives_the_keys(name):
+    specs = choose_interface(open_model(SAVED_MODELS / name), Options()).specs.values()
+    assert {b"ant", b"bee", b"cat"} <= set(next(spec for spec in specs if spec.dtype is DType.string).domain.keys)
+
+
+def test_a_change_to_the_text_that_is_compared_is_a_difference():
+    def model(word):
+        return model_of(
+            lambda g, x: g.Cast(g.Equal(g.Identity(x), np.array(word, object)), DstT="float32"), dtype="string"
+        )
+
+    assert compare_models(model(b"north"), model(b"North"), Options(samples=8)).verdict == "different"

@@ -5,6 +5,8 @@ import pytest
 import graphcheck
 from graphcheck.formats.loading import load_graph
 from graphcheck.ir import Function, GraphBuilder
+from graphcheck.workflows.settings import Settings
+from graphcheck.workflows.sweep import Sweep
 from tests.formats.exports import NAMES, SAVED_MODELS
 from tests.verify.nets import edited, mlp, transformed
 
@@ -33,3 +35,12 @@ def test_both_sides_may_be_calls():
 @pytest.mark.parametrize("name", NAMES)
 def test_a_saved_model_is_equivalent_to_itself(name):
     assert graphcheck.compare(load_graph(SAVED_MODELS / name), SAVED_MODELS / name).equivalent
+
+
+def test_a_sweep_gives_a_model_as_few_samples_inside_a_call_as_outside(tmp_path):
+    g = GraphBuilder()
+    heavy = g.build(y=g.Sum(g.Tanh(g.Tile(g.input("x", (4, 16)), [1000, 200])), 1))
+    for name, graph in (("plain.pb", heavy), ("called.pb", called(heavy))):
+        graphcheck.save(graph, tmp_path / name)
+        entry = Sweep(str(tmp_path / name), Settings({})).check_model()
+        assert "on 3 samples" in entry.reason

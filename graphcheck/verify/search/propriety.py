@@ -11,6 +11,7 @@ from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array, is_float
 from graphcheck.verify.measures import as_numbers, difference, finite, largest, rms
 from graphcheck.verify.policy import POLICY
+from graphcheck.verify.samples.draws import without_seeds
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Sides, Trial
 
@@ -22,7 +23,7 @@ _ARITHMETIC = {Fact.ADDS: np.add, Fact.SUBTRACTS: np.subtract, Fact.MULTIPLIES: 
 
 def is_fair(sides: Sides, trial: Trial) -> bool:
     """Whether a difference on the trial counts."""
-    before, inputs = sides.before, trial.before_feeds.values()
+    before, inputs = sides.before, without_seeds(trial.before_feeds).values()
     try:
         values = before.trace(trial.before_feeds) | before.stored
     except GraphcheckError:
