@@ -125,6 +125,15 @@ def test_an_ignored_argument_is_a_difference():
     assert_different(compare_models(model(1), model(0), Options(samples=8)))
 
 
+def test_an_argument_that_is_rounded_on_its_way_also_takes_fractions():
+    def model(rounding):
+        g = GraphBuilder()
+        x, start = g.input("x", (9,)), g.Cast(rounding(g, g.input("at", (1,))), DstT="int32")
+        return GraphModel(g.build(y=g.Slice(x, start, [2])))
+
+    assert_different(compare_models(model(lambda g, at: at), model(lambda g, at: g.Round(at)), Options(search=0)))
+
+
 def test_each_coordinate_reaches_its_own_size():
     found = values_of(drawn(model_of(lambda g, x: g.GatherNd(x, ints(g, "i", 9, 2)), (2, 30, 4))), "i").reshape(-1, 2)
     assert found.max(0).tolist() == [1, 29]

@@ -7,14 +7,15 @@ from itertools import islice
 
 import numpy as np
 
+from graphcheck.engines.facts import Fact
 from graphcheck.engines.model import Operation, Values
 from graphcheck.engines.naming import agree
 from graphcheck.engines.needs import RESULT, Want
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
-from graphcheck.ir import Array, is_float
+from graphcheck.ir import FLOATS, Array, is_float
 from graphcheck.verify.interface.flow import Flow, Use
 from graphcheck.verify.interface.proposals import Call, propose
-from graphcheck.verify.samples.domains import Domain, Rng
+from graphcheck.verify.samples.domains import Domain, Rng, Usually
 from graphcheck.verify.samples.structured import Choices
 
 _ATTEMPTS, _QUICK_ATTEMPTS = 48, 6
@@ -22,6 +23,7 @@ _KEPT = 6
 _MOST_ELEMENTS = 16
 _MOST_OPERATIONS = 8
 _FIRST_MARK = 2
+_REAL = (Want.SCALES, Want.REGION)
 _PERFECT = (True, True, True)
 
 
@@ -51,7 +53,15 @@ class Arguments:
             if len(graded.get(_PERFECT, ())) == _KEPT:
                 break
         best = graded[max(graded)][:_KEPT] if graded else []
-        return {name: Choices([each[name] for each in best], general(name)) for name in (best[0] if best else ())}
+        found = {name: Choices([each[name] for each in best], general(name)) for name in (best[0] if best else ())}
+        return {name: own if self._is_only_that(name) else Usually(own, own.general) for name, own in found.items()}
+
+    def _is_only_that(self, name: str) -> bool:
+        """If it is also computed with, or rounded on its way, other values may show what these cannot."""
+        flow = self._flow
+        is_real = flow.static(name).dtype in FLOATS
+        ends = (use for use in flow.uses(name) if not flow.step(use) and Fact.READS_SHAPE not in use.facts)
+        return all(use.need and use.need.want.is_argument and is_real == (use.need.want in _REAL) for use in ends)
 
     def _grade(self, outputs: Values) -> tuple[bool, ...]:
         """A rewrite may rely on the shapes that the model declares, so those come before all else."""
