@@ -57,6 +57,18 @@ def keys(operation: Operation) -> list[float | bytes]:
     return _values(operation.attrs, _KEYS.get(kind_of(operation.op), ""))
 
 
+def entries(operation: Operation) -> dict[float | bytes, object]:
+    """What each of its keys stands for: a value, or else a place."""
+    own = keys(operation)
+    values = _values(operation.attrs, "values_int64s values_floats values_strings values_tensor")
+    return dict(zip(own, values if len(values) == len(own) else range(len(own)), strict=True))
+
+
+def takes_centres(operation: Operation) -> bool:
+    """Whether its boxes are centres and sizes, rather than corners."""
+    return bool(operation.attrs.get("center_point_box"))
+
+
 def marks(operation: Operation) -> list[float]:
     """The numbers in input 0 that it treats specially. They may be NaN or infinite."""
     kind = kind_of(operation.op)

@@ -140,25 +140,31 @@ class OnnxEncodings:
             yield at(_BIASES[step.op]), _Grid((at(1), at(4)), factor=step.attrs.get("alpha", 1.0))
         if step.op == "DynamicQuantizeLinear" and len(step.outputs) == 3:
             yield step.outputs[0], _Grid((step.outputs[1],), step.outputs[2])
-        if step.op in ("MatMulInteger", "ConvInteger") and (scale_name := self._weight_scale(step)):
-            yield at(1), _Grid((scale_name,), at(3), axis)
+        if step.op in ("MatMulInteger", "ConvInteger") and (scales := self._stored_scales(step)):
+            yield at(1), _Grid((scales[-1],), at(3), axis)
+            yield from ((at(0), _Grid((name,), at(2))) for name in scales[:-1])
 
     def _rank(self, constant: str) -> int | None:
         return len(self._file.constants[constant].dims) if constant in self._file.constants else None
 
-    def _weight_scale(self, step: Step) -> str | None:
-        """The sums are cast to float and multiplied by `input scale * weight scale`. Only the second is stored."""
+    def _stored_scales(self, step: Step) -> list[str]:
+        """The sums are cast to float and multiplied by `input scale * weight scale`.
+
+        The first is stored too if the input is not quantized as it runs, as with the rows of an embedding.
+        """
+        quantizer = self._file.producers.get(step.operand(0))
         for expected in ("Cast", "Mul"):
             readers = self._readers.get(step.outputs[0], [])
             if [reader.op for reader in readers] == ["Add"]:
                 readers = self._readers.get(readers[0].outputs[0], [])
             if [reader.op for reader in readers] != [expected]:
-                return None
+                return []
             (step,) = readers
         products = [self._file.producers.get(name) for name in step.inputs]
         factors = [name for each in products if each and each.op == "Mul" for name in each.inputs]
         stored = [name for name in factors if name in self._file.constants]
-        return stored[0] if len(stored) == 1 else None
+        stored.sort(key=lambda name: not (quantizer and name in quantizer.inputs))
+        return stored if len(stored) == 1 or len(stored) == len(factors) == 2 else []
 
     def _moved(self, grid: _Grid, step: Step, *, back: bool) -> _Grid | None:
         """The grid on the other side of a step that keeps codes as they are."""

@@ -24,7 +24,7 @@ from graphcheck.verify.samples.plan import MANY_SAMPLES, affordable_samples, aft
 from graphcheck.verify.search.findings import Searched
 from graphcheck.verify.trial import Sides
 
-_MOST_SHRINKS = 200
+_MOST_SHRINKS = 300
 _OVERRULED = "their structure says that the models are the same, so look for overflow, cancellation or a NaN"
 
 
@@ -191,7 +191,7 @@ def _search(examination: Examination, ledger: Ledger, blank: Result, budget: int
     if witness and not witness.trial.sample.main:
         from graphcheck.verify.search.shrinking import explain
 
-        ledger.circumstances = explain(examination, witness.trial.sample, blank.seed, min(3 * budget, _MOST_SHRINKS))
+        ledger.circumstances = explain(examination, witness.trial.sample, blank.seed, min(4 * budget, _MOST_SHRINKS))
     return searched
 
 

@@ -52,6 +52,11 @@ class Assessment:
     def failure(self) -> Entry | None:
         return next((each for each in self.entries if each.outcome is not Outcome.UNJUDGED and not each.holds), None)
 
+    def set_aside(self, reason: str) -> "Assessment":
+        return replace(
+            self, entries=[Entry(each.output, each.sample, Outcome.UNJUDGED, reason) for each in self.entries]
+        )
+
     @property
     def is_set_aside(self) -> bool:
         return any(each.outcome is Outcome.UNJUDGED and each.reason != _RANDOM for each in self.entries)
@@ -142,7 +147,7 @@ class Examination:
                 approach_a_decision(trials[0], trials[1], link, self._try_found)
         grow_an_error(self.check.suspect, sides.pairing.scalable, self._try_found)
         for entry in () if ledger.failure else self.check.conclude(self._probes):
-            ledger.enter([entry])
+            ledger.enter([self._unless_unfair(entry)])
             if ledger.failure:
                 return
 
@@ -178,8 +183,17 @@ class Examination:
         if not Assessment(trial, entries).failure:
             self._record(trial)
             entries += self.check.judge(trial)
-        ledger.enter(entries)
+        ledger.enter(map(self._unless_unfair, entries))
         return trial
+
+    def _unless_unfair(self, entry: Entry) -> Entry:
+        if entry.witness is None or entry.witness.trial.sample.main:
+            return entry
+        from graphcheck.verify.search.propriety import is_fair
+
+        if is_fair(self.sides, entry.witness.trial):
+            return entry
+        return Entry(entry.output, entry.sample, Outcome.UNJUDGED, "BEFORE's own answer there is an accident")
 
     def _entries(self, trial: Trial) -> list[Entry]:
         """What can be said without a tolerance."""

@@ -34,12 +34,36 @@ def test_data_says_how_long_a_row_may_be_unless_a_size_is_stated():
     assert searched(last_steps(64), last_steps(None), data=data, dims={"steps": (1, 99)}).verdict == "different"
 
 
-def test_a_limit_behind_a_stride_is_found_at_the_longest_size():
+@pytest.mark.parametrize("frames", [50, 3000])
+def test_a_limit_behind_a_stride_is_found(frames):
     def strided(end):
         nodes = "s = Slice(x, nil, far, one, stride) k = Slice(s, nil, end, one) y = ReduceSum<keepdims=0>(k, one)"
         return written(STEPS, nodes, nil=integers(0), far=integers(2**40), one=integers(1), stride=integers(8), end=end)
 
-    assert_only_a_search_finds(strided(integers(2**40)), strided(integers(50)), "'steps' is more than 400")
+    assert_only_a_search_finds(strided(integers(2**40)), strided(integers(frames)), f"is more than {8 * frames};")
+
+
+def test_a_clamp_on_positions_is_passed():
+    def placed(clamp):
+        nodes = f"""n = Shape<start=1, end=2>(x) m = Squeeze(n) r = Range(nil, m, step) {clamp} p = Gather(table, at)
+            s = Mul(x, p) y = ReduceSum<keepdims=0>(s, one)"""
+        constants = {"nil": np.int64(0), "step": np.int64(1), "one": integers(1), "last": np.int64(4095)}
+        return written(STEPS, nodes, table=normal(9000, 4), **constants)
+
+    assert_only_a_search_finds(placed("at = Identity(r)"), placed("at = Min(r, last)"), "is more than 4096;")
+
+
+def test_rounding_that_grows_with_the_length_is_told_from_a_slight_mistake():
+    def waves(source, pitch=0.7):
+        nodes = f"""n = Shape<end=1>(x) m = Squeeze(n) r = Range(nil, m, one) {source} y = Add(x, wave)"""
+        table = np.sin(np.arange(3000) * np.float64(np.float32(0.7))).astype(np.float32)
+        constants = {"nil": np.int64(0), "one": np.int64(1), "table": table, "pitch": np.float32([pitch] * 2)}
+        return written("(float[steps] x) => (float[steps] y)", nodes, first=np.int64(0), far=1000.0, **constants)
+
+    computed = "f = Cast<to=1>(r) k = Gather(pitch, first) a = Mul(f, k) {} "
+    before = waves("wave = Gather(table, r)")
+    assert_equivalent(searched(before, waves(computed.format("wave = Sin(a)"))))
+    assert searched(before, waves(computed.format("b = Min(a, far) wave = Sin(b)"))).verdict == "different"
 
 
 def chunked(whole_chunks):

@@ -46,7 +46,9 @@ def test_a_tree_is_reached_through_a_scaler_and_folding_that_in_passes():
 
 def test_nan_is_tried_only_on_a_tree_that_says_where_it_goes():
     assert_only_a_search_finds(stump_of_stumps(missing=1), stump_of_stumps(), "is NaN")
-    assert_equivalent(searched(stump_of_stumps(), stump_of_stumps(missing=1)))
+    unproved = searched(stump_of_stumps(), stump_of_stumps(missing=1))
+    assert_equivalent(unproved)
+    assert "no input reached the ways that AFTER's trees send a NaN" in unproved.reason
 
 
 def test_a_forest_may_add_its_trees_in_any_order():
@@ -118,6 +120,41 @@ def test_one_wrong_row_of_a_large_table_is_looked_up(shape):
     assert_equivalent(searched(embedding(table, shape, mix), embedding(table @ mix, shape)))
 
 
+@pytest.mark.parametrize(
+    "index",
+    ["at = Gather<axis=1>(ids, second)", "c = Gather<axis=1>(ids, second) at = Mod(c, rows)"],
+    ids=["column", "hash"],
+)
+def test_a_wrong_row_is_looked_up_through_what_makes_its_index(index):
+    def model(table):
+        nodes = f"{index} user = Gather<axis=1>(ids, first) u = Gather(users, user) e = Gather(table, at) y = Mul(u, e)"
+        constants = {
+            "first": np.int64(0),
+            "second": np.int64(1),
+            "rows": np.int64(9000),
+            "users": normal(9000, 4)[:size],
+        }
+        return written("(int64[batch,2] ids) => (float[batch,4] y)", nodes, table=table, **constants)
+
+    table, size = normal(9000, 4), 9000 if "Mod" in index else 50
+    wrong = table.copy()
+    wrong[7777] = 0
+    assert_different(searched(model(table), model(wrong)), "is 7777")
+
+
+@pytest.mark.parametrize("batch", ["1", "batch"])
+def test_the_one_key_that_differs_is_tried_and_is_not_taken_for_a_size(batch):
+    def encoder(numbers):
+        keys = ", ".join(f'"k{each}"' for each in range(len(numbers)))
+        nodes = f"y = ai.onnx.ml.LabelEncoder <keys_strings=[{keys}], values_int64s={numbers}> (word)"
+        return with_ml(written(f"(string[{batch}] word) => (int64[{batch}] y)", nodes))
+
+    numbers = list(range(5000))
+    for wrong in (numbers[:-1], [*numbers[:-1], 0]):
+        assert_different(searched(encoder(numbers), encoder(wrong)), "is 'k4999'; to rule such inputs out, give --data")
+    assert_equivalent(searched(encoder(numbers), encoder(numbers)))
+
+
 def test_a_padded_table_is_not_looked_up_from_its_end():
     table = normal(30, 8)
     assert_equivalent(searched(embedding(table), embedding(np.concatenate([table, np.zeros((2, 8), np.float32)]))))
@@ -178,6 +215,20 @@ def test_long_integers_are_tried_where_before_computes_with_them_exactly():
     assert_equivalent(searched(before, bucketed("m = Mod(t, hour) s = Add(m, hour) y = Mod(s, hour)")))
 
 
+def test_two_long_integers_are_tried_close_together():
+    ends = "(int64[batch] now, int64[batch] then) => (bool[batch] y)"
+    after = written(ends, "a = Cast<to=1>(now) b = Cast<to=1>(then) y = Equal(a, b)")
+    assert_only_a_search_finds(written(ends, "y = Equal(now, then)"), after, "'now' and 'then' near")
+
+
+def test_a_length_may_be_narrowed_to_32_bits():
+    def kept(test):
+        constants = {"steps": np.arange(6), "narrow": np.arange(6, dtype=np.int32), "nil": 0.0}
+        return written("(float[4,6] x, int64[4,1] n) => (float[4,6] y)", f"{test} y = Where(c, x, nil)", **constants)
+
+    assert_equivalent(searched(kept("c = Less(steps, n)"), kept("m = Cast<to=6>(n) c = Less(narrow, m)")))
+
+
 def test_long_integers_that_before_rounds_itself_are_no_witness():
     rounded = bucketed("f = Cast<to=1>(t) i = Cast<to=7>(f) y = Mod(i, hour)")
     assert_equivalent(searched(rounded, bucketed("y = Mod(t, hour)")))
@@ -200,6 +251,28 @@ def test_a_row_that_sees_no_key_may_hold_any_finite_value():
     twice = "a = Where(b, nil, low) c = Where(causal, nil, low) n = Add(s, a) m = Add(n, c)"
     assert_equivalent(searched(before, attention(twice)))
     assert_only_a_search_finds(before, attention("m = Where(seen, s, never)"), "left padding")
+
+
+def test_scores_that_overwhelm_an_added_mask_are_no_witness():
+    def added(mask):
+        model = attention("a = Where(seen, nil, slight) m = Add(s, a)")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(mask), "slight"))
+        return model
+
+    assert_equivalent(searched(added(-1e4), attention("m = Where(seen, s, low)")))
+    assert_different(searched(attention("m = Where(seen, s, low)"), added(-1e4)), "found outside the main samples")
+
+
+def test_masks_in_the_data_keep_their_form():
+    def counted(nodes):
+        ends = "(float[batch,6] x, int64[batch,6] mask) => (float[batch,6] y)"
+        nodes += " kept = Mul(at, mask) f = Cast<to=1>(kept) y = Add(x, f)"
+        return written(ends, nodes, one=np.int64(1), steps=np.arange(1, 7))
+
+    before, after = counted("at = CumSum(mask, one)"), counted("at = Identity(steps)")
+    right = {"x": normal(6, 6), "mask": np.tri(6, dtype=np.int64)}
+    assert_equivalent(searched(before, after, data=right))
+    assert_different(searched(before, after, data=right | {"mask": right["mask"][:, ::-1]}))
 
 
 def test_left_padding_still_counts_on_the_rows_that_see_a_key():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.verify.nets import edited, one_input, transformed
+from tests.verify.nets import edited, normal, one_input, transformed
 from tests.verify.written import (
     ROWS,
     WEIGHTS,
@@ -51,3 +51,15 @@ def test_a_wrong_weight_is_different_even_where_the_output_is_too_coarse_to_judg
     wrong[where] += 0.05
     assert_inconclusive(judged(before, coarse(WEIGHTS)), "the steps are too coarse")
     assert_different(judged(before, coarse(wrong)), "further than half a step from its source", at="w")
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "equivalent"), (1.1, "different")])
+def test_rows_of_a_table_that_go_into_a_product_as_codes_are_read_as_such(gain, verdict):
+    ends, table, weights = "(int64[4,9] ids) => (float[4,9,16] y)", normal(50, 16), normal(16, 16, scale=0.3)
+    before = written(ends, "e = Gather(table, ids) y = MatMul(e, weights)", table=table, weights=weights)
+    rows, columns = stored(table), stored(weights)
+    nodes = """e = Gather(rows, ids) sums = MatMulInteger(e, columns, middle, zero) wide = Cast<to=1>(sums)
+        both = Mul(row_scale, column_scale) y = Mul(wide, both)"""
+    constants = {"rows": rows["codes"].view(np.uint8) ^ 128, "middle": np.uint8(128), "columns": columns["codes"]}
+    after = written(ends, nodes, row_scale=rows["scale"], column_scale=columns["scale"] * gain, **constants)
+    assert judged(before, after).verdict == verdict

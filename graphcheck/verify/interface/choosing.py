@@ -28,7 +28,7 @@ from graphcheck.verify.interface.sizes import Shapes, Sizes, Symbols
 from graphcheck.verify.interface.supplied import Given, Supplied, like
 from graphcheck.verify.options import Options
 from graphcheck.verify.samples.domains import MAIN, Domain, Fixed, Interval, Probe, Rng, Size, Switch
-from graphcheck.verify.samples.resampling import LikeData, NearScalar
+from graphcheck.verify.samples.resampling import LikeData, NearScalar, WholeRows
 from graphcheck.verify.samples.stored import Stored
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ class Input:
     read: Domain | None = None
     """If the user's data gave the domain, the one that the model alone would have."""
     unfitted: Domain | None = None
-    """If the model alone gave the domain, the one that baselines of version 1 were recorded on."""
+    """The domain that baselines of version 1 were recorded on, if it may be another."""
     main: Domain | None = None
     """Where in the domain the main values lie, if `lifelike` has found that."""
 
@@ -239,6 +239,8 @@ def _read_inputs(request: _Request, readings: Mapping[str, Reading], shapes: Sha
             domain, read = like(given, name, dtype, domain, has_other_inputs=len(shapes) > 1), domain
         stated = name in ranges or name in supplied
         unfitted = None if stated else reading.domain()
+        if read and len(readings) > 1 and WholeRows.suits(stacked := np.stack([each[name] for each in given])):
+            domain, unfitted = WholeRows(stacked), domain
         specs[name] = Input(name, dtype, (), domain, stated, tuple(reading.landmarks()), read, unfitted)
     if len(given) == 1 and all(isinstance(each.domain, LikeData) and not each.domain.varies for each in specs.values()):
         scalars = [name for name, value in given[0].items() if value.size == 1 and specs[name].dtype in FLOATS]

@@ -99,6 +99,30 @@ class LikeData(Domain):
         return values.reshape(shape)
 
 
+class WholeRows(Domain):
+    """For data that only rises or only falls along each row, as masks and positions do. Mixing would undo that."""
+
+    group = LikeData.group
+
+    def __init__(self, given: Array) -> None:
+        self._rows = given.reshape(-1, given.shape[-1])
+
+    @staticmethod
+    def suits(given: Array) -> bool:
+        if given.ndim < 3 or given.shape[-1] < 4 or not given.size or given.dtype.kind not in "biuf":
+            return False
+        values = given.astype(np.float64)
+        steps = np.diff(values)
+        return bool(steps.any() and (values == np.rint(values)).all() and ((steps >= 0).all() or (steps <= 0).all()))
+
+    def __str__(self) -> str:
+        return "the given data and its rows in other orders"
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        rows = self._rows[rng.integers(len(self._rows), size=math.prod(shape[:-1]))]
+        return rows.take(np.arange(math.prod(shape[-1:])), 1, mode="clip").reshape(shape)
+
+
 class NearScalar(Domain):
     """For a model whose data is nothing but single numbers, which alone would show no signal."""
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
@@ -25,6 +26,18 @@ def _laid_out(rng: Rng, count: int, together: int, *, centred: bool) -> Array:
     return np.column_stack([centres, sizes] if centred else [centres - sizes / 2, centres + sizes / 2])
 
 
+def _alike(hunt: Hunt) -> Iterator[Lead]:
+    """Behind a decoder, boxes overlap where inputs are alike, and scores are high where they are large."""
+    space = hunt.space
+    for level, spread in product((2, 6, 0, -4), (0.3, 0.05)) if space.movable else ():
+        point = space.draw()
+        for name in space.movable:
+            value = point[name].astype(np.float64)
+            wanted = value.mean() + level * space.unit(name).mean() + spread * (value - value.mean())
+            point[name] = space.towards(name, point[name], np.asarray(wanted))
+        yield Lead("inputs that are much alike", point)
+
+
 def detections(hunt: Hunt, knobs: Knobs, target: Target) -> Iterator[Lead]:
     space = hunt.space
     for operation in (each for each in target.side.operations if Port.BOXES in each.facts.ports.values()):
@@ -32,6 +45,7 @@ def detections(hunt: Hunt, knobs: Knobs, target: Target) -> Iterator[Lead]:
         tracer = Tracer(hunt, target, list(tensors.values()))
         boxes, scores = tracer.columns(tensors[Port.BOXES], last_axis=True), tracer.columns(tensors[Port.SCORES])
         if boxes is None or len(boxes.known) != 4:
+            yield from _alike(hunt)
             continue
         crowd = max([_MANY, *(each + _FEW for some in size_like_constants(hunt) for each in some if each < _MOST)])
         for count, together, centred in ((_FEW, 3, False), (crowd, 1, False), (_FEW, 3, True), (crowd, 1, True)) * 2:

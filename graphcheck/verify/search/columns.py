@@ -34,7 +34,7 @@ def _untable(table: Array, like: Array, cut: Cut) -> Array:
 
 def _cuts(value: Array) -> list[Cut]:
     axes = range(value.ndim)
-    return list(dict.fromkeys([*((axis,) for axis in reversed(axes)), (), tuple(axes[1:]), tuple(axes)]))
+    return list(dict.fromkeys([(), *((axis,) for axis in reversed(axes)), tuple(axes[1:]), tuple(axes)]))
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ class Columns:
             not self.offsets[column] and np.count_nonzero(self.weights[:, column]) == self.weights[:, column].sum() == 1
         )
 
-    def aimed(self, point: Point, wanted: Array, where: Array) -> Point:
-        """A NaN or an infinity is only put into an input that nothing bounds."""
+    def aimed(self, point: Point, wanted: Array, where: Array, *, are_valid: bool = False) -> Point:
+        """A NaN is only put into an input that nothing bounds. Values that `are_valid` yield only to the user."""
         rows, where = self.rows(point), where & self.known
         changed = np.zeros(rows.shape, bool)
         is_plain = np.count_nonzero(self.weights, axis=0) == 1
@@ -78,14 +78,16 @@ class Columns:
             source, chosen = int(np.abs(self.weights[:, column]).argmax()), where[:, column]
             rows[chosen, source] = (wanted[chosen, column] - self.offsets[column]) / self.weights[source, column]
             changed[chosen, source] = True
-        return point | dict(self._inputs(point, rows, changed))
+        return point | dict(self._inputs(point, rows, changed, are_valid))
 
-    def _inputs(self, point: Point, rows: Array, changed: Array) -> Iterator[tuple[str, Array]]:
+    def _inputs(self, point: Point, rows: Array, changed: Array, are_valid: bool) -> Iterator[tuple[str, Array]]:
         start, space = 0, self.space
         for name, cut in self.cuts.items():
             old, own = point[name], slice(start, start := start + _table(point[name], cut).shape[1])
             wanted, where = (_untable(each[:, own], old, cut) for each in (rows, changed))
-            value = space.put(name, old, wanted, where & np.isfinite(wanted))
+            value = space.put(
+                name, old, wanted, where & np.isfinite(wanted), insist=are_valid and not space.specs[name].stated
+            )
             takes_gaps = space.is_unbounded(name) and not space.is_whole(name)
             yield name, space.put(name, value, wanted, where & ~np.isfinite(wanted) & takes_gaps, insist=True)
 
@@ -109,16 +111,21 @@ class Tracer:
         for point, value in self._draws(1, tensor)[:1]:
             found = (
                 self._fit(tensor, cut, cuts)
-                for cut in _cuts(value)[: 1 if last_axis else None]
+                for cut in ([(value.ndim - 1,)] if last_axis and value.ndim else _cuts(value))
                 for cuts in self._layouts(point, len(_table(value, cut)))
             )
             return next((each for each in found if each and each.known.any()), None)
         return None
 
     def _layouts(self, point: Point, rows: int) -> Iterator[dict[str, Cut]]:
-        """The ways to see the inputs as that many rows."""
+        """The ways to see the inputs as that many rows, whose width stays the same at other sizes."""
+        free = {slot for symbol in self._hunt.space.symbols for slot in symbol.slots}
         options = {
-            name: [cut for cut in _cuts(point[name]) if len(_table(point[name], cut)) == rows]
+            name: [
+                cut
+                for cut in _cuts(point[name])
+                if len(_table(point[name], cut)) == rows and free.isdisjoint((name, axis) for axis in cut)
+            ]
             for name in self._hunt.space.numeric
         }
         for choice in range(min(3, max(map(len, options.values()), default=0))):

@@ -14,7 +14,7 @@ from graphcheck.verify.samples.plan import Sample
 from graphcheck.verify.search.aim import Aim, Target
 from graphcheck.verify.search.coverage import Coverage
 from graphcheck.verify.search.gates import Gate, Goal
-from graphcheck.verify.search.propriety import is_fair, shifts_positions
+from graphcheck.verify.search.propriety import is_fair, is_rounding_of_after, shifts_positions
 from graphcheck.verify.search.space import Point, Space, sizes_of
 from graphcheck.verify.trial import Trial
 
@@ -84,12 +84,14 @@ class Hunt:
         sample = Sample(examination.next_index, lead.words, False, lead.point, lead.plausible)
         if (trial := examination.run_unplanned(sample)) is None:
             return
-        if trial.after_refusal and lead.lenient:
+        if trial.after_refusal and lead.lenient and not self._is_an_answer_from_nothing(trial):
             self.notes[f"AFTER does not run with {lead.words}, which was not held against it"] = None
             return
         margins = self._all_margins(lead.point)
         reached = self.coverage.see(lead.point, margins)
         found = examination.assess(trial, closely=bool(reached))
+        if found.failure and is_rounding_of_after(examination.sides, trial):
+            found = found.set_aside("AFTER's own rounding has grown beyond BEFORE's")
         if not (found.failure and self._is_unfair(trial)):
             examination.record(found)
         if not found.failure and sizes_of(lead.point) != self.space.sizes:
@@ -100,6 +102,11 @@ class Hunt:
         self.coverage.close(reached, lead.point, margins)
         if (self._grows_the_error(found) or reached) and len(self.kept) < _MOST_KEPT:
             self.kept.append(lead.point)
+
+    def _is_an_answer_from_nothing(self, trial: Trial) -> bool:
+        """As with an empty cache beside new tokens, which is an ordinary input."""
+        inputs = [each.size for each in trial.sample.values.values()]
+        return any(inputs) and not all(inputs) and all(each.size for each in trial.ours.values())
 
     def _is_unfair(self, trial: Trial) -> bool:
         sides = self.examination.sides

@@ -15,6 +15,7 @@ from graphcheck.verify.policy import POLICY
 from graphcheck.verify.search.aim import Target
 from graphcheck.verify.search.columns import Columns, Tracer
 from graphcheck.verify.search.hunt import Hunt, Lead
+from graphcheck.verify.search.propriety import handles_gaps
 from graphcheck.verify.search.sizes import Knobs
 
 _MOST_OPERATIONS = 16
@@ -73,6 +74,8 @@ def forked(hunt: Hunt, knobs: Knobs, target: Target) -> Iterator[Lead]:
         return
     splits = [{f.split for op in each.side.operations for f in landmarks.forks(op)} for each in hunt.aim]
     takes_gaps = any(split.takes_missing for split in splits[0])
+    if not any(map(handles_gaps, hunt.aim.before.side.operations)) and any(each.takes_missing for each in splits[1]):
+        hunt.beyond["the ways that AFTER's trees send a NaN, which takes --data with missing values"] = None
     tracer = Tracer(hunt, target, [operation.inputs[0] for operation, _ in forests.values()])
     for operation, forks in forests.values():
         if (columns := tracer.columns(operation.inputs[0], last_axis=True)) is None:

@@ -9,8 +9,10 @@ from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.model import Operation, Values
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array, is_float
-from graphcheck.verify.measures import as_numbers, difference, finite, largest, rms
-from graphcheck.verify.policy import POLICY
+from graphcheck.verify.layers.floats import judged_error
+from graphcheck.verify.measures import as_numbers, difference, finite, largest, rms, unmasked
+from graphcheck.verify.noise.floats import Nudger, noise_in
+from graphcheck.verify.policy import POLICY, Precision
 from graphcheck.verify.samples.draws import without_seeds
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Sides, Trial
@@ -28,11 +30,32 @@ def is_fair(sides: Sides, trial: Trial) -> bool:
         values = before.trace(trial.before_feeds) | before.stored
     except GraphcheckError:
         return True
-    accidents = [_reduces_nothing]
+    accidents = [_reduces_nothing, _overwhelms_a_mask, _takes_improper_boxes]
     accidents += [_swallows_a_gap] * any(map(_has_gaps, inputs)) + [_loses_digits] * any(map(_is_long, inputs))
     if any(accident(each, values) for each in before.operations for accident in accidents):
         return False
     return bool(trial.after_refusal) or _differs_where_defined(sides, trial, dict(_blind_rows(before, values)))
+
+
+def is_rounding_of_after(sides: Sides, trial: Trial) -> bool:
+    """Whether a small error is no more than AFTER moves when it is nudged, as when its sums are long or cancel."""
+    after = sides.after
+    if after.is_coarse or trial.after_refusal or any(sides.resizing(trial, link) for link in trial.expected):
+        return False
+    runs = [Nudger(after).run(trial.after_feeds, after.outputs, POLICY.margin, seed) for seed in range(4)]
+    most = POLICY.ceilings[Precision.FLOAT].of_size
+    errors = {
+        link: judged_error(trial, trial.got[link], trial.expected[link], is_output=True)
+        for link in sides.outputs
+        if link in trial.expected
+    }
+    for link, error in errors.items():
+        moved = max(largest(finite(noise_in(after, link.after, trial.theirs, run))) for run in runs)
+        if not after.is_real(link.after, trial.theirs):
+            moved = 0
+        if largest(error) > min(2 * POLICY.own_noise * moved, most * rms(unmasked(trial.expected[link]))):
+            return False
+    return any(each.any() for each in errors.values())
 
 
 def shifts_positions(sides: Sides, trial: Trial, masks: Iterable[str]) -> bool:
@@ -78,7 +101,21 @@ def _reduces_nothing(operation: Operation, values: Values) -> bool:
     return makes_something and not landmarks.moves_or_sums(operation)
 
 
-def _handles_gaps(operation: Operation) -> bool:
+def _overwhelms_a_mask(operation: Operation, values: Values) -> bool:
+    """An added mask of -1e4 only hides scores that are far smaller."""
+    operands = [as_numbers(each) for each in _operands(operation, values) if Fact.ADDS in operation.facts and each.size]
+    for mask, scores in (operands, operands[::-1]) if len(operands) == 2 else ():
+        if -np.inf < mask.min() <= -POLICY.mask and ((mask == 0) | (mask <= -POLICY.mask)).all():
+            return bool(np.ptp(unmasked(scores)) > -mask[mask < 0].max() / 2)
+    return False
+
+
+def _takes_improper_boxes(operation: Operation, values: Values) -> bool:
+    boxes = values.get(operation.inputs[0]) if landmarks.takes_centres(operation) else None
+    return boxes is not None and bool((boxes[..., 2:] < 0).any())
+
+
+def handles_gaps(operation: Operation) -> bool:
     marks = landmarks.marks(operation)
     return not np.isfinite(marks).all() or any(each.split.takes_missing for each in landmarks.forks(operation))
 
@@ -90,7 +127,7 @@ def _swallows_a_gap(operation: Operation, values: Values) -> bool:
     passes_on = is_smooth or landmarks.moves_or_sums(operation)
     if passes_on and all(is_float(each.dtype) or Fact.READS_SHAPE in facts for each in _results(operation, values)):
         return False
-    return any(map(_has_gaps, _operands(operation, values))) and not _handles_gaps(operation)
+    return any(map(_has_gaps, _operands(operation, values))) and not handles_gaps(operation)
 
 
 def _loses_digits(operation: Operation, values: Values) -> bool:
@@ -108,23 +145,24 @@ def _loses_digits(operation: Operation, values: Values) -> bool:
 
 
 def _blind_rows(before: Side, values: Values) -> Iterator[tuple[str, Array]]:
-    """Each softmax with a row in which everything is masked, and its result with those rows cleared.
+    """Each tensor of scores with a row in which everything is masked, with other scores in those rows.
 
-    What such a row holds depends on how the mask was written, and nothing is meant to read it.
+    What a softmax makes of such a row depends on how the mask was written, and nothing is meant to read it.
     """
-    for operation in (each for each in before.operations if each.role is Role.SOFTMAX):
-        scores, name = values.get(operation.inputs[0]), operation.outputs[0]
-        if scores is not None and name in values and scores.size and is_float(scores.dtype):
+    rng = np.random.default_rng(0)
+    for operation in (each for each in before.operations if Fact.ADDS in each.facts or Fact.SELECTS in each.facts):
+        scores = values.get(name := operation.outputs[0])
+        if scores is not None and scores.ndim and scores.size and is_float(scores.dtype):
             top = as_numbers(scores).max(-1, keepdims=True)
-            if (blind := np.isfinite(top) & (top <= -POLICY.mask)).any():
-                yield name, np.where(blind, 0, values[name]).astype(values[name].dtype)
+            if (blind := np.isfinite(top) & (top <= -POLICY.mask)).any() and scores.max() > -POLICY.mask:
+                yield name, np.where(blind, 4 * rng.standard_normal(scores.shape), scores).astype(scores.dtype)
 
 
-def _differs_where_defined(sides: Sides, trial: Trial, cleared: Values) -> bool:
-    if not cleared:
+def _differs_where_defined(sides: Sides, trial: Trial, stirred: Values) -> bool:
+    if not stirred:
         return True
     before = sides.before
-    usual, moved = (before.run(trial.before_feeds, before.outputs, forced=each) for each in ({}, cleared))
+    usual, moved = (before.run(trial.before_feeds, before.outputs, forced=each) for each in ({}, stirred))
     for link in (each for each in sides.outputs if each in trial.expected):
         expected, got = trial.expected[link], trial.got[link]
         if expected.shape != got.shape or (np.isfinite(expected) & ~np.isfinite(got)).any():

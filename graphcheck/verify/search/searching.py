@@ -21,7 +21,8 @@ def search(examination: Examination, regions: Sequence[Region], budget: int, see
     for sample in islice(examination.judged_samples(), budget):
         if not hunt.coverage.open:
             break
-        hunt.start_from(sample.values)
+        if all(value.ndim == len(hunt.space.sizes[name]) for name, value in sample.values.items()):
+            hunt.start_from(sample.values)
     waiting = deque(_leads(hunt))
     while waiting and hunt.goes_on:
         if (lead := next(source := waiting.popleft(), None)) is not None:
@@ -51,6 +52,7 @@ def _leads(hunt: Hunt) -> Iterator[Iterator[Lead]]:
             values.from_the_end(hunt),
             tables.looked_up(hunt, knobs),
         )
+        yield tables.keyed(hunt, knobs)
         for source in (marks.marked, marks.forked, boxes.detections):
             yield from (source(hunt, knobs, target) for target in hunt.aim)
         yield steering.steered(hunt)

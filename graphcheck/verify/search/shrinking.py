@@ -4,6 +4,7 @@ import math
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ class _Shrinker:
         self._findings: list[str] = []
         self._options: list[str] = []
         self._enough = 0.0
+        self._repeats = 4 if runs > 100 else 2
         self._values_matter = True
 
     def explain(self) -> str:
@@ -86,11 +88,17 @@ class _Shrinker:
         groups: dict[tuple[int, int], list[Symbol]] = {}
         for symbol in (each for each in space.symbols if each.of(sizes) != each.of(space.sizes)):
             groups.setdefault((symbol.of(sizes), symbol.of(space.sizes)), []).append(symbol)
-        self._values_matter = not (groups and all(self._shows(space.draw(sizes)) for _ in range(2)))
-        for (size, usual), symbols in sorted(groups.items(), reverse=True):
-            (self._drop_rows if self._values_matter else self._find_boundary)(symbols, size, usual)
+        ordered, witness = sorted(groups.items(), reverse=True), self._point
+        if groups and self._always(lambda: space.draw(sizes), shows=True):
+            self._values_matter = not all(self._find_boundary(symbols, *ends) for ends, symbols in ordered)
         if self._values_matter:
+            self._point, self._findings, self._options = witness, [], []
+            for ends, symbols in ordered:
+                self._drop_rows(symbols, *ends)
             self._shrink_values(space.draw(sizes_of(self._point)))
+
+    def _always(self, draw: Callable[[], Point | None], *, shows: bool) -> bool:
+        return all(self._shows(draw()) == shows for _ in range(self._repeats))
 
     def _fresh(self, symbols: list[Symbol], size: int) -> Point | None:
         sizes = self._space.resized(sizes_of(self._point), dict.fromkeys(symbols, size))
@@ -102,11 +110,14 @@ class _Shrinker:
             self._point = point or self._point
         return shows
 
-    def _find_boundary(self, symbols: list[Symbol], size: int, usual: int) -> None:
+    def _find_boundary(self, symbols: list[Symbol], size: int, usual: int) -> bool:
+        """Whether there is one. A rare value also shows at a large size, by chance."""
         if self._takes(self._fresh(symbols, usual)):
-            return
+            return self._always(partial(self._fresh, symbols, usual), shows=True)
         step, symbol = 1 if size > usual else -1, symbols[0]
         size = _boundary(usual, size, lambda each: self._takes(self._fresh(symbols, each)))
+        if not all(self._always(partial(self._fresh, symbols, size - by), shows=not by) for by in (0, step)):
+            return False
         further = (each for each in (size + step, size + 2 * step) if each > 0)
         if not all(self._shows(self._fresh(symbols, each)) for each in further):
             self._state(symbol, f"a size such as {size}", str(usual))
@@ -114,6 +125,7 @@ class _Shrinker:
             self._state(symbol, f"more than {size - 1}", f"{(symbol.stated or (1,))[0]}..{size - 1}")
         else:
             self._state(symbol, f"less than {size + 1}", f"{size + 1}..{(symbol.stated or (0, _ANY_SIZE))[1]}")
+        return True
 
     def _state(self, symbol: Symbol, finding: str, span: str) -> None:
         self._findings.append(f"{symbol.name!r} is {finding}")
@@ -179,17 +191,22 @@ class _Shrinker:
         elif len(set(map(_shown, values[:64]))) == 1:
             self._findings.append(f"{len(places):,} values of {name!r} are {_shown(values[0])}")
         elif name in self._space.numeric:
-            numbers = as_numbers(values)
-            self._findings.append(f"{name!r} has values from {np.nanmin(numbers):.3g} to {np.nanmax(numbers):.3g}")
+            numbers, digits = as_numbers(values), ".3g" if is_float(values.dtype) else ".0f"
+            self._findings.append(
+                f"{name!r} has values from {np.nanmin(numbers):{digits}} to {np.nanmax(numbers):{digits}}"
+            )
         self._options += self._range_without(name, as_numbers(values)) if name in self._space.numeric else ()
 
     def _describe_roughly(self) -> None:
         space, values = self._space, self._sample.values
         for name in space.numeric:
             self._options += self._range_without(name, as_numbers(values[name]))
-        for symbol in () if self._options else space.symbols:
-            if (usual := symbol.of(space.sizes)) != symbol.of(sizes_of(values)):
-                self._options.append(f"--dim {shlex.quote(f'{symbol.name}={usual}')}")
+        changes = {
+            abs(math.log((each.of(sizes_of(values)) + 1) / (each.of(space.sizes) + 1))): each for each in space.symbols
+        }
+        if not self._options and max(changes, default=0):
+            symbol = changes[max(changes)]
+            self._options.append(f"--dim {shlex.quote(f'{symbol.name}={symbol.of(space.sizes)}')}")
 
     def _range_without(self, name: str, values: Array) -> Iterator[str]:
         """That of the main samples, if the values leave it."""

@@ -107,6 +107,32 @@ class Knobs:
     def cheap(self) -> float:
         return max(POLICY.cheap_run, 4 * self.cost(self._space.sizes))
 
+    def strides(self, knob: Knob) -> list[int]:
+        """How many of its steps make one step of a tensor that a region reads, where that is more than one."""
+        target, sizes = self._hunt.aim.before, self._space.sizes
+        read = [name for each in target.changed.values() for name in each.inputs if name in target.side.producers]
+        longest, tensors = self.longest(knob), list(dict.fromkeys(read))[:_SAMPLED_TENSORS]
+        if not tensors or longest == knob.usual or (longer := self.alone(knob, longest)) is None:
+            return []
+        short, long = (self._hunt.peek(target, self._space.draw(each), tensors) or {} for each in (sizes, longer))
+        growths = (
+            (longest - knob.usual) / (new - old)
+            for name in short.keys() & long.keys()
+            for old, new in zip(short[name].shape, long[name].shape, strict=False)
+            if new > old
+        )
+        return sorted({math.ceil(each * 1.1) for each in growths if each > 1.5})[:2]
+
+    def longest(self, knob: Knob) -> int:
+        """A multiple of the usual size, since a model may take only those."""
+        size = knob.usual
+        for factor in (2, 1.5, 1.2):
+            while (longer := math.ceil(size * factor / knob.usual) * knob.usual) <= max(_LONGEST, 8 * knob.usual):
+                if (sizes := self.alone(knob, longer)) is None or self.cost(sizes) > self.cheap:
+                    break
+                size = longer
+        return size
+
     def roomy(self, name: str, elements: int, *, batch_first: bool = True) -> Sizes:
         """Sizes at which an input holds up to that many elements, as far as that is cheap and BEFORE takes them."""
         sizes = self._space.sizes
@@ -153,26 +179,20 @@ def other_sizes(hunt: Hunt, knobs: Knobs, knob: Knob) -> Iterator[Lead]:
     lone, shared = (each[:_MOST_CONSTANTS] for each in size_like_constants(hunt))
     costly = max(POLICY.costly_run * max(1, hunt.budget / POLICY.search_budget), 2 * knobs.cheap)
     stated = [end for symbol in knob.symbols for end in symbol.stated or ()]
-    telling = [*stated[1:2], *(each + 1 for each in lone[:3])]
-    wanted = [*telling, _longest(knobs, knob), 1, 3, 2, *stated[:1], *(each + 1 for each in (*lone, *shared)), 0]
+    # A limit on a position is only passed by the step after the next, and one behind a stride far later.
+    strides = [1, *(knobs.strides(knob) if lone else ())]
+    past = [each + 2 if by == 1 else (each + 2) * by + knob.usual for each in lone[:3] for by in strides]
+    telling = [*stated[1:2], *past]
+    wanted = [*telling, knobs.longest(knob), 1, 3, 2, *stated[:1], *(each + 1 for each in (*lone, *shared)), 0]
     wanted += [*(each + step for each in lone for step in (0, -1)), 5, 8, 7, 4, 6, 9, 16, 17]
     wanted += [each + step for each in shared for step in (0, -1)]
+    # A constant is far more likely to limit a row than the number of rows.
+    is_likely = not knob.is_batch or all(each.is_batch for each in knobs.all)
     for size in dict.fromkeys(wanted):
         if size == knob.usual or (sizes := knobs.alone(knob, size)) is None:
             continue
-        if knobs.cost(sizes) <= (costly if size in telling or size - 1 in lone else knobs.cheap):
-            is_lenient = not (size or stated) and knob.is_batch
+        if knobs.cost(sizes) <= (costly if size in stated or (is_likely and size in past) else knobs.cheap):
+            is_lenient = not (size or 0 in stated)
             yield Lead(f"{knob.name!r} of {size}", hunt.space.draw(sizes), plausible=True, lenient=is_lenient)
         elif size in stated:
             hunt.beyond[f"{knob.name!r} of {size}, which takes a larger --search"] = None
-
-
-def _longest(knobs: Knobs, knob: Knob) -> int:
-    """A multiple of the usual size, since a model may take only those."""
-    size = knob.usual
-    for factor in (2, 1.5, 1.2):
-        while (longer := math.ceil(size * factor / knob.usual) * knob.usual) <= _LONGEST:
-            if (sizes := knobs.alone(knob, longer)) is None or knobs.cost(sizes) > knobs.cheap:
-                break
-            size = longer
-    return size

@@ -110,7 +110,7 @@ class Space:
 
     def _rounded(self, name: str, values: Array) -> Array:
         whole = self.is_whole(name) or getattr(self.specs[name].domain, "whole", False)
-        return np.asarray(np.rint(values) if whole else values)
+        return np.asarray(np.rint(values) if whole and values.dtype.kind == "f" else values)
 
     def put(self, name: str, old: Array, wanted: Array, where: Array, *, insist: bool = False) -> Array:
         """Only the elements that are admitted change, unless told to `insist`."""

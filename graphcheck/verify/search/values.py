@@ -51,7 +51,9 @@ def _uses(hunt: Hunt, name: str) -> list[Use]:
 def padded(hunt: Hunt) -> Iterator[Lead]:
     """With steps of zeros, and with each value that BEFORE compares an input with, or is defined on as an index."""
     space = hunt.space
-    for name in (name for name in space.numeric if space.ordinary[name].size and name not in space.masks):
+    # Data shows how its ids and masks are padded.
+    signals = (name for name in space.numeric if not (space.is_given(name) and space.is_whole(name)))
+    for name in (name for name in signals if space.ordinary[name].size and name not in space.masks):
         spec, shape, is_real = space.specs[name], space.sizes[name], space.specs[name].dtype in FLOATS
         fillers = dict.fromkeys([0.0, *sorted(spec.landmarks, key=abs)[: 0 if is_real else 4]], False)
         if spec.dtype in INTEGERS and spec.dtype.numpy.kind == "i" and not spec.stated:
@@ -103,18 +105,31 @@ def from_the_end(hunt: Hunt) -> Iterator[Lead]:
 
 
 def long_integers(hunt: Hunt) -> Iterator[Lead]:
-    """Converters between formats narrow integers to 32 bits as a matter of course."""
+    """One input at a time, and then all close together, as times and ids are."""
+    space, most = hunt.space, dict(_most_for_each(hunt))
+    for top in (*_LONG, *_LONGER):
+        names = [name for name in most if top < most[name]]
+        for chosen in (names, *([name] for name in names if len(names) > 1)) if names else ():
+            for spread in (top // 10, 4) * (1 if space.ordinary[chosen[0]].size >= 16 else 2):
+                point = space.draw()
+                for name in chosen:
+                    point[name] = np.asarray(
+                        top - space.rng.integers(spread, size=point[name].shape), point[name].dtype
+                    )
+                yield Lead(f"{' and '.join(map(repr, chosen))} near {top:.2g}", point)
+
+
+def _most_for_each(hunt: Hunt) -> Iterator[tuple[str, int]]:
+    """Converters between formats narrow integers to 32 bits as a matter of course, and so does anyone for a length."""
     space, pairing = hunt.space, hunt.examination.sides.pairing
-    tops = (*_LONG, *(() if are_different_formats(pairing.before, pairing.after) else _LONGER))
     for link in pairing.inputs:
         name, types = link.before, {space.specs[link.before].dtype, pairing.after.static(link.after).dtype}
-        if types <= INTEGERS and space.is_unbounded(name):
-            most = min(np.iinfo(each.numpy).max for each in types if each)
-            for top in (each for each in tops if each < most):
-                for _ in range(1 if space.ordinary[name].size >= 16 else 3):
-                    point = space.draw()
-                    value = np.asarray(space.rng.integers(top * 9 // 10, top, point[name].shape), point[name].dtype)
-                    yield Lead(f"{name!r} near {top:.2g}", point | {name: value})
+        if types <= INTEGERS and space.is_unbounded(name) and not isinstance(space.specs[name].domain, Usually):
+            ends = (use for use in _uses(hunt, name) if not use.facts.hands_on)
+            is_length = all(use.operation.role is Role.COMPARE and _orders(use) for use in ends)
+            limits = [int(np.iinfo(each.numpy).max) for each in types if each]
+            is_narrow = is_length or are_different_formats(pairing.before, pairing.after)
+            yield name, min([*limits, *[2**31] * is_narrow])
 
 
 def counts(hunt: Hunt) -> Iterator[Lead]:
