@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphcheck.engines.facts import Role
+from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.model import Values
 from graphcheck.ir import FLOATS, Array
 from graphcheck.verify.interface.pairing import Link
@@ -93,7 +93,11 @@ def match_activations(
         # A range only says how codes are read, and may change while the values stay.
         ranges = {end for tensor in side.activations if side.holds_codes(tensor) for end in side.needs(tensor)}
         values = (tensor for tensor in side.activations if tensor not in ranges)
-        return [tensor for tensor in values if not coarse or side.is_last_encoding(tensor)]
+        return [
+            tensor
+            for tensor in values
+            if not coarse or (side.is_last_encoding(tensor) and not _is_misread(side, tensor))
+        ]
 
     # Codes whose range is only known at run time cannot be written from outside.
     ours = _Sketches(before, [tensor for tensor in candidates(before) if not before.needs(tensor)], layouts=False)
@@ -108,6 +112,16 @@ def match_activations(
         if sizes in their_groups:
             links |= {match[0].before: match for match in _match_group(ours, keys, theirs, their_groups[sizes])}
     return dict(links[tensor] for tensor in before.activations if tensor in links)
+
+
+def _is_misread(side: Side, tensor: str) -> bool:
+    """Whether it holds codes that are only decoded, on another grid than they were made for.
+
+    The codes would be the closer match, and leave the mistake to the next layer, whose other operands dilute it.
+    """
+    readers = side.readers.get(tensor, ())
+    decoding = (Fact.DECODES in each.facts and each.role is not Role.CONVERT for each in readers)
+    return bool(readers) and side.holds_codes(tensor) and tensor not in side.outputs and all(decoding)
 
 
 def _twins(ours: _Sketches, theirs: _Sketches) -> Iterator[Link]:
