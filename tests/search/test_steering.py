@@ -5,7 +5,7 @@ import pytest
 
 from tests.search.searched import assert_only_a_search_finds, searched
 from tests.verify.nets import normal
-from tests.verify.written import assert_different, assert_equivalent, judged, written
+from tests.verify.written import ROWS, WEIGHTS, assert_different, assert_equivalent, judged, written
 
 ROW = "(float[1,12] x) => (float[1,12] y)"
 FIRST, SECOND = (np.random.default_rng(seed).normal(size=(12, 1)).astype(np.float32) for seed in (1, 2))
@@ -116,3 +116,14 @@ def test_the_budget_is_a_count_that_can_be_raised():
     before, after = in_a_band("Neg"), in_a_band("Abs")
     assert judged(before, after, search=1).verdict == "equivalent"
     assert judged(before, after, search=200).verdict == "different"
+
+
+def test_a_clamp_that_only_a_searched_input_reaches_is_judged_in_a_quantized_model():
+    def quantized(top):
+        nodes = """h = MatMul(x, w) r = Relu(h) m = Min(r, top) codes, step, nil = DynamicQuantizeLinear(m)
+            y = DequantizeLinear(codes, step, nil)"""
+        return written(ROWS, nodes, w=WEIGHTS, top=top)
+
+    before, inside = written(ROWS, "h = MatMul(x, w) r = Relu(h) y = Min(r, top)", w=WEIGHTS, top=6.0), {"x": (-2, 2)}
+    assert_equivalent(searched(before, quantized(6.0), ranges=inside))
+    assert_different(searched(before, quantized(60.0), ranges=inside), "found outside the main samples")

@@ -77,7 +77,8 @@ class CoarseLayers:
     def check_probe(self, trial: Trial) -> Witness | str:
         """The first layer that is wrong, or else why the probe shows nothing of the outputs, if it does not."""
         after, values = self._after, self.layers.their_trace(trial)
-        if any(overflows(values[name]) for name in after.activations if name in values) and self._is_large(trial):
+        halves = (each for name in after.activations if (each := values.get(name)) is not None and each.itemsize == 2)
+        if not all(np.isfinite(as_numbers(each)).all() for each in halves) and self._is_large(trial):
             return "it overflows half precision"
         tallies: dict[Link, Tally] = {}
         fresh, cuts = values.keys() - self._ran, self.layers.cuts()[1]
@@ -88,6 +89,10 @@ class CoarseLayers:
         self._rare += (tallies[link] for link in rare if link in tallies and link not in self._labels)
         clipped = next((link for link, tally in tallies.items() if tally.clipped_count or tally.saturates), None)
         return f"it leaves the range of {clipped.after!r} in {after.model.label}" if clipped else ""
+
+    def has_run(self, link: Link) -> bool:
+        """On a main sample."""
+        return link.after in self._ran
 
     def _is_large(self, trial: Trial) -> bool:
         """Whether BEFORE has a value whose square half precision cannot hold, or is not finite itself."""
@@ -304,11 +309,6 @@ class CoarseLayers:
             )
             found.append(Deviation(link.before, link.after, error, tolerance))
         return found
-
-
-def overflows(value: Array) -> bool:
-    """Whether it is in half precision and not finite, masks aside, which may well be infinite."""
-    return is_float(value.dtype) and value.itemsize == 2 and bool(np.isnan(value).any() or np.isposinf(value).any())
 
 
 def _constants(side: Side, samples: Iterable[Values]) -> Values:

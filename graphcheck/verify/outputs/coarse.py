@@ -10,9 +10,10 @@ import numpy as np
 
 from graphcheck.errors import InvalidModelError, LimitError
 from graphcheck.fidelity import Fidelity
+from graphcheck.ir import Array, is_float
 from graphcheck.verify.decide import ceilings
 from graphcheck.verify.interface.pairing import Link
-from graphcheck.verify.layers.coarse import CoarseLayers, overflows
+from graphcheck.verify.layers.coarse import CoarseLayers
 from graphcheck.verify.ledger import Entry, Outcome, Part, Spread
 from graphcheck.verify.measures import difference, finite, largest, masked_in_both, ratio
 from graphcheck.verify.outputs.check import Check, round_up
@@ -25,6 +26,7 @@ from graphcheck.verify.trial import Sides, Trial, Trials, Witness
 
 _UNSTEADY = "its size flips within rounding, in a layer whose values could not be compared"
 _UNCHECKED = "the layers could not be checked one by one"
+_UNSEEN = "two inner tensors part on it, but the outputs do not"
 
 
 class CoarseCheck(Check):
@@ -79,15 +81,21 @@ class CoarseCheck(Check):
     def judge_late(self, trial: Trial, *, closely: bool) -> Iterator[Entry]:
         entries = list(self.judge(trial))
         yield from entries
-        if entries or not (closely or any(self._stands_out(trial, link) for link in trial.expected)):
+        stands_out = not entries and any(self._stands_out(trial, link) for link in trial.expected)
+        if entries or not (closely or stands_out):
             return
         with suppress(InvalidModelError, LimitError):
             if not self._checked:
                 self.faithful = self._check_layers() is None
-        if self.faithful:
-            yield from self._judge_probe(trial)
-        else:
+        if not self.faithful:
             yield from (self.entry(trial, link, Outcome.UNJUDGED, _UNCHECKED) for link in self.sides.outputs)
+            return
+        for entry in self._judge_probe(trial):
+            link = entry.witness and entry.witness.link
+            # Tensors that are equal on the main samples, such as a clamp's operand and result, may be a wrong match.
+            if link and not stands_out and self._layers.has_run(link):
+                self.faithful, entry = True, Entry(entry.output, entry.sample, Outcome.UNJUDGED, _UNSEEN)
+            yield entry
 
     def _spreads(self, trial: Trial, link: Link) -> tuple[Spread, Spread]:
         """On the trial, and on the main samples."""
@@ -122,7 +130,7 @@ class CoarseCheck(Check):
     def _overflow(self, trial: Trial) -> Witness | None:
         """Half precision has to hold what real inputs give, even if all that shows of an overflow is a wrong number."""
         values = self._layers.layers.their_trace(trial) if trial.sample.plausible else {}
-        first = next((name for name in self.sides.after.activations if name in values and overflows(values[name])), "")
+        first = next((name for name in self.sides.after.activations if name in values and _overflows(values[name])), "")
         for link in self.sides.outputs if first else ():
             if _is_lost(trial, link) or self._excess(trial, link):
                 reason = f"{link.before!r} is wrong, since half precision cannot hold {first!r}"
@@ -280,6 +288,11 @@ class CoarseCheck(Check):
 
 def _share(value: float) -> str:
     return f"{value:.0%}" if value >= 0.1 else f"{100 * value:.2g}%"
+
+
+def _overflows(value: Array) -> bool:
+    """Whether it is in half precision and not finite, masks aside, which may well be infinite."""
+    return is_float(value.dtype) and value.itemsize == 2 and bool(np.isnan(value).any() or np.isposinf(value).any())
 
 
 def _is_tiny(trial: Trial) -> bool:

@@ -120,7 +120,7 @@ class WholeRows(Domain):
 
     def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
         rows = self._rows[rng.integers(len(self._rows), size=math.prod(shape[:-1]))]
-        return rows.take(np.arange(math.prod(shape[-1:])), 1, mode="clip").reshape(shape)
+        return rows[:, np.minimum(np.arange(math.prod(shape[-1:])), rows.shape[1] - 1)].reshape(shape)
 
 
 class NearScalar(Domain):

@@ -23,6 +23,8 @@ _DEEPEST = 6
 _FARTHEST = 1e9
 """A limit beyond this stands for none."""
 _LEAST = 1e-9
+_WELL_PAST = 0.3
+"""What a clamp cuts off just past its limit is lost in the noise of a quantized model."""
 
 
 class Way(enum.Enum):
@@ -31,6 +33,8 @@ class Way(enum.Enum):
     ON = enum.auto()
     JUST_ABOVE = enum.auto()
     JUST_BELOW = enum.auto()
+    WELL_ABOVE = enum.auto()
+    WELL_BELOW = enum.auto()
     ALL_ABOVE = enum.auto()
     ALL_BELOW = enum.auto()
 
@@ -153,7 +157,7 @@ class Goal(NamedTuple):
             return 1.0 if ((ahead > self.gate.edge / 4) & (ahead < self.gate.edge * 1.99)).any() else -1.0
         if self.way in (Way.ALL_ABOVE, Way.ALL_BELOW) and (ahead <= 0).any():
             return -float(np.sqrt(np.square(np.minimum(ahead, 0)).sum()))
-        return float(ahead.max())
+        return float(ahead.max()) - _WELL_PAST * (self.way in (Way.WELL_ABOVE, Way.WELL_BELOW))
 
 
 def _constant(side: Side, tensor: str) -> Array | None:
@@ -227,6 +231,8 @@ def _ways(gate: Gate) -> list[Way]:
     ways = [Way.ABOVE, Way.BELOW]
     if gate.is_changed and gate.limit is not None and gate.follows_values and (gate.decides or gate.threshold):
         ways += [Way.JUST_ABOVE, Way.JUST_BELOW, *[Way.ON] * gate.is_whole]
+    if gate.is_changed and gate.follows_values and not gate.decides:
+        ways += [Way.WELL_ABOVE, Way.WELL_BELOW]
     if gate.follows_values and (gate.decides or Fact.LISTS in facts):
         ways += [Way.ALL_BELOW, Way.ALL_ABOVE]
     return ways

@@ -99,14 +99,15 @@ class _Climb:
         return self._goal.score(margins[self._goal.gate])
 
     def run(self) -> Point | None:
-        stalls = 0
+        """The input that reaches the goal, or else one that has come closer than any before."""
+        stalls, start = 0, self._best[1]
         for turn in range(_ROUNDS):
             if self._is_over or stalls > 1:
                 break
             score = self._best[0]
             self._round(turn)
             stalls += not self._best[0] > 0.97 * score
-        return self._hunt.coverage.reaching.get(self._goal)
+        return self._hunt.coverage.reaching.get(self._goal, None if self._best[1] is start else self._best[1])
 
     def _round(self, turn: int) -> None:
         (score, start), space = self._best, self._hunt.space
