@@ -38,7 +38,7 @@ class _Shrinker:
         self._options: list[str] = []
         self._enough = 0.0
         self._repeats = 4 if runs > 100 else 2
-        self._values_matter = True
+        self._values_matter, self._names_places = True, False
 
     def explain(self) -> str:
         if self._left:
@@ -79,7 +79,9 @@ class _Shrinker:
         if (trial := examination.run_unplanned(replace(self._sample, values=self._point))) is None:
             return False
         found = examination.assess(trial, closely=True)
-        if is_confirmed := bool(found.failure) and is_fair(examination.sides, trial):
+        is_confirmed = bool(found.failure) and is_fair(examination.sides, trial)
+        # Where many elements matter, the whole probe shows better what the error looks like.
+        if is_confirmed and (self._names_places or sizes_of(self._point) != sizes_of(self._sample.values)):
             examination.replace_witness(found)
         return is_confirmed
 
@@ -185,6 +187,7 @@ class _Shrinker:
         value = self._point[name]
         values = value.ravel()[places]
         if len(places) <= _MOST_NAMED:
+            self._names_places = True
             for place, each in zip(places, values, strict=True):
                 index = f"[{','.join(map(str, np.unravel_index(place, value.shape)))}]" if value.size > 1 else ""
                 self._findings.append(f"{name!r}{index} is {_shown(each)}")
