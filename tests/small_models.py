@@ -25,7 +25,7 @@ def constant_output():
     """Samples show nothing of it, and its table, which could change, rules out a proof."""
     g = graphcheck.GraphBuilder()
     entries = g.LookupTableSizeV2(g.MutableHashTableV2(key_dtype="int64", value_dtype="int64"))
-    return g.build(y=g.AddV2(g.ZerosLike(g.Identity(g.input("x", (2, 4)))), g.Cast(entries, DstT="float32")))
+    return g.build(y=g.AddV2(g.Identity(g.ZerosLike(g.input("x", (2, 4)))), g.Cast(entries, DstT="float32")))
 
 
 def write_models(folder):
