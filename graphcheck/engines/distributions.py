@@ -9,8 +9,23 @@ from graphcheck.engines.facts import Role, kind_of
 from graphcheck.engines.model import Operation
 from graphcheck.ir import Array, Attrs, Computed
 
-Rng = np.random.Generator
 Size = tuple[int, ...]
+
+_STEPS = 2**11
+"""Float16 holds these too, so that no draw rounds up to the open end."""
+
+
+class Rng(np.random.Generator):
+    def __init__(self, seed: Array, spot: float | None = None) -> None:
+        """`spot` is a fraction that is worth drawing far more often than luck would."""
+        super().__init__(np.random.PCG64(seed))
+        self._spot = spot
+
+    def fractions(self, shape: Size) -> Array:
+        draws = np.asarray(self.integers(_STEPS, size=shape) / _STEPS)
+        return draws if self._spot is None else np.where(self.random(shape) < 0.5, self._spot, draws)
+
+
 Draw = Callable[[Rng, Size, Attrs, Sequence[Array]], Sequence[Computed]]
 """Gives the op's results, from the shape of the first, its attributes and its operands."""
 
@@ -34,8 +49,7 @@ def _truncated(rng: Rng, shape: Size, attrs: Attrs, operands: Sequence[Array]) -
 
 def _uniform(rng: Rng, shape: Size, attrs: Attrs, operands: Sequence[Array]) -> list[Computed]:
     low, high = attrs.get("low", 0.0), attrs.get("high", 1.0)
-    # Steps that float16 holds too, so that no draw rounds up to the open end.
-    return [low + (high - low) * rng.integers(2**11, size=shape) / 2**11]
+    return [low + (high - low) * rng.fractions(shape)]
 
 
 def _whole(rng: Rng, shape: Size, attrs: Attrs, operands: Sequence[Array]) -> list[Computed]:
@@ -50,13 +64,13 @@ def _classes(rng: Rng, shape: Size, attrs: Attrs, operands: Sequence[Array]) -> 
 
 
 def _coins(rng: Rng, shape: Size, attrs: Attrs, operands: Sequence[Array]) -> list[Computed]:
-    return [rng.random(shape) < operands[0]]
+    return [rng.fractions(shape) < operands[0]]
 
 
 def _dropped(rng: Rng, shape: Size, attrs: Attrs, operands: Sequence[Array]) -> list[Computed]:
     values, *given_rate, trains = operands
     rate = float(given_rate[0].item() if given_rate else 0.5) * bool(trains.any())
-    kept = rng.random(shape) >= rate
+    kept = rng.fractions(shape) >= rate
     return [values * kept / (1 - rate), kept]
 
 

@@ -36,6 +36,14 @@ class Discovery:
         """If the model draws random numbers: the single values that it takes unless they are fed."""
         return {}
 
+    def optional_inputs(self, fed: Sequence[str], outputs: Sequence[str]) -> list[str]:
+        """What else a caller may feed, though a rewrite is free to make it a constant."""
+        return []
+
+    def optional_outputs(self, fed: Collection[str]) -> list[str]:
+        """What else a caller may fetch, though a rewrite is free to drop it."""
+        return []
+
     def tensors_read(self, inputs: Sequence[str], outputs: Sequence[str]) -> set[str]:
         """The outputs and every tensor that is read on the way to them."""
         return {*outputs, *(tensor for each in self._model.operations(inputs, outputs) for tensor in each.inputs)}
@@ -58,6 +66,10 @@ class Discovery:
     def keys(self, operation: Operation) -> list[float | bytes]:
         """The values that it knows by name, other than those among its operands."""
         return landmarks.keys(operation)
+
+    def entries(self, operation: Operation) -> dict[float | bytes, object]:
+        """What each of those keys stands for, where that is known."""
+        return dict.fromkeys(self.keys(operation)) | landmarks.entries(operation)
 
     def words(self) -> Iterator[bytes]:
         """The text in its constants."""

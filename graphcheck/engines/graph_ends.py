@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 from graphcheck.engines.ends import Discovery
@@ -85,6 +86,14 @@ class GraphDiscovery(Discovery):
         defaults = {node.name: self.default(node.name) for node in order}
         return {name: default for name, default in defaults.items() if default is not None and default.size == 1}
 
+    def optional_inputs(self, fed: Sequence[str], outputs: Sequence[str]) -> list[str]:
+        order = execution_order(self._graph, outputs, fed)
+        return [node.name for node in order if node.op == "PlaceholderWithDefault" and node.name not in fed]
+
+    def optional_outputs(self, fed: Collection[str]) -> list[str]:
+        """Sizes under a scope, such as `outputs/num_rows`, which may as well be what a layer left behind."""
+        return find_outputs(self._graph, fed, in_any_scope=True)
+
     def tensors_read(self, inputs: Sequence[str], outputs: Sequence[str]) -> set[str]:
         return {*outputs, *(each for node in execution_order(self._graph, outputs, inputs) for each in node.inputs)}
 
@@ -107,14 +116,26 @@ class GraphDiscovery(Discovery):
         return Port.SAMPLE_RATE if split_name(tensor)[1] else Port.AUDIO
 
     def keys(self, operation: Operation) -> list[float | bytes]:
+        return list(self.entries(operation))
+
+    def entries(self, operation: Operation) -> dict[float | bytes, object]:
         """Those of its table. If that came as a function's argument, those of every table."""
         if Port.KEY not in operation.facts.ports.values():
-            return []
+            return {}
         graph, statics = self._graph, self._graph_model.statics
-        fillers = [node for node in graph if node.op in TABLE_INITIALIZERS and len(node.inputs) > 1]
+        fillers = [node for node in graph if node.op in TABLE_INITIALIZERS and len(node.inputs) > 2]
         own = [node for node in fillers if node.inputs[0] == operation.inputs[0]]
-        held = (statics.get(node.inputs[1], Static()).value for node in own or fillers)
-        return [key for keys in held if keys is not None for key in keys.ravel().tolist()]
+        found: dict[float | bytes, object] = {}
+        for node in own or fillers:
+            keys, values = (statics.get(tensor, Static()).value for tensor in node.inputs[1:3])
+            if keys is not None and keys.size:
+                rows = (
+                    repeat(None)
+                    if values is None or values.size % keys.size
+                    else values.reshape(keys.size, -1).tolist()
+                )
+                found |= zip(keys.ravel().tolist(), rows, strict=False)
+        return found
 
     def words(self) -> Iterator[bytes]:
         for node in self._graph:
@@ -171,13 +192,14 @@ def _reaches_back_to(graph: Graph, tensor: str, fed: Collection[str]) -> bool:
     return tensor in fed or any(each in fed for node in execution_order(graph, [tensor], fed) for each in node.inputs)
 
 
-def find_outputs(graph: Graph, fed: Collection[str] = ()) -> list[str]:
+def find_outputs(graph: Graph, fed: Collection[str] = (), *, in_any_scope: bool = False) -> list[str]:
     """The last tensors that follow from the inputs, leaving out savers, summaries, losses and training."""
     order = execution_order(graph)
     fed_nodes = set(map(node_of, fed))
     plumbing = _plumbing(graph, order, fed_nodes)
     for left_out in (plumbing | _losses(graph, order, plumbing, fed_nodes), plumbing):
-        if found := _last_tensors(graph, [node for node in order if node.name not in left_out], fed_nodes):
+        kept = [node for node in order if node.name not in left_out]
+        if found := _last_tensors(graph, kept, fed_nodes, in_any_scope):
             return found
     return []
 
@@ -235,7 +257,7 @@ def _is_weight(node: Node) -> bool:
     return node.op in VARIABLES or (literal is not None and literal.dtype in FLOATS and literal.array.size > 1)
 
 
-def _last_tensors(graph: Graph, kept: Sequence[Node], fed: Collection[str]) -> list[str]:
+def _last_tensors(graph: Graph, kept: Sequence[Node], fed: Collection[str], in_any_scope: bool) -> list[str]:
     def is_start(node: Node) -> bool:
         return node.name in fed or node.op in PLACEHOLDERS or supplies_data(node)
 
@@ -253,7 +275,7 @@ def _last_tensors(graph: Graph, kept: Sequence[Node], fed: Collection[str]) -> l
     ends = [node for node in useful if node.name not in used and node.name not in starts and node.name not in gated]
     preferences: list[Callable[[Node], bool]] = [
         lambda node: node.name in shaped,
-        lambda node: node.name not in sizing or _is_named_on_purpose(graph, node),
+        lambda node: node.name not in sizing or _is_named_on_purpose(graph, node, in_any_scope),
         lambda node: node.op not in CONTROL_FLOW - {"Merge"} - EXITS,
         lambda node: not _is_leftover(graph, node),
     ]
@@ -263,9 +285,10 @@ def _last_tensors(graph: Graph, kept: Sequence[Node], fed: Collection[str]) -> l
     return list(dict.fromkeys(tensor for node in graph if node.name in names for tensor in _results(graph, node)))
 
 
-def _is_named_on_purpose(graph: Graph, node: Node) -> bool:
+def _is_named_on_purpose(graph: Graph, node: Node, in_any_scope: bool) -> bool:
     """Layers leave shapes behind under their own scopes, and under names that only repeat the op's."""
-    plain = re.sub(r"_|v?\d+$", "", node.name.removeprefix("import/").lower())
+    name = node.name.rpartition("/")[2] if in_any_scope else node.name.removeprefix("import/")
+    plain = re.sub(r"_|v?\d+$", "", name.lower())
     is_own = "/" not in plain and plain not in (re.sub(r"v\d$", "", node.op.lower()), "stack", "zeros", "ones")
     return is_own or node.op in ("Identity", "_Retval") or graph.dtype(node.name) in FLOATS
 

@@ -146,6 +146,7 @@ def _examined(
     verdict, reason = decide(ledger, POLICY)
     proved = attempt.is_whole and verdict is Verdict.EQUIVALENT
     caught = first.check.smallest_caught(min(count, affordable) >= MANY_SAMPLES) if sensitivity and not reason else None
+    scope = (*pairing.scope, *(() if proved else pairing.interface.scope), *searched.limits)
     allowance = None if first.identical and last.identical else first.check.allowance
     notes = (
         *pairing.notes,
@@ -158,9 +159,7 @@ def _examined(
     return replace(
         blank,
         verdict=verdict,
-        reason=reason
-        or summary.agreement(ledger, allowance, (*pairing.scope, *searched.limits), proved=proved)
-        + summary.gaps(searched.unreached),
+        reason=reason or summary.agreement(ledger, allowance, scope, proved=proved) + summary.gaps(searched.unreached),
         fidelity=str(first.check.fidelity),
         inputs=pairing.described,
         outputs=tuple(summary.deviations(ledger, pairing.outputs)),

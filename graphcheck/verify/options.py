@@ -48,6 +48,10 @@ class Options:
     lifelike: bool = True
     """Off for the main samples that the figures in baselines of version 1 were measured on."""
 
+    also_fed: Sequence[str] = ()
+    also_fetched: Sequence[str] = ()
+    """Besides the inputs and outputs that are found from the model."""
+
     def __post_init__(self) -> None:
         if isinstance(self.data, Mapping):
             object.__setattr__(self, "data", Data.of(self.data))

@@ -84,7 +84,7 @@ class Sides:
         draws = any(operation.role is Role.RANDOM for operation in self.before.operations)
         for trial in islice(trials(), int(draws)):
             sides = (self.before, trial.before_feeds), (self.after, trial.after_feeds)
-            ours, theirs = (Drawing(side.layout, feeds, side.outputs) for side, feeds in sides)
+            ours, theirs = (Drawing(side.layout, feeds, side.outputs, side.stored) for side, feeds in sides)
             self.twins = find_twins(ours, theirs, seed, seen=seen)
         return bool(self.twins.before)
 

@@ -22,9 +22,9 @@ def compare_pair(
 
 def diff_pair(before: Model, after: Model, settings: Settings) -> Entry:
     from graphcheck.verify.comparison import diff_models
-    from graphcheck.workflows.unfolding import unfolded_pair
 
-    result = diff_models(*unfolded_pair(before, after, settings.options), settings.options)
+    ours, theirs, options = _laid_out(before, after, settings.options)
+    result = _with_unfed(diff_models(ours, theirs, options), ours, options)
     return entry_for(after.label, result, before, after, settings)
 
 
@@ -33,12 +33,26 @@ def compared(
 ) -> Entry:
     """Looks inside the calls of functions, but gives the sizes of the models as they are."""
     from graphcheck.verify.comparison import compare_models
+
+    ours, theirs, options = _laid_out(before, after, options)
+    result = compare_models(ours, theirs, options, fidelity=settings.fidelity, progress=progress, prove=prove)
+    entry = entry_for(after.label, _with_unfed(result, ours, options), ours, theirs, settings)
+    return replace(entry, before=Size(*before.size), after=Size(*after.size))
+
+
+def _laid_out(before: Model, after: Model, options: Options) -> tuple[Model, Model, Options]:
+    from graphcheck.verify.interface.optional_ends import with_shared_inputs, with_shared_outputs
     from graphcheck.workflows.unfolding import unfolded_pair
 
-    ours, theirs = unfolded_pair(before, after, options)
-    result = compare_models(ours, theirs, options, fidelity=settings.fidelity, progress=progress, prove=prove)
-    entry = entry_for(after.label, result, ours, theirs, settings)
-    return replace(entry, before=Size(*before.size), after=Size(*after.size))
+    options = with_shared_inputs(before, after, with_shared_outputs(before, after, options))
+    return *unfolded_pair(before, after, options), options
+
+
+def _with_unfed(result: Result, before: Model, options: Options) -> Result:
+    from graphcheck.verify.interface.optional_ends import left_at_defaults
+
+    notes = left_at_defaults(before, options) if result.verdict is Verdict.EQUIVALENT else ()
+    return replace(result, notes=(*result.notes, *notes))
 
 
 def entry_for(name: str, result: Result, before: Model, after: Model, settings: Settings) -> Entry:

@@ -23,7 +23,12 @@ def read_folder(folder: Path, spool: Spool, *, without: files.PathLike | None = 
         return [each for each in _listed(place) if _is_data(each) and not (skipped and files.identity(each) == skipped)]
 
     own = held_by(folder)
-    inner = {each: held for each in _listed(folder) if files.expand(each).is_dir() and (held := held_by(each))}
+    inner = {each: held for each in _folders_in(folder) if (held := held_by(each))}
+    for each in (each for place in _folders_in(folder) for each in _folders_in(place) if held_by(each)):
+        raise GraphcheckError(
+            f"{folder} holds data two folders down, in {each.relative_to(folder)}, where it would be passed over; "
+            "name a folder of samples, or move that one away"
+        )
     if own and inner:
         raise GraphcheckError(
             f"{folder} holds data both in files, such as {own[0].name}, and in folders, such as "
@@ -56,6 +61,10 @@ def _listed(folder: Path) -> list[Path]:
     except OSError as error:
         raise GraphcheckError(f"{folder}: cannot be read: {error.strerror}") from None
     return [folder / name for name in sorted(names, key=_in_natural_order)]
+
+
+def _folders_in(folder: Path) -> list[Path]:
+    return [each for each in _listed(folder) if files.expand(each).is_dir()]
 
 
 def _in_natural_order(name: str) -> tuple[list[str | int], str]:

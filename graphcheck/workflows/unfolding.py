@@ -16,7 +16,8 @@ def unfolded_pair(before: Model, after: Model, options: Options) -> tuple[Model,
         return before, after
     # AFTER may be asked for any of BEFORE's outputs by name, and one of those may write to a variable.
     named = [tensor for name in choose_ends(before, options).outputs if (tensor := after.find(name))]
-    return unfolded(before, options), unfolded(after, Options(), named)
+    fed = [tensor for name in options.also_fed if (tensor := after.find(name))]
+    return unfolded(before, options), unfolded(after, Options(also_fed=fed), named)
 
 
 def _is_folded(model: Model) -> TypeGuard[GraphModel]:

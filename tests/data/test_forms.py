@@ -266,6 +266,7 @@ def test_bad_data_is_named_in_one_line(data, message):
         ("1.npy", lambda path: np.save(path, rows(2, 3)), r"1\.npy: 'x' has the shape \[2,3\]"),
         ("input_0.pb", lambda path: path.write_text("text"), r"input_0\.pb: not an ONNX tensor"),
         ("more", lambda path: write_test_set(path, [A]), "both in files, such as 0.npy, and in folders"),
+        ("more", lambda path: write_test_set(path / "deeper", [A]), "two folders down, in more/deeper"),
     ],
 )
 def test_a_bad_file_in_a_folder_is_named(name, write, message):

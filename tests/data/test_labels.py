@@ -150,3 +150,15 @@ def test_each_report_has_both_figures():
     text = Path("report.json").read_text()
     assert json.loads(text)["version"] == 1
     assert json_report.parse(text).entries[0].result.label_accuracy[0].after == accuracy(OTHER)
+
+
+def test_channels_come_first_where_the_labels_say_so_although_the_width_is_as_long():
+    model, x = onnx_model("(float[N,3,5,3] x) => (float[N,3,5,3] y) {y = Identity(x)}"), rows(2, 3, 5, 3)
+    for axis in (1, 3):
+        assert graphcheck.compare(model, model, data=x, labels=x.argmax(axis)).label_accuracy[0].before == 1
+
+
+def test_text_labels_do_not_fit_numbered_classes():
+    model = onnx_model("(float[N,4] x) => (int64[N] y) {y = ArgMax<axis=1, keepdims=0>(x)}")
+    with pytest.raises(GraphcheckError, match="one of them is text"):
+        graphcheck.compare(model, model, data=X, labels=np.array(["cat"] * len(X)))

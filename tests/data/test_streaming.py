@@ -101,3 +101,18 @@ def test_a_baseline_that_was_recorded_on_the_whole_batch_still_guards(monkeypatc
         run_case(case, {}, update=True)
     graphcheck.save(classifier(weights=WEIGHTS * np.float32(factor)), "model.pb")
     assert run_case(case, {}).status == ("equivalent" if factor == 1 else "different")
+
+
+def test_a_series_that_looks_far_back_is_not_parted():
+    graph = "(float[T,4] x) => (float[T,4] y) {p = Pad(x, pads) earlier = Slice(p, start, end) y = Add(x, earlier)}"
+    model = onnx_model(graph, pads=np.array([100, 0, 0, 0]), start=np.array([0]), end=np.array([-100]))
+    x = rows(20_001, 4)
+    np.testing.assert_array_equal(graphcheck.run(model, x)["y"][100:], x[100:] + x[:-100])
+
+
+def test_the_first_line_says_that_a_batch_was_parted():
+    def model(nodes):
+        return onnx_model(f"(float[N,4] x) => (float[N,4] y) {{{nodes}}}")
+
+    before, after = model("y = Abs(x)"), model("n = Neg(x) a = Relu(x) b = Relu(n) y = Add(a, b)")
+    assert graphcheck.compare(before, after, data=rows(20_001, 4)).reason.endswith("in batches of 8,192 rows")

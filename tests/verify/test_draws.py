@@ -102,7 +102,7 @@ def test_two_draws_that_became_one_do_not_pass():
     assert_inconclusive(judged(before, after), "it is random")
 
 
-def test_like_ops_are_told_apart_by_name_or_by_the_outputs_that_they_reach():
+def test_like_ops_are_told_apart_whatever_their_names():
     def model(first, second, ends):
         nodes = f"{first} = RandomNormalLike(x) {second} = RandomNormalLike(x) {ends}"
         return written("(float[8,16] x) => (float[8,16] y, float[8,16] z)", nodes, w=normal(16))
@@ -113,4 +113,16 @@ def test_like_ops_are_told_apart_by_name_or_by_the_outputs_that_they_reach():
     mixed = "s = Mul({0}, w) t = Add(s, {1}) y = Add({2}, t) z = Mul({2}, t)"
     together = model("a", "b", mixed.format(*"abx"))
     assert_equivalent(judged(together, model("b", "a", f"{rebuilt} {mixed.format(*'abu')}")))
-    assert_inconclusive(judged(together, model("d", "c", f"{rebuilt} {mixed.format(*'cdu')}")), "it is random")
+    assert_equivalent(judged(together, model("d", "c", f"{rebuilt} {mixed.format(*'cdu')}")))
+    assert_equivalent(judged(together, model("a", "b", f"{rebuilt} {mixed.format(*'bau')}")))
+    assert_different(judged(together, model("a", "b", f"u = Abs(x) {mixed.format(*'bau')}")))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("ours", "theirs"), [(0.05, 0.051), (1e-5, 1e-4), (0.99, 0.999)])
+def test_a_probability_that_changed_a_little_is_drawn_between(ours, theirs, seed):
+    def exploring(chance):
+        nodes = "u = RandomUniform<shape=[1]>() explores = Less(u, chance) n = Neg(x) y = Where(explores, n, x)"
+        return written(ROWS, nodes, chance=chance)
+
+    assert_different(judged(exploring(ours), exploring(theirs), samples=None, seed=seed))

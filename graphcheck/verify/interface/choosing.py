@@ -81,6 +81,10 @@ class Interface:
     """Whether the model works on the main shapes. Finding out may take a run."""
     _others: Iterator[Sizes] = field(default=iter(()), repr=False)
     symbols: Symbols | None = None
+    scope: tuple[str, ...] = ()
+    """What the samples are confined to, though the user and the model are not, in words."""
+    unranked: tuple[str, ...] = ()
+    """The inputs whose rank nobody has stated."""
     _found: list[Sizes] = field(default_factory=list, repr=False)
 
     def other_sizes(self, count: int) -> list[Sizes]:
@@ -115,7 +119,9 @@ class _Request:
 
     @cached_property
     def ends(self) -> Ends:
-        return find_ends(self.model, [*self.options.inputs, *self.data.inputs], self.options.outputs)
+        options = self.options
+        inputs = [*options.inputs, *self.data.inputs]
+        return find_ends(self.model, inputs, options.outputs, options.also_fed, options.also_fetched)
 
     @cached_property
     def flow(self) -> Flow:
@@ -134,7 +140,8 @@ class _Request:
 def _request(model: Model, options: Options) -> _Request:
     tables = options.shapes, options.ranges, options.dims
     stated = [[(name, tuple(value)) for name, value in each.items()] for each in tables]
-    key = tuple(map(tuple, (options.inputs, options.outputs, *stated, [options.data])))
+    ends = options.inputs, options.outputs, options.also_fed, options.also_fetched
+    key = tuple(map(tuple, (*ends, *stated, [options.data])))
     requests: Recent[_Request] = model.memo.setdefault(_Request, Recent(most=4))
     return requests.get(key, lambda: _Request(model, options))
 
@@ -187,7 +194,9 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
     # An input with no declared rank keeps the one that was found, and its last size, which weights usually fix.
     ranked = {name: _opened(sizes[name]) if shape is None else shape for name, shape in shapes.items()}
     symbols = symbols.within(ranked)
-    return Interface(ends.inputs, ends.outputs, notes, specs, given, expected, runs, others, symbols)
+    scope = (f"the data in batches of {rows:,} rows",) if (rows := given.rows_at_a_time) else ()
+    unranked = tuple(name for name, shape in shapes.items() if shape is None)
+    return Interface(ends.inputs, ends.outputs, notes, specs, given, expected, runs, others, symbols, scope, unranked)
 
 
 def _opened(size: Size) -> Shape:

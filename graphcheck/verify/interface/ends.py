@@ -36,12 +36,18 @@ def quoted(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names))
 
 
-def find_ends(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] = ()) -> Ends:
+def find_ends(
+    model: Model,
+    inputs: Iterable[str] = (),
+    outputs: Iterable[str] = (),
+    also_fed: Iterable[str] = (),
+    also_fetched: Iterable[str] = (),
+) -> Ends:
     named = tuple(dict.fromkeys(resolve(model, name, "input") for name in inputs))
     wanted = tuple(dict.fromkeys(resolve(model, name, "output") for name in outputs)) or model.outputs
     discovery, notes = model.discovery, []
     if not wanted:
-        wanted = tuple(discovery.outputs(named))
+        wanted = (*discovery.outputs(named), *also_fetched)
         notes.append(f"chose the outputs {quoted(wanted)}")
     if not wanted:
         raise GraphcheckError(f"{model.label}: no output was found; give --outputs (with pytest, --graphcheck-outputs)")
@@ -52,6 +58,7 @@ def find_ends(model: Model, inputs: Iterable[str] = (), outputs: Iterable[str] =
     settings = {} if named or stand_in else discovery.settings_of_randomness((*declared, *found), wanted)
     # These defaults would leave a model with dropout in training.
     found += [name for name, value in settings.items() if inference_value(name) not in (None, value.item())]
+    found += [name for name in also_fed if name not in (*named, *declared, *found)]
     if found:
         notes.insert(0, f"chose the {'further ' if named else ''}inputs {quoted(found)}")
     unnamed = () if stand_in else (*declared, *found)

@@ -15,7 +15,7 @@ from graphcheck.verify.interface.ends import find_ends, quoted, resolve
 from graphcheck.verify.interface.sizes import Shapes, Sizes, Symbols
 from graphcheck.verify.measures import as_numbers, difference, finite, rms
 from graphcheck.verify.options import Options
-from graphcheck.verify.samples.cutting import Feeds, Samples, large_batch, typed
+from graphcheck.verify.samples.cutting import Feeds, Samples, large_batch, rows_in_a_part, typed
 from graphcheck.verify.samples.data import Data
 from graphcheck.verify.samples.domains import Domain
 from graphcheck.verify.samples.resampling import LikeData
@@ -88,21 +88,24 @@ class Supplied:
             return False
         batched, model = large_batch(record, self._shapes), self._model
         count = next(iter(batched.values())).shape[0]
-        rows = sorted({row * (count - 1) // (_TRIED_ROWS - 1) for row in range(_TRIED_ROWS)})
+        spread = sorted({row * (count - 1) // (_TRIED_ROWS - 1) for row in range(_TRIED_ROWS)})
 
         def run(rows: Sequence[int]) -> Values:
             feeds = {name: _rows(each, rows if name in batched else None) for name, each in record.arrays.items()}
             return model.run({name: typed(model, name, each, record.where) for name, each in feeds.items()}, outputs)
 
+        def can_be_halved(rows: Sequence[int]) -> bool:
+            whole, first, second = run(rows), run(rows[: len(rows) // 2]), run(rows[len(rows) // 2 :])
+            return all(n in whole and _are_halves(whole[n], first.get(n), second.get(n), len(rows)) for n in outputs)
+
         try:
             ends = find_ends(model, [*self._options.inputs, *self.inputs], self._options.outputs)
-            outputs, half = ends.outputs, len(rows) // 2
-            whole, first, second = run(rows), run(rows[:half]), run(rows[half:])
+            outputs = ends.outputs
+            # A series that looks far back shows that only on as many rows as are really run.
+            tried = spread, range(2 * rows_in_a_part(batched))
+            return not model.is_stateful(ends.inputs, outputs) and all(map(can_be_halved, tried))
         except GraphcheckError:
             return False
-        return not model.is_stateful(ends.inputs, outputs) and all(
-            name in whole and _are_halves(whole[name], first.get(name), second.get(name), len(rows)) for name in outputs
-        )
 
 
 def _rows(array: Stored, rows: Sequence[int] | None) -> Array:

@@ -106,14 +106,23 @@ class _Reading:
 
 def _readings(arrays: Sequence[Stored], output: Array, is_whole: bool) -> Iterator[_Reading]:
     """The likeliest first."""
+    has_channels = not is_whole and output.ndim > 2 and output.shape[1] > 1
+    held, last = arrays[0].shape, 2 - output.ndim
+    # Where two axes are as long, both readings use up the labels, and only their shape tells them apart.
+    if has_channels and held[last:] == output.shape[2:] != output.shape[1:-1] and held[last - 1 :] != output.shape[1:]:
+        yield _Reading(arrays, 1)
     if not is_whole and output.ndim and output.shape[-1] > 1:
         yield _Reading(arrays, -1)
         if arrays[0].shape[-1:] == output.shape[-1:]:
             yield _Reading(arrays, -1, is_one_hot=True)
-    if not is_whole and output.ndim > 2 and output.shape[1] > 1:
+    if has_channels:
         yield _Reading(arrays, 1)
     if is_whole or output.ndim < 2 or math.prod(output.shape[-1:]) < 2:
         yield _Reading(arrays, None)
+
+
+def _is_text(array: Array | Stored) -> bool:
+    return array.dtype.kind in "OSU"
 
 
 class Labelled:
@@ -147,6 +156,8 @@ class Labelled:
             if link not in self._readings:
                 self._readings[link], self._shapes[link] = list(_readings(arrays, both[0], is_whole)), both[0].shape
             for reading in self._readings[link]:
+                if reading.axis is None and _is_text(arrays[0]) != _is_text(trial.ours[link.before]):
+                    reading.misfit = "one of them is text, and the other numbers"
                 reading.add((both[0], both[1]), is_whole)
 
     def summary(self) -> Iterator[LabelAccuracy]:

@@ -132,8 +132,7 @@ def _cuts(record: Feeds, shapes: Mapping[str, Shape], may_part: Callable[[], boo
         listed = ", ".join(f"{cut.pieces} for {name!r}" for name, cut in cuts.items())
         raise GraphcheckError(f"{record.where} holds different numbers of samples: {listed}")
     if (batched := large_batch(record, shapes)) and may_part():
-        rows = next(iter(batched.values())).shape[0]
-        each = max(rows * _PART_BYTES // _total_bytes(batched), 1)
+        rows, each = next(iter(batched.values())).shape[0], rows_in_a_part(batched)
         cuts |= {name: _Cut(math.ceil(rows / each), (each, *held.shape[1:]), True) for name, held in batched.items()}
     for name, cut in cuts.items():
         limits.check_tensor(cut.shape, record.arrays[name].dtype.itemsize, f"{record.where}: one sample of {name!r}")
@@ -149,6 +148,10 @@ def large_batch(record: Feeds, shapes: Mapping[str, Shape]) -> dict[str, Stored]
     rows = arrays[largest].shape[:1]
     batched = {n: each for n, each in arrays.items() if each.shape[:1] == rows and (shapes[n] or [None])[0] is None}
     return batched if largest in batched and len(arrays[largest].shape) > 1 and rows[0] > 1 else {}
+
+
+def rows_in_a_part(batched: Mapping[str, Stored]) -> int:
+    return max(next(iter(batched.values())).shape[0] * _PART_BYTES // _total_bytes(batched), 1)
 
 
 def _total_bytes(arrays: Mapping[str, Stored]) -> int:

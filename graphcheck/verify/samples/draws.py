@@ -7,19 +7,26 @@ same draws, also one whose inputs are nudged or whose layers are forced.
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 
-from graphcheck.engines.distributions import distribution_of, own_seeds
+from graphcheck.engines.distributions import Rng, distribution_of, own_seeds
 from graphcheck.engines.layout import Layout
 from graphcheck.engines.model import Operation, Values
 from graphcheck.engines.tap import shift
 from graphcheck.errors import InvalidModelError, LimitError
-from graphcheck.ir import Array
+from graphcheck.ir import Array, is_float
+from graphcheck.verify.measures import as_numbers, difference, finite, ratio, rms
 
 _SEED_OF = "\0seed of "
 _FEW_DRAWS = 64
+_MOST_PERMUTED = 4
+_SPOT_STEPS = 2**40
+_LEAST_GAP = 2**-7
+"""Between two probabilities, relative. Rounding to half precision moves one by less."""
+_LARGEST_SPOT = 1 - 2**-11
 
 
 class Drawing(NamedTuple):
@@ -29,6 +36,7 @@ class Drawing(NamedTuple):
     feeds: Values
     outputs: Sequence[str]
     """In the same order on both sides."""
+    constants: Values
 
 
 class Twins(NamedTuple):
@@ -37,13 +45,16 @@ class Twins(NamedTuple):
     before: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
     seed: int = 0
+    spots: tuple[float, ...] = ()
+    """Fractions that lie between a probability of one model and that of the other. Each third sample draws one."""
 
     def seeded(self, ours: Values, theirs: Values, sample: int) -> tuple[Values, Values]:
         """Both sides' feeds, with the seeds."""
+        spot = round(self.spots[sample // 3 % len(self.spots)] * _SPOT_STEPS) if self.spots and sample % 3 == 2 else 0
 
         def seeds(tensors: Sequence[str]) -> dict[str, Array]:
             numbers = enumerate(tensors)
-            return {_SEED_OF + name: np.array([self.seed % 2**63, sample % 2**63, at]) for at, name in numbers}
+            return {_SEED_OF + name: np.array([self.seed % 2**63, sample % 2**63, at, spot]) for at, name in numbers}
 
         return {**ours, **seeds(self.before)}, {**theirs, **seeds(self.after)}
 
@@ -74,7 +85,53 @@ def find_twins(before: Drawing, after: Drawing, seed: int, *, seen: bool) -> Twi
         else:
             left, right = _by_reach(before, own), _by_reach(after, others)
             pairs |= {each[0]: right[at][0] for at, each in left.items() if len(each) == len(right.get(at, ())) == 1}
-    return Twins(tuple(pairs), tuple(pairs.values()), seed)
+    for kind, own in ours.items():
+        if 1 < len(own) == len(theirs.get(kind, ())) <= _MOST_PERMUTED:
+            pairs |= _closest_order(before, after, pairs, own, theirs[kind])
+    return Twins(tuple(pairs), tuple(pairs.values()), seed, _spots(before, after) if pairs else ())
+
+
+def _closest_order(
+    before: Drawing, after: Drawing, pairs: Mapping[str, str], own: Sequence[str], others: Sequence[str]
+) -> dict[str, str]:
+    """Like ops are numbered as they are made, so names mislead. Draws that are exchanged have the same distribution."""
+
+    def gap(order: Mapping[str, str]) -> float:
+        tried = dict(sorted({**pairs, **order}.items()))
+        feeds = Twins(tuple(tried), tuple(tried.values())).seeded(before.feeds, after.feeds, 0)
+        ours, theirs = (
+            run_seeded(side.layout, each, side.outputs, {}, {}, False, 0)
+            for side, each in zip((before, after), feeds, strict=True)
+        )
+        both = [
+            (ours[a], theirs[b])
+            for a, b in zip(before.outputs, after.outputs, strict=True)
+            if a in ours and b in theirs
+        ]
+        numbers = [(as_numbers(a), as_numbers(b)) for a, b in both if a.shape == b.shape]
+        return sum(min(ratio(rms(difference(b, a)), rms(finite(a))), 1) for a, b in numbers)
+
+    orders = [dict(zip(own, each, strict=True)) for each in permutations(others)]
+    try:
+        gaps = list(map(gap, orders))
+    except (InvalidModelError, LimitError):
+        return {}
+    closest = [order for order, each in zip(orders, gaps, strict=True) if each <= 2 * min(gaps)]
+    return closest[0] if len(closest) == 1 else {}
+
+
+def _spots(before: Drawing, after: Drawing) -> tuple[float, ...]:
+    def probabilities(side: Drawing) -> set[float]:
+        scalars = (float(each.item()) for each in side.constants.values() if each.size == 1 and is_float(each.dtype))
+        return {each for each in scalars if 0 < each < 1}
+
+    ours, theirs, found = probabilities(before), probabilities(after), set[float]()
+    for own, others in ((ours - theirs, theirs), (theirs - ours, ours)):
+        for each in own:
+            nearest = min([0.0, 1.0, *others], key=lambda other: abs(other - each))
+            if abs(nearest - each) > _LEAST_GAP * each:
+                found |= {(each + nearest) / 2, 1 - (each + nearest) / 2}
+    return tuple(sorted(each for each in found if each <= _LARGEST_SPOT))
 
 
 def _alike(side: Drawing, most: float) -> dict[Hashable, list[str]]:
@@ -140,6 +197,7 @@ def _results(operation: Operation, feeds: Values, made: Values, operands: Sequen
     distribution, first = distribution_of(operation), operation.outputs[0]
     if distribution is None or not made.keys() >= {first, *operands}:
         return {}  # It is on a branch that was not taken.
-    rng = np.random.default_rng(feeds[_SEED_OF + first])
+    seed = feeds[_SEED_OF + first]
+    rng = Rng(seed[:-1], int(seed[-1]) / _SPOT_STEPS or None)
     results = distribution.draw(rng, made[first].shape, operation.attrs, [made[name] for name in operands])
     return {name: np.asarray(value, made[name].dtype) for name, value in zip(operation.outputs, results, strict=False)}

@@ -87,13 +87,17 @@ class Hunt:
         if trial.after_refusal and lead.lenient and not self._is_an_answer_from_nothing(trial):
             self.notes[f"AFTER does not run with {lead.words}, which was not held against it"] = None
             return
-        margins = self._all_margins(lead.point)
+        # No other lead could go on from an input of another rank.
+        is_dead_end = bool(self.space.of_other_rank(lead.point))
+        margins = {} if is_dead_end else self._all_margins(lead.point)
         reached = self.coverage.see(lead.point, margins)
         found = examination.assess(trial, closely=bool(reached))
         if found.failure and is_rounding_of_after(examination.sides, trial):
             found = found.set_aside("AFTER's own rounding has grown beyond BEFORE's")
         if not (found.failure and self._is_unfair(trial)):
             examination.record(found)
+        if is_dead_end:
+            return
         if not found.failure and sizes_of(lead.point) != self.space.sizes:
             self._check_precision(trial)
         if found.failure or found.is_set_aside:

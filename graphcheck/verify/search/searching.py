@@ -21,7 +21,7 @@ def search(examination: Examination, regions: Sequence[Region], budget: int, see
     for sample in islice(examination.judged_samples(), budget):
         if not hunt.coverage.open:
             break
-        if all(value.ndim == len(hunt.space.sizes[name]) for name, value in sample.values.items()):
+        if not hunt.space.of_other_rank(sample.values):
             hunt.start_from(sample.values)
     waiting = deque(_leads(hunt))
     while waiting and hunt.goes_on:
@@ -52,7 +52,7 @@ def _leads(hunt: Hunt) -> Iterator[Iterator[Lead]]:
             values.from_the_end(hunt),
             tables.looked_up(hunt, knobs),
         )
-        yield tables.keyed(hunt, knobs)
+        yield from (tables.keyed(hunt, knobs), sizes.other_ranks(hunt))
         for source in (marks.marked, marks.forked, boxes.detections):
             yield from (source(hunt, knobs, target) for target in hunt.aim)
         yield steering.steered(hunt)

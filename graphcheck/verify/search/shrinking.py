@@ -41,6 +41,19 @@ class _Shrinker:
         self._values_matter, self._names_places = True, False
 
     def explain(self) -> str:
+        if names := self._space.of_other_rank(self._point):
+            self._findings += [f"{name!r} has {self._point[name].ndim} axes" for name in names]
+            shapes = (f"{name}={','.join(map(str, self._space.sizes[name]))}" for name in names)
+            self._options += [f"--shape {shlex.quote(each)}" for each in shapes]
+            self._values_matter = False
+        else:
+            self._narrow_down()
+        group, findings = self._sample.group, " and ".join(self._findings)
+        where = f" ({group})" * self._values_matter + f", only where {findings}" * bool(findings)
+        way_out = " ".join(self._options) or "--data with inputs like your own"
+        return f"found outside the main samples{where}; to rule such inputs out, give {way_out}"
+
+    def _narrow_down(self) -> None:
         if self._left:
             gap, usual = self._gap(self._point), self._gap(self._space.ordinary)
             noise = 3 if self._examination.sides.after.is_coarse else 30
@@ -50,10 +63,6 @@ class _Shrinker:
         if not (self._findings and self._is_confirmed()):
             self._findings, self._options, self._values_matter = [], [], True
             self._describe_roughly()
-        group, findings = self._sample.group, " and ".join(self._findings)
-        where = f" ({group})" * self._values_matter + f", only where {findings}" * bool(findings)
-        way_out = " ".join(self._options) or "--data with inputs like your own"
-        return f"found outside the main samples{where}; to rule such inputs out, give {way_out}"
 
     def _gap(self, point: Point) -> float:
         sides = self._examination.sides

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Operation
+from graphcheck.verify.interface.ends import quoted
 from graphcheck.verify.interface.sizes import Sizes, Symbol
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.search.aim import Target
@@ -173,6 +174,16 @@ def size_like_constants(hunt: Hunt) -> tuple[list[int], list[int]]:
     ranked = dict.fromkeys([*sorted(changed, reverse=True), *sorted(ours | theirs, reverse=True)])
     lone = [each for each in ranked if (each in ours) != (each in theirs)]
     return lone, [each for each in ranked if each not in lone]
+
+
+def other_ranks(hunt: Hunt) -> Iterator[Lead]:
+    """Inputs that declare no rank get one more axis, on which an axis counted from the other end is another."""
+    sizes, names = hunt.space.sizes, hunt.space.unranked
+    for group in dict.fromkeys([tuple(names), *((name,) for name in names)] if names else ()):
+        for axis in (1, 0):
+            grown = {name: (*sizes[name][:axis], 3, *sizes[name][axis:]) for name in group}
+            point = hunt.space.draw(sizes | grown)
+            yield Lead(f"one more axis for {quoted(group)}", point, plausible=True, lenient=True)
 
 
 def other_sizes(hunt: Hunt, knobs: Knobs, knob: Knob) -> Iterator[Lead]:

@@ -138,6 +138,14 @@ class Space:
         spread = float(value.std()) if value.size > 3 else float(np.abs(value).max(initial=0))
         return np.asarray(max(spread, 4.0) if self.is_whole(name) else spread or 1.0)
 
+    def of_other_rank(self, point: Mapping[str, Array]) -> list[str]:
+        return [name for name, value in point.items() if value.ndim != len(self.sizes[name])]
+
+    @property
+    def unranked(self) -> list[str]:
+        names = self._interface.unranked
+        return [name for name in names if not (self.is_given(name) or self.specs[name].domain.is_setting)]
+
     @cached_property
     def symbols(self) -> list[Symbol]:
         """The free sizes. Those of a setting, such as a list of axes, are not free to vary."""

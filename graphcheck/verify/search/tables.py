@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from graphcheck.engines import landmarks
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Operation
 from graphcheck.ir import Array
@@ -94,10 +93,10 @@ def keyed(hunt: Hunt, knobs: Knobs) -> Iterator[Lead]:
 
 def _entries(target: Target) -> dict[float | bytes, list[object]]:
     found: dict[float | bytes, list[object]] = {}
-    for operation in target.changed.values():
-        values = landmarks.entries(operation)
-        for key in target.side.model.discovery.keys(operation):
-            found.setdefault(key.encode() if isinstance(key, str) else key, []).append(values.get(key))
+    # A table may be filled by other operations than the one that reads it, which is then in no region.
+    for operation in target.side.operations:
+        for key, value in target.side.model.discovery.entries(operation).items():
+            found.setdefault(key.encode() if isinstance(key, str) else key, []).append(value)
     return found
 
 
