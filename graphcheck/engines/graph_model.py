@@ -54,7 +54,7 @@ class GraphModel(Model):
     has_float64 = has_open_ends = True
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.entry_point = graph, graph.entry_point
+        self.graph, self.entry_point, self.signature_names = graph, graph.entry_point, graph.signatures
         self.label, self.inputs, self.outputs = graph.label, graph.inputs, graph.outputs
         self.called: set[str] = set()
         """The functions that have run so far."""
@@ -72,6 +72,11 @@ class GraphModel(Model):
         from graphcheck.engines.graph_shapes import ShapeInference
 
         return ShapeInference(self, shapes, outputs)
+
+    def in_turn(self, entered: Mapping[str, Model]) -> Model:
+        from graphcheck.ir.turns import in_turn
+
+        return type(self)(in_turn({name: each.graph for name, each in entered.items() if isinstance(each, GraphModel)}))
 
     def find(self, name: str) -> str | None:
         return canonical(name) if self.graph.has_tensor(canonical(name)) else None

@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import os
+from functools import partial
 
 from google.protobuf.message import Message
 
@@ -27,14 +28,22 @@ def open_model(source: object, *, engine: str | None = None, signature: str | No
             f"there is no engine {engine!r}, only {' and '.join(ENGINES)}{suggestion(engine, ENGINES)}"
         )
     opened = _read(source, signature)
-    if isinstance(opened, Model):
-        return opened
+    model = opened if isinstance(opened, Model) else _on_engine(opened, engine)
+    # A graph in memory may have been rewritten since it was read, and is only what it now declares.
+    if signature is None and not isinstance(source, Graph | Model):
+        model.signatures = {
+            name: partial(open_model, source, engine=engine, signature=name) for name in model.signature_names
+        }
+    return model
+
+
+def _on_engine(graph: Graph, engine: str | None) -> Model:
     if engine == "onnxruntime":
         _start_early("onnxruntime")
         from graphcheck.engines.lowered_model import LoweredModel
 
-        return LoweredModel(opened)
-    return GraphModel(opened)
+        return LoweredModel(graph)
+    return GraphModel(graph)
 
 
 def _read(source: object, signature: str | None) -> Graph | Model:

@@ -10,6 +10,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from graphcheck.engines.facts import Facts, Role
+from graphcheck.errors import UnsupportedError
 from graphcheck.ir import Array, Attrs, Origin, Quantization, Shape
 from graphcheck.ir.graph import EntryPoint
 from graphcheck.ops.static import Static
@@ -89,6 +90,9 @@ class Model(ABC):
     outputs: tuple[str, ...]
     """The interface that the file declares. A plain GraphDef declares none."""
     entry_point: EntryPoint | None = None
+    signature_names: tuple[str, ...] = ()
+    signatures: Mapping[str, Callable[[], "Model"]] = MappingProxyType({})
+    """Opens its file at each signature, unless the user chose one."""
     has_float64: bool = False
     """Whether `run` honours `precise`."""
     has_open_ends: bool = False
@@ -119,6 +123,13 @@ class Model(ABC):
     def as_it_is(self) -> "Model":
         """The model that this one is `on_a_device`."""
         return self
+
+    def at_signature(self, name: str) -> "Model":
+        return self if self.entry_point and self.entry_point.name == name else self.signatures[name]()
+
+    def in_turn(self, entered: Mapping[str, "Model"]) -> "Model":
+        """One model that calls those signatures of its file in order. Its keys are spelt `signature/key`."""
+        raise UnsupportedError(f"{self.label} has no signatures")
 
     def shape_inference(self, shapes: Mapping[str, Shape], outputs: Sequence[str]) -> "ShapeInference | None":
         """A way to rule out shapes of the inputs without a run."""
@@ -196,6 +207,11 @@ class Model(ABC):
     def is_stateful(self, inputs: Sequence[str], outputs: Sequence[str]) -> bool:
         """Whether a run changes what the next one gives."""
         return False
+
+    @property
+    def writes_variables(self) -> bool:
+        """Whether a call may change what another signature gives."""
+        return self.is_stateful(self.inputs, self.outputs)
 
     @abstractmethod
     def write_part(self, feeds: Values, outputs: Sequence[str], stem: Path, names: Names = SAME_NAMES) -> Path:

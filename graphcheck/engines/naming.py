@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from graphcheck.engines.model import Model
+from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Dims, Shape, canonical
 
 Fit = Callable[[str, str], bool]
@@ -17,6 +18,27 @@ def are_different_formats(a: Model, b: Model) -> bool:
     return a.format != b.format or any(
         "PartitionedCall" in "".join(saved.outputs[:1]) and not frozen.outputs for saved, frozen in ((a, b), (b, a))
     )
+
+
+def by_key(before: Model, after: Model, names: Sequence[str], role: str) -> dict[str, str | None]:
+    """Where both have a signature, callers go by its keys, and tensors may have any names. None is for a lost key.
+
+    A converter that is given a bare function makes up keys, so across formats a missing one settles nothing.
+    """
+    ours, theirs = before.entry_point, after.entry_point
+    if ours is None or theirs is None or ours is theirs:
+        return {}
+    found: dict[str, str | None] = {}
+    for key, tensor in (each for each in ours.side(role).items() if each[1] in names):
+        match = after.find(theirs.side(role)[key]) if key in theirs.side(role) else None
+        if match and found.get(tensor) not in (None, match):
+            raise GraphcheckError(
+                f"{before.label} has several keys for the {role} {tensor!r}, and in {after.label} they stand for "
+                "different tensors; give each key a tensor of its own"
+            )
+        if match or not are_different_formats(before, after):
+            found[tensor] = match and found.get(tensor, match)
+    return found
 
 
 def by_name(before: Model, after: Model, names: Sequence[str], candidates: Sequence[str]) -> dict[str, str]:

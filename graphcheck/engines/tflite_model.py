@@ -55,7 +55,7 @@ class TfliteModel(Model):
     has_ordered_ends = False
 
     def __init__(self, file: TfliteFile) -> None:
-        self.file, self.entry_point = file, file.entry_point
+        self.file, self.entry_point, self.signature_names = file, file.entry_point, file.signatures
         self.label, self.inputs, self.outputs = file.label, file.inputs, file.outputs
         self._parts: Recent[Part] = Recent(len(file.data), 32)
         self._callers: dict[str, Operator] = {}
@@ -66,6 +66,13 @@ class TfliteModel(Model):
     @cached_property
     def discovery(self) -> Discovery:
         return _WithKeys(self)
+
+    def in_turn(self, entered: Mapping[str, Model]) -> Model:
+        from graphcheck.formats.tflite_turns import in_turn
+
+        return TfliteModel(
+            in_turn({name: each.file for name, each in entered.items() if isinstance(each, TfliteModel)})
+        )
 
     def find(self, name: str) -> str | None:
         alias = spelt_in(name, self.file.aliases)
@@ -251,8 +258,13 @@ class TfliteModel(Model):
             each.name for operator in operators for each in operator.operands if each and each.table.isVariable
         }
         # A variable tensor that is some operator's result is filled anew in every run.
-        if variables - self._made:
-            return True
+        return bool(variables - self._made) or self._assigns(operators)
+
+    @property
+    def writes_variables(self) -> bool:
+        return self._assigns(self.file.operators)
+
+    def _assigns(self, operators: Sequence[Operator]) -> bool:
         repeated = (operator.table for operator in operators if operator.op != "CALL_ONCE")
         return any(self.file.op_name(table) == "ASSIGN_VARIABLE" for table in self.file.reachable(repeated))
 

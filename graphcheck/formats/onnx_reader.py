@@ -138,7 +138,8 @@ def _load_external(tensor: TensorProto, model_path: Path | None, label: str) -> 
         if not path.is_file():
             raise GraphcheckError(f"{where} is in {location!r}, which is missing; put that file beside the model")
         offset, size = int(entries.get("offset", 0)), path.stat().st_size
-        length = int(entries.get("length", 0)) or size - offset
+        # ONNX Runtime takes a length of 0 for none, so the rest of the file is meant unless the tensor is empty.
+        length = int(entries.get("length", 0)) or (size - offset) * all(tensor.dims)
         if not 0 <= offset <= offset + length <= size:
             raise GraphcheckError(f"{where} lies past the end of {location!r}; export the model again")
         limits.TENSOR_BYTES.check(length, where)

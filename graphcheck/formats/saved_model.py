@@ -97,7 +97,7 @@ def _assets(meta: Message, folder: Path) -> Assets:
 def _with_interface(graph: Graph, meta: Message, name: str | None) -> Graph:
     """With several signatures and no default, the graph declares no interface."""
     names = sorted(key for key in meta.signature_def if not key.startswith("__saved_model_"))
-    others = names * (name is None)
+    graph = graph.but(signatures=tuple(names))
     if name is None:
         name = names[0] if len(names) == 1 else DEFAULT_SIGNATURE
         if name not in names:
@@ -112,7 +112,7 @@ def _with_interface(graph: Graph, meta: Message, name: str | None) -> Graph:
 
     sides = meta.signature_def[name].inputs, meta.signature_def[name].outputs
     inputs, outputs = ({key: canonical(infos[key].name) for key in infos if infos[key].name} for infos in sides)
-    entry_point = EntryPoint(name, inputs, outputs, tuple(each for each in others if each != name))
+    entry_point = EntryPoint(name, inputs, outputs)
     return graph.but(inputs=tensors(sides[0]), outputs=tensors(sides[1]), entry_point=entry_point)
 
 

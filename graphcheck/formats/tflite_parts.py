@@ -29,7 +29,7 @@ def shift_zero(tensor: Tensor) -> int:
     return 128 * (tensor.dtype is DType.uint8)
 
 
-class _AlignedBuffer:
+class AlignedBuffer:
     """Packs like the schema's own buffer, but aligned as kernels expect."""
 
     def __init__(self, data: Array | None) -> None:
@@ -73,7 +73,7 @@ class Part:
         shifted: Collection[str] = (),
     ) -> None:
         self._file, self._fed, self._replaced = file, fed, {*fed, *forced}
-        self._buffers = [_AlignedBuffer(None)]
+        self._buffers = [AlignedBuffer(None)]
         self._tensors: list[Any] = []
         self._indexes: dict[tuple[str, bool], int] = {}
         self._codes: dict[int | None, int] = {}
@@ -110,7 +110,7 @@ class Part:
         data = self._file.model.buffers[table.buffer].data if table.buffer else None
         table.buffer = 0 if data is None else len(self._buffers)
         if data is not None:
-            self._buffers.append(_AlignedBuffer(data))
+            self._buffers.append(AlignedBuffer(data))
         return table
 
     def _index(self, tensor: Tensor, *, given: bool) -> int:
@@ -181,9 +181,13 @@ class Part:
         model = schema.ModelT()
         model.version, model.subgraphs, model.buffers = source.version, [main, *others], self._buffers
         model.operatorCodes = [_ADD if index is None else source.operatorCodes[index] for index in self._codes]
-        builder = flatbuffers.Builder(1024)
-        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-        return bytes(builder.Output())
+        return packed(model)
+
+
+def packed(model: Any) -> bytes:
+    builder = flatbuffers.Builder(1024)
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
 
 
 def _empty_subgraph() -> Any:

@@ -158,15 +158,15 @@ class TfliteFile:
             raise GraphcheckError(f"{label}: a truncated or damaged TFLite model ({damage}); convert it again")
         chosen = self._signature(signature)
         self._index(chosen.subgraphIndex if chosen else 0, chosen)
-        self.entry_point = chosen and self._entry_point(chosen, listed(self.model.signatureDefs) * (signature is None))
+        self.entry_point = chosen and self._entry_point(chosen)
+        self.signatures = tuple(_text(each.signatureKey) for each in listed(self.model.signatureDefs))
 
-    def _entry_point(self, chosen: Any, rivals: list[Any]) -> EntryPoint:
+    def _entry_point(self, chosen: Any) -> EntryPoint:
         inputs, outputs = (
             {_text(entry.name): self.by_index[entry.tensorIndex].name for entry in listed(side)}
             for side in (chosen.inputs, chosen.outputs)
         )
-        others = tuple(_text(each.signatureKey) for each in rivals if each is not chosen)
-        return EntryPoint(_text(chosen.signatureKey), inputs, outputs, others)
+        return EntryPoint(_text(chosen.signatureKey), inputs, outputs)
 
     def subgraph(self, index: int) -> "TfliteFile":
         """The same file, entered at another subgraph."""

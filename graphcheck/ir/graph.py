@@ -130,8 +130,9 @@ class EntryPoint:
     inputs: Mapping[str, str]
     outputs: Mapping[str, str]
     """The tensor that each key stands for."""
-    others: tuple[str, ...] = ()
-    """The file's other signatures, unless the user chose this one."""
+
+    def side(self, role: str) -> Mapping[str, str]:
+        return self.inputs if role == "input" else self.outputs
 
     def keys(self, role: str) -> dict[str, str]:
         """The tensor for each key. The role settles a key that both an input and an output have."""
@@ -156,6 +157,8 @@ class Graph:
     """What messages call it."""
     wire: bytes = b""
     entry_point: EntryPoint | None = None
+    signatures: tuple[str, ...] = ()
+    """The names of all those in the file that it was read from."""
 
     @staticmethod
     def of(nodes: Iterable[Node], **fields: Any) -> "Graph":

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from graphcheck.engines.model import Model
 from graphcheck.engines.naming import are_different_formats
 from graphcheck.ir import Shape, shape_text
-from graphcheck.ir.graph import EntryPoint
 from graphcheck.proof.prover import prove
 from graphcheck.proof.question import End, Input, Question
 from graphcheck.verify.interface.choosing import allowed_shapes
-from graphcheck.verify.interface.ends import quoted
 from graphcheck.verify.interface.pairing import Matched
 from graphcheck.verify.options import Options
 
@@ -41,32 +39,11 @@ def attempt_proof(before: Model, after: Model, matched: Matched, options: Option
         return Attempt(
             question, obstacle=f"{after.label} takes only {' and '.join(scope)}; if that is meant, give --shape"
         )
-    if obstacle := _unlike_calls(before.entry_point, after.entry_point, matched):
-        return Attempt(question, obstacle=obstacle)
     for link in (each for each in matched.inputs if each.before in matched.ends.defaults):
         if after.discovery.default(link.after) is None and not are_different_formats(before, after):
             return Attempt(question, obstacle=f"the input {link.before!r} has lost its default")
     outputs, obstacle = prove(question)
     return Attempt(question, outputs, len(outputs) == len(matched.outputs) and not matched.lost, obstacle, scope)
-
-
-def _unlike_calls(ours: EntryPoint | None, theirs: EntryPoint | None, matched: Matched) -> str:
-    """A caller of two files goes by their signatures, and not by their tensors."""
-    if ours is None or theirs is None or ours is theirs:
-        return ""
-    if ours.others or (ours.name != theirs.name and theirs.others):
-        names = quoted([ours.name, *(ours.others or theirs.others)])
-        return f"only one of the signatures {names} was compared; choose it with --signature"
-    for links, old, new in (
-        (matched.inputs, ours.inputs, theirs.inputs),
-        (matched.outputs, ours.outputs, theirs.outputs),
-    ):
-        twins = {link.before: link.after for link in links}
-        for key in (
-            key for key, tensor in old.items() if tensor in twins and new.get(key, twins[tensor]) != twins[tensor]
-        ):
-            return f"the signature's key {key!r} stands for another tensor after"
-    return ""
 
 
 def _with_names(model: Model, shapes: Mapping[str, Shape]) -> dict[str, tuple[int | str | None, ...] | None]:

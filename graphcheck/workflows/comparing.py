@@ -1,5 +1,6 @@
 """Comparing two models, and turning a result into an entry of a report."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,15 +18,27 @@ from graphcheck.workflows.settings import Settings
 def compare_pair(
     before: Model, after: Model, settings: Settings, progress: Progress = quiet, *, prove: bool = True
 ) -> Entry:
-    return within_size(compared(before, after, settings.options, settings, progress, prove=prove), settings)
+    check = partial(compared, settings=settings, progress=progress, prove=prove)
+    return within_size(_whole(before, after, settings.options, check), settings)
+
+
+def _whole(before: Model, after: Model, options: Options, check: Callable[[Model, Model, Options], Entry]) -> Entry:
+    if not before.signatures:
+        return check(before, after, options)
+    from graphcheck.workflows.signatures import each_signature
+
+    return each_signature(before, after, options, check)
 
 
 def diff_pair(before: Model, after: Model, settings: Settings) -> Entry:
     from graphcheck.verify.comparison import diff_models
 
-    ours, theirs, options = _laid_out(before, after, settings.options)
-    result = _with_unfed(diff_models(ours, theirs, options), ours, options)
-    return entry_for(after.label, result, before, after, settings)
+    def check(before: Model, after: Model, options: Options) -> Entry:
+        ours, theirs, options = _laid_out(before, after, options)
+        result = _with_unfed(diff_models(ours, theirs, options), ours, options)
+        return entry_for(after.label, result, before, after, settings)
+
+    return _whole(before, after, settings.options, check)
 
 
 def compared(

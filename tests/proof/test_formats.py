@@ -126,10 +126,6 @@ def test_a_saved_model_is_proved_against_its_folded_graph(name):
     assert graphcheck.diff(SAVED_MODELS / name, folded).proved
 
 
-def test_one_signature_of_several_is_no_proof_of_the_file():
-    assert_unproved(SAVED_MODELS / "functions", SAVED_MODELS / "functions", "--signature")
-
-
 def test_rounding_by_an_offset_in_half_precision_is_not_proved():
     def half(body):
         g = graphcheck.GraphBuilder()

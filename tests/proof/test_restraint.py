@@ -280,7 +280,7 @@ def test_a_variable_that_is_only_read_is_its_value():
 # Signatures and limits
 
 
-def difference_and_sum(inputs="ab", outputs=("less", "more"), others=()):
+def difference_and_sum(inputs="ab", outputs=("less", "more")):
     """The keys of its signature stand for its tensors in that order."""
     s = Sketch()
     ins = [s.tensor(name, [2, 3]) for name in ("first", "second")]
@@ -289,23 +289,14 @@ def difference_and_sum(inputs="ab", outputs=("less", "more"), others=()):
     def keyed(keys, tensors):
         return [table("TensorMap", name=key, tensorIndex=at) for key, at in zip(keys, tensors, strict=True)]
 
-    signatures = [
-        table("SignatureDef", inputs=keyed(inputs, ins), outputs=keyed(outputs, outs), signatureKey=name)
-        for name in ("serving_default", *others)
-    ]
-    return s.content(ins, outs, signatures)
+    keys = {"inputs": keyed(inputs, ins), "outputs": keyed(outputs, outs)}
+    return s.content(ins, outs, [table("SignatureDef", signatureKey="serving_default", **keys)])
 
 
 @pytest.mark.parametrize("crossed", [{"inputs": "ba"}, {"outputs": ("more", "less")}], ids=["inputs", "outputs"])
 def test_crossed_keys_of_a_signature_are_not_proved(crossed):
     assert graphcheck.diff(difference_and_sum(), difference_and_sum()).proved
     assert_unproved(difference_and_sum(), difference_and_sum(**crossed))
-
-
-def test_one_signature_of_several_is_proved_only_if_it_was_chosen():
-    before, after = (difference_and_sum(others=["other"]) for _ in range(2))
-    assert_unproved(before, after, "--signature")
-    assert graphcheck.diff(before, after, signature="serving_default").proved
 
 
 def test_the_prover_gives_up_at_its_limit_and_samples_take_over(monkeypatch):

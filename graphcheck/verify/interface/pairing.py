@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcheck.engines.model import Model, Values
-from graphcheck.engines.naming import agree, are_different_formats, by_name, by_shape, squeezed
+from graphcheck.engines.naming import agree, are_different_formats, by_key, by_name, by_shape, squeezed
 from graphcheck.errors import GraphcheckError, InvalidModelError
 from graphcheck.ir import FLOATS, INTEGERS, Array, Shape, shape_text
 from graphcheck.verify.interface import codes
@@ -237,6 +237,17 @@ class _Matcher:
         )
 
     def _match(self, names: Sequence[str], needed: Sequence[str], own: Sequence[str], role: str) -> dict[str, str]:
+        keyed = by_key(self._before, self._after, names, role)
+        found = {name: match for name, match in keyed.items() if match}
+        unkeyed, spare = (
+            [each for each in side if each not in taken] for side, taken in ((names, keyed), (own, found.values()))
+        )
+        rest = self._match_unkeyed(unkeyed, [name for name in needed if name not in keyed], spare, role)
+        return found | {name: match for name, match in rest.items() if role == "output" or match not in found.values()}
+
+    def _match_unkeyed(
+        self, names: Sequence[str], needed: Sequence[str], own: Sequence[str], role: str
+    ) -> dict[str, str]:
         found = by_name(self._before, self._after, names, own)
         declared = self._before.inputs if role == "input" else self._before.outputs
         if self._across:
@@ -300,7 +311,10 @@ class _Matcher:
         return ""
 
     def _lost(self, names: Sequence[str], role: str, hint: str = "") -> LostInterface:
-        own = self._after.inputs if role == "input" else self._after.outputs
+        own: Sequence[str] = self._after.inputs if role == "input" else self._after.outputs
+        if (ours := self._before.entry_point) and (theirs := self._after.entry_point):
+            keys = {tensor: key for key, tensor in ours.side(role).items()}
+            names, own = [keys.get(name, name) for name in names], list(theirs.side(role))
         listed = f"; its {role}s are {quoted(own)}" if own else ""
         return LostInterface(f"{self._after.label} has lost the {role} {quoted(names)}{hint or listed}")
 
