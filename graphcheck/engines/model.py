@@ -2,7 +2,7 @@
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from graphcheck.engines.facts import Facts, Role
 from graphcheck.errors import UnsupportedError
 from graphcheck.ir import Array, Attrs, Origin, Quantization, Shape
-from graphcheck.ir.graph import EntryPoint
+from graphcheck.ir.graph import Container, EntryPoint
 from graphcheck.ops.static import Static
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Runner(Protocol):
     ) -> dict[str, Array]: ...
 
 
-def spelt_in(name: str, known: Container[str]) -> str | None:
+def spelt_in(name: str, known: Collection[str]) -> str | None:
     """The known name that `name` stands for, with or without `:0`."""
     name = name if name in known else name.strip()
     return next((each for each in (name, name.removesuffix(":0"), f"{name}:0") if each in known), None)
@@ -93,6 +93,7 @@ class Model(ABC):
     signature_names: tuple[str, ...] = ()
     signatures: Mapping[str, Callable[[], "Model"]] = MappingProxyType({})
     """Opens its file at each signature, unless the user chose one."""
+    containers: Mapping[str, Container] = MappingProxyType({})
     has_float64: bool = False
     """Whether `run` honours `precise`."""
     has_open_ends: bool = False
@@ -122,6 +123,10 @@ class Model(ABC):
     @property
     def as_it_is(self) -> "Model":
         """The model that this one is `on_a_device`."""
+        return self
+
+    def with_tensor_ends(self, pair: Sequence["Model"]) -> "Model":
+        """With tensors in place of the containers among its inputs and outputs, alike for both models of the pair."""
         return self
 
     def at_signature(self, name: str) -> "Model":

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
@@ -30,6 +31,7 @@ from graphcheck.engines.onnx_packed import PackedWeights, packed_weights
 from graphcheck.engines.onnx_runtime import Session, check_level, infer_shapes
 from graphcheck.engines.recent import Recent
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError, suggestion
+from graphcheck.formats.onnx_containers import has_containers, with_tensor_ends
 from graphcheck.formats.onnx_halves import declared_halves, hold_halves
 from graphcheck.formats.onnx_parts import CROSSING, Part, inferred_types, saturating_weights, skeleton
 from graphcheck.formats.onnx_reader import (
@@ -43,6 +45,7 @@ from graphcheck.formats.onnx_reader import (
     subgraphs,
 )
 from graphcheck.ir import FLOATS, Array, DType
+from graphcheck.ops.context import boxed
 from graphcheck.ops.static import Static
 
 _ROLES = role_table(
@@ -100,16 +103,29 @@ class OnnxModel(Model):
 
     def optimized(self, level: str) -> "OnnxModel":
         """The same model as ONNX Runtime runs it at that level."""
-        return OnnxModel(self.file, optimization=level)
+        return self._but(optimization=level)
+
+    def _but(self, **settings: Any) -> "OnnxModel":
+        other = OnnxModel(self.file, **settings)
+        other.containers = self.containers
+        return other
+
+    def with_tensor_ends(self, pair: Sequence[Model]) -> Model:
+        if self.containers or not has_containers(self.file) or self.problems(self.inputs, self.outputs):
+            return self
+        file, containers = with_tensor_ends(self.file, [each.file for each in pair if isinstance(each, OnnxModel)])
+        other = OnnxModel(file, optimization=self.optimization)
+        other.containers = containers
+        return other if containers and not other.problems(other.inputs, other.outputs) else self
 
     @cached_property
     def on_a_device(self) -> Model:
         is_hidden = self.optimization == "none" and not self._holds_halves and self._halves
-        return OnnxModel(self.file, holds_halves=True) if is_hidden else self
+        return self._but(holds_halves=True) if is_hidden else self
 
     @cached_property
     def as_it_is(self) -> Model:
-        return OnnxModel(self.file) if self._holds_halves else self
+        return self._but() if self._holds_halves else self
 
     @cached_property
     def _halves(self) -> set[str]:
@@ -300,6 +316,12 @@ class OnnxModel(Model):
         widened = self._dtype(name) is DType.bfloat16
         return value.astype(np.float32) if widened else self._as_stored(name, value)
 
+    def _as_fetched(self, name: str, value: Array) -> Array:
+        """The runtime gives an optional that holds a tensor as that tensor, and so does a model's own output."""
+        if self._dtype(name) is DType.variant and value.dtype.kind != "O" and name not in self.outputs:
+            return boxed(value)
+        return self._as_stored(name, value) if self._dtype(name) is DType.bfloat16 else value
+
     def run(
         self,
         feeds: Values,
@@ -326,7 +348,7 @@ class OnnxModel(Model):
             }
             computed = loaded.session.run(arrays, [loaded.outputs[name] for name in wanted])
             for name, value in zip(wanted, computed, strict=True):
-                results[name] = self._as_stored(name, value) if self._dtype(name) is DType.bfloat16 else value
+                results[name] = self._as_fetched(name, value)
         return results
 
     def write_part(self, feeds: Values, outputs: Sequence[str], stem: Path, names: Names = SAME_NAMES) -> Path:

@@ -64,7 +64,7 @@ def _recode_text(array: Array, to_bytes: bool) -> Array:
 
 
 def _to_runtime(value: Array) -> Any:
-    if value.dtype.kind == "O" and value.ndim == 0 and isinstance(value.item(), list):
+    if value.dtype.kind == "O" and value.ndim == 0 and not isinstance(value.item(), bytes):
         return value.item()
     return _recode_text(np.asarray(value, order="C"), to_bytes=False)
 

@@ -139,6 +139,19 @@ class EntryPoint:
         return {**self.inputs, **self.outputs} if role == "output" else {**self.outputs, **self.inputs}
 
 
+@dataclass(frozen=True)
+class Container:
+    """An input or output that is no tensor, such as a sequence, and the tensors that stand for it."""
+
+    kind: str
+    """In words. Two models must agree on them."""
+    tensors: tuple[str, ...]
+    sizes: frozenset[str] = frozenset()
+    """Those of them that only say how much it holds, and so need not vary with the inputs."""
+    limit: str = ""
+    """What the tensors can express, if that is not all that it can hold."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     nodes: Mapping[str, Node]

@@ -160,7 +160,8 @@ class Examination:
         for link in sides.outputs:
             account = ledger.accounts[link.before]
             account.spreads += self.check.spreads(link)
-            account.follows_inputs = (
+            is_size = any(link.before in each.sizes for each in sides.before.model.containers.values())
+            account.follows_inputs = not is_size and (
                 link.before in sides.before.follows_values or link.after in sides.after.follows_values
             )
 

@@ -9,7 +9,7 @@ from graphcheck.ir import Shape, shape_text
 from graphcheck.proof.prover import prove
 from graphcheck.proof.question import End, Input, Question
 from graphcheck.verify.interface.choosing import allowed_shapes
-from graphcheck.verify.interface.pairing import Matched
+from graphcheck.verify.interface.pairing import Matched, container_limits
 from graphcheck.verify.options import Options
 
 
@@ -39,6 +39,8 @@ def attempt_proof(before: Model, after: Model, matched: Matched, options: Option
         return Attempt(
             question, obstacle=f"{after.label} takes only {' and '.join(scope)}; if that is meant, give --shape"
         )
+    if limits := container_limits(before):
+        return Attempt(question, obstacle=f"a proof would hold only for {' and '.join(limits)}")
     for link in (each for each in matched.inputs if each.before in matched.ends.defaults):
         if after.discovery.default(link.after) is None and not are_different_formats(before, after):
             return Attempt(question, obstacle=f"the input {link.before!r} has lost its default")

@@ -77,19 +77,20 @@ class Sweep:
         self.source, self.settings = source, settings
         with settings.time_limit():
             self.model = settings.open(source)
-            self.ends = choose_ends(self.model, settings.options)
+            self._runnable = self.model.with_tensor_ends([self.model])
+            self.ends = choose_ends(self._runnable, settings.options)
 
     @cached_property
     def _feeds(self) -> Values:
-        return main_feeds(self.model, self.settings.options)[0]
+        return main_feeds(self._runnable, self.settings.options)[0]
 
     @cached_property
     def obstacle(self) -> str:
         """Why nothing can be checked, if the model is invalid or does not run."""
         try:
             with self.settings.time_limit():
-                require_valid(self.model, self.ends.inputs, self.ends.outputs)
-                self.model.run(self._feeds, self.ends.outputs)
+                require_valid(self._runnable, self.ends.inputs, self.ends.outputs)
+                self._runnable.run(self._feeds, self.ends.outputs)
         except GraphcheckError as error:
             return str(error)
         return ""

@@ -12,6 +12,8 @@ from graphcheck.verify.options import Options
 
 
 def unfolded_pair(before: Model, after: Model, options: Options) -> tuple[Model, Model]:
+    pair = before, after
+    before, after = before.with_tensor_ends(pair), after.with_tensor_ends(pair)
     if not (_is_folded(before) or _is_folded(after)):
         return before, after
     # AFTER may be asked for any of BEFORE's outputs by name, and one of those may write to a variable.

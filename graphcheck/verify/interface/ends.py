@@ -36,6 +36,12 @@ def quoted(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names))
 
 
+def _tensors(model: Model, names: Iterable[str], role: str) -> tuple[str, ...]:
+    found = (resolve(model, name, role) for name in names)
+    parts = (model.containers[name].tensors if name in model.containers else [name] for name in found)
+    return tuple(dict.fromkeys(tensor for each in parts for tensor in each))
+
+
 def find_ends(
     model: Model,
     inputs: Iterable[str] = (),
@@ -43,8 +49,7 @@ def find_ends(
     also_fed: Iterable[str] = (),
     also_fetched: Iterable[str] = (),
 ) -> Ends:
-    named = tuple(dict.fromkeys(resolve(model, name, "input") for name in inputs))
-    wanted = tuple(dict.fromkeys(resolve(model, name, "output") for name in outputs)) or model.outputs
+    named, wanted = _tensors(model, inputs, "input"), _tensors(model, outputs, "output") or model.outputs
     discovery, notes = model.discovery, []
     if not wanted:
         wanted = (*discovery.outputs(named), *also_fetched)

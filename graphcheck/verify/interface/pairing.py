@@ -1,5 +1,6 @@
 """Which inputs and outputs of AFTER stand for which of BEFORE."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -104,6 +105,7 @@ class Matched(NamedTuple):
 
 def match_ends(before: Model, after: Model, options: Options) -> Matched:
     ends = choose_ends(before, options)
+    _check_containers(before, after, ends)
     matcher = _Matcher(before, after, options)
     outputs, lost = matcher.outputs(ends)
     ends = replace(ends, outputs=tuple(link.before for link in outputs))
@@ -121,6 +123,19 @@ def match_ends(before: Model, after: Model, options: Options) -> Matched:
     return Matched(ends, inputs, outputs, lost, narrowed, matcher.notes)
 
 
+def _check_containers(before: Model, after: Model, ends: Ends) -> None:
+    for name in {**before.containers, **after.containers}:
+        ours, theirs = (each.containers.get(name) for each in (before, after))
+        is_used = not {*ends.inputs, *ends.outputs}.isdisjoint(ours.tensors if ours else [name])
+        kinds = [textwrap.shorten(each.kind, 200) if each else "tensor" for each in (ours, theirs)]
+        if is_used and after.find(name) and (ours and ours.kind) != (theirs and theirs.kind):
+            raise LostInterface(f"{name!r} is of the type {kinds[0]} before, and {kinds[1]} after")
+
+
+def container_limits(model: Model) -> tuple[str, ...]:
+    return tuple(each.limit for each in model.containers.values() if each.limit)
+
+
 def pair(before: Model, after: Model, options: Options, matched: Matched | None = None) -> Pairing:
     ends, inputs, outputs, lost, narrowed, notes = matched or match_ends(before, after, options)
     if ends.stand_in and not ends.inputs and choose_ends(before, options).inputs:
@@ -131,7 +146,8 @@ def pair(before: Model, after: Model, options: Options, matched: Matched | None 
         raise LostInterface(f"{after.label} takes only {sizes}, on which {before.label} does not run")
     pairing = Pairing(before, after, inputs, outputs, interface.inputs, {}, interface, (*interface.notes, *notes), lost)
     pairing = _with_declared_ranges(_with_fixed_sizes(pairing, narrowed, choose_interface(before, options)))
-    return replace(pairing, described={name: str(spec) for name, spec in pairing.interface.specs.items()})
+    described = {name: str(spec) for name, spec in pairing.interface.specs.items()}
+    return replace(pairing, described=described, scope=(*pairing.scope, *container_limits(before)))
 
 
 def _with_fixed_sizes(pairing: Pairing, narrowed: Mapping[str, Shape], planned: Interface) -> Pairing:
