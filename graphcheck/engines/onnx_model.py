@@ -313,6 +313,8 @@ class OnnxModel(Model):
     def _as_fed(self, name: str, value: Array) -> Array:
         if name in self._packed:
             return self._packed[name].pack(value)
+        if self._dtype(name) is DType.variant and value.dtype.kind != "O":
+            return boxed(value)
         widened = self._dtype(name) is DType.bfloat16
         return value.astype(np.float32) if widened else self._as_stored(name, value)
 

@@ -185,11 +185,12 @@ class _Ends:
     def _optional(self, name: str, source: str, inner: TypeProto) -> tuple[list[str], list[str]]:
         has = self._add("OptionalHasElement", source)
         full = helper.make_node("OptionalGetElement", [source], [self._names.fresh("given")])
+        absent = [self._names.fresh("absent")]
         if _kind(inner) == "sequence":
-            op, attributes = "SequenceEmpty", {"dtype": _inside(inner).tensor_type.elem_type}
+            empty = helper.make_node("SequenceEmpty", [], absent, dtype=_inside(inner).tensor_type.elem_type)
         else:
-            op, attributes = "Constant", {"value": helper.make_tensor("", inner.tensor_type.elem_type, [0], [])}
-        empty = helper.make_node(op, [], [self._names.fresh("absent")], **attributes)
+            nothing = helper.make_tensor("", inner.tensor_type.elem_type, [0], [])
+            empty = helper.make_node("Constant", [], absent, value=nothing)
         element = self._add("If", has, then_branch=_branch(full), else_branch=_branch(empty))
         values, sizes = self._parts(name, element, inner)
         return values, [*sizes, self._add("Cast", has, name=f"has({name})", to=TensorProto.INT64)]

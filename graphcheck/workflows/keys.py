@@ -158,7 +158,7 @@ KEYS = {
         Key("shapes", "A=1,224,224,3", _SHAPES, "an input's shape; repeatable"),
         Key("dims", "NAME=1..512", _dims, "a free size or its range, for every input that has it; repeatable"),
         Key("ranges", "A=0,255", _RANGES, "the range of an input's values; repeatable"),
-        Key("signature", "NAME", text, "the signature of a SavedModel or TFLite file (default: serving_default)"),
+        Key("signature", "NAME", text, "of a SavedModel or TFLite file (default: all of a pair, else serving_default)"),
         Key("layout", "nchw|nhwc", choice("nchw", "nhwc"), "AFTER's image layout, where BEFORE has the other"),
         Key("fidelity", "CLASS", choice(*FIDELITIES), f"hold AFTER to one of {', '.join(FIDELITIES)}"),
         Key("samples", "N", number(int, 1), "how many inputs to try (default: more for a small model)", "check"),
