@@ -202,7 +202,7 @@ def test_a_baseline_of_version_1_that_took_an_unused_shape_for_an_output_still_h
     graphcheck.save(g.build().but(inputs=(), outputs=()), "model.pb")
     case("")
     with monkeypatch.context() as earlier:
-        earlier.setattr(graph_ends, "_is_named_on_purpose", lambda graph, node: True)
+        earlier.setattr(graph_ends, "_is_named_on_purpose", lambda *_: True)
         project.runpytest("--graphcheck-update").assert_outcomes(passed=1)
     path = project.path / "gate.baseline.json"
     recorded = json.loads(path.read_text())
