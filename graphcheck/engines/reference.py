@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcheck import cores, deadline, limits
+from graphcheck import cores, deadline, effort, limits
 from graphcheck.engines.preflight import check_runnable
 from graphcheck.engines.schedule import Loop, schedule
 from graphcheck.engines.tap import LOOP, Tap, inside
@@ -282,6 +282,7 @@ class _Run:
                 self._check_size(step, inputs)
             attrs = {**step.attrs, "ctx": self} if step.wants_context else step.attrs
             outputs = as_outputs(step.kernel(*inputs, **attrs))
+            effort.spend(outputs[0].size if outputs else 0)
         except MemoryError:
             raise LimitError(f"{self._where(node)}: its result does not fit in memory") from None
         except GraphcheckError as error:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graphcheck import effort
 from graphcheck.ir import Array, Computed, Shape
 from graphcheck.ops.operands import at_least_single, dims_of_rank, known_int, outline, scalar_of
 from graphcheck.ops.registry import GROWS, op, require
@@ -13,14 +14,20 @@ from graphcheck.ops.static import Static, merge_size
 Overlap = Callable[[int, Array], Array]
 """How much one box overlaps each of some others, all given by index."""
 
+_WORK_OF_AN_OVERLAP = 16
+
 
 def _intersection_over_union(boxes: Array) -> Overlap:
     boxes = at_least_single(boxes)
     low, high = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])
-    areas = (high - low).prod(1)
+    areas, axes = (high - low).prod(1), list(zip(low.T.copy(), high.T.copy(), strict=True))
 
     def overlap(one: int, others: Array) -> Array:
-        shared = (np.minimum(high[one], high[others]) - np.maximum(low[one], low[others])).clip(0).prod(1)
+        height, width = (
+            np.maximum(np.minimum(end[one], end[others]) - np.maximum(start[one], start[others]), 0)
+            for start, end in axes
+        )
+        shared = height * width
         return np.where(shared > 0, shared / (areas[one] + areas[others] - shared), 0)
 
     return overlap
@@ -34,6 +41,7 @@ def _select(
     left = np.flatnonzero(scores > least_score)
     scores, chosen = scores.copy(), list[int]()
     while left.size and len(chosen) < most:
+        effort.spend(left.size * _WORK_OF_AN_OVERLAP)
         chosen.append(int(left[scores[left].argmax()]))
         left = left[left != chosen[-1]]
         overlaps = overlap(chosen[-1], left)

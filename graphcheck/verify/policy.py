@@ -168,6 +168,9 @@ class Policy:
     """How many inputs a search may try for a small model."""
     edge: float = 6e-5
     """How close to a limit a steered value is put, as a share of its size. That is about a thousand roundings."""
+    costly_probe: float = 6
+    """How many times the work of a main sample a probe of its size may take. A face detector whose smallest face is set
+    to one pixel takes twenty times as much, and with a third of a pixel it takes minutes."""
     cheap_run: float = 2**22
     costly_run: float = 2**27
     """How many elements a run at another size may compute: on the off chance, and past a constant that only one model

@@ -1,11 +1,13 @@
 """One side of a comparison: the part of a model between its inputs and outputs, read as real numbers."""
 
 import hashlib
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property, reduce
 
 import numpy as np
 
+from graphcheck import effort
 from graphcheck.engines import landmarks
 from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.layout import Layout
@@ -29,7 +31,10 @@ class Run(dict[str, Array]):
 
 
 class _Remembered(dict[object, Run]):
-    size = 0
+    def __init__(self) -> None:
+        self.size = 0
+        self.overrun: dict[object, float] = {}
+        """The runs that were ended, and the work that they were allowed."""
 
 
 class Side:
@@ -291,7 +296,13 @@ class Side:
         key = digest.digest(), tuple(tensors), precise, self._calls
         if key in runs:
             return runs[key]
-        values = self.run({**feeds, **(known or {})}, [*tensors, *also], precise=precise)
+        if effort.bound() <= runs.overrun.get(key, -1):
+            effort.spend(math.inf)
+        try:
+            values = self.run({**feeds, **(known or {})}, [*tensors, *also], precise=precise)
+        except effort.Overrun:
+            runs.overrun[key] = effort.bound()
+            raise
         kept = Run({name: values[name] for name in self._with_needs(tensors) if name in values})
         if (size := runs.size + sum(each.nbytes + 256 for each in kept.values())) < _REMEMBERED_BYTES:
             runs[key], runs.size = kept, size

@@ -1,6 +1,7 @@
 """Running both models, as they are, on one sample."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -15,6 +16,7 @@ from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
 from graphcheck.ir import Array, DType, identical, is_float, shape_text
 from graphcheck.verify.interface.pairing import Link, Pairing
 from graphcheck.verify.result import Deviation
+from graphcheck.verify.samples.allowance import Allowance
 from graphcheck.verify.samples.draws import Drawing, Twins, find_twins
 from graphcheck.verify.samples.plan import Sample
 from graphcheck.verify.side import Side
@@ -65,7 +67,7 @@ class Sides:
         self.outputs = [link.stacked() if calls else link for link in pairing.outputs]
         self.headed: dict[Link, Link] = {}
         """For an output that is a softmax or a ranking, what feeds it."""
-        self.twins = Twins()
+        self.twins, self.allowance = Twins(), Allowance(pairing)
         self._overlap = None if calls else Overlap.of(pairing.before, pairing.after)
 
     @property
@@ -129,7 +131,8 @@ class Sides:
         # A probe may well ask for more memory or turns than the model's real inputs do.
         refusals = (InvalidModelError,) if trial.sample.main else (InvalidModelError, LimitError)
         try:
-            trial.ours = self.before.observe(trial.before_feeds, [link.before for link in heads], also=also)
+            with nullcontext() if trial.sample.main else self.allowance.on(trial.sample.values, self.calls or 1):
+                trial.ours = self.before.observe(trial.before_feeds, [link.before for link in heads], also=also)
         except refusals as error:
             trial.before_refusal = error
 
@@ -142,6 +145,8 @@ class Sides:
     def _are_worth_two_threads(self, trial: Trial, shared: Mapping[str, str]) -> bool:
         """Large runs, with most of AFTER to be run afresh."""
         before, after = self.before, self.after
+        if self.allowance.applies and not trial.sample.main:
+            return False
         if self._overlap is None or sum(value.size for value in trial.before_feeds.values()) < _LARGE_INPUT:
             return False
         if not self._overlap.bears_threads((before.inputs, before.outputs), (after.inputs, after.outputs)):

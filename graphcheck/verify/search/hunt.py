@@ -60,8 +60,10 @@ class Hunt:
     def peek(self, target: Target, point: Point, tensors: Sequence[str], cost: float = _PEEK) -> Values | None:
         """Some tensors of one model, unless it refuses the input."""
         self.left -= cost
+        sides = self.examination.sides
         try:
-            return target.side.run(self.examination.sides.pairing.feeds(point)[target.is_after], tensors)
+            with sides.allowance.on(point):
+                return target.side.run(sides.pairing.feeds(point)[target.is_after], tensors)
         except GraphcheckError:
             return None
 
