@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.verify.nets import normal
+from graphcheck.verify.noise import dither
+from tests.verify.nets import compared, normal, one_input, transformed
 from tests.verify.written import ROWS, WEIGHTS, assert_different, assert_equivalent, judged, rounded, written
 
 TANH = "h = MatMul(x, w)  t = Tanh(h)"
@@ -94,3 +95,23 @@ def test_small_biases_may_be_summed_in_advance_but_not_dropped():
     before, within = shifted(20, 4e-6), {"x": (-1, 1)}
     assert_equivalent(judged(before, shifted(1, 8e-5), ranges=within))
     assert_different(judged(before, shifted(20, 0.0), ranges=within))
+
+
+def test_a_lone_code_moves_about_once_in_twelve_ditherings_whatever_the_seed():
+    draws = np.array([dither._uniform((), seed, b"divisor", in_turns=True) for seed in range(7200)])
+    moves = (abs(draws - 0.5) > 11 / 24).reshape(-1, 72).sum(1)
+    assert 4 <= moves.min() <= moves.max() <= 8
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("factor", [1.0, 1.2])
+def test_a_mean_over_a_count_that_is_one_code(factor, seed):
+    def mean(factor):
+        def body(g, x):
+            divisor = g.Reciprocal(g.Mul(g.Cast(g.Size(x), DstT="float32"), 12 / factor))
+            return g.Mul(g.Sum(x, 1), divisor)
+
+        return one_input(body, (None, 32))
+
+    result = compared(mean(1.0), transformed(mean(factor), "quantize_nodes"), shapes={"x": (4, 32)}, seed=seed)
+    assert result.verdict == ("equivalent" if factor == 1 else "different"), result.reason

@@ -13,6 +13,12 @@ from graphcheck.verify.noise.floats import noise_in, nudged
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 
+_FEW_CODES = 4
+_HALF_A_STEP = 4 / 3
+"""The share at which a code moves once in four times, which has the variance of the worst rounding."""
+_GOLDEN = 0x9E3779B9
+"""The golden section of 2**32."""
+
 
 def _step(side: Side, tensor: str, values: Values) -> Array | None:
     """The size of the rounding that stands between a tensor's true values and its readers."""
@@ -25,10 +31,16 @@ def _step(side: Side, tensor: str, values: Values) -> Array | None:
     return grid.step if grid else None
 
 
-def _move(side: Side, tensor: str, values: Values, step: Array, share: Array, rng: np.random.Generator) -> Array:
+def _uniform(shape: tuple[int, ...], seed: int, name: bytes, *, in_turns: bool) -> Array:
+    """`in_turns`, consecutive seeds cover the range evenly, so that a lone code moves as often as it should."""
+    if not in_turns:
+        return np.random.default_rng([seed, zlib.crc32(name)]).random(shape, np.float32)
+    return np.asarray((np.random.default_rng(zlib.crc32(name)).random(shape) + seed * _GOLDEN % 2**32 / 2**32) % 1)
+
+
+def _move(side: Side, tensor: str, values: Values, step: Array, share: Array, uniform: Array) -> Array:
     """As large as a rounding to `share` of its step, in codes if it holds codes."""
     value = values[tensor]
-    uniform = rng.random(value.shape, np.float32)
     if value.itemsize > 2 and not side.holds_codes(tensor):
         return np.asarray((step * share).astype(value.dtype) * (uniform - 0.5))
     if np.abs(share).max() > 1:
@@ -116,9 +128,15 @@ class Ditherer:
             # Equal weights, such as those of an unrolled loop, are rounded alike.
             is_weights = tensor not in side.activations
             name = base[tensor].flat[:256].tobytes() if is_weights else tensor.encode()
-            rng = np.random.default_rng([weights_seed if is_weights else seed, zlib.crc32(name)])
+            in_turns = not is_weights and base[tensor].size <= _FEW_CODES and side.holds_codes(tensor)
+            # A count or the like is rounded the same way on every input, so its error does not average out.
+            is_steady = in_turns and tensor not in side.follows_values and tensor not in cuts
+            own_seed = weights_seed if is_weights or is_steady else seed
             step, stirred = roundings[tensor]
-            move = _move(side, tensor, base, step, self._share(tensor, base, cuts, stirred), rng)
+            share = self._share(tensor, base, cuts, stirred) * (_HALF_A_STEP if is_steady else 1)
+            move = _move(
+                side, tensor, base, step, share, _uniform(base[tensor].shape, own_seed, name, in_turns=in_turns)
+            )
             if (self._gain != 1 or not cuts) and (grid := side.grid(tensor, base)) and grid.is_bounded:
                 # Values that were cut off tie at the range's end, and rounding has no say in that.
                 move = np.where(grid.saturated(side.reals(tensor, base)), 0, move).astype(move.dtype)
