@@ -135,6 +135,9 @@ class Policy:
     coarse_layer: float = 0.2
     """An output is allowed more than `of_size` of its variation only if no layer's own error is this share of its
     spread. An 8-bit ResNet adds up errors of 2 to 5% to nearly all of its variation on generated images."""
+    least_filled: float = 0.25
+    """A layer that errs by more than `coarse_layer` is not judged if its weights stay within this share of their range.
+    Quantizers fill all of it, or half where a scale is a power of two. Four bits that hold three values fill 1/7."""
     quiet: float = 1 / 6
     """Channels below this share of an output's RMS are also judged apart, as scores beside boxes are. Louder ones that
     were lost would cost the whole more than slight clipping may."""

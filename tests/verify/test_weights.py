@@ -63,3 +63,23 @@ def test_rows_of_a_table_that_go_into_a_product_as_codes_are_read_as_such(gain, 
     constants = {"rows": rows["codes"].view(np.uint8) ^ 128, "middle": np.uint8(128), "columns": columns["codes"]}
     after = written(ends, nodes, row_scale=rows["scale"], column_scale=columns["scale"] * gain, **constants)
     assert judged(before, after).verdict == verdict
+
+
+@pytest.mark.parametrize("parts", [1, 2], ids=["whole", "split so that no source is found"])
+def test_weights_on_a_grid_far_too_wide_are_not_excused_by_its_steps(parts):
+    # The large neighbour keeps the output's error well below every ceiling.
+    ends, rest = "(float[8,16] x) => (float[8,32] y)", "loud = Mul(x, gain)  y = Concat<axis=1>(h, loud)"
+
+    def quantized(levels):
+        scale, names = float(np.abs(WEIGHTS).max()) / levels, [f"h{part}" for part in range(parts)]
+        codes = np.split(np.rint(WEIGHTS / scale).astype(np.int8), parts, axis=1)
+        layers = "".join(f"{h}w = DequantizeLinear({h}codes, scale)  {h} = MatMul(x, {h}w)  " for h in names)
+        nodes = f"{layers}  h = Concat<axis=1>({', '.join(names)})  {rest}"
+        return written(
+            ends, nodes, scale=scale, gain=4.0, **{f"{h}codes": each for h, each in zip(names, codes, strict=True)}
+        )
+
+    before = written(ends, f"h = MatMul(x, w)  {rest}", w=WEIGHTS, gain=4.0)
+    assert_equivalent(judged(before, quantized(127)))
+    assert_equivalent(judged(before, quantized(15)))
+    assert_inconclusive(judged(before, quantized(2)), "take only 1.6% of their range")

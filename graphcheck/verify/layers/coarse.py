@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from operator import attrgetter
 
@@ -16,7 +16,7 @@ from graphcheck.verify.layers.forcing import Forced, Layers
 from graphcheck.verify.layers.matching import match_activations
 from graphcheck.verify.layers.measuring import Measured, Measurer, fitted, their_cuts
 from graphcheck.verify.layers.tally import Outcome, Tally
-from graphcheck.verify.layers.weights import Weights, match_weights
+from graphcheck.verify.layers.weights import Weights, filled_share, match_weights
 from graphcheck.verify.measures import as_numbers, dot, largest, ratio, rms, unmasked
 from graphcheck.verify.noise.dither import Ditherer
 from graphcheck.verify.policy import POLICY
@@ -270,12 +270,36 @@ class CoarseLayers:
         }
         return dict(sorted(found.items(), key=lambda entry: -entry[1].effect))
 
-    def blurred(self, output: Link) -> str:
+    def unjudged(self, output: Link) -> str:
         """Why a layer before the output could not be judged, if one could not."""
         blurred = [link for link, each in self._tallies.items() if each.blurred > POLICY.blurred * each.errors.count]
-        earlier = self._before.upstream(output.before) if blurred else ()
-        link = next((link for link in blurred if link.before in earlier), None)
-        return f"ranges inside the layer of {link.before!r} cut off too much for it to be checked" if link else ""
+        reasons = self._starved | {
+            link: f"ranges inside the layer of {link.before!r} cut off too much for it to be checked"
+            for link in blurred
+        }
+        earlier = self._before.upstream(output.before) if reasons else ()
+        return next((reason for link, reason in reasons.items() if link.before in earlier), "")
+
+    @cached_property
+    def _starved(self) -> dict[Link, str]:
+        """The layers whose weights are lost on a grid far too wide for them, which their steps would else excuse."""
+        after, cuts, constants = self._after, self.layers.cuts()[1], set(self._after.constants)
+        errors = {each.link.after: each.error for each in self._weights.values()}
+        suspects = [
+            (link, name)
+            for link, tally in self._tallies.items()
+            for operation in after.region(link.after, cuts)
+            for name in operation.inputs
+            if name in constants and after.is_last_encoding(name)
+            if errors.get(name, tally.errors.spread and tally.error / tally.errors.spread) > POLICY.coarse_layer
+        ]
+        theirs = _constants(after, (trial.after_feeds for trial in self._trials())) if suspects else {}
+        shares = ((link, name, filled_share(after, name, theirs)) for link, name in suspects if name in theirs)
+        return {
+            link: f"the weights {name!r} take only {share:.1%} of their range, so the steps are too coarse for them"
+            for link, name, share in shares
+            if share < POLICY.least_filled
+        }
 
     def coarsest(self, output: Link) -> float:
         """The largest error that one layer before the output adds, as a share of the spread of its result."""

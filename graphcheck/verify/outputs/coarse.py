@@ -197,7 +197,7 @@ class CoarseCheck(Check):
         """Every layer is faithful, so the error that rounding does not explain is what the ranges cut off."""
         self.clipping = list(self._layers.clipping().values())
         for output in self.sides.outputs if self._owed else ():
-            reason, shown = self._layers.blurred(output), []
+            reason, shown = self._layers.unjudged(output), []
             for end in self.sides.ends_of(output):
                 earlier = self.sides.before.upstream(end.before)
                 cause = next((link for link in self._layers.clipping() if link.before in earlier), None)
