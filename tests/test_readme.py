@@ -3,11 +3,10 @@
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
-
-from graphcheck.cli import main
 
 ROOT = Path(__file__).parent.parent
 README = (ROOT / "README.md").read_text(encoding="utf-8")
@@ -22,6 +21,11 @@ def without_figures(line):
     return " ".join(re.sub(r"\d[\d.]*(e[-+]\d+)?", "0", line).split())
 
 
+def run(pytester, line):
+    """In a process of its own: pytester unloads what a test imports, and NumPy cannot be loaded twice."""
+    return pytester.run(sys.executable, "-m", *shlex.split(line))
+
+
 @pytest.fixture(autouse=True)
 def _cases(pytester):
     shutil.copytree(ROOT / "cases", pytester.path / "cases")
@@ -30,22 +34,17 @@ def _cases(pytester):
 @pytest.mark.parametrize(
     "line", [line for block in blocks("sh") for line in block.splitlines() if line.startswith("graphcheck")]
 )
-def test_command_succeeds(line):
-    assert main(shlex.split(line)[1:]) == 0
+def test_command_succeeds(line, pytester):
+    assert run(pytester, line).ret == 0
 
 
 @pytest.mark.parametrize("block", blocks("console"), ids=lambda block: block.split()[1])
-def test_command_prints_what_is_shown(block, pytester, capsys):
+def test_command_prints_what_is_shown(block, pytester):
     command, *shown = block.splitlines()
-    program, *arguments = shlex.split(command.removeprefix("$ "))
-    if program == "pytest":
-        result = pytester.runpytest_subprocess(*arguments)
-        status, printed = result.ret, result.outlines
-    else:
-        status, printed = main(arguments), capsys.readouterr().out.splitlines()
+    result = run(pytester, command.removeprefix("$ "))
 
-    assert status == (1 if "DIFFERENT" in block else 3 if "INCONCLUSIVE" in block else 0)
-    assert set(map(without_figures, shown)) - {"..."} <= set(map(without_figures, printed))
+    assert result.ret == (1 if "DIFFERENT" in block else 3 if "INCONCLUSIVE" in block else 0)
+    assert set(map(without_figures, shown)) - {"..."} <= set(map(without_figures, result.outlines))
 
 
 def test_fixture_example_passes(pytester):
