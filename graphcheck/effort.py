@@ -15,6 +15,9 @@ _OF_A_STEP = 1000
 class Overrun(LimitError):
     """The work went past its bound."""
 
+    def __init__(self, message: str = "it takes far more work than the main samples do") -> None:
+        super().__init__(message)
+
 
 @dataclass
 class Meter:
@@ -41,5 +44,5 @@ def bound() -> float:
 def spend(elements: float) -> None:
     if meter := _METER.get():
         if meter.spent + elements > meter.most:
-            raise Overrun("it takes far more work than the main samples do")
+            raise Overrun
         meter.spent += int(elements) + _OF_A_STEP

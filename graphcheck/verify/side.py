@@ -1,7 +1,6 @@
 """One side of a comparison: the part of a model between its inputs and outputs, read as real numbers."""
 
 import hashlib
-import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property, reduce
 
@@ -297,7 +296,7 @@ class Side:
         if key in runs:
             return runs[key]
         if effort.bound() <= runs.overrun.get(key, -1):
-            effort.spend(math.inf)
+            raise effort.Overrun
         try:
             values = self.run({**feeds, **(known or {})}, [*tensors, *also], precise=precise)
         except effort.Overrun:

@@ -127,11 +127,14 @@ class Sides:
         self._read(again)
         return again
 
+    def _is_metered(self, trial: Trial) -> bool:
+        return self.allowance.applies and not trial.sample.main
+
     def _run_before(self, trial: Trial, heads: list[Link], also: Iterable[str]) -> None:
         # A probe may well ask for more memory or turns than the model's real inputs do.
         refusals = (InvalidModelError,) if trial.sample.main else (InvalidModelError, LimitError)
         try:
-            with nullcontext() if trial.sample.main else self.allowance.on(trial.sample.values, self.calls or 1):
+            with self.allowance.on(trial.sample.values, self.calls or 1) if self._is_metered(trial) else nullcontext():
                 trial.ours = self.before.observe(trial.before_feeds, [link.before for link in heads], also=also)
         except refusals as error:
             trial.before_refusal = error
@@ -145,7 +148,7 @@ class Sides:
     def _are_worth_two_threads(self, trial: Trial, shared: Mapping[str, str]) -> bool:
         """Large runs, with most of AFTER to be run afresh."""
         before, after = self.before, self.after
-        if self.allowance.applies and not trial.sample.main:
+        if self._is_metered(trial):
             return False
         if self._overlap is None or sum(value.size for value in trial.before_feeds.values()) < _LARGE_INPUT:
             return False

@@ -44,6 +44,7 @@ class CoarseLayers:
         self._trials, self._seed, self._labels = trials, seed, labels
         self._sources = _constants(sides.before, (trial.before_feeds for trial in trials()))
         theirs = _constants(sides.after, (trial.after_feeds for trial in trials()))
+        self._filled = {name: filled_share(sides.after, name, theirs) for name in theirs}
         self.layers = Layers(sides.before, sides.after, likely, sides.ends)
         self._weights = {
             each.link.before: each for each in match_weights(self._before, self._after, self._sources, theirs)
@@ -283,30 +284,22 @@ class CoarseLayers:
     @cached_property
     def _starved(self) -> dict[Link, str]:
         """The layers whose weights are lost on a grid far too wide for them, which their steps would else excuse."""
-        after, cuts, constants = self._after, self.layers.cuts()[1], set(self._after.constants)
+        sparse = {name: share for name, share in self._filled.items() if share < POLICY.least_filled}
         errors = {each.link.after: each.error for each in self._weights.values()}
-        suspects = [
-            (link, name)
-            for link, tally in self._tallies.items()
-            for operation in after.region(link.after, cuts)
-            for name in operation.inputs
-            if name in constants and after.is_last_encoding(name)
-            if errors.get(name, tally.errors.spread and tally.error / tally.errors.spread) > POLICY.coarse_layer
-        ]
-        theirs = _constants(after, (trial.after_feeds for trial in self._trials())) if suspects else {}
-        shares = ((link, name, filled_share(after, name, theirs)) for link, name in suspects if name in theirs)
         return {
-            link: f"the weights {name!r} take only {share:.1%} of their range, so the steps are too coarse for them"
-            for link, name, share in shares
-            if share < POLICY.least_filled
+            link: f"the weights {name!r} take only {sparse[name]:.1%} of their range, so the steps are too coarse"
+            for link, tally in (self._tallies.items() if sparse else ())
+            for operation in self._after.region(link.after, self.layers.cuts()[1])
+            for name in operation.inputs
+            if name in sparse and errors.get(name, tally.coarseness) > POLICY.coarse_layer
         }
 
     def coarsest(self, output: Link) -> float:
         """The largest error that one layer before the output adds, as a share of the spread of its result."""
         earlier = self._before.upstream(output.before)
-        tallies = (tally for link, tally in self._tallies.items() if link.before in earlier and tally.errors.spread)
+        layers = (tally.coarseness for link, tally in self._tallies.items() if link.before in earlier)
         weights = (each.error for name, each in self._weights.items() if name in earlier and each.substitute.ndim > 1)
-        return max((*(tally.error / tally.errors.spread for tally in tallies), *weights), default=0.0)
+        return max((*layers, *weights), default=0.0)
 
     def smallest_caught(self) -> float:
         """In the layer or the weights where that is largest. A decision has no size to be wrong by."""

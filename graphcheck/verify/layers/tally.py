@@ -168,6 +168,11 @@ class Tally:
         return math.sqrt(self.errors.error_squares / self.errors.count)
 
     @property
+    def coarseness(self) -> float:
+        """The error as a share of the spread of the result, if that varies."""
+        return self.errors.spread and self.error / self.errors.spread
+
+    @property
     def clipping(self) -> float:
         return math.sqrt(self.clipped_squares / self.errors.count)
 

@@ -103,7 +103,7 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
 
 def filled_share(side: Side, tensor: str, constants: Values) -> float:
     """How much of their range rounded weights take. All of it, for a bias or a constant that has no range."""
-    grid = side.is_real(tensor, constants) and side.grid(tensor, constants)
+    grid = side.is_real(tensor, constants) and side.is_last_encoding(tensor) and side.grid(tensor, constants)
     if not (grid and grid.is_bounded) or sum(size > 1 for size in constants[tensor].shape) < 2:
         return 1.0
     return largest(finite(side.reals(tensor, constants) / np.maximum(np.abs(grid.low), np.abs(grid.high))))
