@@ -1,7 +1,7 @@
 """Sharing out array work among the cores. How work is cut never depends on their number, so results do not either."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
@@ -61,6 +61,12 @@ def spread(work: Callable[[Item], Result], items: Iterable[Item], sizes: Iterabl
     for error in filter(None, errors):
         raise error
     return [results[index] for index in range(len(listed))]
+
+
+def streamed(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[tuple[Item, Result]]:
+    """Like `spread`, for results that are too large to hold all at once."""
+    for start in range(0, len(items), count := usable()):
+        yield from zip(items[start : start + count], spread(work, items[start : start + count]), strict=True)
 
 
 @cache

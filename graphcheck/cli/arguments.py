@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 
-_GROUPS = {"model": "the model", "check": "the check", "budget": "budgets (a miss makes the verdict different)"}
+_GROUPS = {
+    "model": "the model",
+    "check": "the check",
+    "budget": "budgets (a miss makes the verdict different; OUTPUT=X limits one output)",
+}
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):

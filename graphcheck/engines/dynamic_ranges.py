@@ -30,3 +30,15 @@ def quantized_when_read(tensor: str, row_size: Callable[[Array], int], *, symmet
         return Quantization(spread(scale), spread(np.rint(-low / np.where(scale > 0, scale, 1))), 0, 255)
 
     return Encoding(Held.UNTIL_READ, read, dynamic=True)
+
+
+def quantized_in_blocks(tensor: str, block: int) -> Encoding:
+    """Eight bits around zero for each `block` of elements along the last axis, whose last block may be shorter."""
+
+    def read(values: Values) -> Quantization:
+        sizes = np.abs(np.atleast_1d(values[tensor]).astype(np.float32))
+        places = np.arange(sizes.shape[-1])
+        largest = np.maximum.reduceat(sizes, places[::block], axis=-1)[..., places // block] if sizes.size else sizes
+        return Quantization(largest / 127, 0.0, -127, 127)
+
+    return Encoding(Held.UNTIL_READ, read, dynamic=True)

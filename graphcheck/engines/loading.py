@@ -56,7 +56,7 @@ def _read(source: object, signature: str | None) -> Graph | Model:
     if isinstance(source, Message) and source.DESCRIPTOR.name == "GraphDef":
         return graphdef.from_bytes(source.SerializeToString())
     if isinstance(source, Message) and source.DESCRIPTOR.name == "ModelProto":
-        return _onnx(source.SerializeToString(), "the ONNX model")
+        return _onnx(source.SerializeToString())
     raise GraphcheckError(
         f"a {type(source).__name__} is not a model; give a path, a Graph, a GraphDef, an ONNX ModelProto or bytes"
     )
@@ -65,7 +65,7 @@ def _read(source: object, signature: str | None) -> Graph | Model:
 def _from_path(path: files.PathLike, signature: str | None) -> Graph | Model:
     kind = detect_format(path)
     if kind == "onnx":
-        return _onnx(files.read_bytes(path), str(path), path)
+        return _onnx(path)
     if kind == "tflite":
         return _tflite(files.read_bytes(path), str(path), signature)
     return load_graph(path, signature=signature)
@@ -74,7 +74,7 @@ def _from_path(path: files.PathLike, signature: str | None) -> Graph | Model:
 def _from_bytes(data: bytes, signature: str | None) -> Graph | Model:
     kind = file_kinds.identify(io.BytesIO(data), "the model")
     if kind == "onnx":
-        return _onnx(data, "the ONNX model")
+        return _onnx(data)
     return _tflite(data, "the TFLite model", signature) if kind == "tflite" else graphdef.from_bytes(data)
 
 
@@ -85,12 +85,14 @@ def _start_early(runtime: str) -> None:
     worker.current(preload=runtime)
 
 
-def _onnx(data: bytes, label: str, path: files.PathLike | None = None) -> Model:
+def _onnx(source: bytes | files.PathLike) -> Model:
     _start_early("onnxruntime")
     from graphcheck.engines.onnx_model import OnnxModel
-    from graphcheck.formats import onnx_reader
+    from graphcheck.formats import onnx_files
 
-    return OnnxModel(onnx_reader.from_bytes(data, label, None if path is None else files.expand(path)))
+    return OnnxModel(
+        onnx_files.from_bytes(source, "the ONNX model") if isinstance(source, bytes) else onnx_files.read(source)
+    )
 
 
 def _tflite(data: bytes, label: str, signature: str | None) -> Model:

@@ -22,6 +22,10 @@ class Want(enum.Enum):
     OFFSET = enum.auto()
     """A position from which operand 1 still fits into the subject."""
     LENGTH = enum.auto()
+    TOTAL_LENGTH = enum.auto()
+    """The length of the subject's `axis` and that of the op's cache, added up."""
+    LAST_POSITION = enum.auto()
+    """One less than that."""
     POSITIVE = enum.auto()
     """A scale or a variance."""
     BITS = enum.auto()
@@ -91,6 +95,7 @@ ONNX = _table(
         "roialign": {2: Want.POSITION},
         "rotaryembedding": {3: Need(Want.POSITION, 1)},
         "com.microsoft.rotaryembedding": {1: Need(Want.POSITION, 2)},
+        "com.microsoft.groupqueryattention": {5: Need(Want.LAST_POSITION, axis=1), 6: Need(Want.TOTAL_LENGTH, axis=1)},
         "com.microsoft.embedlayernormalization": {
             0: Need(Want.POSITION, 2),
             1: Need(Want.POSITION, 4),

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
+from onnx import TensorProto, helper
 
-from graphcheck.engines.dynamic_ranges import quantized_when_read
+from graphcheck.engines.dynamic_ranges import quantized_in_blocks, quantized_when_read
 from graphcheck.engines.model import Encoding, Held, Values
 from graphcheck.formats.onnx_parts import CODES
-from graphcheck.formats.onnx_reader import OnnxFile, Step
+from graphcheck.formats.onnx_reader import CARRIERS, OnnxFile, Step
 from graphcheck.ir import Array, Quantization
 
 _RESULT = -1
@@ -18,6 +20,7 @@ _BINARY = ((0, 1, 2), (3, 4, 5), (_RESULT, 6, 7))
 _OPERANDS: dict[str, tuple[_Positions, ...]] = {
     "QuantizeLinear": ((_RESULT, 1, 2),),
     "DequantizeLinear": ((0, 1, 2),),
+    "GatherBlockQuantized": ((0, 2, 3),),
     **dict.fromkeys(("QLinearConv", "QLinearConvTranspose", "QLinearMatMul", "QLinearAdd", "QLinearMul"), _BINARY),
     **dict.fromkeys(("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax", "QLinearReduceMean"), _UNARY),
     **dict.fromkeys(("QLinearAveragePool", "QLinearGlobalAveragePool"), _UNARY),
@@ -32,6 +35,7 @@ _OPERANDS: dict[str, tuple[_Positions, ...]] = {
 """For each tensor of codes that an op reads or makes: where it, its scale and its zero point are among the operands."""
 _BIASES = {"QLinearConv": 8, "QLinearConvTranspose": 8, "QGemm": 6}
 _QUANTIZE_INSIDE = ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
+_COMPUTES_IN_INT8 = 4
 _MOVES_OF_CODES = (
     "Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Gather GatherElements GatherND Expand Tile Pad "
     "MaxPool NhwcMaxPool GlobalMaxPool ReduceMax ReduceMin Resize DepthToSpace SpaceToDepth Relu Clip Concat"
@@ -50,7 +54,22 @@ class _Grid:
     factor: float = 1.0
 
 
+@cache
+def _levels(element_type: int) -> Array | None:
+    """Every finite number of a float8 type."""
+    if CARRIERS.get(element_type) != TensorProto.FLOAT:
+        return None
+    values = np.arange(256, dtype=np.uint8).view(helper.tensor_dtype_to_np_dtype(element_type)).astype(np.float32)
+    return np.unique(values[np.isfinite(values)])
+
+
+def _block(step: Step) -> int:
+    return int(step.attrs.get("block_size", 128 if step.op == "GatherBlockQuantized" else 0))
+
+
 def _channel_axis(step: Step) -> int:
+    if step.op == "GatherBlockQuantized":
+        return int(step.attrs.get("quantize_axis", 1))
     if step.op in ("QuantizeLinear", "DequantizeLinear", "QLinearConvTranspose"):
         return int(step.attrs.get("axis", 1))
     return 0 if step.op in ("QLinearConv", "ConvInteger") or step.attrs.get("transB") else -1
@@ -76,12 +95,19 @@ class OnnxEncodings:
             step.outputs[1] for step in self._steps if step.op == "DynamicQuantizeLinear" and step.outputs[1:]
         }
         self._read_as_floats = {step.inputs[0] for step in self._steps if step.op in _QUANTIZE_INSIDE}
+        self._read_in_blocks = {
+            step.inputs[0]: _block(step)
+            for step in sorted(self._steps, key=_block)
+            if step.op == "MatMulNBits" and step.attrs.get("accuracy_level") == _COMPUTES_IN_INT8 and _block(step) > 0
+        }
         self.reinterpreting = {step for step, name, grid in stated if not self._agrees(name, grid)}
         """The steps that take codes for other reals than their encoding says."""
 
     def get(self, tensor: str) -> Encoding | None:
         if tensor in self._read_as_floats:
             return quantized_when_read(tensor, lambda value: value.size, symmetric=False)
+        if tensor in self._read_in_blocks:
+            return quantized_in_blocks(tensor, self._read_in_blocks[tensor])
         grid = self._grids.get(tensor)
         if grid is None or not self._codes(tensor, grid):
             return None
@@ -93,7 +119,10 @@ class OnnxEncodings:
         return tuple(name for name in (*grid.scales, grid.zero_point) if name and name not in self._file.constants)
 
     def _codes(self, tensor: str, grid: _Grid) -> tuple[int, int] | None:
-        return CODES.get(self._element_types.get(tensor) or self._element_types.get(grid.zero_point, 0))
+        return CODES.get(self._element_type(tensor, grid))
+
+    def _element_type(self, tensor: str, grid: _Grid) -> int:
+        return self._element_types.get(tensor) or self._element_types.get(grid.zero_point, 0)
 
     def _agrees(self, tensor: str, grid: _Grid) -> bool:
         own = self._grids[tensor]
@@ -108,22 +137,25 @@ class OnnxEncodings:
             stored = self._file.value(name)
             return values[name] if stored is None else stored
 
-        scale = np.asarray(grid.factor)
+        scale: Array = np.asarray(grid.factor)
         for name in grid.scales:
             scale = scale * value(name).astype(np.float64)
-        zero = value(grid.zero_point).astype(np.float64) if grid.zero_point else np.zeros(())
+        zero: Array = value(grid.zero_point).astype(np.float64) if grid.zero_point else np.zeros(())
         lowest, highest = self._codes(tensor, grid) or (0, 0)
+        made = partial(Quantization, lowest=lowest, highest=highest, levels=_levels(self._element_type(tensor, grid)))
         if scale.size == zero.size == 1:
-            return Quantization(scale.item(), zero.item(), lowest, highest)
+            return made(scale.item(), zero.item())
         if grid.block:
             block_of = np.arange(value(tensor).shape[grid.axis]) // grid.block
-            scale, zero = (each.take(block_of, grid.axis) if each.ndim else each for each in (scale, zero))
-            return Quantization(scale, zero, lowest, highest)
+            scale, zero = (
+                each.astype(np.float32).take(block_of, grid.axis) if each.ndim else each for each in (scale, zero)
+            )
+            return made(scale, zero)
         if max(scale.shape, default=1) == scale.size:
-            return Quantization(scale.ravel(), zero.ravel(), lowest, highest, grid.axis)
+            return made(scale.ravel(), zero.ravel(), axis=grid.axis)
         # One scale for each column of each matrix in a stack.
         scale, zero = (each[:, None] if each.ndim == 2 else each for each in (scale, zero))
-        return Quantization(scale, zero, lowest, highest)
+        return made(scale, zero)
 
     def _stated_by(self, step: Step) -> Iterator[tuple[str, _Grid]]:
         at, axis = step.operand, _channel_axis(step)
@@ -134,7 +166,7 @@ class OnnxEncodings:
             if at(scale):
                 # An LSTM's weights may have just one scale for each direction.
                 along = 0 if step.op == "DynamicQuantizeLSTM" and self._rank(at(scale)) == 1 else axis
-                grid = _Grid((at(scale),), at(zero_point), along, step.attrs.get("block_size", 0))
+                grid = _Grid((at(scale),), at(zero_point), along, _block(step))
                 yield step.outputs[0] if codes == _RESULT else at(codes), grid
         if step.op in _BIASES and at(_BIASES[step.op]):
             yield at(_BIASES[step.op]), _Grid((at(1), at(4)), factor=step.attrs.get("alpha", 1.0))

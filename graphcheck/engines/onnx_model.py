@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
 
-from graphcheck import files
+from graphcheck import files, limits, mapping
 from graphcheck.engines import needs, onnx_bodies
 from graphcheck.engines.bodies import Body, Call
 from graphcheck.engines.ends import Discovery
@@ -28,12 +28,12 @@ from graphcheck.engines.model import (
 )
 from graphcheck.engines.onnx_encodings import OnnxEncodings
 from graphcheck.engines.onnx_packed import PackedWeights, packed_weights
-from graphcheck.engines.onnx_runtime import Session, check_level, infer_shapes
+from graphcheck.engines.onnx_runtime import Session, check_level, fed_weights, infer_shapes
 from graphcheck.engines.recent import Recent
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError, suggestion
 from graphcheck.formats.onnx_containers import has_containers, with_tensor_ends
 from graphcheck.formats.onnx_halves import declared_halves, hold_halves
-from graphcheck.formats.onnx_parts import CROSSING, Part, inferred_types, saturating_weights, skeleton
+from graphcheck.formats.onnx_parts import CROSSING, Part, inferred_types, saturating_weights, skeleton, with_weights
 from graphcheck.formats.onnx_reader import (
     OnnxFile,
     Step,
@@ -93,7 +93,8 @@ class OnnxModel(Model):
         self.file, self.optimization, self._holds_halves = file, optimization, holds_halves
         self.label = file.label if optimization == "none" else f"{file.label} (optimisation level {optimization})"
         self.inputs, self.outputs = tuple(file.inputs), tuple(file.outputs)
-        self._loaded: Recent[_Loaded] = Recent(2 * file.size, _MOST_SESSIONS)
+        shared = sum(file.mapped[name].nbytes for name in fed_weights(file.model, file.mapped, optimization))
+        self._loaded: Recent[_Loaded] = Recent(2 * (file.size - shared), _MOST_SESSIONS)
         self._with_subgraphs: dict[str, Step] = {}
         self._bodies: dict[Step, list[Body]] = {}
 
@@ -147,7 +148,7 @@ class OnnxModel(Model):
             self.file.check_node_names()
             self.file.between((), self.file.producers)
             if not self._runs_unchanged and TensorProto.BFLOAT16 not in self._element_types.values():
-                Session(self.file.model, self.label, self.optimization)
+                Session(self.file.model, self.label, self.optimization, mapped=self.file.mapped)
             self._load(dict.fromkeys(self.inputs), self.outputs, {}, seed=0)
         except InvalidModelError as error:
             return [str(error).removeprefix(f"{self.label}: ")]
@@ -258,7 +259,7 @@ class OnnxModel(Model):
 
     def encoding(self, tensor: str) -> Encoding | None:
         if tensor in self._packed:
-            return Encoding(Held.CODES, lambda _: self._packed[tensor].quantization)
+            return Encoding(Held.CODES, lambda _: self._packed[tensor].quantization())
         return self._encodings.get(tensor)
 
     def _given_type(self, name: str, value: Array | None) -> TypeProto:
@@ -287,13 +288,15 @@ class OnnxModel(Model):
 
         def load() -> _Loaded:
             if whole and self._runs_unchanged:
-                session = Session(self.file.model, self.label, self.optimization, seed, self.file.take_content())
+                file = self.file
+                session = Session(file.model, self.label, self.optimization, seed, file.take_content(), file.mapped)
                 return _Loaded(session, {name: name for name in feeds}, {name: name for name in self.outputs})
             given = {name: self._given_type(name, value) for name, value in {**feeds, **forced}.items()}
             part = Part(self.file, feeds, self.outputs if whole else fetches, given, self._element_types, shifted)
             if self._holds_halves:
                 hold_halves(part.model.graph, self._halves)
-            return _Loaded(Session(part.model, self.label, self.optimization, seed), part.inputs, part.outputs)
+            session = Session(part.model, self.label, self.optimization, seed, mapped=part.mapped)
+            return _Loaded(session, part.inputs, part.outputs)
 
         if self._random_steps:
             return load()  # A session's random streams go on from run to run.
@@ -337,6 +340,7 @@ class OnnxModel(Model):
         for name in (*feeds, *fetches):
             if name not in self.file.names:
                 raise GraphcheckError(f"{self.label} has no tensor {name!r}{suggestion(name, self.file.names)}")
+        mapping.check_unchanged(self.file.mapped.values())
         defaults = {name: self.file.default(name) for name in self.file.defaults if name in self.file.inputs}
         feeds = {**{name: value for name, value in defaults.items() if value is not None}, **feeds}
         shifts = {name: by for name, by in (shifted or {}).items() if self._element_types.get(name)}
@@ -358,7 +362,9 @@ class OnnxModel(Model):
             name: helper.make_tensor_type_proto(self._given_type(name, value).tensor_type.elem_type, value.shape)
             for name, value in feeds.items()
         }
-        model = Part(self.file, feeds, outputs, given, self._element_types).model
+        part = Part(self.file, feeds, outputs, given, self._element_types)
+        limits.FILE_BYTES.check(sum(each.nbytes for each in part.mapped.values()), f"{self.label}: the part to write")
+        model = with_weights(part.model, part.mapped)
         results = self.run(feeds, outputs)
         for entry, name in zip(model.graph.output, outputs, strict=True):
             value = self._as_fed(name, results[name])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from google.protobuf.message import EncodeError
 from graphcheck import cores
 from graphcheck.engines import runtime_calls, worker
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError, UnsupportedError, suggestion
+from graphcheck.formats.onnx_reader import nested_nodes
 from graphcheck.ir import Array
 from graphcheck.ops.context import boxed
 
@@ -22,6 +24,10 @@ _LEVELS = {
     "all": "ORT_ENABLE_ALL",
 }
 OPTIMIZATION_LEVELS = ("basic", "extended", "all")
+
+_ALIKE_IF_FED = frozenset(
+    {"FusedMatMul", "FusedGemm", "FusedConv", "Attention", "EmbedLayerNormalization", "GatherBlockQuantized"}
+)
 
 _TOO_NEW = re.compile("Unsupported model IR version|only \\*guarantees\\* support|is under development")
 _CUSTOM_OP = re.compile(r"is not a registered function/op")
@@ -80,6 +86,34 @@ def infer_shapes(model: onnx.ModelProto, label: str) -> onnx.ModelProto:
     return onnx.ModelProto.FromString(content)
 
 
+def fed_weights(model: onnx.ModelProto, mapped: Mapping[str, Array], optimization: str) -> set[str]:
+    """Those that are given to each run, which copies nothing.
+
+    The optimiser only works on constants, and the runtime's own ops choose other kernels for them.
+    """
+    if optimization != "none" or not mapped:
+        return set()
+    private = (node for node in nested_nodes(model.graph.node) if node.domain not in ("", "ai.onnx"))
+    packing = (node for node in private if node.op_type not in _ALIKE_IF_FED)
+    return mapped.keys() - {name for node in packing for name in node.input}
+
+
+def _taking(model: onnx.ModelProto, mapped: Mapping[str, Array], fed: Mapping[str, Array]) -> onnx.ModelProto:
+    """With the `fed` weights as inputs, and the other `mapped` ones marked as still to be given."""
+    taking = onnx.ModelProto()
+    taking.CopyFrom(model)
+    graph, listed = taking.graph, {each.name for each in model.graph.input}
+    for position, tensor in reversed(list(enumerate(graph.initializer))):
+        if tensor.name in fed:
+            if tensor.name not in listed:
+                graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+            del graph.initializer[position]
+        elif tensor.name in mapped:
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            tensor.external_data.add(key="location", value="given")
+    return taking
+
+
 class Session:
     """It outlives the worker: after a crash or an interrupt, the next run loads the model again."""
 
@@ -90,10 +124,13 @@ class Session:
         optimization: str = "none",
         seed: int = 0,
         content: bytes | None = None,
+        mapped: Mapping[str, Array] = MappingProxyType({}),
     ) -> None:
-        """`content` is the model's bytes, if they are at hand."""
-        self._model, self._label = model, label
-        self._settings = _LEVELS[optimization], cores.usable(), seed
+        """`content` is the model's bytes, if they are at hand. `mapped` has the initializers that it lacks."""
+        fed = {name: mapped[name] for name in fed_weights(model, mapped, optimization)}
+        self._model, self._label = _taking(model, mapped, fed) if mapped else model, label
+        copied = {name: weights for name, weights in mapped.items() if name not in fed}
+        self._settings = _LEVELS[optimization], cores.usable(), seed, fed, copied
         self._session = self._load(content)
 
     def _load(self, content: bytes | None = None) -> worker.Remote:

@@ -24,7 +24,10 @@ def infer_onnx(package_folders: list[str], model: bytes) -> Any:
     return sys.modules[_ONNX_EXTENSION].shape_inference.infer_shapes(model, check_types, strict, propagate_data)
 
 
-def open_onnx(model: bytes, level: str, threads: int, seed: int) -> Any:
+def open_onnx(
+    model: bytes, level: str, threads: int, seed: int, fed: Mapping[str, Any], copied: Mapping[str, Any]
+) -> Any:
+    """The weights that the model lacks are `fed` to each run, or `copied` into the session."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -37,15 +40,19 @@ def open_onnx(model: bytes, level: str, threads: int, seed: int) -> Any:
     options.add_session_config_entry("session.inter_op.allow_spinning", "0")
     # Keeps the integer products that its own fusions make from saturating on some processors.
     options.add_session_config_entry("session.x64quantprecision", "1")
+    given = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, copied.values()))
+    if given:
+        options.add_external_initializers(list(copied), given)
     onnxruntime.set_default_logger_severity(_ONLY_FATAL)
     onnxruntime.set_seed(seed % 2**30 + 1)  # Its generator takes 0 for 1.
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
     session._model_bytes = None  # A second copy of the weights, which only a change of provider would read.
+    session.weights, session.sources = fed, (given, copied)
     return session
 
 
 def run_onnx(session: Any, feeds: Mapping[str, Any], fetches: list[str]) -> Any:
-    results = session.run(fetches, feeds)
+    results = session.run(fetches, {**session.weights, **feeds})
     for name, value in zip(fetches, results, strict=False):
         if not isinstance(value, np.ndarray | list | dict | None):
             raise TypeError(f"NOT_IMPLEMENTED : {name!r} is a {type(value).__name__}, which cannot be fetched")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from graphcheck.ir import INTEGERS, Array, DType, Quantization
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 _RECURRENT = ("LSTM", "RNN", "SVDF")
+_ROUNDED_TWICE = 0.25
+"""Integer kernels round a product, and then its right shift, with halves away from zero. That adds half of 2**-shift
+steps on average, which shows where the shift is small: in a mean or a sum, whose scale is near its operand's."""
 
 
 def _scales(tensor: Tensor) -> list[float]:
@@ -88,7 +92,8 @@ def tflite_encodings(file: TfliteFile) -> dict[str, Encoding]:
             encodings.update(_hybrid_input(operator, weights[0]))
         elif operator.op == "FAKE_QUANT" and operator.results:
             encodings.update(_fake_quantization(operator))
+    sums = {each.name for operator in file.operators if operator.op in ("MEAN", "SUM") for each in operator.results}
     for name, tensor in file.tensors.items():
         if quantization := _stored_quantization(tensor, DType.int8 if name in signed else tensor.dtype, file):
-            encodings[name] = Encoding.fixed(quantization)
+            encodings[name] = Encoding.fixed(replace(quantization, outward=_ROUNDED_TWICE * (name in sums)))
     return encodings

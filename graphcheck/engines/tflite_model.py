@@ -91,8 +91,9 @@ class TfliteModel(Model):
             return []  # The part that is asked for leaves the custom ops out, and is checked when it runs.
         try:
             session = Session(self._whole, self.label)
+            shapes = [self.static(name).shape for name in self.inputs]
             # With a free size, whether the shapes fit together depends on what is fed.
-            if self.file.entry == 0 and all(None not in (self.static(name).shape or ()) for name in self.inputs):
+            if self.file.entry == 0 and all(shape is not None and None not in shape for shape in shapes):
                 session.prepare({})
         except InvalidModelError as error:
             return [str(error).removeprefix(f"{self.label}: ")]
@@ -176,8 +177,13 @@ class TfliteModel(Model):
         if tensor.value is not None and name not in self.inputs:
             return Static.of(tensor.value.view(np.int8) if name in self._signed else tensor.value)
         # Converters write a shape that they do not know as a scalar's.
-        known = tensor.dims or tensor.table.hasRank or name in self.inputs
+        known = tensor.dims or tensor.table.hasRank or (name in self.inputs and not self._tells_ranks)
         return Static(tensor.dtype, tensor.shape if known else None)
+
+    @cached_property
+    def _tells_ranks(self) -> bool:
+        """Older converters never say whether a tensor has a rank."""
+        return any(each.table.hasRank for each in self.file.by_index)
 
     @cached_property
     def _encodings(self) -> Mapping[str, Encoding]:

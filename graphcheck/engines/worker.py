@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from graphcheck import cores, deadline
+from graphcheck import cores, deadline, mapping
 from graphcheck.errors import LimitError, UnsupportedError
 
 _PIPE_BYTES = 2**20
@@ -31,6 +31,11 @@ _threads = threading.local()
 
 class Refusal(Exception):
     """The runtime raised an error, or crashed."""
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        return mapping.by_reference(value)
 
 
 class Worker:
@@ -106,7 +111,7 @@ class Worker:
 
     def _send(self, request: object) -> None:
         released = [self._released.pop() for _ in range(len(self._released))]
-        pickle.dump((released, request), self._requests, pickle.HIGHEST_PROTOCOL)
+        _Pickler(self._requests, pickle.HIGHEST_PROTOCOL).dump((released, request))
         self._requests.flush()
 
     def _release(self, key: int) -> None:

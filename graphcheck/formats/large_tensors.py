@@ -1,4 +1,4 @@
-"""Carries the content of a GraphDef's large tensors around protobuf, which would copy it three times each way.
+"""Carries the content of a model's large tensors around protobuf, which would copy it three times each way.
 
 Protobuf sees a short random token in the content's place, so it still decides what everything else in the file means.
 """
@@ -18,7 +18,13 @@ Part: TypeAlias = bytes | Array
 LARGE = 2**16
 
 _SIZED = 2
-_TAGS = tuple(bytes([field << 3 | _SIZED]) for field in (1, 5, 2, 8, 4))
+
+
+def _tags(fields: Iterable[int]) -> tuple[bytes, ...]:
+    return tuple(bytes([field << 3 | _SIZED]) for field in fields)
+
+
+_TAGS = _tags((1, 5, 2, 8, 4))
 """The way to the content: GraphDef.node, NodeDef.attr, the entry's value, AttrValue.tensor, tensor_content."""
 
 
@@ -47,6 +53,19 @@ def set_aside(stream: io.BufferedIOBase) -> tuple[bytes, dict[bytes, Array]]:
     end = stream.seek(0, io.SEEK_END)
     stream.seek(0)
     return b"".join(map(as_buffer, _replaced(stream, end, _TAGS, LARGE, taken))), contents
+
+
+def left_in(stream: io.BufferedIOBase, file: Array, way: Iterable[int]) -> tuple[bytes, dict[bytes, Array]]:
+    """Like `set_aside`, for the contents at the end of that way of fields. Each is a view of the `file`."""
+    contents: dict[bytes, Array] = {}
+
+    def taken(size: int) -> Part:
+        contents[token := new_token()] = file[stream.tell() :][:size]
+        return token
+
+    end = stream.seek(0, io.SEEK_END)
+    stream.seek(0)
+    return b"".join(map(as_buffer, _replaced(stream, end, _tags(way), LARGE, taken))), contents
 
 
 def put_back(data: bytes, token: bytes, content: Array) -> list[Part]:

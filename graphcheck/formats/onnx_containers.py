@@ -24,7 +24,7 @@ def has_containers(file: OnnxFile) -> bool:
 def with_tensor_ends(file: OnnxFile, pair: Sequence[OnnxFile]) -> tuple[OnnxFile, dict[str, Container]]:
     """`pair` is BEFORE and AFTER, which have to be taken apart alike. A container that cannot be stays as it is."""
     ends = _Ends(file, pair)
-    return OnnxFile(ends.model, file.label, file.size), ends.containers
+    return OnnxFile(ends.model, file.label, file.size, file.mapped), ends.containers
 
 
 def _kind(declared: TypeProto) -> str:

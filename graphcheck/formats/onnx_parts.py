@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
+from graphcheck import mapping
 from graphcheck.errors import GraphcheckError
 from graphcheck.formats.onnx_reader import (
     CARRIERS,
     FIRST_IR_WITH_UNLISTED_INITIALIZERS,
+    INT2,
+    UINT2,
     OnnxFile,
     Step,
     captured_by,
@@ -23,6 +27,8 @@ CROSSING = CARRIERS | {TensorProto.BFLOAT16: TensorProto.FLOAT}
 """The element types that ONNX Runtime cannot exchange with NumPy, and those that they cross as."""
 
 CODES: dict[int, tuple[int, int]] = {
+    UINT2: (0, 3),
+    INT2: (-2, 1),
     TensorProto.UINT4: (0, 15),
     TensorProto.INT4: (-8, 7),
     TensorProto.UINT8: (0, 255),
@@ -30,6 +36,9 @@ CODES: dict[int, tuple[int, int]] = {
     TensorProto.UINT16: (0, 2**16 - 1),
     TensorProto.INT16: (-(2**15), 2**15 - 1),
     TensorProto.INT32: (-(2**31), 2**31 - 1),
+    TensorProto.FLOAT8E4M3FN: (-448, 448),
+    TensorProto.FLOAT8E4M3FNUZ: (-240, 240),
+    **dict.fromkeys((TensorProto.FLOAT8E5M2, TensorProto.FLOAT8E5M2FNUZ), (-57344, 57344)),
 }
 """The lowest and highest value of each type that may hold codes."""
 
@@ -42,6 +51,7 @@ _INTEGER_PRODUCTS = {
     "DynamicQuantizeLSTM": ((1, 9), (2, 11)),
 }
 """Where each op has its weights and their zero point."""
+_UNSIGNED = WeakKeyDictionary[OnnxFile, Mapping[str, Array]]()
 
 
 def saturating_weights(step: Step, element_types: Mapping[str, int]) -> list[tuple[int, int]]:
@@ -50,6 +60,19 @@ def saturating_weights(step: Step, element_types: Mapping[str, int]) -> list[tup
         return []
     pairs = _INTEGER_PRODUCTS.get(step.op, ())
     return [pair for pair in pairs if element_types.get(step.operand(pair[0])) == TensorProto.INT8]
+
+
+def _as_unsigned(codes: Array) -> Array:
+    return np.asarray(codes.astype(np.uint8) ^ 128)
+
+
+def with_weights(model: ModelProto, mapped: Mapping[str, Array]) -> ModelProto:
+    """A copy that holds its `mapped` weights itself."""
+    whole = ModelProto()
+    whole.CopyFrom(model)
+    for tensor in (each for each in whole.graph.initializer if each.name in mapped):
+        tensor.raw_data = mapped[tensor.name].tobytes()
+    return whole
 
 
 def _shell(file: OnnxFile) -> ModelProto:
@@ -70,7 +93,7 @@ def skeleton(file: OnnxFile) -> ModelProto:
     model = _shell(file)
     model.graph.input.extend(file.inputs.values())
     for name, tensor in file.constants.items():
-        if math.prod(tensor.dims) <= _SHAPE_OPERAND_SIZE:
+        if math.prod(tensor.dims) <= _SHAPE_OPERAND_SIZE and name not in file.mapped:
             _add_constant(model, name, tensor)
         else:
             model.graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
@@ -99,7 +122,8 @@ def subgraph_file(file: OnnxFile, graph: GraphProto, types: Mapping[str, TypePro
     outputs = list({each.name: each for each in model.graph.output}.values())
     del model.graph.output[:]
     model.graph.output.extend(outputs)
-    return OnnxFile(model, file.label, model.ByteSize())
+    mapped = {name: file.mapped[name] for name in captured_by(graph) if name in file.mapped and name in file.constants}
+    return OnnxFile(model, file.label, model.ByteSize() + sum(each.nbytes for each in mapped.values()), mapped)
 
 
 def inferred_types(file: OnnxFile, infer: Callable[[ModelProto, str], ModelProto]) -> dict[str, TypeProto]:
@@ -138,6 +162,8 @@ class Part:
             {*file.names, *(n for node in nested_nodes(file.inlined.graph.node) for n in node.output)}
         )
         self.model = _shell(file)
+        self.mapped: dict[str, Array] = {}
+        """As an `OnnxFile` has them."""
         self.inputs: dict[str, str] = {}
         """The graph input that takes each given tensor, or its shift. Those that nothing reads are absent."""
         steps = file.between(fed, fetches)
@@ -191,6 +217,7 @@ class Part:
         for name in names:
             if name in file.constants:
                 _add_constant(self.model, name, file.constants[name])
+                self.mapped |= {name: file.mapped[name]} if name in file.mapped else {}
             elif name in file.sparse:
                 self.model.graph.sparse_initializer.append(file.sparse[name])
             elif name in file.inputs:
@@ -216,14 +243,27 @@ class Part:
     def _unsigned(self, name: str) -> str:
         """Codes and their zero point stand for the same reals with 128 added to both, and then nothing saturates."""
         stored = np.zeros((), np.int8) if not name else None if name in self.inputs else self._file.value(name)
+        if name in self.mapped and stored is not None:
+            unsigned = self._names.fresh(f"{name}/unsigned")
+            self.model.graph.initializer.add(name=unsigned, data_type=TensorProto.UINT8, dims=stored.shape)
+            self.mapped[unsigned] = self._unsigned_weights()[name]
+            return unsigned
         if stored is not None:
-            return self._constant(f"{name}/unsigned", np.asarray(stored.astype(np.uint8) ^ 128))
+            return self._constant(f"{name}/unsigned", _as_unsigned(stored))
         wide, shifted, unsigned = (self._names.fresh(f"{name}/{role}") for role in ("wide", "shifted", "unsigned"))
         offset = self._constant("offset", np.array(128, np.int32))
         self._cast(name, wide, TensorProto.INT32)
         self.model.graph.node.append(helper.make_node("Add", [wide, offset], [shifted]))
         self._cast(shifted, unsigned, TensorProto.UINT8)
         return unsigned
+
+    def _unsigned_weights(self) -> Mapping[str, Array]:
+        """All the parts of a file share them."""
+        file, types = self._file, self._element_types
+        if file not in _UNSIGNED:
+            names = {step.operand(at) for step in file.steps for pair in saturating_weights(step, types) for at in pair}
+            _UNSIGNED[file] = mapping.spilled((n, _as_unsigned(file.mapped[n])) for n in names & file.mapped.keys())
+        return _UNSIGNED[file]
 
     def _add_node(self, step: Step, node: NodeProto) -> None:
         narrow = {

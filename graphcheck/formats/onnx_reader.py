@@ -1,26 +1,28 @@
-"""Reading ONNX models: the file with its external data, and an index of the main graph."""
+"""An index of an ONNX model's main graph, and what is read from its messages."""
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from graphcheck import limits
 from graphcheck.errors import GraphcheckError, InvalidModelError
-from graphcheck.formats.neighbours import neighbour
 from graphcheck.ir import FLOATS, Array, DType, Shape
 from graphcheck.ir.names import NameSupply
 
+UINT2, INT2 = 25, 26
+"""Older releases of onnx have no names for them."""
+
 CARRIERS: dict[int, int] = {
+    INT2: TensorProto.INT8,
+    UINT2: TensorProto.UINT8,
     TensorProto.INT4: TensorProto.INT8,
     TensorProto.UINT4: TensorProto.UINT8,
     TensorProto.FLOAT8E4M3FN: TensorProto.FLOAT,
@@ -104,72 +106,6 @@ def attributes(node: NodeProto) -> dict[str, Any]:
     }
 
 
-def external_locations(data: bytes) -> set[str]:
-    """The files that a model names for its weights. A damaged one names none."""
-    try:
-        tensors = _stored_tensors(ModelProto.FromString(data))
-    except DecodeError:
-        return set()
-    return {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
-
-
-def _stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
-    nodes = list(nested_nodes([*model.graph.node, *(node for each in model.functions for node in each.node)]))
-    graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
-    sparse = [tensor for graph in graphs for tensor in graph.sparse_initializer]
-    for graph in graphs:
-        yield from graph.initializer
-    for attribute in (attribute for node in nodes for attribute in node.attribute):
-        yield from (attribute.t, *attribute.tensors)
-        sparse += [attribute.sparse_tensor, *attribute.sparse_tensors]
-    for tensor in sparse:
-        yield from (tensor.values, tensor.indices)
-
-
-def _load_external(tensor: TensorProto, model_path: Path | None, label: str) -> None:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
-    where = f"{label}: the data of {tensor.name!r}"
-    if model_path is None:
-        raise GraphcheckError(f"{where} is in the file {location!r}; give the model's path, or load its external data")
-    try:
-        if (path := neighbour(model_path, location)) is None:
-            raise GraphcheckError(f"{where} is in {location!r}, outside the model's folder; copy it beside the model")
-        if not path.is_file():
-            raise GraphcheckError(f"{where} is in {location!r}, which is missing; put that file beside the model")
-        offset, size = int(entries.get("offset", 0)), path.stat().st_size
-        # ONNX Runtime takes a length of 0 for none, so the rest of the file is meant unless the tensor is empty.
-        length = int(entries.get("length", 0)) or (size - offset) * all(tensor.dims)
-        if not 0 <= offset <= offset + length <= size:
-            raise GraphcheckError(f"{where} lies past the end of {location!r}; export the model again")
-        limits.TENSOR_BYTES.check(length, where)
-        with path.open("rb") as stream:
-            stream.seek(offset)
-            tensor.raw_data = stream.read(length)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise GraphcheckError(f"{where} cannot be read from {location!r}: {error}") from None
-    tensor.ClearField("external_data")
-    tensor.ClearField("data_location")
-
-
-def from_bytes(data: bytes, label: str, path: Path | None = None) -> "OnnxFile":
-    """External data is looked for in the folder of `path`, and nowhere else."""
-    try:
-        model = ModelProto.FromString(data)
-    except DecodeError:
-        raise GraphcheckError(f"{label}: not an ONNX model, or a truncated or damaged one; export it again") from None
-    if not model.graph.output:
-        raise GraphcheckError(f"{label}: the ONNX model has no graph or no outputs; export it again")
-    size, is_whole = len(data), True
-    for tensor in _stored_tensors(model):
-        if tensor.data_location == TensorProto.EXTERNAL:
-            is_whole = False
-            _load_external(tensor, path, label)
-            size += len(tensor.raw_data)
-            limits.FILE_BYTES.check(size, f"{label}: the model with its external data")
-    return OnnxFile(model, label, size, data if is_whole else None)
-
-
 @dataclass(frozen=True, eq=False)
 class Step:
     """A node of the main graph that is no constant, under a name that is unique."""
@@ -202,14 +138,17 @@ class Step:
 
 
 class OnnxFile:
-    def __init__(self, model: ModelProto, label: str, size: int, content: bytes | None = None) -> None:
-        self.model, self.label, self.size, self._content = model, label, size, content
+    def __init__(
+        self, model: ModelProto, label: str, size: int, mapped: Mapping[str, Array], content: bytes | None = None
+    ) -> None:
+        """`mapped` has the values of the large initializers, which the message holds without any."""
+        self.model, self.label, self.size, self.mapped, self._content = model, label, size, mapped, content
         self.inlined = _inlined(model, label)
         """With the nodes of its local functions in place of their calls. This is what is indexed."""
         graph = self.inlined.graph
         self.constants = {tensor.name: tensor for tensor in graph.initializer}
         self.steps: list[Step] = []
-        self._values: dict[str, Array] = {}
+        self._values = dict(mapped)
         self._check_names()
         self._index_nodes()
         self.producers = {tensor: step for step in self.steps for tensor in step.outputs}
@@ -257,6 +196,7 @@ class OnnxFile:
             outputs = tuple(filter(None, node.output))
             if outputs and (tensor := _constant_tensor(node)) is not None:
                 self.constants[outputs[0]] = tensor
+                self._values.pop(outputs[0], None)
             else:
                 name = names.fresh(node.name or next(iter(outputs), node.op_type))
                 self.steps.append(Step(name, node, tuple(reads(node)), outputs))
@@ -379,7 +319,7 @@ def to_array(tensor: TensorProto) -> Array:
     if dtype is None or min(tensor.dims, default=0) < 0:
         raise ValueError
     # Packed types are allocated before their data is looked at. Floats are not, and measuring a tensor copies it.
-    if dtype not in FLOATS and math.prod(tensor.dims) > 2 * tensor.ByteSize():
+    if dtype not in FLOATS and math.prod(tensor.dims) > 4 * tensor.ByteSize():
         raise ValueError
     if dtype is DType.string:
         return np.array(list(tensor.string_data), object).reshape(tuple(tensor.dims))

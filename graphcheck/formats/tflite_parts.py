@@ -124,6 +124,7 @@ class Part:
         table = self._with_buffer(tensor.table)
         table.name = f"{name}/unused" if name in self._fed and not given else name
         self._tensors.append(table)
+        self._carry_block_scales(table)
         if given and tensor.is_dense_constant and name not in self._fed:
             self._patched[name] = table.buffer
         elif given:
@@ -131,6 +132,16 @@ class Part:
             if self._fed.get(name, tensor.dims) != tensor.dims:
                 table.shape, table.shapeSignature = np.array(self._fed[name], np.int32), None
         return index
+
+    def _carry_block_scales(self, table: Any) -> None:
+        """They are tensors of their own, which no operator lists."""
+        if table.quantization and isinstance(table.quantization.details, schema.BlockwiseQuantizationT):
+            table.quantization = copy.copy(table.quantization)
+            blocks = table.quantization.details = copy.copy(table.quantization.details)
+            blocks.scales, blocks.zeroPoints = (
+                self._index(self._file.by_index[index], given=False) if 0 <= index < len(self._file.by_index) else index
+                for index in (blocks.scales, blocks.zeroPoints)
+            )
 
     def _recoded(self, table: Any) -> Any:
         """LiteRT refuses a model that so much as lists an op that it lacks, so a part lists only its own."""

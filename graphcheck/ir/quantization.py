@@ -1,12 +1,28 @@
 """What can be recorded about a tensor: its type and shape, its range, and how integer codes stand for reals."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
 from graphcheck.ir.attributes import Shape
 from graphcheck.ir.dtypes import Array, DType
+
+_LARGE = 2**16
+
+
+def stretches(shape: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    """Cuts a tensor into parts that fit the cache."""
+    axis = next((axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= _LARGE), None)
+    if axis is None:
+        yield ()
+        return
+    step = _LARGE // max(math.prod(shape[axis + 1 :]), 1)
+    for outer in product(*map(range, shape[:axis])):
+        for start in range(0, shape[axis], step):
+            yield *(slice(at, at + 1) for at in outer), slice(start, start + step)
 
 
 @dataclass(frozen=True)
@@ -15,6 +31,11 @@ class Range:
     high: float
     num_bits: int = 8
     narrow: bool = False
+
+
+def nearest_level(levels: Array, values: Array) -> Array:
+    """Its position among the `levels`, which are in order."""
+    return np.asarray(np.searchsorted((levels[:-1] + levels[1:]) / 2, values))
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +52,10 @@ class Quantization:
     axis: int | None = None
     slack: float = 0.0
     """By how many steps the runtime's kernels disagree about where the grid lies."""
+    outward: float = 0.0
+    """By how many steps the kernel that makes the codes may push them away from zero, on average."""
+    levels: Array | None = None
+    """The values that codes take, in order, if they are floats that lie unevenly, as float8's do."""
 
     @staticmethod
     def stacked(parts: Sequence["Quantization"], rank: int) -> "Quantization":
@@ -41,10 +66,12 @@ class Quantization:
 
         scale = joined(each._along(each.scale, rank) for each in parts)
         zero_point = joined(each._along(each.zero_point, rank) for each in parts)
-        return Quantization(scale, zero_point, parts[0].lowest, parts[0].highest, None, max(e.slack for e in parts))
+        return replace(parts[0], scale=scale, zero_point=zero_point, axis=None, slack=max(e.slack for e in parts))
 
     def _along(self, values: Array | float, rank: int) -> Array:
-        array = np.asarray(values, np.float64)
+        # A scale for each element is as large as the weights themselves, and was a float32 in the file.
+        is_large = isinstance(values, np.ndarray) and values.size > _LARGE
+        array = np.asarray(values, np.float32 if is_large else np.float64)
         if array.size == 1:
             return array.reshape(())
         return array if self.axis is None else array.reshape(-1, *[1] * (rank - 1 - self.axis % rank))
@@ -52,6 +79,23 @@ class Quantization:
     def step(self, rank: int) -> Array:
         """The distance between codes, shaped to broadcast over a tensor of that rank."""
         return np.asarray(np.abs(self._along(self.scale, rank)))
+
+    @property
+    def steps_in_all(self) -> int:
+        return self.highest - self.lowest if self.levels is None else self.levels.size - 1
+
+    def spacing(self, codes: Array) -> Array:
+        """How far each code is from the further of its neighbours."""
+        if self.levels is None:
+            return np.ones((), np.int8)
+        gaps = np.diff(self.levels, prepend=self.lowest, append=self.highest)
+        return np.asarray(np.maximum(gaps[:-1], gaps[1:])[nearest_level(self.levels, codes)])
+
+    def nearest(self, codes: Array) -> Array:
+        """Of whole numbers, unless it has `levels`."""
+        if self.levels is None:
+            return np.asarray(np.clip(codes, self.lowest, self.highest))
+        return np.asarray(self.levels[nearest_level(self.levels, codes)])
 
     def limits(self, rank: int) -> tuple[Array, Array]:
         scale, zero = self._along(self.scale, rank), self._along(self.zero_point, rank)
@@ -61,12 +105,25 @@ class Quantization:
     def decode(self, codes: Array) -> Array:
         return np.asarray(self._along(self.scale, codes.ndim) * (codes - self._along(self.zero_point, codes.ndim)))
 
+    def decode_narrowly(self, codes: Array) -> Array:
+        """As float32, without ever holding a large tensor in float64."""
+        if codes.size <= _LARGE:
+            return self.decode(codes).astype(np.float32)
+        scale, zero = (
+            np.broadcast_to(self._along(each, codes.ndim), codes.shape) for each in (self.scale, self.zero_point)
+        )
+        reals = np.empty(codes.shape, np.float32)
+        for rows in stretches(codes.shape):
+            reals[rows] = scale[rows] * (codes[rows] - zero[rows])
+        return reals
+
     def encode(self, reals: Array, dtype: DType) -> Array:
         """Halves round away from zero, and values outside the range saturate."""
         scale = self._along(self.scale, reals.ndim)
         steps = reals / np.where(scale == 0, 1, scale)
-        codes = np.trunc(steps + np.copysign(0.5, steps)) + np.rint(self._along(self.zero_point, reals.ndim))
-        return np.asarray(np.clip(codes, self.lowest, self.highest)).astype(dtype.numpy)
+        if self.levels is None:
+            steps = np.trunc(steps + np.copysign(0.5, steps))
+        return self.nearest(steps + np.rint(self._along(self.zero_point, reals.ndim))).astype(dtype.numpy)
 
     def __eq__(self, other: object) -> bool:
         return (

@@ -60,7 +60,7 @@ class Unrounding:
             lost = np.full(reals.shape, float(limits.smallest_subnormal), np.float32)
             return Value(DType.float32, stored.shape, offset=Constant(reals, float(limits.eps) / 2, lost))
         codes = self._model.static(name).value
-        if stored.is_real or codes is None or (grid := self._grid(name, codes)) is None:
+        if codes is None or (grid := self._grid(name, codes)) is None or (stored.is_real and grid.levels is None):
             return stored
-        half_step = np.broadcast_to(grid.step(codes.ndim).astype(np.float32) / 2, codes.shape)
+        half_step = np.broadcast_to((grid.step(codes.ndim) * grid.spacing(codes) / 2).astype(np.float32), codes.shape)
         return Value(DType.float32, codes.shape, offset=Constant(grid.decode(codes).astype(np.float32), 0, half_step))

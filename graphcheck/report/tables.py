@@ -191,8 +191,12 @@ def _outputs(result: Result) -> Table:
     deviations = {each.before: each for each in sorted(complete, key=lambda each: -each.ratio)}
     errors = {name: (_error(each.error), "") for name, each in accuracy.items()}
     errors |= {name: _errors(each) for name, each in deviations.items()}
-    rows = [(name, *errors[name], *_accuracy(accuracy.get(name))) for name in deviations | accuracy]
-    header = ("output", "error", "tolerance", "SNR", "cosine", "top-1", "top-5")
+    fed_back = sorted((each for each in accuracy.values() if each.fed_to), key=lambda each: -each.error)
+    labels = {name: name for name in deviations | accuracy if not (name in accuracy and accuracy[name].fed_to)}
+    for worst in fed_back[:1]:
+        labels[worst.output] = f"{worst.output} ({f'worst of {len(fed_back)} ' * (len(fed_back) > 1)}fed back)"
+    rows = [(label, *errors[name], *_accuracy(accuracy.get(name))) for name, label in labels.items()]
+    header = ("output", "error", "tolerance", "SNR", "cosine", "top-1", "top-5", "KL", "error on padding")
     title = "Outputs (errors are RMS, relative to the output)"
     shown = rows[:_MOST_OUTPUTS]
     return _used_columns(title, header, shown, right=range(1, len(header)), left_out=len(rows) - len(shown))
@@ -200,9 +204,11 @@ def _outputs(result: Result) -> Table:
 
 def _accuracy(found: Accuracy | None) -> tuple[str, ...]:
     if found is None:
-        return ("",) * 4
+        return ("",) * 6
     snr = "exact" if found.snr_db == math.inf else f"{found.snr_db:.1f} dB"
-    return snr, f"{found.cosine:.6f}", _share(found.top1), _share(found.top5)
+    shares = map(_share, (None, None) if found.fed_to else (found.top1, found.top5))
+    errors = ("" if each is None else _error(each) for each in (found.divergence, found.padded_error))
+    return snr, f"{found.cosine:.6f}", *shares, *errors
 
 
 def _label_accuracy(found: Sequence[LabelAccuracy]) -> Table:

@@ -15,7 +15,7 @@ from graphcheck.verify.interface.choosing import choose_ends, choose_interface
 from graphcheck.verify.interface.pairing import Pairing, match_ends, pair
 from graphcheck.verify.ledger import Ledger
 from graphcheck.verify.options import Budget, Options
-from graphcheck.verify.outputs.budgets import over_budget, unmeasured
+from graphcheck.verify.outputs.budgets import for_model, over_budget, unmeasured
 from graphcheck.verify.outputs.state import sequences
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.proving import Attempt, attempt_proof
@@ -47,7 +47,7 @@ def compare_models(
     """
     if prove:
         before, after = before.on_a_device, after.on_a_device
-    choose_interface(before, options)
+    options = replace(options, budget=for_model(options.budget, before, choose_interface(before, options).outputs))
     blank = _blank(before, after, options, fidelity)
     try:
         pairing = pair(before, after, options, matched := match_ends(before, after, options))

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from graphcheck.verify.ledger import Account, Ledger, Outcome, Part, Spread
-from graphcheck.verify.policy import Policy
+from graphcheck.verify.policy import Policy, Precision
 from graphcheck.verify.result import Verdict
 
 _WAY_OUT = "state the inputs' domain with --range or --data"
@@ -83,6 +83,8 @@ def ceilings(spread: Spread, policy: Policy) -> Iterator[tuple[float, float, flo
     if spread.decisions:
         yield spread.error, spread.variation, ceiling.of_decisions, "its decisions that depend on the inputs"
         return
+    if spread.part is Part.PADDED and spread.precision >= Precision.BYTE:
+        return  # Nothing is meant to read them, and they are often far noisier than real tokens.
     if spread.part is Part.QUIET:
         yield spread.error, spread.size, policy.quiet_leeway * ceiling.of_size, "their size"
         return

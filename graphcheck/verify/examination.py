@@ -21,6 +21,7 @@ from graphcheck.verify.outputs.check import Check
 from graphcheck.verify.outputs.floats import FloatCheck, Stated
 from graphcheck.verify.outputs.given import GivenData
 from graphcheck.verify.outputs.heads import find_heads
+from graphcheck.verify.outputs.tokens import real_positions
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.samples.plan import GIVEN, Sample, samples
 from graphcheck.verify.search.refining import approach_a_decision, grow_an_error
@@ -272,7 +273,7 @@ class Examination:
                 if len(unlike) == 1 and not np.array_equal(unlike[0].expected[output], shown[0]):
                     unlike.append(trial)
         for link in trial.expected if sample.main else ():
-            self.check.agreements[link].add(trial.expected[link], trial.got[link])
+            self.check.agreements[link].add(trial.expected[link], trial.got[link], real_positions(sides, trial, link))
         if sample.group == GIVEN:
             self.given.add(trial)
 

@@ -57,6 +57,7 @@ class Part(enum.Enum):
     WHOLE = "%r"
     QUIET = "the quieter channels of %r"
     VALUES = "the values in %r"
+    PADDED = "the padded positions of %r"
     HEAD = "what %r is decided from"
 
     def of(self, output: str) -> str:

@@ -1,23 +1,32 @@
 """What a user can say about a comparison. Every interface (command, plugin, case file, Python) fills this in."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 
 from graphcheck.verify.samples.data import Data
 
 _NO_DATA = Data()
+
+Limit = float | Mapping[str, float] | None
+"""For all outputs, or for each of some."""
 
 
 @dataclass(frozen=True)
 class Budget:
     """Accuracy that the user demands on top of a faithful rewrite."""
 
-    max_error: float | None = None
+    max_error: Limit = None
     """RMS error relative to the RMS of the output."""
-    min_snr_db: float | None = None
-    min_cosine: float | None = None
-    min_top1: float | None = None
-    min_top5: float | None = None
+    min_snr_db: Limit = None
+    min_cosine: Limit = None
+    min_top1: Limit = None
+    min_top5: Limit = None
+
+    def renamed(self, rename: Callable[[str], str | None]) -> "Budget":
+        """Without the limits on outputs that get no new name."""
+        named = {each.name: limit for each in fields(self) if isinstance(limit := getattr(self, each.name), Mapping)}
+        kept = {key: {new: each[old] for old in each if (new := rename(old))} or None for key, each in named.items()}
+        return replace(self, **kept)
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,8 @@ class Policy:
 
     half_step: float = 0.51
     """A rounded weight is within half a step of its source. The rest is for the float error of its scale."""
+    lifted: float = 2.0**-23
+    """Converters to float16 lift a tinier weight to as much as this, which is their 1e-7, rather than let it vanish."""
     mostly: float = 0.9
     """The share of weights that must be, for a constant to count as their source."""
     size_margin: float = 3
@@ -136,8 +138,12 @@ class Policy:
     """An output is allowed more than `of_size` of its variation only if no layer's own error is this share of its
     spread. An 8-bit ResNet adds up errors of 2 to 5% to nearly all of its variation on generated images."""
     least_filled: float = 0.25
-    """A layer that errs by more than `coarse_layer` is not judged if its weights stay within this share of their range.
+    """A layer is not judged if it loses more than `coarse_layer` to weights that stay within this share of their range.
     Quantizers fill all of it, or half where a scale is a power of two. Four bits that hold three values fill 1/7."""
+    fewest_steps: float = 3.5
+    lost_in_a_layer: float = 0.05
+    """If they also stay within that many steps of zero, this share is enough. It is all that a sound 8-bit layer errs
+    by, and one channel in 64 that is lost costs 12%."""
     quiet: float = 1 / 6
     """Channels below this share of an output's RMS are also judged apart, as scores beside boxes are. Louder ones that
     were lost would cost the whole more than slight clipping may."""

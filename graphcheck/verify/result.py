@@ -95,6 +95,12 @@ class Accuracy:
     cosine: float
     top1: float | None = None
     top5: float | None = None
+    divergence: float | None = None
+    """Of logits: the mean Kullback-Leibler divergence of AFTER's distribution from BEFORE's, in nats."""
+    padded_error: float | None = None
+    """The error at the positions that a mask hides. They are left out of all the other figures."""
+    fed_to: str = ""
+    """The input that takes it on the next call."""
 
 
 @dataclass(frozen=True)

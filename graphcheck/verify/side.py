@@ -1,22 +1,25 @@
 """One side of a comparison: the part of a model between its inputs and outputs, read as real numbers."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property, reduce
 
 import numpy as np
 
-from graphcheck import effort
+from graphcheck import effort, mapping
 from graphcheck.engines import landmarks
 from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.layout import Layout
 from graphcheck.engines.model import Held, Model, Operation, Values
+from graphcheck.engines.recent import Recent
 from graphcheck.ir import Array, DType, Quantization, is_float
 from graphcheck.verify.measures import as_numbers
 from graphcheck.verify.noise.grids import Grid
 from graphcheck.verify.samples.draws import run_seeded
 
 _HALVES = (DType.float16, DType.bfloat16)
+_LARGE = 2**16
+_DECODED_AT_ONCE = 2**25
 _REMEMBERED_BYTES = 64 * 2**20
 
 
@@ -46,6 +49,10 @@ class Side:
         self.operations, self.static, self.encoding = self.layout.operations, self.layout.static, self.layout.encoding
         self.lattices: dict[str, float] = {}
         """The steps of float constants that were rounded without the model saying so."""
+        self.decoded: Values | None = None
+        """The large weights that are converted as the model runs, once a trace has asked for them."""
+        self.dithered: Recent[Values] = Recent(most=2)
+        """The large weights in the last ditherings of the whole model."""
         self._calls = calls
         self._fixed: dict[str, Quantization] = {}
 
@@ -200,9 +207,11 @@ class Side:
         assert encoding is not None
         fixed = not encoding.needs and not encoding.dynamic
         known = self._fixed if fixed else values.quantizations if isinstance(values, Run) else {}
-        if tensor not in known:
-            known[tensor] = encoding.read(values)
-        return known[tensor]
+        if tensor in known:
+            return known[tensor]
+        found = encoding.read(values)
+        known |= {} if tensor not in self.activations and np.size(found.scale) > _LARGE else {tensor: found}
+        return found
 
     def can_clip(self, tensor: str) -> bool:
         encodings = map(self.encoding, self.conversions(tensor))
@@ -211,7 +220,7 @@ class Side:
     def reals(self, tensor: str, values: Values) -> Array:
         """The numbers that a tensor stands for. Text and other objects go by a digest of each."""
         if self.holds_codes(tensor):
-            return self.quantization(tensor, values).decode(values[tensor]).astype(np.float32)
+            return self.quantization(tensor, values).decode_narrowly(values[tensor])
         return as_numbers(values[tensor])
 
     def storing(self, tensor: str, reals: Array, dtype: np.dtype[np.generic]) -> Array:
@@ -222,11 +231,21 @@ class Side:
 
     def grid(self, tensor: str, values: Values) -> Grid | None:
         """The coarsest grid that the values have passed through since they were computed, and the tightest range."""
-        known = values.grids if isinstance(values, Run) else {}
+        is_kept = tensor in self.activations or tensor not in values or values[tensor].size <= _LARGE
+        known = values.grids if isinstance(values, Run) and is_kept else {}
         if tensor not in known:
             grids = [grid for each in self.conversions(tensor) if (grid := self.own_grid(each, values))]
             known[tensor] = reduce(Grid.after, grids) if grids else None
         return known[tensor]
+
+    def has_grid(self, tensor: str, values: Values) -> bool:
+        """It is much quicker than finding the grid."""
+
+        def is_on_one(name: str) -> bool:
+            is_encoded = (encoding := self.encoding(name)) is not None and encoding.held is not Held.UNTIL_READ
+            return name in self.lattices or is_encoded or (is_float(values[name].dtype) and values[name].itemsize == 2)
+
+        return any(is_on_one(each) for each in self.conversions(tensor) if each in values)
 
     def own_grid(self, tensor: str, values: Values) -> Grid | None:
         value, encoding = values.get(tensor), self.encoding(tensor)
@@ -237,7 +256,7 @@ class Side:
         if encoding and encoding.held is not Held.UNTIL_READ:
             made_by = self.producers.get(tensor)
             tabled = made_by is not None and made_by.role in (Role.MONOTONE, Role.SOFTMAX)
-            return Grid.of_codes(self.quantization(tensor, values), value.ndim, dynamic=encoding.dynamic, tabled=tabled)
+            return Grid.of_codes(self.quantization(tensor, values), value, dynamic=encoding.dynamic, tabled=tabled)
         return Grid.of_halves(value) if is_float(value.dtype) and value.itemsize == 2 else None
 
     # Running
@@ -263,7 +282,29 @@ class Side:
         return Run(known)
 
     def trace(self, feeds: Values, *, forced: Values | None = None, constants: bool = False) -> dict[str, Array]:
-        return self.run(feeds, [*self.activations, *(self.constants if constants else ())], forced=forced)
+        if forced or not constants:
+            return self.run(feeds, [*self.activations, *(self.constants if constants else ())], forced=forced)
+        return self.with_constants(feeds, self.activations)
+
+    def with_constants(self, feeds: Values, tensors: Iterable[str] = ()) -> dict[str, Array]:
+        if self.decoded is None:
+            self.decoded = mapping.spilled(self._decoded_weights(feeds))
+        values = self.run(feeds, [*tensors, *(name for name in self.constants if name not in self.decoded)])
+        values |= self.decoded
+        return values
+
+    def _decoded_weights(self, feeds: Values) -> Iterator[tuple[str, Array]]:
+        """Those that only convert large stored ones, a few at a time."""
+        batch, size = list[str](), 0
+        for name in (name for name in self.constants if name in self.producers and not self._calls):
+            source = self.conversions(name)[-1]
+            is_large = source in self.stored and self.stored[source].size > _LARGE and self.is_rounded(source)
+            if is_large and not (self.layout.is_inner(name) or self.needs(name)):
+                batch, size = [*batch, name], size + self.stored[source].size
+            if size > _DECODED_AT_ONCE:
+                yield from self.run(feeds, batch).items()
+                batch, size = [], 0
+        yield from self.run(feeds, batch).items()
 
     def observe(
         self, feeds: Values, heads: Sequence[str], *, also: Iterable[str] = (), known: Values | None = None

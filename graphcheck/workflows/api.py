@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from graphcheck import files
+from graphcheck import files, mapping
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError
@@ -129,7 +129,9 @@ def check(before: object, after: object, settings: Settings) -> Entry:
 
 def _checked(before: object, after: object, settings: Settings) -> Entry:
     __tracebackhide__ = True
-    model = settings.open(before)
+    # A function that is given the path may well write its result there.
+    with mapping.from_copies(callable(after)):
+        model = settings.open(before)
     if isinstance(after, Pass | Invocation | Step | list | tuple) or (isinstance(after, str) and _is_pipeline(after)):
         entry, command = check_pipeline(model, after, settings), settings.pipeline_command(before, after)
     else:

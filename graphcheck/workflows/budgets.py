@@ -5,7 +5,7 @@ from dataclasses import replace
 from graphcheck.engines.model import Model
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Budget, Options
-from graphcheck.verify.outputs.budgets import unmeasured
+from graphcheck.verify.outputs.budgets import for_model, unmeasured
 from graphcheck.verify.result import Result
 
 _ANY_ERROR = 1e30
@@ -23,5 +23,5 @@ def measured_end_to_end(before: Model, after: Model, options: Options) -> tuple[
         return replace(whole, over_budget=()), [f"the budget could not be measured: {measured.reason}"], []
     found = dict.fromkeys(options.outputs) | {each.output: each for each in measured.accuracy}
     return replace(whole, accuracy=measured.accuracy, over_budget=measured.over_budget), *unmeasured(
-        found, options.budget
+        found, for_model(options.budget, before, found)
     )

@@ -7,7 +7,7 @@ from graphcheck import files
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
 from graphcheck.engines.onnx_model import OnnxModel
-from graphcheck.formats import onnx_reader
+from graphcheck.formats import onnx_files
 from graphcheck.formats.loading import load_graph
 from graphcheck.formats.onnx_lowering import lower
 from graphcheck.ir import Shape
@@ -32,7 +32,7 @@ def convert_to_onnx(
     validate(before.graph, interface.outputs, interface.inputs)
     shapes = {name: _exported_shape(before, interface, options, name) for name in interface.inputs}
     data = lower(before.graph, interface.inputs, interface.outputs, shapes).SerializeToString()
-    after = OnnxModel(onnx_reader.from_bytes(data, str(out_path)))
+    after = OnnxModel(onnx_files.from_bytes(data, str(out_path)))
     result = compare(before, after, replace(options, inputs=interface.inputs, outputs=interface.outputs))
     if result.equivalent:
         files.write_file(out_path, data)

@@ -101,6 +101,20 @@ def _dims(value: Any) -> Any:
         raise ValueError(example) from None
 
 
+def _for_outputs(read_one: Reader) -> Reader:
+    """One limit for all outputs, or a limit for each of some."""
+
+    def read(value: Any) -> Any:
+        if not (isinstance(value, Mapping) or (isinstance(value, str) and "=" in value)):
+            return read_one(value)
+        pairs = value.items() if isinstance(value, Mapping) else [each.rpartition("=")[::2] for each in _items(value)]
+        if not pairs or not all(isinstance(name, str) and name.strip() for name, _ in pairs):
+            raise ValueError("a number, or outputs' names with one each, such as logits=0.1,embedding=0.01")
+        return {name.strip(): read_one(limit) for name, limit in pairs}
+
+    return read
+
+
 def _data(value: Any) -> Any:
     if isinstance(value, int | float | bytes):
         raise ValueError("a path, an array, a dict of arrays or a series of those")
@@ -146,7 +160,7 @@ class Key(NamedTuple):
 
 _SHAPES = _per_input(number(int, 0), None, "an input's name and its sizes, such as x=1,224,224,3")
 _RANGES = _per_input(number(float), 2, "an input's name with its lowest and highest value, such as x=0,255")
-_SHARE = number(float, 0, 1)
+_SHARE = _for_outputs(number(float, 0, 1))
 
 KEYS = {
     key.name: key
@@ -170,9 +184,11 @@ KEYS = {
         Key("rtol", "X", number(float, 0), "replace the derived tolerance with atol + rtol * |before|", "check"),
         Key("atol", "X", number(float, 0), "the absolute part of that tolerance", "check"),
         Key("reproducer", "DIR", text, "on a difference, write the part that differs and its inputs here", "check"),
-        Key("max_error", "X", number(float, 0), "the largest RMS error, relative to the output", "budget"),
-        Key("min_snr_db", "X", number(float), "the lowest signal-to-noise ratio", "budget"),
-        Key("min_cosine", "X", number(float, -1, 1), "the lowest cosine similarity", "budget"),
+        Key(
+            "max_error", "X", _for_outputs(number(float, 0)), "the largest RMS error, relative to the output", "budget"
+        ),
+        Key("min_snr_db", "X", _for_outputs(number(float)), "the lowest signal-to-noise ratio", "budget"),
+        Key("min_cosine", "X", _for_outputs(number(float, -1, 1)), "the lowest cosine similarity", "budget"),
         Key("min_top1", "X", _SHARE, "the lowest top-1 agreement, from 0 to 1", "budget"),
         Key("min_top5", "X", _SHARE, "the lowest top-5 agreement, from 0 to 1", "budget"),
         Key("max_nodes", "N", number(int, 0), "the most nodes that AFTER may have", "budget"),
@@ -208,6 +224,8 @@ def as_flags(values: Mapping[str, Any], prefix: str = "--") -> list[str]:
     """The command-line arguments that give these values."""
 
     def joined(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return ",".join(f"{output}={limit}" for output, limit in value.items())
         return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
     words = []

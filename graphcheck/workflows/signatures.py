@@ -130,7 +130,7 @@ def _options_of_each(models: Mapping[str, Model], options: Options) -> Iterator[
         own = [each for each in records if each.signature == name]
         data = Data(own, is_series=True) if own else named if named.names else Data()
         # Top-1 and top-5 are about classes, which the other signatures need not give.
-        budget = replace(options.budget, min_top1=None, min_top5=None)
+        budget = replace(options.budget.renamed(lambda output: None), min_top1=None, min_top5=None)
         yield name, replace(_carried(options, first, alike), data=data, budget=budget)
 
 

@@ -58,9 +58,9 @@ def _parts_of(model: Path) -> Iterator[Path]:
         elif (kind := detect_format(model)) == "saved_model":
             yield from _matching(model.parent, *_OF_A_SAVED_MODEL)
         elif kind == "onnx":
-            from graphcheck.formats.onnx_reader import external_locations
+            from graphcheck.formats.onnx_files import external_locations
 
-            yield from (model.parent / location for location in external_locations(files.read_bytes(model)))
+            yield from (model.parent / location for location in external_locations(model))
         else:
             checkpoint = glob.escape(model.stem)
             yield from _matching(model.parent, f"{checkpoint}.index", f"{checkpoint}.data-*-of-*")

@@ -21,17 +21,21 @@ from graphcheck.verify.interface import codes
 from graphcheck.verify.interface.ends import Ends, find_ends, quoted, resolve
 from graphcheck.verify.interface.fitting import arguments_among, fitted, points
 from graphcheck.verify.interface.flow import Flow
+from graphcheck.verify.interface.lengths import Lengths
 from graphcheck.verify.interface.meaning import Reading
 from graphcheck.verify.interface.ranges import declared_domain
+from graphcheck.verify.interface.recurrence import fed_back
 from graphcheck.verify.interface.shapes import ShapeSearch
 from graphcheck.verify.interface.sizes import Shapes, Sizes, Symbols
 from graphcheck.verify.interface.supplied import Given, Supplied, like
 from graphcheck.verify.options import Options
-from graphcheck.verify.samples.domains import MAIN, Domain, Fixed, Interval, Probe, Rng, Size, Switch
+from graphcheck.verify.samples.domains import MAIN, Domain, Fixed, Interval, Mask, Probe, Rng, Size, Switch, Usually
 from graphcheck.verify.samples.resampling import LikeData, NearScalar, WholeRows
 from graphcheck.verify.samples.stored import Stored
 
 T = TypeVar("T")
+
+_A_LENGTH = Fixed(1, "what the lengths of the other inputs add up to")
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,11 @@ class Input:
             values = values + 1j * self.domain.draw(rng, shape, probe, turn)
         return codes.cast(np.asarray(values), self.dtype)
 
+    @property
+    def is_mask(self) -> bool:
+        domain = self.read or self.domain
+        return isinstance(domain.usual if isinstance(domain, Usually) else domain, Mask)
+
     def __str__(self) -> str:
         if self.main and self.domain.is_open:
             return f"{self.dtype}{shape_text(self.shape)}, {self.main}, and other scales"
@@ -85,6 +94,10 @@ class Interface:
     """What the samples are confined to, though the user and the model are not, in words."""
     unranked: tuple[str, ...] = ()
     """The inputs whose rank nobody has stated."""
+    fed_back: Mapping[str, str] = field(default_factory=dict)
+    """For each input that takes what an output gave on the call before, that output."""
+    completed: Callable[[Values], Values] = field(default=lambda values: values, repr=False)
+    """Fills in the inputs that only repeat the sizes of others."""
     _found: list[Sizes] = field(default_factory=list, repr=False)
 
     def other_sizes(self, count: int) -> list[Sizes]:
@@ -156,10 +169,13 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
     unstated = [reading for name, reading in readings.items() if not specs[name].stated]
     arguments = arguments_among(unstated, ends.outputs)
     symbols = Symbols(model, shapes, request.options.dims)
+    lengths = Lengths(request.flow, unstated)
+    specs |= {name: replace(specs[name], domain=_A_LENGTH, unfitted=None) for name in lengths.uses}
 
     def feeds(sizes: Sizes) -> dict[str, Array]:
         rng = np.random.default_rng(0)
-        return {name: codes.to_stored(model, name, specs[name].draw(rng, size)) for name, size in sizes.items()}
+        drawn = {name: codes.to_stored(model, name, specs[name].draw(rng, size)) for name, size in sizes.items()}
+        return lengths.completed(drawn)
 
     def search(shapes: Shapes, *, settled: bool = False) -> ShapeSearch:
         def run(sizes: Sizes) -> object:
@@ -181,10 +197,11 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
         specs[name] = replace(spec, shape=sizes[name])
         specs[name] = replace(specs[name], domain=declared, unfitted=None) if declared else specs[name]
     specs |= _settled_switches(request, specs, lambda: feeds(sizes))
+    recurrent = fed_back(request.flow, ends.inputs, ends.outputs)
     inferred = [
         f"chose the shape {shape_text(sizes[name])} for {name!r}"
         for name, shape in (shapes | of_data).items()
-        if shape is None or None in shape[1:]
+        if (shape is None or None in shape[1:]) and name not in recurrent
     ]
     by_rows = {name: _batch_only(shapes[name], size) for name, size in of_data.items()}
     others = search(shapes | by_rows, settled=True).others(sizes)
@@ -196,7 +213,8 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
     symbols = symbols.within(ranked)
     scope = (f"the data in batches of {rows:,} rows",) if (rows := given.rows_at_a_time) else ()
     unranked = tuple(name for name, shape in shapes.items() if shape is None)
-    return Interface(ends.inputs, ends.outputs, notes, specs, given, expected, runs, others, symbols, scope, unranked)
+    found = Interface(ends.inputs, ends.outputs, notes, specs, given, expected, runs, others, symbols, scope, unranked)
+    return replace(found, fed_back=recurrent, completed=lengths.completed)
 
 
 def _opened(size: Size) -> Shape:

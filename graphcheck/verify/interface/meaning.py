@@ -39,14 +39,14 @@ _FLOAT_SETTINGS_BY_NAME: dict[str, Domain] = {
 }
 
 
-def _is_named(tensor: str, pattern: str) -> bool:
+def is_named(tensor: str, pattern: str) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", split_name(tensor)[0]).lower()
     return bool(re.search(rf"(^|[/_.])({pattern})(_?\d+|_ph|_placeholder|/input|/placeholder)?$", words))
 
 
 def inference_value(tensor: str) -> float | None:
     """What a setting of that name is when the model is not training."""
-    return next((fixed.value for pattern, fixed in _INFERENCE_BY_NAME.items() if _is_named(tensor, pattern)), None)
+    return next((fixed.value for pattern, fixed in _INFERENCE_BY_NAME.items() if is_named(tensor, pattern)), None)
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Reading:
         return self.shape is None or (len(self.shape) <= 1 and math.prod(size or 5 for size in self.shape) <= 4)
 
     def is_named(self, pattern: str) -> bool:
-        return _is_named(self.name, pattern)
+        return is_named(self.name, pattern)
 
     def domain(self) -> Domain:
         """Before it is fitted to what its readers need. Baselines of version 1 were recorded on it."""

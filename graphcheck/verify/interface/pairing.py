@@ -69,6 +69,7 @@ class Pairing:
 
     def feeds(self, values: Values) -> tuple[dict[str, Array], dict[str, Array]]:
         """A sample's real values as each model takes them: under its names, in its layout, type and encoding."""
+        values = self.interface.completed(values)
         before = {name: codes.to_stored(self.before, name, values[name]) for name in self.before_inputs}
         return before, {link.after: self._for_after(link, values[link.before]) for link in self.inputs}
 

@@ -1,6 +1,7 @@
 """The layers of a quantized, rounded or half-precision model: is each as right as its steps allow?"""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property, partial
 from itertools import islice
@@ -15,8 +16,9 @@ from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Forced, Layers
 from graphcheck.verify.layers.matching import match_activations
 from graphcheck.verify.layers.measuring import Measured, Measurer, fitted, their_cuts
+from graphcheck.verify.layers.starving import Starvation
 from graphcheck.verify.layers.tally import Outcome, Tally
-from graphcheck.verify.layers.weights import Weights, filled_share, match_weights
+from graphcheck.verify.layers.weights import Weights, match_weights
 from graphcheck.verify.measures import as_numbers, dot, largest, ratio, rms, unmasked
 from graphcheck.verify.noise.dither import Ditherer
 from graphcheck.verify.policy import POLICY
@@ -44,7 +46,7 @@ class CoarseLayers:
         self._trials, self._seed, self._labels = trials, seed, labels
         self._sources = _constants(sides.before, (trial.before_feeds for trial in trials()))
         theirs = _constants(sides.after, (trial.after_feeds for trial in trials()))
-        self._filled = {name: filled_share(sides.after, name, theirs) for name in theirs}
+        self._sizes = {name: value.size for name, value in theirs.items()}
         self.layers = Layers(sides.before, sides.after, likely, sides.ends)
         self._weights = {
             each.link.before: each for each in match_weights(self._before, self._after, self._sources, theirs)
@@ -67,6 +69,29 @@ class CoarseLayers:
             each not in cuts and after.is_last_encoding(each) and after.can_clip(each) for each in after.activations
         ):
             self._match_more()
+        for weights in self._merged_biases():
+            self._forget(weights)
+
+    def _merged_biases(self) -> list[Weights]:
+        """Where a layer's biases were added up, the sum may be near the largest of them without being its rounding."""
+        biases = {name: each for name, each in self._weights.items() if each.substitute.size in each.substitute.shape}
+        merged: dict[str, Weights] = {}
+        for link in self.layers.links if biases else ():
+            ours, theirs = (
+                _constants_read(side, tensor, cuts)
+                for side, tensor, cuts in zip(
+                    (self._before, self._after), (link.before, link.after), self.layers.cuts(), strict=True
+                )
+            )
+            sizes = Counter(self._sources[name].size for name in ours if name in self._sources)
+            sizes.subtract(self._sizes[name] for name in theirs if name in self._sizes)
+            merged |= {name: biases[name] for name in ours & biases.keys() if sizes[self._sources[name].size] > 0}
+        return list(merged.values())
+
+    def _forget(self, weights: Weights) -> None:
+        """Their rounding is then a part of their layer's noise."""
+        del self._weights[weights.link.before], self.layers.substitutes[weights.link.before]
+        self._doubts.pop(weights.link.after, None)
 
     def check(self) -> Witness | None:
         """The first layer that is wrong on the main trials."""
@@ -154,8 +179,7 @@ class CoarseLayers:
             reason = f"the constant {link.before!r} is further than half a step from its source"
             source = layers.expected(link, self._sources)
             return Witness(reason, using[0].trial, link, source, weights.substitute, weights.deviation, layers.links)
-        del self._weights[link.before], layers.substitutes[link.before]
-        self._doubts.pop(link.after, None)
+        self._forget(weights)
         return None
 
     def _settle(self, failing: dict[Link, Outcome], tallies: dict[Link, Tally], trials: Trials) -> Witness | None:
@@ -283,16 +307,7 @@ class CoarseLayers:
 
     @cached_property
     def _starved(self) -> dict[Link, str]:
-        """The layers whose weights are lost on a grid far too wide for them, which their steps would else excuse."""
-        sparse = {name: share for name, share in self._filled.items() if share < POLICY.least_filled}
-        errors = {each.link.after: each.error for each in self._weights.values()}
-        return {
-            link: f"the weights {name!r} take only {sparse[name]:.1%} of their range, so the steps are too coarse"
-            for link, tally in (self._tallies.items() if sparse else ())
-            for operation in self._after.region(link.after, self.layers.cuts()[1])
-            for name in operation.inputs
-            if name in sparse and errors.get(name, tally.coarseness) > POLICY.coarse_layer
-        }
+        return dict(Starvation(self.layers, self._weights, self._sources, self._trials).find(self._tallies))
 
     def coarsest(self, output: Link) -> float:
         """The largest error that one layer before the output adds, as a share of the spread of its result."""
@@ -328,11 +343,17 @@ class CoarseLayers:
         return found
 
 
+def _constants_read(side: Side, tensor: str, cuts: Collection[str]) -> set[str]:
+    """By the layer that ends at `tensor`."""
+    computing = (each for each in side.region(tensor, cuts) if not side.activations.keys().isdisjoint(each.outputs))
+    return {name for each in computing for name in each.inputs if name not in side.activations}
+
+
 def _constants(side: Side, samples: Iterable[Values]) -> Values:
     """Those that are computed in a branch only have a value on a sample that takes it."""
     found: dict[str, Array] = {}
     for feeds in islice(samples, 8):
-        found = side.run(feeds, side.constants) | found
+        found = side.with_constants(feeds) | found
         if found.keys() >= set(side.constants):
             break
     return Run(found)

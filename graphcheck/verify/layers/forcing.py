@@ -90,7 +90,8 @@ class Layers:
         if key in self._traces:
             return self._traces[key]
         trace = self.after.trace(trial.after_feeds, constants=self.after.is_coarse or bool(self.after.lattices))
-        size = sum(value.nbytes for name, value in trace.items() if name not in self.after.stored)
+        shared = {*self.after.stored, *(self.after.decoded or ())}
+        size = sum(value.nbytes for name, value in trace.items() if name not in shared)
         if (len(self._traces) + 1) * size <= (_BYTES_OF_TWO_TRACES if len(self._traces) < 2 else _BYTES_OF_MORE):
             self._traces[key] = trace
         return trace

@@ -1,6 +1,7 @@
 """The error of one coarse layer in one run, less what its ranges cut off and the decisions that rounding flips."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from graphcheck.ir import FLOATS, Array
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Forced, Layers
 from graphcheck.verify.layers.matching import arranged, turn_for_turn
-from graphcheck.verify.measures import difference, finite, largest, masked_in_both, rms
+from graphcheck.verify.measures import difference, dot, finite, largest, masked_in_both, rms
 from graphcheck.verify.noise.dither import Ditherer
 from graphcheck.verify.noise.floats import noise_in
 from graphcheck.verify.noise.grids import Grid
@@ -100,6 +101,9 @@ class Measurer:
             free = (clipped == 0) & (error != 0)
             shift = error.sum() / max(free.sum(), 1)
             error = error - free * np.clip(shift, -grid.slack - grid.step, grid.slack + grid.step)
+        if grid and grid.outward:
+            away = np.sign(signal) * ((clipped == 0) & (error != 0))
+            error = error - away * np.clip(dot(error, away) / max(dot(away, away), 1), 0, grid.outward)
         grids = filter(None, (grid, self._before.grid(link.before, run.ours)))
         return Measured(
             signal,
@@ -224,4 +228,4 @@ def _laid_out(grid: Grid, link: Link, shape: tuple[int, ...], like: Array) -> Gr
         fitted(link, np.broadcast_to(each, shape), like) if np.size(each) > 1 else np.reshape(each, ())
         for each in (grid.step, grid.low, grid.high)
     )
-    return Grid(step, low, high, grid.slack, grid.holds_infinity)
+    return replace(grid, step=step, low=low, high=high)

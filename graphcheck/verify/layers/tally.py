@@ -137,7 +137,9 @@ class Tally:
         self._add(signal, error, noise, grid, replicate)
         if (sizes := _local_sizes(signal, grid)) is not None:
             self._relative = self._relative or Tally()
-            local = grid and Grid(grid.step / sizes, slack=grid.slack / float(sizes.min()))
+            local = grid and Grid(
+                grid.step / sizes, slack=grid.slack / float(sizes.min()), holds_infinity=grid.holds_infinity
+            )
             self._relative._add(signal / sizes, error / sizes, noise / sizes, local, replicate)
 
     def _add(self, signal: Array, error: Array, noise: Array, grid: Grid | None, replicate: int) -> None:

@@ -5,20 +5,24 @@ the layer's error, and the layer's tolerance shrinks to that of its activations.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
 from itertools import permutations
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
-from graphcheck import cores
+from graphcheck import cores, mapping
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array, DType, Literal
+from graphcheck.ir.quantization import stretches
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.matching import Axes, sketch
-from graphcheck.verify.measures import difference, finite, largest, ratio, rms, unmasked
+from graphcheck.verify.measures import difference, dot, finite, largest, ratio, rms, unmasked
+from graphcheck.verify.noise.grids import Grid
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.result import Deviation
 from graphcheck.verify.side import Side
@@ -55,40 +59,44 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
             sources.setdefault(ours[tensor].size, []).append(tensor)
     rounded: dict[int, list[str]] = {}
     for tensor in after.constants:
-        grid = after.is_last_encoding(tensor) and after.is_real(tensor, theirs) and after.grid(tensor, theirs)
-        if grid and theirs[tensor].size > 1:
+        is_rounded = after.is_last_encoding(tensor) and after.is_real(tensor, theirs) and after.has_grid(tensor, theirs)
+        if is_rounded and theirs[tensor].size > 1:
             rounded.setdefault(theirs[tensor].size, []).append(tensor)
 
     stored = {Literal.of(value) for value in after.stored.values() if value.size in rounded}
 
     def matches(size: int) -> Iterator[Weights]:
-        names, last, claimed = sources.get(size, []), None, dict[Literal, Weights]()
+        names, last = sources.get(size, []), None
         unclaimed = {name: (at, before.reals(name, ours)) for at, name in enumerate(names)}
-        for index, tensor in enumerate(rounded[size]):
-            reals = after.reals(tensor, theirs)
-            steps = _steps(after, tensor, theirs)
-            is_twice, steps_in_all = len(steps) > 1, np.broadcast_to(sum(steps), reals.shape)
+        for index, tensor in enumerate(rounded[size] if names else ()):
+            own = _Rounded.of(after, tensor, theirs)
+            is_twice = (
+                len(after.conversions(tensor)) > 1 and before.is_coarse and len(_grids(after, tensor, theirs)) > 1
+            )
             candidates = [
                 (Link(name, tensor, axes), _unrounded(before, name, ours) if is_twice else unclaimed[name][1])
                 for name in _around(names, index * len(names) // len(rounded[size]) if last is None else last)
                 if name in unclaimed
-                for axes in _arrangements(reals.shape, unclaimed[name][1].shape)
+                for axes in _arrangements(own.reals.shape, unclaimed[name][1].shape)
             ]
-            weights = _as_stored(candidates, reals, steps_in_all) or next(
-                _rescaled(candidates, reals, steps_in_all), None
-            )
+            weights = _as_stored(candidates, own) or next(_rescaled(candidates, own.reals, own.steps), None)
             last = None
             if weights and (weights.excess is None or not _is_computed_from_rounded(tensor, after, theirs)):
-                last, source = unclaimed.pop(weights.link.before)
-                claimed[Literal.of(source)] = weights
+                last, _ = unclaimed.pop(weights.link.before)
                 yield weights
+
+    def of_size(size: int) -> list[Weights]:
+        found = _with_spilled_substitutes(matches(size))
+        unclaimed = set(sources.get(size, ())) - {each.link.before for each in found}
+        claimed = {Literal.of(before.reals(each.link.before, ours)): each for each in found if unclaimed}
         # Where AFTER has merged equal weights, as a loop does those of its turns, one constant stands for them all.
-        for name, (_, source) in unclaimed.items() if claimed else ():
-            if (weights := claimed.get(Literal.of(source))) and Literal.of(source) not in stored:
-                yield replace(weights, link=replace(weights.link, before=name))
+        for name in (name for name in sources.get(size, ()) if claimed and name in unclaimed):
+            if (weights := claimed.get(source := Literal.of(before.reals(name, ours)))) and source not in stored:
+                found.append(replace(weights, link=replace(weights.link, before=name)))
+        return found
 
     found: dict[str, list[Weights]] = {}
-    for group in cores.spread(lambda size: list(matches(size)), rounded, sizes=rounded):
+    for group in cores.spread(of_size, rounded, sizes=rounded):
         for weights in group:
             found.setdefault(weights.link.after, []).append(weights)
     # Sources that serve fewer layers than the rounded constant does would leave the others with an unrounded one.
@@ -101,12 +109,16 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
     ]
 
 
-def filled_share(side: Side, tensor: str, constants: Values) -> float:
-    """How much of their range rounded weights take. All of it, for a bias or a constant that has no range."""
-    grid = side.is_real(tensor, constants) and side.is_last_encoding(tensor) and side.grid(tensor, constants)
-    if not (grid and grid.is_bounded) or sum(size > 1 for size in constants[tensor].shape) < 2:
-        return 1.0
-    return largest(finite(side.reals(tensor, constants) / np.maximum(np.abs(grid.low), np.abs(grid.high))))
+def _with_spilled_substitutes(matches: Iterable[Weights]) -> list[Weights]:
+    """Together they are as large as the model."""
+    found: list[Weights] = []
+
+    def substitutes() -> Iterator[tuple[int, Array]]:
+        for weights in matches:
+            found.append(replace(weights, substitute=np.empty(0)))
+            yield len(found) - 1, weights.substitute
+
+    return [replace(found[at], substitute=each) for at, each in mapping.spilled(substitutes()).items()]
 
 
 def _layers_served(side: Side, constant: str) -> int:
@@ -121,12 +133,12 @@ def _layers_served(side: Side, constant: str) -> int:
     return len(served)
 
 
-def _steps(after: Side, tensor: str, theirs: Values) -> list[Array]:
+def _grids(after: Side, tensor: str, theirs: Values) -> list[Grid]:
     """Weights that are rounded to one grid and then to another have the errors of both."""
-    steps: list[Array] = []
+    grids: list[Grid] = []
     for grid in filter(None, (after.own_grid(each, theirs) for each in after.conversions(tensor))):
-        steps += [] if any(np.array_equal(grid.step, each) for each in steps) else [grid.step]
-    return steps
+        grids += [] if any(np.array_equal(grid.step, each.step) for each in grids) else [grid]
+    return grids
 
 
 def _unrounded(before: Side, source: str, ours: Values) -> Array:
@@ -183,36 +195,74 @@ def _laid_out(values: Array, link: Link, like: Array) -> Array:
     return (values if link.axes is None else values.transpose(link.axes)).reshape(like.shape)
 
 
-def _as_stored(candidates: list[tuple[Link, Array]], reals: Array, steps: Array) -> Weights | None:
+class _Rounded(NamedTuple):
+    """A constant's values with what says how far each may be from its source. All have one shape."""
+
+    reals: Array
+    steps: Array
+    lowest: Array
+    highest: Array
+    """A value at or beyond one of these is at an end of its range."""
+    lifted: Array
+
+    @staticmethod
+    def of(after: Side, tensor: str, theirs: Values) -> "_Rounded":
+        reals, grids = after.reals(tensor, theirs), _grids(after, tensor, theirs)
+        steps, whole = reduce(np.add, (each.step for each in grids)), reduce(Grid.after, grids)
+        lowest, highest = reals.min(), reals.max()
+        if whole.is_bounded:
+            lowest, highest = np.maximum(lowest, whole.low + steps / 2), np.minimum(highest, whole.high - steps / 2)
+        lifted = POLICY.lifted * any(after.static(each).dtype is DType.float16 for each in after.conversions(tensor))
+        rest = (np.asarray(each, reals.dtype) for each in (steps, lowest, highest, lifted))
+        return _Rounded(reals, *(np.broadcast_to(each, reals.shape) for each in rest))
+
+    def moved(self, move: Callable[[Array], Array]) -> "_Rounded":
+        return _Rounded(*map(move, self))
+
+    def allowed(self, error: Array) -> Array:
+        """Half a step, and more where quantizers are known to go further.
+
+        A rounded zero point can miss the extreme weights by a further half step. So does a symmetric range, whose one
+        side is a step shorter than the other.
+        """
+        is_cut_off = ((error > 0) & (self.reals <= self.lowest)) | ((error < 0) & (self.reals >= self.highest))
+        sizes, allowed = np.abs(finite(self.reals)), self.steps * POLICY.half_step
+        allowed = allowed + allowed * is_cut_off + (1e-6 * sizes + 1e-37)
+        return np.asarray(np.maximum(allowed, sizes * (sizes <= self.lifted)) if self.lifted.flat[0] else allowed)
+
+
+def _as_stored(candidates: list[tuple[Link, Array]], rounded: _Rounded) -> Weights | None:
     """The source of which nearly all is within half a step."""
-    sketches = {axes: (sketch(reals, axes), sketch(steps, axes)) for axes in {link.axes for link, _ in candidates}}
+    sketches = {axes: rounded.moved(partial(sketch, axes=axes)) for axes in {link.axes for link, _ in candidates}}
     close = []
     for link, source in candidates:
-        some, their_steps = sketches[link.axes]
-        errors = np.abs(some - sketch(source, None))
-        is_near = np.count_nonzero(errors <= POLICY.half_step * their_steps) >= POLICY.mostly * errors.size
+        some = sketches[link.axes]
+        errors = some.reals - sketch(source, None)
+        is_near = np.count_nonzero(np.abs(errors) <= some.allowed(errors)) >= POLICY.mostly * errors.size
         # A mask is mostly zeros, and so is near many a small bias.
-        if is_near and not (source.min() < -POLICY.mask < reals.min() - steps.max()):
-            close.append((float(errors.sum()), link, source))
+        if is_near and not (source.min() < -POLICY.mask < rounded.reals.min() - rounded.steps.max()):
+            close.append((float(np.abs(errors).sum()), link, source))
     if not close:
         return None
     _, link, source = min(close, key=lambda each: each[0])
-    # A range whose zero point was rounded can miss the extreme weights by a further half step.
-    at_end = (reals <= reals.min()) | (reals >= reals.max())
-    allowed = _laid_out(
-        steps * np.where(at_end, 2 * POLICY.half_step, POLICY.half_step) + 1e-6 * np.abs(finite(reals)) + 1e-37,
-        link,
-        source,
-    )
-    substitute = _laid_out(reals, link, source)
-    error = difference(substitute, source)
-    worst = largest(error / allowed)
-    excess = np.where(np.abs(error) > allowed, error, 0) if worst > 1 else None
-    at = np.unravel_index(np.abs(unmasked(source)).argmax(), source.shape)
-    caught = ratio(2 * float(allowed[at]), abs(float(source[at])))
-    return Weights(
-        link, substitute, np.zeros(()), ratio(rms(finite(error)), rms(finite(source))), excess, worst, caught
-    )
+    return _beside(link, source, rounded.moved(partial(_laid_out, link=link, like=source)))
+
+
+def _beside(link: Link, source: Array, rounded: _Rounded) -> Weights:
+    substitute, excess, worst, squares = np.ascontiguousarray(rounded.reals), None, 0.0, np.zeros(2)
+    rounded, top, caught = rounded._replace(reals=substitute), 0.0, math.inf
+    for part in stretches(source.shape):
+        own, sizes = rounded.moved(itemgetter(part)), np.abs(unmasked(source[part]))
+        error = difference(own.reals, source[part])
+        allowed = own.allowed(error)
+        worst = max(worst, beyond := largest(error / allowed))
+        if beyond > 1:
+            excess = np.zeros(source.shape, error.dtype) if excess is None else excess
+            excess[part] = np.where(np.abs(error) > allowed, error, 0)
+        squares += [dot(each, each) for each in (finite(error), finite(source[part]))]
+        if (size := float(sizes.flat[at := sizes.argmax()])) > top:
+            top, caught = size, 4 * POLICY.half_step * float(own.steps.flat[at]) / size
+    return Weights(link, substitute, np.zeros(()), ratio(*np.sqrt(squares).tolist()), excess, worst, caught)
 
 
 def _rescaled(candidates: list[tuple[Link, Array]], reals: Array, steps: Array) -> Iterator[Weights]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from graphcheck import cores, mapping
 from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.model import Held, Values
 from graphcheck.ir import Array
@@ -14,21 +15,25 @@ from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 
 _FEW_CODES = 4
+_LARGE = 2**16
 _HALF_A_STEP = 4 / 3
 """The share at which a code moves once in four times, which has the variance of the worst rounding."""
 _GOLDEN = 0x9E3779B9
 """The golden section of 2**32."""
 
 
-def _step(side: Side, tensor: str, values: Values) -> Array | None:
+def _is_rounded(side: Side, tensor: str, values: Values) -> bool:
+    return side.is_real(tensor, values) and (side.encoding(tensor) is not None or side.has_grid(tensor, values))
+
+
+def _step(side: Side, tensor: str, values: Values) -> Array:
     """The size of the rounding that stands between a tensor's true values and its readers."""
-    if not side.is_real(tensor, values):
-        return None
     grid, encoding = side.grid(tensor, values), side.encoding(tensor)
     if encoding and encoding.held is Held.UNTIL_READ:
         step = side.quantization(tensor, values).step(values[tensor].ndim)
         return np.asarray(np.maximum(step, grid.step)) if grid else step
-    return grid.step if grid else None
+    assert grid is not None
+    return grid.step
 
 
 def _uniform(shape: tuple[int, ...], seed: int, name: bytes, *, in_turns: bool) -> Array:
@@ -38,32 +43,31 @@ def _uniform(shape: tuple[int, ...], seed: int, name: bytes, *, in_turns: bool) 
     return np.asarray((np.random.default_rng(zlib.crc32(name)).random(shape) + seed * _GOLDEN % 2**32 / 2**32) % 1)
 
 
-def _move(side: Side, tensor: str, values: Values, step: Array, share: Array, uniform: Array) -> Array:
+def _move(side: Side, tensor: str, values: Values, share: Array, uniform: Array) -> Array:
     """As large as a rounding to `share` of its step, in codes if it holds codes."""
     value = values[tensor]
     if value.itemsize > 2 and not side.holds_codes(tensor):
-        return np.asarray((step * share).astype(value.dtype) * (uniform - 0.5))
+        return np.asarray((_step(side, tensor, values) * share).astype(value.dtype) * (uniform - 0.5))
     if np.abs(share).max() > 1:
         steps = np.rint(share * (uniform - 0.5)).astype(np.int8)
     else:
         # These can only move by whole steps, so one in twelve does, which has the variance of a rounding.
         steps = np.asarray(uniform < share**2 / 24, np.int8) - (uniform > 1 - share**2 / 24)
-    return np.asarray(steps if side.holds_codes(tensor) else step * steps)
+    if side.holds_codes(tensor):
+        return np.asarray(steps * side.quantization(tensor, values).spacing(value))
+    return np.asarray(steps * _step(side, tensor, values))
 
 
 def _moved(side: Side, tensor: str, values: Values, move: Array) -> Array:
     value = values[tensor]
     if not side.holds_codes(tensor):
         return np.asarray(value.astype(move.dtype, copy=False) + move).astype(value.dtype, copy=False)
-    quantization = side.quantization(tensor, values)
-    wide = value.astype(np.int16 if value.itemsize == 1 else np.int64)
-    return np.asarray(np.clip(wide + move, quantization.lowest, quantization.highest)).astype(value.dtype)
+    wide = value if value.dtype.kind == "f" else value.astype(np.int16 if value.itemsize == 1 else np.int64)
+    return side.quantization(tensor, values).nearest(wide + move).astype(value.dtype)
 
 
-def _roundings(
-    side: Side, values: Values, cuts: Collection[str], exact: Collection[str]
-) -> Iterator[tuple[str, Array, bool]]:
-    """The tensors to dither, each with its step and whether it is computed from one that is dithered."""
+def _roundings(side: Side, values: Values, cuts: Collection[str], exact: Collection[str]) -> Iterator[tuple[str, bool]]:
+    """The tensors to dither, each with whether it is computed from one that is dithered."""
     stirred: set[str] = set()
     dithered: set[str] = set()
     resized: set[str] = set()
@@ -76,9 +80,9 @@ def _roundings(
             if Fact.LISTS in made_by.facts or not resized.isdisjoint(made_by.inputs):
                 resized.add(tensor)
                 continue
-        if tensor not in exact and side.is_last_encoding(tensor) and (step := _step(side, tensor, values)) is not None:
+        if tensor not in exact and side.is_last_encoding(tensor) and _is_rounded(side, tensor, values):
             dithered.add(tensor)
-            yield tensor, step, tensor in stirred
+            yield tensor, tensor in stirred
 
 
 def _grid_shifts(side: Side, values: Values, cuts: Collection[str], seed: int) -> Iterator[tuple[str, Array]]:
@@ -114,11 +118,11 @@ class Ditherer:
         """The `cuts` start each layer. Weights are rounded once for all inputs, so they have a seed of their own."""
         side = self._side
         base = values if all(values.get(name) is value for name, value in cuts.items()) else {**values, **cuts}
-        roundings = {tensor: (step, stirred) for tensor, step, stirred in _roundings(side, base, cuts, self._exact)}
+        roundings = dict(_roundings(side, base, cuts, self._exact))
         # A tensor inside a layer is shifted rather than forced, so that what moved before it gets through.
         inner = {
             tensor
-            for tensor, (_, stirred) in roundings.items()
+            for tensor, stirred in roundings.items()
             if stirred or (tensor in side.activations and tensor in side.producers and tensor not in cuts)
         }
 
@@ -132,17 +136,29 @@ class Ditherer:
             # A count or the like is rounded the same way on every input, so its error does not average out.
             is_steady = in_turns and tensor not in side.follows_values and tensor not in cuts
             own_seed = weights_seed if is_weights or is_steady else seed
-            step, stirred = roundings[tensor]
-            share = self._share(tensor, base, cuts, stirred) * (_HALF_A_STEP if is_steady else 1)
-            move = _move(
-                side, tensor, base, step, share, _uniform(base[tensor].shape, own_seed, name, in_turns=in_turns)
-            )
-            if (self._gain != 1 or not cuts) and (grid := side.grid(tensor, base)) and grid.is_bounded:
+            share = self._share(tensor, base, cuts, roundings[tensor]) * (_HALF_A_STEP if is_steady else 1)
+            move = _move(side, tensor, base, share, _uniform(base[tensor].shape, own_seed, name, in_turns=in_turns))
+            if (
+                (self._gain != 1 or not cuts)
+                and tensor not in large
+                and (grid := side.grid(tensor, base))
+                and grid.is_bounded
+            ):
                 # Values that were cut off tie at the range's end, and rounding has no say in that.
                 move = np.where(grid.saturated(side.reals(tensor, base)), 0, move).astype(move.dtype)
             return move if tensor in inner else _moved(side, tensor, base, move)
 
-        changes = for_each(changed, [*(tensor for tensor in cuts if tensor in side.activations), *roundings], base)
+        def changed_weights() -> Values:
+            return mapping.spilled(cores.streamed(changed, list(large)))
+
+        large = {n: None for n in roundings if n not in inner and n not in side.activations and base[n].size > _LARGE}
+        small = [
+            *(name for name in cuts if name in side.activations),
+            *(name for name in roundings if name not in large),
+        ]
+        changes = for_each(changed, small, base)
+        key = weights_seed, self._gain, tuple(large)
+        changes |= side.dithered.get(key, changed_weights) if large and not self._doubts else changed_weights()
         forced = {tensor: value for tensor, value in changes.items() if tensor not in inner}
         shifted = {tensor: changes[tensor] for tensor in inner}
         if seed % 2:
@@ -154,7 +170,7 @@ class Ditherer:
         share = self._doubts.get(tensor, np.ones((), np.float32))
         if self._gain != 1:
             return np.asarray(share * self._gain)
-        grid = self._side.grid(tensor, values)
-        if tensor in cuts and grid and not grid.slack and self._side.can_clip(tensor):
+        grid = tensor in cuts and self._side.grid(tensor, values)
+        if grid and not grid.slack and self._side.can_clip(tensor):
             return np.full((), POLICY.agreed_codes, np.float32)
         return np.asarray(share * POLICY.stirred) if stirred else share

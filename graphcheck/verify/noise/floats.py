@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
+from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Model, Values
 from graphcheck.errors import InvalidModelError
 from graphcheck.ir import Array, is_float
@@ -24,6 +27,7 @@ from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 
 _SAMPLED = 4096
+_MOST_NUDGED = 2**20
 
 
 def unit_roundoff(dtype: np.dtype[np.generic]) -> float:
@@ -99,7 +103,22 @@ class Nudger:
         # A scalar may be an exponent, a threshold or a range, where an ulp changes more than rounding would.
         self._scalars = [float(value.item()) for value in floats.values() if value.size == 1][:256]
         self._scalars += side.attribute_limits
-        self._weights = {name: value for name, value in floats.items() if value.size > 1}
+        # The largest are left alone. They are the terms of long sums, whose noise is added to the results instead.
+        ordered = sorted((name for name, value in floats.items() if value.size > 1), key=lambda name: floats[name].size)
+        earlier = list(accumulate(floats[name].size for name in ordered))
+        most = max([_MOST_NUDGED, *earlier[:1]])
+        self._weights = {name: floats[name] for name, held in zip(ordered, earlier, strict=True) if held <= most}
+
+    @cached_property
+    def _looked_up(self) -> set[str]:
+        """The inputs, such as tokens, that lead to rows of a table."""
+        side = self._side
+        indices = {
+            each.inputs[1]
+            for each in side.operations
+            if each.role is Role.LOOKUP and each.inputs[0] not in side.activations
+        }
+        return {name for name in side.inputs if indices and not indices.isdisjoint(side.downstream([name]))}
 
     def run(
         self,
@@ -118,8 +137,9 @@ class Nudger:
             return for_each(lambda name: nudged(values[name], ulps, seed, self._scalars), values, values)
 
         changed = moved(feeds)
-        # Moving the inputs makes every later op round afresh, so the weights need move only if the inputs cannot.
-        weights = weights or all(np.array_equal(changed[name], feeds[name]) for name in feeds)
+        # Moving the inputs makes every later op round afresh, so the weights need move only if an input cannot.
+        still = [name for name in feeds if np.array_equal(changed[name], feeds[name])]
+        weights = weights or len(still) == len(feeds) or not self._looked_up.isdisjoint(still)
         try:
             return self._side.run(
                 changed,

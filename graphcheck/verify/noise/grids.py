@@ -10,6 +10,7 @@ from graphcheck.ir.dtypes import float_limits
 from graphcheck.verify.measures import finite, masks, rms
 
 _LONGEST_TABLE = 1024
+_EXPONENT = np.uint32(0x7F800000)
 
 
 @dataclass(frozen=True)
@@ -22,26 +23,33 @@ class Grid:
     slack: float = 0.0
     """How far kernels may shift the whole grid."""
     holds_infinity: bool = False
+    outward: float = 0.0
+    """How far a kernel may push the values away from zero, on average."""
 
     @staticmethod
-    def of_codes(quantization: Quantization, rank: int, *, dynamic: bool, tabled: bool) -> "Grid":
+    def of_codes(quantization: Quantization, codes: Array, *, dynamic: bool, tabled: bool) -> "Grid":
         """Integer kernels read `tabled` functions from small tables, however many bits the result has."""
-        low, high = (-np.inf, np.inf) if dynamic else quantization.limits(rank)
-        step = quantization.step(rank)
+        low, high = (-np.inf, np.inf) if dynamic else quantization.limits(codes.ndim)
+        step = quantization.step(codes.ndim)
+        if quantization.levels is not None:
+            step = step * quantization.spacing(codes)
         if tabled:
-            step = step * max(1, (quantization.highest - quantization.lowest) / _LONGEST_TABLE)
-        return Grid(step, low, high, quantization.slack and quantization.slack * float(step.max()))
+            step = step * max(1, quantization.steps_in_all / _LONGEST_TABLE)
+        slack, outward = (steps and steps * float(step.max()) for steps in (quantization.slack, quantization.outward))
+        return Grid(step, low, high, slack, outward=outward)
 
     @staticmethod
     def of_halves(value: Array) -> "Grid":
         kind = float_limits(value.dtype)
         magnitude = np.maximum(np.abs(finite(value.astype(np.float32))), float(kind.smallest_normal))
-        return Grid(np.exp2(np.floor(np.log2(magnitude))) * float(kind.eps), holds_infinity=True)
+        power = (np.asarray(magnitude).view(np.uint32) & _EXPONENT).view(np.float32)
+        return Grid(power * float(kind.eps), holds_infinity=True)
 
     def after(self, other: "Grid") -> "Grid":
         low, high = np.maximum(self.low, other.low), np.minimum(self.high, other.high)
         both = self.holds_infinity and other.holds_infinity
-        return Grid(np.maximum(self.step, other.step), low, high, self.slack + other.slack, both)
+        slack, outward = self.slack + other.slack, self.outward + other.outward
+        return Grid(np.maximum(self.step, other.step), low, high, slack, both, outward)
 
     @cached_property
     def is_bounded(self) -> bool:

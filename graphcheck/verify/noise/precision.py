@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from graphcheck.engines.model import Held
-from graphcheck.ir import DType
+from graphcheck.ir import FLOATS, DType
 from graphcheck.verify.policy import Precision
 from graphcheck.verify.side import Side
 
@@ -26,8 +26,9 @@ def _of_tensor(side: Side, tensor: str) -> Precision:
     if tensor in side.stored or encoding.held is Held.ROUNDED:
         with suppress(KeyError, IndexError, ValueError):  # Its range may take a run to read.
             quantization = encoding.read(ChainMap(side.stored, {tensor: np.zeros(())}))
-            return _of_steps(quantization.highest - quantization.lowest)
-    return Precision.WIDE if encoding.held is Held.CODES and dtype.numpy.itemsize > 1 else Precision.BYTE
+            return _of_steps(quantization.steps_in_all)
+    is_wide = encoding.held is Held.CODES and dtype.numpy.itemsize > 1 and dtype not in FLOATS
+    return Precision.WIDE if is_wide else Precision.BYTE
 
 
 def precision_of(side: Side) -> Precision:

@@ -88,11 +88,22 @@ def _shortened(values: Array, others: Array) -> Array:
     return np.concatenate([values[:at], values[at + extra :]])
 
 
+def _log_softmax(logits: Array) -> Array:
+    shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
+
+
 class Agreement:
     """Only what BEFORE gave a finite number for is counted, and a mask that both models have is no part of the size."""
 
     def __init__(
-        self, *, labels: bool = False, whole: bool = False, may_resize: bool = False, by_channel: bool = False
+        self,
+        *,
+        labels: bool = False,
+        whole: bool = False,
+        may_resize: bool = False,
+        by_channel: bool = False,
+        logits: bool = False,
     ) -> None:
         """`whole` numbers are counted as right or wrong for top-1 agreement, as `labels` are throughout."""
         self._labels, self._whole, self._may_resize = labels, whole or labels, may_resize
@@ -107,12 +118,29 @@ class Agreement:
         self._shapes: set[tuple[int, ...]] = set()
         self._entries = self._changed_entries = 0
         self._channels, self._listed = _Channels(), _Channels()
+        self._divergence = 0.0 if logits else None
+        self._padded: Agreement | None = None
 
-    def add(self, expected: Array, got: Array) -> None:
+    def add(self, expected: Array, got: Array, real: Array | None = None) -> None:
+        """`real` says which positions along the first two axes are no padding."""
         if self._may_resize:
             self._add_list(expected, got)
         if expected.shape != got.shape:
             return
+        if real is None or self._whole or real.shape != expected.shape[:2]:
+            expected, error = self._add_numbers(expected, got)
+        else:
+            if not real.all():
+                self._padded = self._padded or Agreement()
+                self._padded.add(expected[~real], got[~real])
+            error = np.zeros(expected.shape)
+            error[real] = self._add_numbers(expected[real], got[real])[1] / math.sqrt(real.mean() or 1)
+            expected = unmasked(expected).astype(np.float64)
+        self._signal.add(expected)
+        self._noise.add(error)
+
+    def _add_numbers(self, expected: Array, got: Array) -> tuple[Array, Array]:
+        """Gives the values that were counted, and their errors."""
         if self._whole:
             self._add_decisions(expected, got)
         elif expected.ndim and expected.shape[-1] > 1:
@@ -126,10 +154,9 @@ class Agreement:
         self._theirs += dot(got, got)
         self._shared += dot(expected, got)
         self._errors += dot(error, error)
-        self._signal.add(expected)
-        self._noise.add(error)
         if self._by_channel:
             self._channels.add(expected, error)
+        return expected, error
 
     def _add_list(self, expected: Array, got: Array) -> None:
         """An entry more or less moves all the others, so labels are compared as sets, and numbers in sorted order."""
@@ -158,6 +185,9 @@ class Agreement:
         self._top1 += int((got.argmax(-1, keepdims=True) == best).sum())
         self._top5 += int(((got > np.take_along_axis(got, best, -1)).sum(-1) < 5).sum())
         self._has_top5 = expected.shape[-1] > 5
+        if self._divergence is not None:
+            ours, theirs = map(_log_softmax, (expected, got))
+            self._divergence += dot(np.exp(ours), finite(ours - theirs))
 
     @property
     def is_list(self) -> bool:
@@ -186,7 +216,8 @@ class Agreement:
         if not like.decisions:
             whole = Spread(self.error, self.size, self._noise.rms, self._signal.rms)
             quiet = like._channels.quiet(like.size)
-            return [whole, self._channels.spread(*quiet)] if quiet else [whole]
+            padded = [replace((self._padded or Agreement()).spreads()[0], part=Part.PADDED)] if like._padded else []
+            return [whole, *([self._channels.spread(*quiet)] if quiet else []), *padded]
         changed = self.changed(like.is_list)
         unlike = 1.0 if like.is_list else ratio(self._unlike_neighbours, self._neighbours)
         whole = Spread(changed, 1.0, changed, unlike, decisions=self.decisions or 1)
@@ -203,4 +234,6 @@ class Agreement:
             cosine=self._shared / lengths if lengths else float(not error),
             top1=self._top1 / self._rows if self._rows else None,
             top5=self._top5 / self._rows if self._has_top5 and self._rows else None,
+            divergence=max(self._divergence, 0) / self._rows if self._divergence is not None and self._rows else None,
+            padded_error=ratio(self._padded.error, self._padded.size) if self._padded else None,
         )

@@ -17,6 +17,7 @@ from graphcheck.verify.noise.precision import precision_of
 from graphcheck.verify.outputs.accuracy import Agreement
 from graphcheck.verify.outputs.kinds import holds_labels, may_resize
 from graphcheck.verify.outputs.state import in_calls
+from graphcheck.verify.outputs.tokens import holds_logits
 from graphcheck.verify.policy import POLICY, Ceiling, Precision
 from graphcheck.verify.result import Clipping, Deviation
 from graphcheck.verify.trial import Sides, Trial, Trials, Witness
@@ -36,14 +37,14 @@ class Check(ABC):
         self.sides, self.trials, self.fidelity, self.allowance = sides, trials, fidelity, allowance
         self.labels = {link for link in sides.outputs if holds_labels(sides.before, link.before)}
         self.lists = {link for link in sides.ends if may_resize(sides.before, link.before)}
-        self.agreements = {link: self.new_agreement(link) for link in sides.ends}
+        self.agreements = {link: self.new_agreement(link, reported=True) for link in sides.ends}
         """On the main samples."""
         self.faithful = False
         """Whether every layer is known to have done what its rounding allows."""
         self.clipping: list[Clipping] = []
         self.notes: list[str] = []
 
-    def new_agreement(self, link: Link) -> Agreement:
+    def new_agreement(self, link: Link, *, reported: bool = False) -> Agreement:
         before = self.sides.before
         whole = before.static(link.before).dtype not in (None, *FLOATS) and not before.holds_codes(link.before)
         # Small probabilities are meant to vanish beside large ones. What they are made from is judged instead.
@@ -54,6 +55,7 @@ class Check(ABC):
             whole=whole and link in self.sides.outputs,
             may_resize=link in self.lists,
             by_channel=self.fidelity is Fidelity.QUANTIZING and not squashed,
+            logits=reported and not squashed and holds_logits(self.sides, link),
         )
 
     @abstractmethod

@@ -19,6 +19,7 @@ from graphcheck.verify.measures import difference, finite, largest, masked_in_bo
 from graphcheck.verify.outputs.check import Check, round_up
 from graphcheck.verify.outputs.heads import thresholded
 from graphcheck.verify.outputs.propagation import Propagation
+from graphcheck.verify.outputs.tokens import real_positions
 from graphcheck.verify.policy import POLICY, Precision
 from graphcheck.verify.result import Deviation
 from graphcheck.verify.side import Side
@@ -187,7 +188,11 @@ class CoarseCheck(Check):
             )
             for link in (each for each in self.sides.outputs if each.after in exposed):
                 gap = self.new_agreement(link)
-                gap.add(after.reals(link.after, exposed), after.reals(link.after, plain))
+                gap.add(
+                    after.reals(link.after, exposed),
+                    after.reals(link.after, plain),
+                    real_positions(self.sides, trial, link),
+                )
                 if gap.spreads()[0].error and self._noise.exceeded(link, gap, 2 * POLICY.size_margin):
                     reason = f"{link.before!r} is wrong only when the runtime is free to fuse AFTER's operations"
                     return Witness(reason, trial, link)
@@ -211,7 +216,7 @@ class CoarseCheck(Check):
                         share = f"{spread.error / bound:.1f} times what their rounding adds up to"
                         part = spread.part.of(end.before)
                         reason = f"each layer is within its rounding, but the error of {part} is {share}"
-                    shown += [(spread, bound)] * (end == output and spread.part is not Part.QUIET)
+                    shown += [(spread, bound)] * (end == output and spread.part not in (Part.QUIET, Part.PADDED))
             error, bound = self._figures(*shown[-1])
             for index, left_out in self._owed.items():
                 is_lost = left_out[output] > POLICY.most_left_out

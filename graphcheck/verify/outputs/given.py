@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from types import EllipsisType
 
 import numpy as np
@@ -13,6 +14,7 @@ from graphcheck.verify.measures import as_numbers, dot, finite, ratio
 from graphcheck.verify.options import Options
 from graphcheck.verify.outputs.check import Check
 from graphcheck.verify.outputs.labels import Labelled
+from graphcheck.verify.outputs.tokens import real_positions
 from graphcheck.verify.result import Accuracy, LabelAccuracy
 from graphcheck.verify.samples.domains import Fixed, Usually
 from graphcheck.verify.samples.plan import given_sample
@@ -23,7 +25,7 @@ from graphcheck.verify.trial import Trial
 class GivenData:
     def __init__(self, check: Check, options: Options) -> None:
         self._check, self._interface = check, check.sides.pairing.interface
-        self._agreements = {link: check.new_agreement(link) for link in check.sides.outputs}
+        self._agreements = {link: check.new_agreement(link, reported=True) for link in check.sides.outputs}
         self._expected = {name: Expected(name, arrays) for name, arrays in self._interface.expected.items()}
         self._seed = options.seed
         self._labelled = Labelled(check.sides, options.labels) if options.labels and self._interface.given else None
@@ -31,7 +33,8 @@ class GivenData:
     def add(self, trial: Trial) -> None:
         for link in (link for link in self._agreements if link in trial.expected):
             rows = self._answered(trial, link)
-            self._agreements[link].add(trial.expected[link][rows], trial.got[link][rows])
+            real = real_positions(self._check.sides, trial, link)
+            self._agreements[link].add(trial.expected[link][rows], trial.got[link][rows], real)
             if link.before in self._expected:
                 self._expected[link.before].add(trial.ours[link.before])
         if self._labelled and self._labelled.count == trial.sample.index and not self._labelled.obstacle:
@@ -47,9 +50,11 @@ class GivenData:
     def accuracy(self) -> dict[str, Accuracy | None]:
         """On the data alone if there is any, and None where nothing could be measured."""
         table = self._agreements if self._interface.given else self._check.agreements
-        return {
+        fed_to = {output: name for name, output in self._interface.fed_back.items()}
+        found = {
             link.before: table[link].summary(link.before) if table[link].count else None for link in self._agreements
         }
+        return {name: each and replace(each, fed_to=fed_to.get(name, "")) for name, each in found.items()}
 
     def notes(self) -> Iterator[str]:
         """They change no verdict, since such values are as often a model's targets as its results."""

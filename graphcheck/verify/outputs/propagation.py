@@ -9,6 +9,7 @@ from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.ledger import Spread
 from graphcheck.verify.noise.dither import Ditherer
 from graphcheck.verify.outputs.accuracy import Agreement
+from graphcheck.verify.outputs.tokens import real_positions
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Sides, Trial
@@ -24,13 +25,14 @@ class Propagation:
     def add(self, trial: Trial, their_trace: Values, seed: int) -> None:
         before, after = self._sides.before, self._sides.after
         if before.is_coarse:
-            self._add(before, trial.before_feeds, before.trace(trial.before_feeds, constants=True), seed)
+            self._add(before, trial, before.trace(trial.before_feeds, constants=True), seed)
         if after.is_coarse or after.lattices:
-            self._add(after, trial.after_feeds, their_trace, seed + 1)
+            self._add(after, trial, their_trace, seed + 1)
         self.runs += 1
 
-    def _add(self, side: Side, feeds: Values, values: Values, seed: int) -> None:
+    def _add(self, side: Side, trial: Trial, values: Values, seed: int) -> None:
         is_after = side is self._sides.after
+        feeds = trial.after_feeds if is_after else trial.before_feeds
         names = {link: link.after if is_after else link.before for link in self._variances}
         moved = Ditherer(side, {}).run(feeds, values, {}, list(names.values()), seed, seed)
 
@@ -39,7 +41,8 @@ class Propagation:
             return reals.transpose(link.axes) if is_after and link.axes and len(link.axes) == reals.ndim else reals
 
         for link, name in ((link, name) for link, name in names.items() if name in values and name in moved):
-            self._moves[side][link].add(laid_out(link, values), laid_out(link, moved))
+            real = real_positions(self._sides, trial, link)
+            self._moves[side][link].add(laid_out(link, values), laid_out(link, moved), real)
             if grid := side.grid(name, values):
                 self._variances[link] += grid.variance_beside(side.reals(name, values))
 

@@ -5,9 +5,11 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graphcheck.engines.recent import Recent
 from graphcheck.ir import FLOATS, Array, shape_text
 from graphcheck.verify.interface.choosing import Input, Interface
 from graphcheck.verify.interface.codes import cast
@@ -19,6 +21,9 @@ from graphcheck.verify.options import Options
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.samples.domains import MAIN, Kind, Probe, Rng, Usually
 from graphcheck.verify.side import Side
+
+if TYPE_CHECKING:
+    from graphcheck.verify.samples.in_use import InUse
 
 GIVEN = "given data"
 MANY_SAMPLES = 16
@@ -83,7 +88,11 @@ def samples(pairing: Pairing, options: Options, count: int, *, proved: bool = Fa
     # Given samples may all be equal, so two like them are always added.
     made = max(count - len(probes) - len(given), min(count, fewest) - 1 if given else 1)
     main = [_Recipe(GIVEN)] * len(given) + [_Recipe(_main_group(interface))] * made
+    in_use = _in_use(pairing, options) if not proved else None
     for index, recipe in enumerate([*main, *probes]):
+        if in_use and index < len(main) and (used := in_use.sample(index)):
+            yield Sample(index, used[0], True, dict(used[1]))
+            continue
         values = _draw(interface, recipe, options.seed, index, given[index] if index < len(given) else {})
         yield Sample(index, recipe.group, index < len(main), values)
     # These come last, so that no other sample depends on AFTER's constants.
@@ -91,6 +100,16 @@ def samples(pairing: Pairing, options: Options, count: int, *, proved: bool = Fa
         recipe, first = _Recipe("around AFTER's constants", landmarks=landmarks), len(main) + len(probes)
         for index in range(first, first + max(1, count // 10)):
             yield Sample(index, recipe.group, False, _draw(interface, recipe, options.seed, index, {}))
+
+
+def _in_use(pairing: Pairing, options: Options) -> "InUse | None":
+    """Each pass over the samples would otherwise make the earlier calls again."""
+    if not (pairing.interface.fed_back and options.lifelike) or pairing.interface.given:
+        return None
+    from graphcheck.verify.samples.in_use import InUse
+
+    made: Recent[InUse] = pairing.before.memo.setdefault(InUse, Recent(most=2))
+    return made.get((id(pairing), options.seed), lambda: InUse(pairing, options.seed))
 
 
 def given_sample(interface: Interface, seed: int, index: int) -> Sample:

@@ -1,0 +1,118 @@
+"""Grids that are far wider than their values need. Such steps are the rewrite's own mistake, and excuse nothing."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from graphcheck.engines.model import Values
+from graphcheck.ir import Array
+from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.forcing import Layers
+from graphcheck.verify.layers.tally import Tally
+from graphcheck.verify.layers.weights import Weights
+from graphcheck.verify.measures import difference, finite, ratio, rms
+from graphcheck.verify.policy import POLICY
+from graphcheck.verify.side import Side
+from graphcheck.verify.trial import Trials
+
+_TRIALS = 3
+
+
+@dataclass(frozen=True)
+class _Use:
+    """What a tensor makes of its range, for each of its scales."""
+
+    share: Array
+    steps: Array
+
+    @staticmethod
+    def of(side: Side, tensor: str, values: Values) -> "_Use | None":
+        grid = side.is_real(tensor, values) and side.can_clip(tensor) and side.grid(tensor, values)
+        if not (grid and grid.is_bounded and values[tensor].size):
+            return None
+        reals, ends = finite(side.reals(tensor, values)), np.maximum(np.abs(grid.low), np.abs(grid.high))
+        lengths = (1,) * (reals.ndim - np.ndim(ends)) + np.shape(ends)
+        if ends.size == reals.size > 1 and reals.ndim > 1:
+            # Each element has the scale of its block, and a quantizer never leaves one block much emptier than another.
+            share = np.asarray(finite(np.abs(reals) / ends).max())
+            return _Use(share, share * np.asarray(finite(ends / grid.step).max()))
+        axes = tuple(axis for axis, length in enumerate(lengths) if length == 1)
+        sizes = np.maximum(reals.max(axes, keepdims=True), -reals.min(axes, keepdims=True))
+        return _Use(finite(sizes / ends), finite(sizes / (grid.step if grid.step.shape == np.shape(ends) else 0)))
+
+    @property
+    def is_sparse(self) -> Array:
+        return np.asarray(self.share < POLICY.least_filled)
+
+    @property
+    def is_lost(self) -> Array:
+        return np.asarray(self.is_sparse & (self.steps < POLICY.fewest_steps))
+
+
+class Starvation:
+    def __init__(self, layers: Layers, weights: Mapping[str, Weights], sources: Values, trials: Trials) -> None:
+        self._layers, self._sources, self._trials = layers, sources, trials
+        self._weights = {each.link.after: each for each in weights.values()}
+
+    def find(self, tallies: Mapping[Link, Tally]) -> Iterator[tuple[Link, str]]:
+        """Each layer that loses much on such a grid, and the words for it."""
+        after, cuts = self._layers.after, self._layers.cuts()[1]
+        for link, tally in tallies.items():
+            read = dict.fromkeys(name for each in after.region(link.after, cuts) for name in each.inputs)
+            for name in (name for name in (*read, link.after) if after.is_last_encoding(name)):
+                if (use := self._suspect(name, tally)) and self._harms(name, use, link, tally):
+                    what = "values of" if name in after.activations else "weights"
+                    hint = "; if real inputs are larger, give --data" * (name in after.activations)
+                    share = f"take only {use.share.min():.1%} of their range"
+                    yield link, f"the {what} {name!r} {share}, so the steps are too coarse{hint}"
+                    break
+
+    def _suspect(self, name: str, tally: Tally) -> _Use | None:
+        after, weights = self._layers.after, self._weights.get(name)
+        if not after.can_clip(name):
+            return None
+        if weights:
+            # A mean that dwarfs their spread, as a bias may have, says nothing of what is lost.
+            source = self._layers.expected(weights.link, self._sources)
+            lost = weights.error if source.ndim > 1 else ratio(weights.error * rms(source), float(source.std()))
+            if lost < POLICY.lost_in_a_layer / 2:
+                return None
+        elif tally.coarseness <= POLICY.coarse_layer:
+            return None
+        traces = map(self._layers.their_trace, islice(self._trials(), _TRIALS if name in after.activations else 1))
+        uses = [use for values in traces if (use := _Use.of(after, name, values))]
+        use = max(uses, key=lambda each: float(each.share.min()), default=None)
+        return use if use and use.is_sparse.any() else None
+
+    def _harms(self, name: str, use: _Use, link: Link, tally: Tally) -> bool:
+        if name in self._weights:
+            tiers = (use.is_sparse, POLICY.coarse_layer), (use.is_lost, POLICY.lost_in_a_layer)
+            return any(self._effect(name, at, link) > most * tally.errors.spread for at, most in tiers if at.any())
+        after = self._layers.after
+        if name in after.activations:
+            return bool(use.is_lost.all())
+        # A bias of 32 bits never fills its range, so it counts only if one step of it would show.
+        grid = after.grid(name, values := self._layers.their_trace(next(iter(self._trials()))))
+        is_vector = values[name].size in values[name].shape or not values[name].ndim
+        shows = grid is not None and math.sqrt(grid.variance) > POLICY.lost_in_a_layer * tally.errors.spread
+        return bool(use.is_lost.any()) and shows if is_vector else True
+
+    def _effect(self, name: str, where: Array, link: Link) -> float:
+        """On the layer, of the rounding of those of the weights. Their substitute keeps it out of the layer's error."""
+        layers, weights, before = self._layers, self._weights[name], self._layers.before
+        source, errors = layers.expected(weights.link, self._sources), []
+        for run in map(layers.force, islice(self._trials(), _TRIALS)):
+            if link in run.got and name in run.theirs:
+                chosen = np.broadcast_to(where, run.theirs[name].shape)
+                chosen = chosen if weights.link.axes is None else chosen.transpose(weights.link.axes)
+                mended = np.where(chosen.reshape(source.shape), source, weights.substitute)
+                stored = before.storing(weights.link.before, mended, self._sources[weights.link.before].dtype)
+                own = before.run(
+                    run.trial.before_feeds, [link.before], forced={**run.forced, weights.link.before: stored}
+                )
+                if link.before in own and own[link.before].shape == run.ours[link.before].shape:
+                    errors.append(rms(finite(difference(layers.expected(link, own), layers.expected(link, run.ours)))))
+        return rms(np.array(errors))
