@@ -1,5 +1,6 @@
 """Codes of fewer than eight bits, packed into bytes along the last axis with the first in the lowest bits."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,5 @@ def unpack(data: Array, bits: int, dtype: np.dtype[Any]) -> Array:
 def pack(codes: Array, bits: int, size: int) -> Array:
     """Into `size` bytes, filled up with zeros."""
     fields = np.zeros((*codes.shape[:-1], size * 8 // bits), np.uint8)
-    fields[..., : codes.shape[-1]] = codes.astype(np.int64) & (2**bits - 1)
-    shifted = fields.reshape(*codes.shape[:-1], size, -1) << np.arange(0, 8, bits, dtype=np.uint8)
-    return np.asarray(shifted.sum(axis=-1, dtype=np.uint8))
+    fields[..., : codes.shape[-1]] = codes.astype(np.int16) & (2**bits - 1)
+    return np.asarray(reduce(np.bitwise_or, (fields[..., at :: 8 // bits] << at * bits for at in range(8 // bits))))

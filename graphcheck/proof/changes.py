@@ -2,12 +2,14 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import SupportsFloat
 
 import numpy as np
 
 from graphcheck.engines.model import Model, Operation
 from graphcheck.ir import Array, identical, is_float
+from graphcheck.ir.quantization import stretches
 from graphcheck.proof.constants import Constant, unit_of
 from graphcheck.proof.refusals import NoRule, require
 from graphcheck.proof.terms import Part, Value, table_of
@@ -126,7 +128,27 @@ def _of_parts(old: Part, new: Part) -> Iterator[str]:
         raise NoRule
     factors = [(part.weight or Constant(np.ones(()))).moved(np.ravel) for part in (old, new)]
     require({each.array.size for each in factors} <= {1, a.weights.array.shape[-1]})
+    if _agree_throughout((a.weights, factors[0]), (b.weights, factors[1])):
+        return iter(())
     return _of_constants("the tensor of weights", a.weights.times(factors[0], 0), b.weights.times(factors[1], 0), 0)
+
+
+def _agree_throughout(*both: tuple[Constant, Constant]) -> bool:
+    """Of weights, each with its channels' factors. A stretch at a time takes next to no memory."""
+
+    def piece(weights: Constant, factors: Constant, part: tuple[slice, ...]) -> Constant:
+        spread = factors.moved(lambda each: np.broadcast_to(each, weights.array.shape)[part])
+        return weights.moved(itemgetter(part)).times(spread, 0)
+
+    return not any(
+        _beyond_rounding(*(piece(*each, part) for each in both)).any() for part in stretches(both[0][0].array.shape)
+    )
+
+
+def _beyond_rounding(a: Constant, b: Constant) -> Array:
+    old, new = np.broadcast_arrays(a.array, b.array)
+    allowed = 2 * (a.error + b.error) + _ROUNDINGS * unit_of(None) * np.abs(old) + 1e-37
+    return np.asarray(_unequal(old, new) & ~(np.abs(new - old) <= allowed))
 
 
 def _of_constants(what: str, a: Constant | None, b: Constant | None, usual: float) -> Iterator[str]:
@@ -137,8 +159,9 @@ def _of_constants(what: str, a: Constant | None, b: Constant | None, usual: floa
         differs = _unequal(a.array, b.array)
         old, new = a.array, b.array
     else:
-        old, new = np.broadcast_arrays(a.array, b.array)
-        allowed = 2 * (a.error + b.error) + _ROUNDINGS * unit_of(None) * np.abs(old) + 1e-37
-        differs = _unequal(old, new) & ~(np.abs(new - old) <= allowed)
+        one = Constant(np.ones((), np.float32))
+        if a.array.shape == b.array.shape and _agree_throughout((a, one), (b, one)):
+            return
+        (old, new), differs = np.broadcast_arrays(a.array, b.array), _beyond_rounding(a, b)
     if differs.any():
         yield f"{what} {_how(old, new, differs)}"

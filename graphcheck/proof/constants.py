@@ -4,10 +4,12 @@ import hashlib
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 
 from graphcheck.ir import Array, DType, is_float
+from graphcheck.ir.quantization import stretches
 
 _ORDERS = 2
 """Another tool may have computed a constant in another order, with as many roundings again."""
@@ -169,4 +171,9 @@ def _are_close(a: Constant, b: Constant, unit: float, top: float) -> bool:
         return False
     if a.array is b.array or np.array_equal(a.array, b.array):
         return True
-    return not (a.is_exact and b.is_exact) and bool((np.abs(a.array - b.array) <= tolerance(a, b, unit, top)).all())
+    if a.is_exact and b.is_exact:
+        return False
+    # Beside a mask, the tolerance depends on all the other elements.
+    parts = stretches(a.array.shape) if top <= _MASK else [()]
+    pieces = ((a.moved(itemgetter(part)), b.moved(itemgetter(part))) for part in parts)
+    return all((np.abs(x.array - y.array) <= tolerance(x, y, unit, top)).all() for x, y in pieces)

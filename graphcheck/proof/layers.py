@@ -167,6 +167,8 @@ def _linear(x: Value, weights: Constant, groups: int, make: Callable[[Value, Con
     weight, core, offset = factored(x)
     if not (is_by_channel(weight) and is_by_channel(offset)) or arithmetic.would_cancel(offset, weights):
         return make(x, weights)
+    if not table_of(x).copies_weights and (offset is not None or (weight is not None and weight.array.ndim)):
+        return make(x, weights)
     unit, (depth, width) = unit_of(x.dtype), weights.array.shape[-2:]
 
     def spread(array: Array) -> Array:

@@ -19,7 +19,7 @@ class Proof(NamedTuple):
 
 def prove(question: Question) -> Proof:
     """Both models must be valid."""
-    table = Table()
+    table = question.new_table()
     first, second = (question.reader(table, after=after) for after in (False, True))
     with np.errstate(all="ignore"):
         try:

@@ -13,6 +13,8 @@ from graphcheck.proof.rounding import Unrounding, is_rounded
 from graphcheck.proof.sizes import free
 from graphcheck.proof.terms import Table, Value
 
+_MOST_COPIED = 2**28
+
 
 class End(NamedTuple):
     """An input or an output. AFTER's, transposed by `axes`, is in BEFORE's layout."""
@@ -44,9 +46,11 @@ class Question:
         inputs = (each.end.after if after else each.end.before for each in self.inputs)
         return list(filter(None, inputs)), self.output_names[after]
 
-    def reader(self, table: Table, *, after: bool, unrounded: bool = False) -> Reader:
+    def new_table(self) -> Table:
+        return Table(copies_weights=self.before.size[1] < _MOST_COPIED)
+
+    def reader(self, table: Table, *, after: bool, unrounding: Unrounding | None = None) -> Reader:
         model = self.after if after else self.before
-        unrounding = Unrounding(model, *self.ends(after=after)) if unrounded else None
         return _reader_of(model)(model, table, unrounding)
 
     def read(self, reader: Reader, *, after: bool) -> Read:

@@ -40,13 +40,12 @@ class _Gap(NamedTuple):
 
 
 def find_differences(question: Question) -> Differences:
-    coarse = [
-        Unrounding(model, *question.ends(after=bool(at))).rounded
-        for at, model in enumerate((question.before, question.after))
-    ]
-    rounded = [] if coarse[0] else list(coarse[1])
+    ours, theirs = (
+        Unrounding(model, *question.ends(after=bool(at))) for at, model in enumerate((question.before, question.after))
+    )
+    rounded = [] if ours.rounded else list(theirs.rounded)
     with np.errstate(all="ignore"), suppress(Unprovable, *UNREADABLE):
-        return Differences(list(_Search(question, unrounded=bool(rounded)).regions()), rounded)
+        return Differences(list(_Search(question, theirs if rounded else None).regions()), rounded)
     return Differences([], [])
 
 
@@ -103,15 +102,15 @@ def _rewired(ours: list[Operation], theirs: list[Operation], first: _Side, secon
 
 
 class _Search:
-    def __init__(self, question: Question, *, unrounded: bool) -> None:
-        self._question, self._table, self._unrounded = question, Table(), unrounded
+    def __init__(self, question: Question, unrounding: Unrounding | None) -> None:
+        self._question, self._table, self._unrounding = question, question.new_table(), unrounding
         self._ours = question.read(question.reader(self._table, after=False), after=False)
         self._gaps: list[_Gap] = []
         self._computed: dict[str, Value] = {}
         """AFTER's tensors, before any is put in the place of."""
 
     def _read_after(self, guesses: Mapping[str, str]) -> Read:
-        reader = self._question.reader(self._table, after=True, unrounded=self._unrounded)
+        reader = self._question.reader(self._table, after=True, unrounding=self._unrounding)
         if guesses:
             reader.assume = lambda tensor, value: self._assumed(tensor, value, guesses.get(tensor))
         return self._question.read(reader, after=True)
@@ -203,9 +202,9 @@ class _Search:
         is_lost = second.exact.get(gap.after) in mine and not is_added
         theirs = [] if is_lost else second.region(gap.after, mine, first.first, trims=trims)
         folded = changes.of_values(gap.ours, gap.theirs) if gap.ours.parts or gap.theirs.parts else None
-        if not (self._unrounded and folded == []):
+        if not (self._unrounding and folded == []):
             plain = list(changes.of_operations(self._question.before, self._question.after, ours, theirs))
-            is_alike = [each.op for each in ours] == [each.op for each in theirs] and not self._unrounded
+            is_alike = [each.op for each in ours] == [each.op for each in theirs] and not self._unrounding
             plain += (
                 changes.of_decoding(each) for each in theirs if Fact.DECODES in each.facts and each.role is Role.OTHER
             )

@@ -1,10 +1,12 @@
 """Reading a quantized model as the float model that it stands for. That only shows what else has changed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 
+from graphcheck import mapping
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Held, Model
 from graphcheck.ir import Array, DType, Quantization
@@ -53,14 +55,31 @@ class Unrounding:
                 return encoding.read({tensor: value, **{name: each for name, each in known if each is not None}})
         return None
 
+    @cached_property
+    def _reals(self) -> dict[str, Array]:
+        """Of its stored constants. A model is read several times."""
+
+        def decoded() -> Iterator[tuple[str, Array]]:
+            for name in self.rounded:
+                if (static := self._model.static(name)).value is not None and static.dtype in HALVES:
+                    yield name, static.value.astype(np.float32)
+                elif static.value is not None and (grid := self._grid(name, static.value)):
+                    yield name, grid.decode_narrowly(static.value)
+
+        return mapping.spilled(decoded())
+
     def decoded(self, name: str, stored: Value) -> Value:
         """A constant's real values, each of which may be off by half a step."""
         if stored.dtype in HALVES:
-            limits, reals = float_limits(stored.array.dtype), stored.array.astype(np.float32)
-            lost = np.full(reals.shape, float(limits.smallest_subnormal), np.float32)
+            limits, known = float_limits(stored.array.dtype), self._reals.get(name)
+            reals = (
+                known if known is not None and known.shape == stored.array.shape else stored.array.astype(np.float32)
+            )
+            lost = np.broadcast_to(np.float32(limits.smallest_subnormal), reals.shape)
             return Value(DType.float32, stored.shape, offset=Constant(reals, float(limits.eps) / 2, lost))
         codes = self._model.static(name).value
         if codes is None or (grid := self._grid(name, codes)) is None or (stored.is_real and grid.levels is None):
             return stored
+        reals = self._reals[name] if name in self._reals else grid.decode_narrowly(codes)
         half_step = np.broadcast_to((grid.step(codes.ndim) * grid.spacing(codes) / 2).astype(np.float32), codes.shape)
-        return Value(DType.float32, codes.shape, offset=Constant(grid.decode(codes).astype(np.float32), 0, half_step))
+        return Value(DType.float32, codes.shape, offset=Constant(reals, 0, half_step))

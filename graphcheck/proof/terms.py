@@ -139,7 +139,9 @@ class Value:
 
 
 class Table:
-    def __init__(self) -> None:
+    def __init__(self, *, copies_weights: bool = True) -> None:
+        self.copies_weights = copies_weights
+        """Whether what scales a layer's input is folded into its weights, which holds them all a second time."""
         self._terms: dict[Hashable, Term] = {}
         self._classes = Classes()
         self._stored: dict[Hashable, Value] = {}

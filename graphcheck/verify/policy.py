@@ -147,6 +147,9 @@ class Policy:
     quiet: float = 1 / 6
     """Channels below this share of an output's RMS are also judged apart, as scores beside boxes are. Louder ones that
     were lost would cost the whole more than slight clipping may."""
+    dead: float = 2.0**-20
+    """Unless they are below this, and within float32's noise of the whole. Weight decay leaves such channels, of which
+    half precision keeps under four bits."""
     quiet_leeway: float = 2
     """They may err by this many times the ceiling, since one scale for a whole tensor is a sound choice."""
     fewest_for_quiet: int = 16

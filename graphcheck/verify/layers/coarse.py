@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import islice
 from operator import attrgetter
 
@@ -325,7 +325,8 @@ class CoarseLayers:
         )
         weights = (each.smallest_caught for each in self._weights.values() if each.substitute.ndim > 1)
         rare = min(map(Tally.smallest_caught, self._rare), default=0.0)
-        return max((*map(Tally.smallest_caught, tallies), *weights, *[rare] * bool(rare)), default=1.0)
+        layers = reduce(lambda least, tally: tally.smallest_caught(least), tallies, 0.0)
+        return max((layers, *weights, rare)) or 1.0
 
     def deviations(self) -> list[Deviation]:
         """The error that each layer adds, that of its rounded weights included."""

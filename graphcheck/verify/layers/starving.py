@@ -11,9 +11,10 @@ from graphcheck.engines.model import Values
 from graphcheck.ir import Array
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Layers
+from graphcheck.verify.layers.matching import sketch
 from graphcheck.verify.layers.tally import Tally
 from graphcheck.verify.layers.weights import Weights
-from graphcheck.verify.measures import difference, finite, ratio, rms
+from graphcheck.verify.measures import bulk, difference, finite, rms
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Trials
@@ -66,7 +67,7 @@ class Starvation:
                 if (use := self._suspect(name, tally)) and self._harms(name, use, link, tally):
                     what = "values of" if name in after.activations else "weights"
                     hint = "; if real inputs are larger, give --data" * (name in after.activations)
-                    share = f"take only {use.share.min():.1%} of their range"
+                    share = f"take only {abs(use.share.min()):.1%} of their range"
                     yield link, f"the {what} {name!r} {share}, so the steps are too coarse{hint}"
                     break
 
@@ -75,10 +76,10 @@ class Starvation:
         if not after.can_clip(name):
             return None
         if weights:
-            # A mean that dwarfs their spread, as a bias may have, says nothing of what is lost.
+            # A few large weights, or a mean that dwarfs a bias's spread, say nothing of what the others lose.
             source = self._layers.expected(weights.link, self._sources)
-            lost = weights.error if source.ndim > 1 else ratio(weights.error * rms(source), float(source.std()))
-            if lost < POLICY.lost_in_a_layer / 2:
+            some = sketch(source, None)
+            if weights.error * weights.size < POLICY.lost_in_a_layer / 2 * min(bulk(np.abs(some)), float(some.std())):
                 return None
         elif tally.coarseness <= POLICY.coarse_layer:
             return None
@@ -88,16 +89,19 @@ class Starvation:
         return use if use and use.is_sparse.any() else None
 
     def _harms(self, name: str, use: _Use, link: Link, tally: Tally) -> bool:
+        # A layer whose weights are all zero gives only its bias.
+        spread = tally.errors.spread if tally.errors.spread > POLICY.sum_noise * tally.size else tally.size
         if name in self._weights:
             tiers = (use.is_sparse, POLICY.coarse_layer), (use.is_lost, POLICY.lost_in_a_layer)
-            return any(self._effect(name, at, link) > most * tally.errors.spread for at, most in tiers if at.any())
+            limits = ((at, max(most * spread, tally.noise)) for at, most in tiers if at.any())
+            return any(self._effect(name, at, link) > limit for at, limit in limits)
         after = self._layers.after
         if name in after.activations:
             return bool(use.is_lost.all())
         # A bias of 32 bits never fills its range, so it counts only if one step of it would show.
         grid = after.grid(name, values := self._layers.their_trace(next(iter(self._trials()))))
         is_vector = values[name].size in values[name].shape or not values[name].ndim
-        shows = grid is not None and math.sqrt(grid.variance) > POLICY.lost_in_a_layer * tally.errors.spread
+        shows = grid is not None and math.sqrt(grid.variance) > POLICY.lost_in_a_layer * spread
         return bool(use.is_lost.any()) and shows if is_vector else True
 
     def _effect(self, name: str, where: Array, link: Link) -> float:

@@ -15,6 +15,7 @@ from graphcheck.verify.policy import POLICY
 _ROWS_SAMPLED = 64
 _FEWEST_ROWS = 4
 _STEPS_IN_A_SIZE = 32
+_FACTORS = 2 ** np.arange(-20, 0, 0.5)
 
 
 @dataclass
@@ -209,11 +210,11 @@ class Tally:
         worst = max(outcomes, key=lambda outcome: outcome.ratio)
         return worst if sharp else replace(worst, ratio=worst.ratio / POLICY.probe_margin)
 
-    def smallest_caught(self) -> float:
-        """The least factor, of some that are planted in the sums, that makes a test fail."""
+    def smallest_caught(self, least: float = 0.0) -> float:
+        """The first factor from `least` on, of some that are planted in the sums, that makes a test fail."""
         planted = copy.copy(self)
         planted._relative = None
-        for factor in 2 ** np.arange(-20, 0, 0.5):
+        for factor in _FACTORS[least <= _FACTORS]:
             planted.errors = self.errors.planted(float(factor))
             opposite, planted.errors = planted.judge(sharp=True), self.errors.planted(-float(factor))
             if min(opposite.ratio, planted.judge(sharp=True).ratio) > 1:

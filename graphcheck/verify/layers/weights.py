@@ -39,6 +39,8 @@ class Weights:
     """The share of each step that the substitute does not account for, in AFTER's layout."""
     error: float
     """Relative, RMS."""
+    size: float
+    """The RMS of the source."""
     excess: Array | None = None
     """The errors that are more than half a step, if there are any."""
     worst: float = 0.0
@@ -262,7 +264,8 @@ def _beside(link: Link, source: Array, rounded: _Rounded) -> Weights:
         squares += [dot(each, each) for each in (finite(error), finite(source[part]))]
         if (size := float(sizes.flat[at := sizes.argmax()])) > top:
             top, caught = size, 4 * POLICY.half_step * float(own.steps.flat[at]) / size
-    return Weights(link, substitute, np.zeros(()), ratio(*np.sqrt(squares).tolist()), excess, worst, caught)
+    lost, size = np.sqrt(squares / source.size).tolist()
+    return Weights(link, substitute, np.zeros(()), ratio(lost, size), size, excess, worst, caught)
 
 
 def _rescaled(candidates: list[tuple[Link, Array]], reals: Array, steps: Array) -> Iterator[Weights]:
@@ -322,4 +325,4 @@ def _substituted(
     doubts = np.broadcast_to(np.where(known, doubt, 1).astype(np.float32), source.shape)
     if link.axes is not None:
         doubts = doubts.reshape([shape[axis] for axis in link.axes]).transpose(np.argsort(link.axes))
-    return Weights(link, substitute, doubts.reshape(shape), ratio(rms(step) / math.sqrt(12), rms(rounded)))
+    return Weights(link, substitute, doubts.reshape(shape), ratio(rms(step) / math.sqrt(12), rms(rounded)), rms(source))

@@ -61,10 +61,11 @@ class _Channels:
             self._sums[key] = self._sums.get(key, 0) + sums
 
     def quiet(self, size: float) -> tuple[tuple[int, int], Array] | None:
-        """Those that are far smaller than the whole, and yet not mostly zero as behind a Relu."""
+        """Those that are far smaller than the whole, and yet not mostly zero as behind a Relu, or dead."""
         found = []
         for key, (count, nonzero, _, squares, errors) in self._sums.items():
             chosen = (squares < count * (POLICY.quiet * size) ** 2) & (nonzero > count / 2)
+            chosen &= squares > count * min(POLICY.dead, POLICY.offset_noise * size) ** 2
             if count.min() >= POLICY.fewest_for_quiet and chosen.any():
                 found.append((errors[chosen].sum() / squares[chosen].sum(), (key, chosen)))
         return max(found, key=lambda each: each[0])[1] if found else None

@@ -125,7 +125,11 @@ class FloatCheck(Check):
         opinion = second_opinion(before, trial.before_feeds, [link.before for link in errors])
         for link in (link for link in errors if link not in self.labels):
             noise = noise_in(before, link.before, trial.ours, opinion)
-            self._levels[trial.sample.group, link] = Scale.of(trial.expected[link]).level(noise)
+            # Most of a cache is only copied, and says nothing of the noise in what is added to it.
+            error, is_cache = errors[link], link.before in self.sides.pairing.interface.fed_back.values()
+            fresh = error != 0 if is_cache and error is not None and error.any() else ...
+            level = Scale(Scale.of(trial.expected[link]).sizes[fresh]).level(noise[fresh])
+            self._levels[trial.sample.group, link] = level
             # Where terms cancel exactly, one element is far noisier than the rest.
             tolerances[link] = np.maximum(self._usual_tolerance(trial, link), POLICY.own_noise * np.abs(finite(noise)))
         return tolerances
