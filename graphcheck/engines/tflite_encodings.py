@@ -85,6 +85,16 @@ def _fake_quantization(operator: Operator) -> Iterator[tuple[str, Encoding]]:
         yield operator.results[0].name, Encoding.fixed(Quantization(scale, zero_point, 0, highest), Held.ROUNDED)
 
 
+def _sums(file: TfliteFile) -> set[str]:
+    """The results of means and sums, in whatever shape."""
+    found: set[str] = set()
+    for operator in file.operators:
+        reshaped = operator.operand(0) if operator.op in ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE") else None
+        if operator.op in ("MEAN", "SUM") or (reshaped and reshaped.name in found):
+            found.update(each.name for each in operator.results)
+    return found
+
+
 def tflite_encodings(file: TfliteFile) -> dict[str, Encoding]:
     encodings, signed = dict[str, Encoding](), signed_in_truth(file)
     for operator in file.operators:
@@ -92,7 +102,7 @@ def tflite_encodings(file: TfliteFile) -> dict[str, Encoding]:
             encodings.update(_hybrid_input(operator, weights[0]))
         elif operator.op == "FAKE_QUANT" and operator.results:
             encodings.update(_fake_quantization(operator))
-    sums = {each.name for operator in file.operators if operator.op in ("MEAN", "SUM") for each in operator.results}
+    sums = _sums(file)
     for name, tensor in file.tensors.items():
         if quantization := _stored_quantization(tensor, DType.int8 if name in signed else tensor.dtype, file):
             encodings[name] = Encoding.fixed(replace(quantization, outward=_ROUNDED_TWICE * (name in sums)))

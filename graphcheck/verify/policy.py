@@ -144,6 +144,8 @@ class Policy:
     lost_in_a_layer: float = 0.05
     """If they also stay within that many steps of zero, this share is enough. It is all that a sound 8-bit layer errs
     by, and one channel in 64 that is lost costs 12%."""
+    negligible: float = 1e-3
+    """Such a loss does not count if it moves no output by this share, which is a tenth of what 8 bits cost anyway."""
     quiet: float = 1 / 6
     """Channels below this share of an output's RMS are also judged apart, as scores beside boxes are. Louder ones that
     were lost would cost the whole more than slight clipping may."""

@@ -65,21 +65,20 @@ def test_rows_of_a_table_that_go_into_a_product_as_codes_are_read_as_such(gain, 
     assert judged(before, after).verdict == verdict
 
 
-@pytest.mark.parametrize("parts", [1, 2], ids=["whole", "split so that no source is found"])
-def test_weights_on_a_grid_far_too_wide_are_not_excused_by_its_steps(parts):
-    # The large neighbour keeps the output's error well below every ceiling.
-    ends, rest = "(float[8,16] x) => (float[8,32] y)", "loud = Mul(x, gain)  y = Concat<axis=1>(h, loud)"
+@pytest.mark.parametrize(("lifted_to", "verdict"), [(6e-8, "equivalent"), (1e-7, "equivalent"), (1e-4, "different")])
+def test_a_converter_may_lift_a_tiny_weight_to_the_least_that_half_precision_holds(lifted_to, verdict):
+    weights = np.where(np.eye(16), np.float32(1e-12), WEIGHTS / 100)
+    halves = np.where(np.eye(16), lifted_to, weights).astype(np.float16)
+    after = written(ROWS, "w = Cast<to=1>(halves)  y = MatMul(x, w)", halves=halves)
+    assert judged(written(ROWS, "y = MatMul(x, w)", w=weights), after).verdict == verdict
 
-    def quantized(levels):
-        scale, names = float(np.abs(WEIGHTS).max()) / levels, [f"h{part}" for part in range(parts)]
-        codes = np.split(np.rint(WEIGHTS / scale).astype(np.int8), parts, axis=1)
-        layers = "".join(f"{h}w = DequantizeLinear({h}codes, scale)  {h} = MatMul(x, {h}w)  " for h in names)
-        nodes = f"{layers}  h = Concat<axis=1>({', '.join(names)})  {rest}"
-        return written(
-            ends, nodes, scale=scale, gain=4.0, **{f"{h}codes": each for h, each in zip(names, codes, strict=True)}
-        )
 
-    before = written(ends, f"h = MatMul(x, w)  {rest}", w=WEIGHTS, gain=4.0)
-    assert_equivalent(judged(before, quantized(127)))
-    assert_equivalent(judged(before, quantized(15)))
-    assert_inconclusive(judged(before, quantized(2)), "take only 1.6% of their range")
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "equivalent"), (1.01, "different")])
+def test_a_faint_bias_may_be_added_into_a_larger_one_before_that_is_rounded(gain, verdict):
+    large, faint = normal(16) + 2, normal(16, scale=2e-4)[::-1]
+    before = written(
+        ROWS, "h = MatMul(x, w)  g = Add(h, faint)  y = Add(g, large)", w=WEIGHTS, faint=faint, large=large
+    )
+    halves = (gain * (large + faint)).astype(np.float16)
+    after = written(ROWS, "h = MatMul(x, w)  b = Cast<to=1>(halves)  y = Add(h, b)", w=WEIGHTS, halves=halves)
+    assert judged(before, after).verdict == verdict

@@ -8,7 +8,7 @@ from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Options
 from tests.verify.nets import normal
 
-_HEADER = '<ir_version: 10, opset_import: ["" : 21, "local" : 1]>'
+_HEADER = '<ir_version: 10, opset_import: ["" : 21, "local" : 1, "com.microsoft" : 1]>'
 ROWS = "(float[8,16] x) => (float[8,16] y)"
 WEIGHTS = normal(16, 16, scale=0.25)
 """They keep the size of what they multiply."""

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from graphcheck.engines.model import Values
-from graphcheck.ir import Array
+from graphcheck.ir import FLOATS, Array
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Layers
 from graphcheck.verify.layers.matching import sketch
@@ -17,7 +17,7 @@ from graphcheck.verify.layers.weights import Weights
 from graphcheck.verify.measures import bulk, difference, finite, rms
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
-from graphcheck.verify.trial import Trials
+from graphcheck.verify.trial import Trial, Trials
 
 _TRIALS = 3
 
@@ -94,7 +94,7 @@ class Starvation:
         if name in self._weights:
             tiers = (use.is_sparse, POLICY.coarse_layer), (use.is_lost, POLICY.lost_in_a_layer)
             limits = ((at, max(most * spread, tally.noise)) for at, most in tiers if at.any())
-            return any(self._effect(name, at, link) > limit for at, limit in limits)
+            return any(self._costs_more(limit, self._mended(self._weights[name], at), link) for at, limit in limits)
         after = self._layers.after
         if name in after.activations:
             return bool(use.is_lost.all())
@@ -104,19 +104,32 @@ class Starvation:
         shows = grid is not None and math.sqrt(grid.variance) > POLICY.lost_in_a_layer * spread
         return bool(use.is_lost.any()) and shows if is_vector else True
 
-    def _effect(self, name: str, where: Array, link: Link) -> float:
-        """On the layer, of the rounding of those of the weights. Their substitute keeps it out of the layer's error."""
-        layers, weights, before = self._layers, self._weights[name], self._layers.before
-        source, errors = layers.expected(weights.link, self._sources), []
-        for run in map(layers.force, islice(self._trials(), _TRIALS)):
-            if link in run.got and name in run.theirs:
-                chosen = np.broadcast_to(where, run.theirs[name].shape)
-                chosen = chosen if weights.link.axes is None else chosen.transpose(weights.link.axes)
-                mended = np.where(chosen.reshape(source.shape), source, weights.substitute)
-                stored = before.storing(weights.link.before, mended, self._sources[weights.link.before].dtype)
-                own = before.run(
-                    run.trial.before_feeds, [link.before], forced={**run.forced, weights.link.before: stored}
-                )
-                if link.before in own and own[link.before].shape == run.ours[link.before].shape:
-                    errors.append(rms(finite(difference(layers.expected(link, own), layers.expected(link, run.ours)))))
-        return rms(np.array(errors))
+    def _mended(self, weights: Weights, where: Array) -> Values:
+        """BEFORE's constant with those of the weights unrounded."""
+        layers, link = self._layers, weights.link
+        source, shape = (
+            layers.expected(link, self._sources),
+            layers.their_trace(next(iter(self._trials())))[link.after].shape,
+        )
+        chosen = np.broadcast_to(where, shape).transpose(link.axes or range(len(shape))).reshape(source.shape)
+        mended = np.where(chosen, source, weights.substitute)
+        return {link.before: layers.before.storing(link.before, mended, self._sources[link.before].dtype)}
+
+    def _costs_more(self, limit: float, mended: Values, link: Link) -> bool:
+        """Their substitute keeps the weights' rounding out of the layer's error, so it is measured here."""
+        layers, runs = self._layers, list(map(self._layers.force, islice(self._trials(), _TRIALS)))
+        in_the_layer = [each for run in runs for each, _ in self._moves([link], run.trial, run.forced, mended)]
+        if rms(np.array(in_the_layer)) <= limit:
+            return False
+        # A quantizer gives up on weights that are next to nothing beside their bias.
+        at_the_ends = (each for run in runs for each in self._moves(layers.ends, run.trial, layers.substitutes, mended))
+        decides = any(layers.before.static(end.before).dtype not in FLOATS for end in layers.ends)
+        return decides or any(move > POLICY.negligible * size for move, size in at_the_ends)
+
+    def _moves(self, links: list[Link], trial: Trial, forced: Values, mended: Values) -> Iterator[tuple[float, float]]:
+        """How far the mending moves each of those tensors, and the size of a typical element."""
+        layers, names = self._layers, [link.before for link in links]
+        old, new = (layers.before.run(trial.before_feeds, names, forced={**forced, **each}) for each in ({}, mended))
+        for link in (link for link in links if link.before in old and link.before in new):
+            was, now = layers.expected(link, old), layers.expected(link, new)
+            yield rms(finite(difference(now, was))) if was.shape == now.shape else math.inf, bulk(np.abs(finite(was)))

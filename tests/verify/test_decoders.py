@@ -1,0 +1,149 @@
+"""Outputs that are fed back, padded positions, and the figures for logits."""
+
+import numpy as np
+import pytest
+
+import graphcheck
+from graphcheck.engines.loading import open_model
+from graphcheck.errors import GraphcheckError
+from graphcheck.report import tables
+from graphcheck.report.entries import Entry, Status
+from graphcheck.verify.interface.pairing import pair
+from graphcheck.verify.options import Options
+from graphcheck.verify.samples.plan import samples
+from tests.verify.nets import normal
+from tests.verify.written import assert_different, assert_equivalent, assert_inconclusive, judged, rounded, written
+
+WORDS, PLACES = normal(120, 16), normal(200, 16, scale=0.5)[::-1]
+
+
+def decoder(*, shift=0, step=None, past="past_key_values_0_key", present="present_0_key", length="seq"):
+    """One layer of attention whose keys are its values. `shift` moves the positions that follow a cache."""
+    ends = f"""(int64[batch,{length}] input_ids, int64[batch,{length}] position_ids, float[batch,past,16] {past})
+        => (float[batch,total,16] {present}, float[batch,{length},120] logits)"""
+    nodes = f"""
+        length = Shape<start=1, end=2>({past})  some = Sign(length)  by = Mul(some, shift)  at = Add(position_ids, by)
+        word = Gather(words, input_ids)  place = Gather(places, at)  exact = Add(word, place)
+        {rounded("exact", "x") if step else "x = Identity(exact)"}
+        {present} = Concat<axis=1>({past}, x)  keys = Transpose<perm=[0,2,1]>({present})
+        raw = MatMul(x, keys)  scores = Mul(raw, scale)  shares = Softmax(scores)  seen = MatMul(shares, {present})
+        logits = MatMul(seen, head)
+    """
+    constants = {"words": WORDS, "places": PLACES, "head": WORDS.T / 4, "shift": np.int64(shift), "scale": 0.1}
+    return written(ends, nodes, **constants, **({"step": step} if step else {}))
+
+
+def main_samples(model, **options):
+    opened, options = open_model(model), Options(**options)
+    return [each for each in samples(pair(opened, opened, options), options, 8) if each.main]
+
+
+@pytest.mark.parametrize("names", [{}, {"past": "a", "present": "b"}], ids=["by name", "by structure"])
+def test_a_decoder_gets_a_prompt_and_then_goes_on_from_its_own_cache(names):
+    prompt, step, *_ = main_samples(decoder(**names))
+    cache = names.get("past", "past_key_values_0_key")
+    assert (prompt.group, step.group) == ("a prompt", "the next token")
+    assert prompt.values[cache].shape[1] == 0
+    assert (prompt.values["position_ids"] == np.arange(12)).all()
+    assert (step.values["position_ids"] == [12]).all()
+    # Each row of the cache is a word at its place.
+    gaps = np.abs((step.values[cache] - PLACES[:12])[..., None, :] - WORDS).max(-1)
+    assert gaps.min(-1).max() < 1e-5
+
+
+def test_one_that_takes_a_single_token_is_called_for_each():
+    first, later, *_ = main_samples(decoder(length=1))
+    assert [each.values["past_key_values_0_key"].shape[1] for each in (first, later)] == [0, 4]
+    assert (later.values["position_ids"] == 4).all()
+
+
+def test_stated_sizes_are_kept():
+    drawn = main_samples(decoder(), dims={"past": (3, 5)})
+    assert {each.values["past_key_values_0_key"].shape[1] for each in drawn} <= {3, 4, 5}
+
+
+@pytest.mark.parametrize("step", [None, 0.04])
+def test_a_position_that_is_off_by_one_behind_a_cache_is_found(step):
+    assert_equivalent(judged(decoder(), decoder(step=step)))
+    assert_different(judged(decoder(), decoder(step=step, shift=1)))
+
+
+def test_the_logits_come_first_with_their_divergence():
+    result = judged(decoder(), decoder(step=0.04))
+    cache, logits = result.accuracy
+    assert (cache.fed_to, cache.divergence, logits.fed_to) == ("past_key_values_0_key", None, "")
+    assert 0 < logits.divergence < 1e-3
+    table = next(
+        each for each in tables.findings(Entry("", "", Status.EQUIVALENT, "", result=result)) if "KL" in each.header
+    )
+    assert [row[0] for row in table.rows] == ["logits", "present_0_key (fed back)"]
+
+
+def test_the_divergence_is_that_of_the_two_distributions():
+    ends, ids = "(int64[1,3] ids) => (float[1,3,120] y)", np.array([[3, 50, 7]])
+    ours, theirs = normal(120, 120), normal(120, 120) * np.float32(0.9)
+    models = (written(ends, "y = Gather(table, ids)", table=each) for each in (ours, theirs))
+    p, q = (np.exp(each[ids]) / np.exp(each[ids]).sum(-1, keepdims=True) for each in (ours, theirs))
+    (accuracy,) = judged(*models, data={"ids": ids}, atol=10).accuracy
+    assert accuracy.divergence == pytest.approx((p * np.log(p / q)).sum(-1).mean(), rel=1e-3)
+
+
+def test_a_streaming_state_is_one_that_the_model_has_made():
+    ends = "(float[2,16] x, float[2,16] state) => (float[2,16] y, float[2,16] new_state)"
+    model = written(ends, "sum = Add(x, state)  new_state = Sigmoid(sum)  y = Neg(new_state)")
+    for sample in main_samples(model):
+        assert sample.group == "a later call"
+        assert 0 < sample.values["state"].min() < sample.values["state"].max() < 1
+
+
+@pytest.mark.parametrize(("scale", "verdict"), [(0.25, "equivalent"), (0.3, "different")])
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_fused_attention_is_told_the_lengths_that_it_has(cached, scale, verdict):
+    caches = ", float[1,1,past,16] old_k, float[1,1,past,16] old_v" * cached
+    ends = f"(float[1,seq,32] q, float[1,seq,16] k, int32[1] last, int32 total{caches}) => (float[1,seq,32] y)"
+
+    def model(factor, scale):
+        operands = f"r, k, k, {'old_k, old_v' if cached else chr(34) * 2 + ', ' + chr(34) * 2}, last, total"
+        node = f"com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1, scale={scale}>({operands})"
+        return written(ends, f"r = Mul(q, factor)  y, keys, values = {node}", factor=factor)
+
+    assert judged(model(1.0, 0.25), model(scale, 1.0)).verdict == verdict
+
+
+def encoder(*, faint_where=None, step=None, gain=1.0):
+    """The rows that `faint_where` picks from the mask are too small for the steps, and are made large again."""
+    ends = "(float[batch,seq,16] x, int64[batch,seq] attention_mask) => (float[batch,seq,16] y)"
+    nodes = f"""
+        faint = Equal(attention_mask, faint_where)  rows = Unsqueeze(faint, last)  size = Where(rows, small, one)
+        h = Mul(x, size)  {rounded("h", "q") if step else "q = Identity(h)"}  back = Div(q, size)
+        gains = Where(rows, gain, one)  y = Mul(back, gains)
+    """
+    constants = {"faint_where": np.int64(faint_where), "last": np.array([2]), "small": 0.01, "one": 1.0, "gain": gain}
+    return written(ends, nodes, **constants, **({"step": step} if step else {}))
+
+
+def test_accuracy_is_that_of_real_tokens_and_padding_is_reported_apart():
+    result = judged(encoder(faint_where=0), encoder(faint_where=0, step=0.04))
+    assert_equivalent(result)
+    assert result.accuracy[0].error < 0.02 < 0.5 < result.accuracy[0].padded_error
+    assert_inconclusive(judged(encoder(faint_where=1), encoder(faint_where=1, step=0.04)), "too coarse")
+
+
+def test_a_fault_at_padded_positions_is_still_found():
+    assert_different(judged(encoder(faint_where=0), encoder(faint_where=0, step=0.04, gain=2.0)))
+
+
+@pytest.mark.parametrize(
+    ("budget", "verdict"),
+    [("logits=0.1", "equivalent"), ({"logits:0": 1e-4}, "different"), ("logits=0.1, present_0_key=1e-4", "different")],
+)
+def test_a_budget_can_name_an_output(budget, verdict):
+    assert graphcheck.compare(decoder(), decoder(step=0.04), samples=4, max_error=budget).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("budget", "words"), [("logit=0.1", "did you mean 'logits'"), ("raw=0.1", "the outputs are"), ("=1", "max_error")]
+)
+def test_a_budget_on_no_output_is_refused(budget, words):
+    with pytest.raises(GraphcheckError, match=words):
+        graphcheck.compare(decoder(), decoder(), max_error=budget)

@@ -1,0 +1,67 @@
+"""What LiteRT's files and kernels do beyond one scale for each tensor or channel."""
+
+import numpy as np
+import pytest
+
+from graphcheck.formats import bit_fields
+from tests.tflite_sketch import Sketch, schema, table
+from tests.verify.nets import normal
+from tests.verify.written import judged
+
+
+def reduction(op, shape, *, scales=None, ranked=True):
+    """Of the last axis. `scales` are those of its operand, and those that its result is made and read with."""
+    s = Sketch()
+    x = source = s.tensor("x", shape, hasRank=ranked)
+    axis = s.constant("axis", np.array([-1], np.int32), hasRank=True)
+    result = y = s.tensor("y", shape[:-1], hasRank=ranked)
+    if scales:
+        source = s.op("QUANTIZE", [x], s.tensor("codes", shape, "int8", scale=scales[:1]))
+        result = s.tensor("mean", shape[:-1], "int8", scale=scales[1:2])
+    s.op(op, [source, axis], result, table("ReducerOptions"))
+    if scales:
+        read = s.op(
+            "RESHAPE",
+            [result, s.constant("shape", np.array(shape[:-1], np.int32))],
+            s.tensor("read", shape[:-1], "int8", scale=scales[2:]),
+        )
+        s.op("DEQUANTIZE", [read], y)
+    return s.content([x], [y])
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "equivalent"), (1.03, "different")])
+def test_a_mean_of_codes_rounds_twice(gain, verdict):
+    shape, data = [256, 16, 32], {"x": normal(256, 16, 32).clip(-3, 3) / 2}
+    after = reduction("MEAN", shape, scales=[0.03, 0.03 / 9, 0.03 / 9 * gain])
+    assert judged(reduction("MEAN", shape), after, data=data).verdict == verdict
+
+
+@pytest.mark.parametrize(("op", "verdict"), [("MEAN", "equivalent"), ("REDUCE_MAX", "different")])
+def test_an_input_without_a_rank_is_no_scalar(op, verdict):
+    result = judged(reduction("MEAN", [], ranked=False), reduction(op, [], ranked=False))
+    assert result.verdict == verdict
+    assert not result.inputs["x"].startswith("float32[]")
+
+
+def dense(weights, block_gain=None):
+    s = Sketch()
+    x, y = s.tensor("x", [4, 64]), s.tensor("y", [4, 8])
+    if block_gain is None:
+        stored = s.constant("w", weights)
+    else:
+        scales = (np.abs(weights).reshape(8, 2, 32).max(-1) / 7).astype(np.float16)
+        codes = np.rint(weights / scales.repeat(32, 1)).clip(-7, 7)
+        scales[0, 0] *= block_gain
+        stored = s.constant("w", bit_fields.pack(codes, 4, 32), shape=[8, 64], dtype="int4")
+        blocks = table("BlockwiseQuantization", scales=s.constant("scales", scales), zeroPoints=-1, blockSize=32)
+        kind = schema.QuantizationDetails.BlockwiseQuantization
+        s.tensors[stored].quantization = table("QuantizationParameters", detailsType=kind, details=blocks)
+    s.op("FULLY_CONNECTED", [x, stored, -1], y, table("FullyConnectedOptions"))
+    return s.content([x], [y])
+
+
+@pytest.mark.skipif(not hasattr(schema, "BlockwiseQuantizationT"), reason="needs a newer LiteRT")
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "equivalent"), (1.2, "different")])
+def test_weights_with_a_scale_for_each_block(gain, verdict):
+    weights = normal(8, 64, scale=0.125)
+    assert judged(dense(weights), dense(weights, gain)).verdict == verdict

@@ -1,0 +1,72 @@
+"""The steps of a grid that is far too wide are no excuse for what is lost on it."""
+
+import numpy as np
+import pytest
+
+from tests.verify.nets import normal
+from tests.verify.written import (
+    ROWS,
+    WEIGHTS,
+    assert_equivalent,
+    assert_inconclusive,
+    judged,
+    rounded,
+    written,
+)
+
+
+@pytest.mark.parametrize("parts", [1, 2], ids=["whole", "split so that no source is found"])
+def test_weights_on_a_grid_far_too_wide_are_not_excused_by_its_steps(parts):
+    # The large neighbour keeps the output's error well below every ceiling.
+    ends, rest = "(float[8,16] x) => (float[8,32] y)", "loud = Mul(x, gain)  y = Concat<axis=1>(h, loud)"
+
+    def quantized(levels):
+        scale, names = float(np.abs(WEIGHTS).max()) / levels, [f"h{part}" for part in range(parts)]
+        codes = np.split(np.rint(WEIGHTS / scale).astype(np.int8), parts, axis=1)
+        layers = "".join(f"{h}w = DequantizeLinear({h}codes, scale)  {h} = MatMul(x, {h}w)  " for h in names)
+        nodes = f"{layers}  h = Concat<axis=1>({', '.join(names)})  {rest}"
+        return written(
+            ends, nodes, scale=scale, gain=4.0, **{f"{h}codes": each for h, each in zip(names, codes, strict=True)}
+        )
+
+    before = written(ends, f"h = MatMul(x, w)  {rest}", w=WEIGHTS, gain=4.0)
+    assert_equivalent(judged(before, quantized(127)))
+    assert_equivalent(judged(before, quantized(15)))
+    assert_inconclusive(judged(before, quantized(2)), "take only 1.6% of their range")
+
+
+def with_coded(nodes, values, scale, axis=0, **constants):
+    """The pair in which `c` holds the values, as floats and as codes."""
+    spread = np.reshape(scale, (-1, *[1] * (values.ndim - 1 - axis))) if np.ndim(scale) else scale
+    coded = {"codes": np.rint(values / spread).astype(np.int8), "scale": np.asarray(scale, np.float32)}
+    after = written(ROWS, f"c = DequantizeLinear<axis={axis}>(codes, scale)  {nodes}", **coded, **constants)
+    return written(ROWS, nodes, c=values, **constants), after
+
+
+def test_one_channel_is_enough():
+    scales = np.abs(WEIGHTS).max(0) / 127
+    assert_equivalent(judged(*with_coded("y = MatMul(x, c)", WEIGHTS, scales, 1)))
+    scales[3] *= 300
+    assert_inconclusive(judged(*with_coded("y = MatMul(x, c)", WEIGHTS, scales, 1)), "take only 0.0% of their range")
+
+
+@pytest.mark.parametrize("op", ["Add", "Mul"])
+def test_a_bias_or_a_gain_counts_too(op):
+    values, nodes = 10 + 2 * normal(16), f"h = MatMul(x, w)  y = {op}(h, c)"
+    assert_equivalent(judged(*with_coded(nodes, values, values.max() / 127, w=WEIGHTS)))
+    assert_inconclusive(judged(*with_coded(nodes, values, 12, w=WEIGHTS)), "of their range")
+
+
+def test_weights_that_add_nothing_may_be_lost():
+    """ONNX Runtime widens the scale of such weights, so that their bias fits 32 bits."""
+    nodes = f"h = MatMul(x, c)  g = Add(h, b)  {rounded('g', 'q')}  y = Add(q, x)"
+    _, after = with_coded(nodes, WEIGHTS * np.float32(1e-7), 1e-4, b=normal(16), step=0.03)
+    plain = written(ROWS, "h = MatMul(x, c)  g = Add(h, b)  y = Add(g, x)", c=WEIGHTS * np.float32(1e-7), b=normal(16))
+    assert_equivalent(judged(plain, after))
+
+
+@pytest.mark.parametrize(("step", "verdict"), [(0.01, "equivalent"), (5.0, "inconclusive")])
+def test_a_branch_may_not_vanish_between_two_codes(step, verdict):
+    before = written(ROWS, "h = MatMul(x, w)  y = Add(x, h)", w=WEIGHTS / 4)
+    after = written(ROWS, f"h = MatMul(x, w)  {rounded('h', 'q')}  y = Add(x, q)", w=WEIGHTS / 4, step=step)
+    assert judged(before, after).verdict == verdict
