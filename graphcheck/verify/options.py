@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 
+from graphcheck.errors import GraphcheckError
 from graphcheck.verify.samples.data import Data
 
 _NO_DATA = Data()
@@ -26,6 +27,8 @@ class Budget:
         """Without the limits on outputs that get no new name."""
         named = {each.name: limit for each in fields(self) if isinstance(limit := getattr(self, each.name), Mapping)}
         kept = {key: {new: each[old] for old in each if (new := rename(old))} or None for key, each in named.items()}
+        for key in (key for key in named if len(kept[key] or ()) < len(list(filter(rename, named[key])))):
+            raise GraphcheckError(f"the budget {key} names one output twice; give it one limit")
         return replace(self, **kept)
 
 

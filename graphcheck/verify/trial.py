@@ -67,6 +67,8 @@ class Sides:
         self.outputs = [link.stacked() if calls else link for link in pairing.outputs]
         self.headed: dict[Link, Link] = {}
         """For an output that is a softmax or a ranking, what feeds it."""
+        self.hiding: dict[Link, int | None] = {}
+        """For an output with a row for each token, the value with which a mask has been seen to hide a token."""
         self.twins, self.allowance = Twins(), Allowance(pairing)
         self._overlap = None if calls else Overlap.of(pairing.before, pairing.after)
 

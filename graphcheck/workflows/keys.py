@@ -102,15 +102,21 @@ def _dims(value: Any) -> Any:
 
 
 def _for_outputs(read_one: Reader) -> Reader:
-    """One limit for all outputs, or a limit for each of some."""
+    """One limit for all outputs, or a limit for each of some. Of repeated flags that name none, the last counts."""
 
     def read(value: Any) -> Any:
-        if not (isinstance(value, Mapping) or (isinstance(value, str) and "=" in value)):
-            return read_one(value)
-        pairs = value.items() if isinstance(value, Mapping) else [each.rpartition("=")[::2] for each in _items(value)]
-        if not pairs or not all(isinstance(name, str) and name.strip() for name, _ in pairs):
+        flags = value if isinstance(value, list) and value and all(isinstance(e, str) for e in value) else [value]
+        if not (isinstance(value, Mapping) or any(isinstance(each, str) and "=" in each for each in flags)):
+            return read_one(flags[-1])
+        pairs = (
+            value.items() if isinstance(value, Mapping) else [e.rpartition("=")[::2] for e in _items(",".join(flags))]
+        )
+        named = {name.strip(): limit for name, limit in pairs if isinstance(name, str) and name.strip()}
+        if any(isinstance(limit, Mapping) for limit in named.values()):
+            raise ValueError("a table of outputs' limits, with quotes around a name that has dots")
+        if not 0 < len(named) == len(pairs):
             raise ValueError("a number, or outputs' names with one each, such as logits=0.1,embedding=0.01")
-        return {name.strip(): read_one(limit) for name, limit in pairs}
+        return {name: read_one(limit) for name, limit in named.items()}
 
     return read
 
@@ -150,7 +156,8 @@ class Key(NamedTuple):
         """For argparse. A switch takes no value, and so has no metavar."""
         if not self.metavar:
             return {"action": "store_const", "const": True, "help": self.help}
-        return {"action": "append" if self.repeated else "store", "metavar": self.metavar, "help": self.help}
+        adds_up = self.repeated or (self.group == "budget" and self.metavar == "X")
+        return {"action": "append" if adds_up else "store", "metavar": self.metavar, "help": self.help}
 
     @property
     def flag(self) -> str:

@@ -256,7 +256,7 @@ class Rewriting:
         return replace(telling, name=name, before=sizes[0], after=sizes[1], fired=fired, remarks=remarks, steps=steps)
 
     def _with_accuracy(self, entry: Entry, start: Stage, end: Stage) -> Entry:
-        """Errors add up, so a budget is held against the whole pipeline rather than against each step."""
+        """Errors add up, so a budget and the ceilings are held against the whole pipeline."""
         budget = self.settings.options.budget
         lossy = sum(step.result.fidelity in LOSSY for step in entry.steps if step.result)
         is_owed = entry.status is Status.EQUIVALENT and (budget != Budget() or lossy > 1)
@@ -273,6 +273,8 @@ class Rewriting:
             return replace(entry, result=result)
         notes = (*result.notes, *remarks)
         result = replace(result, accuracy=whole.accuracy, outputs=whole.outputs, notes=notes)
+        if whole.verdict is Verdict.INCONCLUSIVE and whole.faithful and not whole.over_budget:
+            doubts.append(f"each step holds, but in all {whole.reason}")
         if doubts:
             result = replace(result, verdict=Verdict.INCONCLUSIVE, reason=doubts[0], proved=False)
             entry = replace(entry, status=Status.INCONCLUSIVE, reason=doubts[0])

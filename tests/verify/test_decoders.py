@@ -1,6 +1,7 @@
 """Outputs that are fed back, padded positions, and the figures for logits."""
 
 import numpy as np
+import onnx
 import pytest
 
 import graphcheck
@@ -40,7 +41,7 @@ def main_samples(model, **options):
 
 @pytest.mark.parametrize("names", [{}, {"past": "a", "present": "b"}], ids=["by name", "by structure"])
 def test_a_decoder_gets_a_prompt_and_then_goes_on_from_its_own_cache(names):
-    prompt, step, *_ = main_samples(decoder(**names))
+    prompt, _, step, _ = main_samples(decoder(**names))
     cache = names.get("past", "past_key_values_0_key")
     assert (prompt.group, step.group) == ("a prompt", "the next token")
     assert prompt.values[cache].shape[1] == 0
@@ -52,7 +53,7 @@ def test_a_decoder_gets_a_prompt_and_then_goes_on_from_its_own_cache(names):
 
 
 def test_one_that_takes_a_single_token_is_called_for_each():
-    first, later, *_ = main_samples(decoder(length=1))
+    first, _, later, _ = main_samples(decoder(length=1))
     assert [each.values["past_key_values_0_key"].shape[1] for each in (first, later)] == [0, 4]
     assert (later.values["position_ids"] == 4).all()
 
@@ -88,12 +89,19 @@ def test_the_divergence_is_that_of_the_two_distributions():
     assert accuracy.divergence == pytest.approx((p * np.log(p / q)).sum(-1).mean(), rel=1e-3)
 
 
-def test_a_streaming_state_is_one_that_the_model_has_made():
+def test_a_streaming_state_is_one_that_the_model_has_made_on_every_other_sample():
     ends = "(float[2,16] x, float[2,16] state) => (float[2,16] y, float[2,16] new_state)"
     model = written(ends, "sum = Add(x, state)  new_state = Sigmoid(sum)  y = Neg(new_state)")
-    for sample in main_samples(model):
-        assert sample.group == "a later call"
-        assert 0 < sample.values["state"].min() < sample.values["state"].max() < 1
+    made = [(each.group, bool((each.values["state"] > 0).all())) for each in main_samples(model)]
+    assert made == [("a later call", True), ("scale 1", False)] * 2
+
+
+def test_one_main_sample_has_padding_before_its_cache_and_positions_that_skip_it():
+    model = decoder()
+    model.graph.input.append(onnx.helper.make_tensor_value_info("attention_mask", 7, ["batch", "past + seq"]))
+    values = main_samples(model)[3].values
+    assert 0 == values["attention_mask"][0, 0] < values["attention_mask"][0, 11]
+    assert (values["position_ids"] == values["attention_mask"].cumsum(1)[:, 12:] - 1).all()
 
 
 @pytest.mark.parametrize(("scale", "verdict"), [(0.25, "equivalent"), (0.3, "different")])
@@ -110,39 +118,57 @@ def test_a_fused_attention_is_told_the_lengths_that_it_has(cached, scale, verdic
     assert judged(model(1.0, 0.25), model(scale, 1.0)).verdict == verdict
 
 
-def encoder(*, faint_where=None, step=None, gain=1.0):
-    """The rows that `faint_where` picks from the mask are too small for the steps, and are made large again."""
-    ends = "(float[batch,seq,16] x, int64[batch,seq] attention_mask) => (float[batch,seq,16] y)"
+def encoder(*, hiding, faint, step=None, gain=1.0):
+    """The rows where the mask is `faint` are too small for the steps, and are made large again."""
+    ends = "(float[batch,seq,16] x, int64[batch,seq] mask) => (float[batch,seq,16] y)"
     nodes = f"""
-        faint = Equal(attention_mask, faint_where)  rows = Unsqueeze(faint, last)  size = Where(rows, small, one)
-        h = Mul(x, size)  {rounded("h", "q") if step else "q = Identity(h)"}  back = Div(q, size)
-        gains = Where(rows, gain, one)  y = Mul(back, gains)
+        column = Unsqueeze(mask, last)  hidden = Equal(column, hiding)  rows = Equal(column, faint)
+        shown = Where(hidden, nothing, x)  context = ReduceMean(shown, tokens)  mixed = Add(x, context)
+        size = Where(rows, small, one)  h = Mul(mixed, size)  {rounded("h", "q") if step else "q = Identity(h)"}
+        back = Div(q, size)  gains = Where(rows, gain, one)  y = Mul(back, gains)
     """
-    constants = {"faint_where": np.int64(faint_where), "last": np.array([2]), "small": 0.01, "one": 1.0, "gain": gain}
-    return written(ends, nodes, **constants, **({"step": step} if step else {}))
+    constants = {"hiding": np.int64(hiding), "faint": np.int64(faint), "last": np.array([2]), "tokens": np.array([1])}
+    return written(
+        ends, nodes, **constants, small=0.01, one=1.0, nothing=0.0, gain=gain, **({"step": step} if step else {})
+    )
 
 
-def test_accuracy_is_that_of_real_tokens_and_padding_is_reported_apart():
-    result = judged(encoder(faint_where=0), encoder(faint_where=0, step=0.04))
-    assert_equivalent(result)
+@pytest.mark.parametrize("hiding", [0, 1])
+def test_accuracy_is_that_of_real_tokens_and_padding_is_reported_apart(hiding):
+    def with_faint(faint):
+        return judged(encoder(hiding=hiding, faint=faint), encoder(hiding=hiding, faint=faint, step=0.05))
+
+    assert_equivalent(result := with_faint(hiding))
     assert result.accuracy[0].error < 0.02 < 0.5 < result.accuracy[0].padded_error
-    assert_inconclusive(judged(encoder(faint_where=1), encoder(faint_where=1, step=0.04)), "too coarse")
+    assert_inconclusive(with_faint(1 - hiding), "too coarse")
 
 
 def test_a_fault_at_padded_positions_is_still_found():
-    assert_different(judged(encoder(faint_where=0), encoder(faint_where=0, step=0.04, gain=2.0)))
+    assert_different(judged(encoder(hiding=0, faint=0), encoder(hiding=0, faint=0, step=0.05, gain=2.0)))
 
 
 @pytest.mark.parametrize(
     ("budget", "verdict"),
-    [("logits=0.1", "equivalent"), ({"logits:0": 1e-4}, "different"), ("logits=0.1, present_0_key=1e-4", "different")],
+    [
+        ("logits=0.1", "equivalent"),
+        ({"logits:0": 1e-4}, "different"),
+        ("logits=0.1, present_0_key=1e-4", "different"),
+        (["logits=1e-4", "present_0_key=1"], "different"),
+    ],
 )
 def test_a_budget_can_name_an_output(budget, verdict):
     assert graphcheck.compare(decoder(), decoder(step=0.04), samples=4, max_error=budget).verdict == verdict
 
 
 @pytest.mark.parametrize(
-    ("budget", "words"), [("logit=0.1", "did you mean 'logits'"), ("raw=0.1", "the outputs are"), ("=1", "max_error")]
+    ("budget", "words"),
+    [
+        ("logit=0.1", "did you mean 'logits'"),
+        ("raw=0.1", "the outputs are"),
+        ("=1", "max_error"),
+        ("logits=0,logits:0=1", "twice"),
+        ({"a": {"b": 1}}, "quotes"),
+    ],
 )
 def test_a_budget_on_no_output_is_refused(budget, words):
     with pytest.raises(GraphcheckError, match=words):

@@ -15,9 +15,9 @@ WEIGHTS = normal(80, 24, scale=0.1)
 PRODUCT = written(ENDS, "y = MatMul(x, w)", w=WEIGHTS)
 
 
-def with_one_scale_off(scales):
+def with_one_scale_off(scales, factor=1.2):
     scales = scales.copy()
-    scales.flat[5] *= 1.2
+    scales.flat[5] *= factor
     return scales
 
 
@@ -42,7 +42,7 @@ def test_weights_from_a_code_book(book):
     quantizers.quantize_matmul_bnb4(codes, WEIGHTS.T.copy(), scales, 32, book, 24, 80)
     node = f"y = com.microsoft.MatMulBnb4<K=80, N=24, block_size=32, quant_type={book}>(x, codes, scales)"
     assert_equivalent(judged(PRODUCT, written(ENDS, node, codes=codes, scales=scales)))
-    assert_different(judged(PRODUCT, written(ENDS, node, codes=codes, scales=scales * np.float32(1.3))))
+    assert_different(judged(PRODUCT, written(ENDS, node, codes=codes, scales=with_one_scale_off(scales, 0.5))))
 
 
 @pytest.mark.parametrize("packing", ["int4", "bytes"])

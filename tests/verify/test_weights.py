@@ -82,3 +82,22 @@ def test_a_faint_bias_may_be_added_into_a_larger_one_before_that_is_rounded(gain
     halves = (gain * (large + faint)).astype(np.float16)
     after = written(ROWS, "h = MatMul(x, w)  b = Cast<to=1>(halves)  y = Add(h, b)", w=WEIGHTS, halves=halves)
     assert judged(before, after).verdict == verdict
+
+
+def table_with_a_wrong_row(lookup):
+    ends, table = "(int64[2] ids) => (float[2,16] y)", normal(3000, 16)
+    coded = stored(table)
+    coded["codes"][1234] //= 2
+    after = written(ends, f"table = DequantizeLinear(codes, scale)  {lookup}", three=np.int64(3), **coded)
+    return written(ends, lookup, table=table, three=np.int64(3)), after
+
+
+def test_the_one_wrong_row_of_a_table_is_looked_up():
+    pair = table_with_a_wrong_row("y = Gather(table, ids)")
+    assert_different(judged(*pair, search=0), "further than half a step")
+    assert_equivalent(judged(*pair, ranges={"ids": (0, 1000)}))
+
+
+def test_one_that_cannot_be_looked_up_is_not_passed():
+    pair = table_with_a_wrong_row("at = Mul(ids, three)  y = Gather(table, at)")
+    assert_inconclusive(judged(*pair), "row 1234 of 'table'")

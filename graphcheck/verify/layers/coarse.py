@@ -16,6 +16,7 @@ from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Forced, Layers
 from graphcheck.verify.layers.matching import match_activations
 from graphcheck.verify.layers.measuring import Measured, Measurer, fitted, their_cuts
+from graphcheck.verify.layers.rows import WrongRows
 from graphcheck.verify.layers.starving import Starvation
 from graphcheck.verify.layers.tally import Outcome, Tally
 from graphcheck.verify.layers.weights import Weights, match_weights
@@ -42,7 +43,7 @@ class CoarseLayers:
         self, sides: Sides, trials: Trials, seed: int, labels: Collection[Link], likely: Iterable[Link]
     ) -> None:
         """The `likely` matches are tried before those that values suggest."""
-        self._before, self._after = sides.before, sides.after
+        self._sides, self._before, self._after = sides, sides.before, sides.after
         self._trials, self._seed, self._labels = trials, seed, labels
         self._sources = _constants(sides.before, (trial.before_feeds for trial in trials()))
         theirs = _constants(sides.after, (trial.after_feeds for trial in trials()))
@@ -60,6 +61,8 @@ class CoarseLayers:
         """AFTER's tensors that the main trials have computed."""
         self._rare: list[Tally] = []
         """Of the layers on branches that only probes have taken."""
+        self._unreached: dict[Link, str] = {}
+        """Tables with rows that are not their source's, and that no sample looks up."""
         self._resized: Witness | None = None
         self.unsteady: set[tuple[int, Link]] = set()
         """The samples and outputs whose size flips within the rounding of their last layer."""
@@ -173,7 +176,11 @@ class CoarseLayers:
     def _settle_weights(self, weights: Weights) -> Witness | None:
         link, layers = weights.link, self.layers
         assert weights.excess is not None
-        runs = (layers.force(trial, whole=True) for trial in islice(self._trials(), 4))
+        trials: Iterable[Trial] = islice(self._trials(), 4)
+        if rows := WrongRows.of(self._sides, link.before, weights.excess):
+            trials = list(islice(rows.looked_up_on(self._trials), 2))
+            self._unreached |= {link: rows.words} if not trials and rows.may_be_read else {}
+        runs = (layers.force(trial, whole=True) for trial in trials)
         using = list(islice((run for run in runs if link.before in run.ours), 2))
         if using and layers.carries_on(link, [(run, weights.excess) for run in using]):
             reason = f"the constant {link.before!r} is further than half a step from its source"
@@ -298,10 +305,14 @@ class CoarseLayers:
     def unjudged(self, output: Link) -> str:
         """Why a layer before the output could not be judged, if one could not."""
         blurred = [link for link, each in self._tallies.items() if each.blurred > POLICY.blurred * each.errors.count]
-        reasons = self._starved | {
-            link: f"ranges inside the layer of {link.before!r} cut off too much for it to be checked"
-            for link in blurred
-        }
+        reasons = (
+            self._starved
+            | self._unreached
+            | {
+                link: f"ranges inside the layer of {link.before!r} cut off too much for it to be checked"
+                for link in blurred
+            }
+        )
         earlier = self._before.upstream(output.before) if reasons else ()
         return next((reason for link, reason in reasons.items() if link.before in earlier), "")
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -55,38 +56,52 @@ class _Use:
 
 class Starvation:
     def __init__(self, layers: Layers, weights: Mapping[str, Weights], sources: Values, trials: Trials) -> None:
-        self._layers, self._sources, self._trials = layers, sources, trials
+        self._layers, self._sources, self._all_trials = layers, sources, trials
         self._weights = {each.link.after: each for each in weights.values()}
+
+    @cached_property
+    def _trials(self) -> list[Trial]:
+        return list(islice(self._all_trials(), _TRIALS))
 
     def find(self, tallies: Mapping[Link, Tally]) -> Iterator[tuple[Link, str]]:
         """Each layer that loses much on such a grid, and the words for it."""
-        after, cuts = self._layers.after, self._layers.cuts()[1]
-        for link, tally in tallies.items():
-            read = dict.fromkeys(name for each in after.region(link.after, cuts) for name in each.inputs)
-            for name in (name for name in (*read, link.after) if after.is_last_encoding(name)):
-                if (use := self._suspect(name, tally)) and self._harms(name, use, link, tally):
-                    what = "values of" if name in after.activations else "weights"
-                    hint = "; if real inputs are larger, give --data" * (name in after.activations)
-                    share = f"take only {abs(use.share.min()):.1%} of their range"
-                    yield link, f"the {what} {name!r} {share}, so the steps are too coarse{hint}"
-                    break
+        after = self._layers.after
+        suspects = {link: list(self._suspects(link, tally)) for link, tally in tallies.items()}
+        uses = self._uses({name for names in suspects.values() for name in names})
+        for link, names in suspects.items():
+            sparse = (name for name in names if name in uses and uses[name].is_sparse.any())
+            if name := next((each for each in sparse if self._harms(each, uses[each], link, tallies[link])), None):
+                what = "values of" if name in after.activations else "weights"
+                hint = "; if real inputs are larger, give --data" * (name in after.activations)
+                share = f"take only {abs(uses[name].share.min()):.1%} of their range"
+                yield link, f"the {what} {name!r} {share}, so the steps are too coarse{hint}"
 
-    def _suspect(self, name: str, tally: Tally) -> _Use | None:
-        after, weights = self._layers.after, self._weights.get(name)
-        if not after.can_clip(name):
-            return None
-        if weights:
-            # A few large weights, or a mean that dwarfs a bias's spread, say nothing of what the others lose.
-            source = self._layers.expected(weights.link, self._sources)
-            some = sketch(source, None)
-            if weights.error * weights.size < POLICY.lost_in_a_layer / 2 * min(bulk(np.abs(some)), float(some.std())):
-                return None
-        elif tally.coarseness <= POLICY.coarse_layer:
-            return None
-        traces = map(self._layers.their_trace, islice(self._trials(), _TRIALS if name in after.activations else 1))
-        uses = [use for values in traces if (use := _Use.of(after, name, values))]
-        use = max(uses, key=lambda each: float(each.share.min()), default=None)
-        return use if use and use.is_sparse.any() else None
+    def _suspects(self, link: Link, tally: Tally) -> Iterator[str]:
+        after = self._layers.after
+        read = (name for each in after.region(link.after, self._layers.cuts()[1]) for name in each.inputs)
+        for name in dict.fromkeys([*read, link.after]):
+            if weights := self._weights.get(name):
+                # A few large weights, or a mean that dwarfs a bias's spread, say nothing of what the others lose.
+                some = sketch(self._layers.expected(weights.link, self._sources), None)
+                typical = min(bulk(np.abs(some)), float(some.std()))
+                loses = weights.error * weights.size >= POLICY.lost_in_a_layer / 2 * typical
+            else:
+                loses = tally.coarseness > POLICY.coarse_layer
+            if loses and after.is_last_encoding(name) and after.can_clip(name):
+                yield name
+
+    def _uses(self, names: set[str]) -> dict[str, _Use]:
+        """Of an activation, on the trial that fills most of its range."""
+        after, found = self._layers.after, dict[str, _Use]()
+        for trial in self._trials if names else ():
+            wanted = [name for name in names if name in after.activations or name not in found]
+            values = self._layers.their_trace(trial) if wanted else {}
+            for name in wanted:
+                if (use := _Use.of(after, name, values)) and use.share.min() >= found.get(name, use).share.min():
+                    found[name] = use
+            # One trial that fills a range is enough.
+            names = {name for name in names if name not in found or found[name].is_lost.all()}
+        return found
 
     def _harms(self, name: str, use: _Use, link: Link, tally: Tally) -> bool:
         # A layer whose weights are all zero gives only its bias.
@@ -99,7 +114,7 @@ class Starvation:
         if name in after.activations:
             return bool(use.is_lost.all())
         # A bias of 32 bits never fills its range, so it counts only if one step of it would show.
-        grid = after.grid(name, values := self._layers.their_trace(next(iter(self._trials()))))
+        grid = after.grid(name, values := self._layers.their_trace(self._trials[0]))
         is_vector = values[name].size in values[name].shape or not values[name].ndim
         shows = grid is not None and math.sqrt(grid.variance) > POLICY.lost_in_a_layer * spread
         return bool(use.is_lost.any()) and shows if is_vector else True
@@ -109,7 +124,7 @@ class Starvation:
         layers, link = self._layers, weights.link
         source, shape = (
             layers.expected(link, self._sources),
-            layers.their_trace(next(iter(self._trials())))[link.after].shape,
+            layers.their_trace(self._trials[0])[link.after].shape,
         )
         chosen = np.broadcast_to(where, shape).transpose(link.axes or range(len(shape))).reshape(source.shape)
         mended = np.where(chosen, source, weights.substitute)
@@ -117,7 +132,7 @@ class Starvation:
 
     def _costs_more(self, limit: float, mended: Values, link: Link) -> bool:
         """Their substitute keeps the weights' rounding out of the layer's error, so it is measured here."""
-        layers, runs = self._layers, list(map(self._layers.force, islice(self._trials(), _TRIALS)))
+        layers, runs = self._layers, list(map(self._layers.force, self._trials))
         in_the_layer = [each for run in runs for each, _ in self._moves([link], run.trial, run.forced, mended)]
         if rms(np.array(in_the_layer)) <= limit:
             return False

@@ -41,7 +41,7 @@ def find_lattices(before: Side, after: Side) -> dict[str, float]:
     for name, value in after.stored.items():
         if value.size < _SMALLEST or (name in before.stored and identical(before.stored[name], value)):
             continue
-        if step := lattice_step(value):
+        if after.encoding(name) is None and (step := lattice_step(value)):
             sources = [before.stored[name]] if name in before.stored else by_size.get(value.size, [])
             if sources and not all(map(lattice_step, sources)) and not _was_there(value, sources):
                 steps[name] = step

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,17 @@ from graphcheck.verify.interface import codes
 from graphcheck.verify.interface.meaning import is_named
 from graphcheck.verify.interface.pairing import Pairing
 from graphcheck.verify.interface.sizes import Sizes, Symbol
+from graphcheck.verify.policy import POLICY
 from graphcheck.verify.samples.domains import MAIN, Rng
 
-_EARLIER_CALLS = 4
+_EARLIER_TOKENS = 4
+
+
+class _Kind(NamedTuple):
+    words: str
+    calls: list[Sizes]
+    """The last is the sample."""
+    padded: bool = False
 
 
 def _is_from_an_encoder(name: str) -> bool:
@@ -34,41 +43,43 @@ class InUse:
         self._made: Recent[Values | None] = Recent(8 * size, most=64)
 
     def sample(self, index: int) -> tuple[str, Values] | None:
-        """With the name of its kind. None if BEFORE cannot be called like that."""
-        kinds = self._kinds
-        if not kinds:
-            return None
-        words, calls = kinds[index % len(kinds)]
-        values = self._last_call(calls, index)
-        return (words, values) if values else None
+        """With the name of its kind. None where it is to be drawn like any other model's."""
+        kind = self._kinds[index % len(self._kinds)] if self._kinds else None
+        values = kind and self._last_call(kind, index)
+        return (kind.words, values) if kind and values else None
 
-    def _last_call(self, calls: list[Sizes], index: int) -> Values | None:
-        return self._made.get((index, str(calls)), lambda: self._called_up_to(calls, index))
+    def _last_call(self, kind: _Kind, index: int) -> Values | None:
+        return self._made.get((index, kind.words, len(kind.calls)), lambda: self._called_up_to(kind, index))
 
     @cached_property
-    def _kinds(self) -> list[tuple[str, list[Sizes]]]:
-        """Each with the sizes of its calls."""
+    def _kinds(self) -> list[_Kind | None]:
+        """In the order in which they take turns. Two alike come first, which show how much the outputs vary."""
         past, new = self._lengths
         if past is None:
-            is_steady = self._fed_back and not self._growth(self._usual)
-            return [("a later call", [self._usual] * _EARLIER_CALLS)] if is_steady else []
+            if not self._fed_back or self._growth(self._usual):
+                return []
+            # No number of calls is sure to fill a state, so half of the samples still have one of noise.
+            soon, late = (_Kind("a later call", [self._usual] * count) for count in (POLICY.calls, 4 * POLICY.calls))
+            return [soon, None, late, None]
+
+        def kind(words: str, *lengths: tuple[int, int], padded: bool = False) -> _Kind | None:
+            calls = [self._sized({past: at} | ({new: count} if new else {})) for at, count in lengths]
+            found = _Kind(words, list(filter(None, calls)), padded)
+            return found if all(calls) and self._runs_on(found) else None
+
         step = new.of(self._usual) if new else max(self._growth(self._usual).values())
-        tokens = [
-            self._sized({past: at * (1 if new else step)} | ({new: 1} if new else {}))
-            for at in range(_EARLIER_CALLS + 1)
-        ]
-        prompt, after_it, more = (
-            self._sized({past: at, new: count}) if new else None for at, count in ((0, step), (step, 1), (step, step))
-        )
-        for wanted in (
-            {"a prompt": [prompt], "the next token": [prompt, after_it]},
-            {"a first token": tokens[:1], "the next token": tokens},
-            {"a prompt": [prompt], "further tokens": [prompt, more]},
-        ):
-            kinds = [(words, list(filter(None, calls))) for words, calls in wanted.items() if all(calls)]
-            if len(kinds) == len(wanted) and self._last_call(kinds[1][1], 1):
-                return kinds
-        return []
+        if first := new and kind("a prompt", (0, step)):
+            later = kind("the next token", (0, step), (step, 1))
+            more = kind("more tokens after padding", (0, step), (step, step), padded=True)
+        else:
+            tokens = [(at * (1 if new else step), 1) for at in range(_EARLIER_TOKENS + 1)]
+            first, later = kind("a first token", tokens[0]), kind("the next token", *tokens)
+            more = kind("the next token after padding", *tokens, padded=True)
+        return [first, first, later, more, later, more] if later or more else []
+
+    def _runs_on(self, kind: _Kind) -> bool:
+        values = self._called_up_to(kind, 0)
+        return values is not None and self._returned(values) is not None
 
     @cached_property
     def _lengths(self) -> tuple[Symbol | None, Symbol | None]:
@@ -90,7 +101,8 @@ class InUse:
 
     def _growth(self, sizes: Sizes) -> dict[tuple[str, int], int]:
         """How much longer each input comes back, by its axis."""
-        returned = self._returned(self._drawn(np.random.default_rng(0), sizes, 0, {}, start=1)) or {}
+        values = self._drawn(np.random.default_rng(0), sizes, 0)
+        returned = self._returned(values | self._fitting(values, 1, 0)) or {}
         return {
             (name, axis): new - old
             for name, value in returned.items()
@@ -107,10 +119,11 @@ class InUse:
         made = ((name, output) for name, output in self._fed_back.items() if output in outputs)
         return {name: codes.to_real(before, output, outputs[output]) for name, output in made}
 
-    def _called_up_to(self, calls: list[Sizes], index: int) -> Values | None:
-        rng, values = np.random.default_rng([self._seed, index, 2**33]), dict[str, Array]()
-        state = {name: np.zeros(calls[0][name], self._specs[name].dtype.numpy) for name in self._fed_back}
-        for number, sizes in enumerate(calls):
+    def _called_up_to(self, kind: _Kind, index: int) -> Values | None:
+        rng, values, past = np.random.default_rng([self._seed, index, 2**33]), dict[str, Array](), self._lengths[0]
+        state = {name: np.zeros(kind.calls[0][name], self._specs[name].dtype.numpy) for name in self._fed_back}
+        padding = int(rng.integers(1, past.of(kind.calls[-1]) // 2 + 2)) if past and kind.padded else 0
+        for number, sizes in enumerate(kind.calls):
             if number:
                 if (returned := self._returned(values)) is None:
                     return None
@@ -118,21 +131,25 @@ class InUse:
                 state |= {name: value for name, value in returned.items() if value.shape == sizes[name]}
             if any(value.shape != sizes[name] or not np.isfinite(value).all() for name, value in state.items()):
                 return None
-            start = self._lengths[0].of(sizes) if self._lengths[0] else number
             kept = {n: each for n, each in values.items() if self._specs[n].domain.is_setting or _is_from_an_encoder(n)}
-            values = self._drawn(rng, sizes, index, kept | state, start)
-        return values if index != 1 or self._returned(values) is not None else None
-
-    def _drawn(self, rng: Rng, sizes: Sizes, turn: int, kept: Values, start: int) -> dict[str, Array]:
-        """`start` is the position of the first new token."""
-        values = {name: spec.draw(rng, sizes[name], MAIN, turn) for name, spec in self._specs.items()}
-        values |= {name: value for name, value in kept.items() if value.shape == sizes[name]}
-        for name, spec in ((name, spec) for name, spec in self._specs.items() if not spec.stated):
-            shape, dtype = sizes[name], values[name].dtype
-            if spec.is_mask and len(shape) == 2 and not _is_from_an_encoder(name):
-                values[name] = np.ones(shape, dtype)
-            elif spec.dtype in INTEGERS and shape and is_named(name, r"positions?(_ids)?"):
-                values[name] = np.broadcast_to(start + np.arange(shape[-1]), shape).astype(dtype)
-            elif is_named(name, r"use_(cache|past)\w*"):
-                values[name] = np.full(shape, start > 0, dtype)
+            values = self._drawn(rng, sizes, index) | {n: e for n, e in (kept | state).items() if e.shape == sizes[n]}
+            if past:
+                # What stands in the place of padding is never read, so the earlier calls need not know of it.
+                values |= self._fitting(values, past.of(sizes), padding * (number == len(kind.calls) - 1))
         return values
+
+    def _drawn(self, rng: Rng, sizes: Sizes, turn: int) -> dict[str, Array]:
+        return {name: spec.draw(rng, sizes[name], MAIN, turn) for name, spec in self._specs.items()}
+
+    def _fitting(self, values: Values, start: int, padding: int) -> dict[str, Array]:
+        """The masks, positions and switches for tokens that follow `start` others, the first of them `padding`."""
+        found = {}
+        for name, spec in ((name, spec) for name, spec in self._specs.items() if not spec.stated):
+            shape, dtype = values[name].shape, values[name].dtype
+            if spec.is_mask and len(shape) == 2 and not _is_from_an_encoder(name):
+                found[name] = np.broadcast_to(np.arange(shape[-1]) >= padding, shape).astype(dtype)
+            elif spec.dtype in INTEGERS and shape and is_named(name, r"positions?(_ids)?"):
+                found[name] = np.broadcast_to(start - padding + np.arange(shape[-1]), shape).astype(dtype)
+            elif is_named(name, r"use_(cache|past)\w*"):
+                found[name] = np.full(shape, start > 0, dtype)
+        return found
