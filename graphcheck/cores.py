@@ -1,10 +1,12 @@
 """Sharing out array work among the cores. How work is cut never depends on their number, so results do not either."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
+from itertools import product
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -14,6 +16,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"), "1")
+STRETCH = 2**16
+"""As many elements as fit the cache. What is made for each element of larger weights is not worth keeping."""
 _FEWEST_ELEMENTS = 50_000
 """On smaller arrays, threads mostly wait for Python's lock."""
 
@@ -61,6 +65,18 @@ def spread(work: Callable[[Item], Result], items: Iterable[Item], sizes: Iterabl
     for error in filter(None, errors):
         raise error
     return [results[index] for index in range(len(listed))]
+
+
+def stretches(shape: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    """Cuts a tensor into parts that fit the cache."""
+    axis = next((axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= STRETCH), None)
+    if axis is None:
+        yield ()
+        return
+    step = STRETCH // max(math.prod(shape[axis + 1 :]), 1)
+    for outer in product(*map(range, shape[:axis])):
+        for start in range(0, shape[axis], step):
+            yield *(slice(at, at + 1) for at in outer), slice(start, start + step)
 
 
 def streamed(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[tuple[Item, Result]]:

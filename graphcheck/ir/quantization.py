@@ -1,28 +1,13 @@
 """What can be recorded about a tensor: its type and shape, its range, and how integer codes stand for reals."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 
 import numpy as np
 
+from graphcheck.cores import STRETCH, stretches
 from graphcheck.ir.attributes import Shape
 from graphcheck.ir.dtypes import Array, DType
-
-_LARGE = 2**16
-
-
-def stretches(shape: Sequence[int]) -> Iterator[tuple[slice, ...]]:
-    """Cuts a tensor into parts that fit the cache."""
-    axis = next((axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= _LARGE), None)
-    if axis is None:
-        yield ()
-        return
-    step = _LARGE // max(math.prod(shape[axis + 1 :]), 1)
-    for outer in product(*map(range, shape[:axis])):
-        for start in range(0, shape[axis], step):
-            yield *(slice(at, at + 1) for at in outer), slice(start, start + step)
 
 
 @dataclass(frozen=True)
@@ -70,7 +55,7 @@ class Quantization:
 
     def _along(self, values: Array | float, rank: int) -> Array:
         # A scale for each element is as large as the weights themselves, and was a float32 in the file.
-        is_large = isinstance(values, np.ndarray) and values.size > _LARGE
+        is_large = isinstance(values, np.ndarray) and values.size > STRETCH
         array = np.asarray(values, np.float32 if is_large else np.float64)
         if array.size == 1:
             return array.reshape(())
@@ -107,7 +92,7 @@ class Quantization:
 
     def decode_narrowly(self, codes: Array) -> Array:
         """As float32, without ever holding a large tensor in float64."""
-        if codes.size <= _LARGE:
+        if codes.size <= STRETCH:
             return self.decode(codes).astype(np.float32)
         scale, zero = (
             np.broadcast_to(self._along(each, codes.ndim), codes.shape) for each in (self.scale, self.zero_point)

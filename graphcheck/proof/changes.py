@@ -7,9 +7,9 @@ from typing import SupportsFloat
 
 import numpy as np
 
+from graphcheck.cores import stretches
 from graphcheck.engines.model import Model, Operation
 from graphcheck.ir import Array, identical, is_float
-from graphcheck.ir.quantization import stretches
 from graphcheck.proof.constants import Constant, unit_of
 from graphcheck.proof.refusals import NoRule, require
 from graphcheck.proof.terms import Part, Value, table_of

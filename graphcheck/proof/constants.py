@@ -8,8 +8,8 @@ from operator import itemgetter
 
 import numpy as np
 
+from graphcheck.cores import stretches
 from graphcheck.ir import Array, DType, is_float
-from graphcheck.ir.quantization import stretches
 
 _ORDERS = 2
 """Another tool may have computed a constant in another order, with as many roundings again."""

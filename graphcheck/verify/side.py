@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from graphcheck import effort, mapping
+from graphcheck import cores, effort, mapping
 from graphcheck.engines import landmarks
 from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.layout import Layout
@@ -18,7 +18,6 @@ from graphcheck.verify.noise.grids import Grid
 from graphcheck.verify.samples.draws import run_seeded
 
 _HALVES = (DType.float16, DType.bfloat16)
-_LARGE = 2**16
 _DECODED_AT_ONCE = 2**25
 _REMEMBERED_BYTES = 64 * 2**20
 
@@ -210,7 +209,7 @@ class Side:
         if tensor in known:
             return known[tensor]
         found = encoding.read(values)
-        known |= {} if tensor not in self.activations and np.size(found.scale) > _LARGE else {tensor: found}
+        known |= {} if tensor not in self.activations and np.size(found.scale) > cores.STRETCH else {tensor: found}
         return found
 
     def can_clip(self, tensor: str) -> bool:
@@ -231,7 +230,7 @@ class Side:
 
     def grid(self, tensor: str, values: Values) -> Grid | None:
         """The coarsest grid that the values have passed through since they were computed, and the tightest range."""
-        is_kept = tensor in self.activations or tensor not in values or values[tensor].size <= _LARGE
+        is_kept = tensor in self.activations or tensor not in values or values[tensor].size <= cores.STRETCH
         known = values.grids if isinstance(values, Run) and is_kept else {}
         if tensor not in known:
             grids = [grid for each in self.conversions(tensor) if (grid := self.own_grid(each, values))]
@@ -298,7 +297,7 @@ class Side:
         batch, size = list[str](), 0
         for name in (name for name in self.constants if name in self.producers and not self._calls):
             source = self.conversions(name)[-1]
-            is_large = source in self.stored and self.stored[source].size > _LARGE and self.is_rounded(source)
+            is_large = source in self.stored and self.stored[source].size > cores.STRETCH and self.is_rounded(source)
             if is_large and not (self.layout.is_inner(name) or self.needs(name)):
                 batch, size = [*batch, name], size + self.stored[source].size
             if size > _DECODED_AT_ONCE:

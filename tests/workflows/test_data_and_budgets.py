@@ -15,6 +15,7 @@ from graphcheck.verify.options import Budget, Options
 from graphcheck.verify.result import Verdict
 from graphcheck.workflows.budgets import measured_end_to_end
 from tests.small_models import scaled, two_layers
+from tests.verify.nets import one_input
 
 X = np.random.default_rng(1).normal(size=(16, 4)).astype(np.float32)
 WEIGHTS = np.random.default_rng(2).normal(size=(4, 4)).astype(np.float32)
@@ -195,3 +196,22 @@ def test_the_other_outputs_are_compared_when_one_is_lost(kind, after_kind, facto
         assert [each.output for each in result.accuracy] == ["y"]
     else:
         assert "'dense' differs" in result.reason
+
+
+def test_steps_that_are_each_under_the_ceiling_may_add_up_to_more():
+    rng = np.random.default_rng(0)
+    large, small = (rng.uniform(-0.3, 0.3, (3, size, size)).astype(np.float32) for size in (64, 32))
+    large[:, 0, 0] = 21
+
+    def chain(g, x):
+        for weights in large:
+            x = g.Mul(g.MatMul(g.Mul(x, np.float32(np.arange(64) > 0)), g.const(weights)), np.float32(0.7))
+        x = g.Slice(x, [0, 32], [8, 32])
+        for weights in small:
+            x = g.MatMul(x, g.const(weights))
+        return x
+
+    graph, steps = one_input(chain, (8, 64)), ["quantize_weights(minimum_size=4000)", "round_weights(num_steps=4)"]
+    graphcheck.transform(graph, steps[0], samples=4)
+    with pytest.raises(graphcheck.NotEquivalent, match="each step holds, but in all the steps are too coarse"):
+        graphcheck.transform(graph, " ".join(steps), samples=4)

@@ -16,22 +16,15 @@ def fed_back(flow: Flow, inputs: Sequence[str], outputs: Sequence[str]) -> dict[
     """For each such input, its output. There is always another input, and another output."""
     if min(len(inputs), len(outputs)) < 2:
         return {}
-    model = flow.model
-    keys = {
-        t: key
-        for role in ("input", "output")
-        for key, t in (model.entry_point.side(role) if model.entry_point else {}).items()
-    }
+    entry = flow.model.entry_point
+    keys = {tensor: key for key, tensor in (*entry.inputs.items(), *entry.outputs.items())} if entry else {}
     by_stem = {_stem(keys.get(name, name), _NEW): name for name in outputs}
     found = {}
     for name in (name for name in inputs if flow.static(name).dtype in FLOATS):
         stem = _stem(keys.get(name, name), _OLD)
         named = by_stem.get(stem) if not _STATES.isdisjoint(stem) else None
-        if (
-            (output := named or _extended_to(flow, name, outputs))
-            and output != name
-            and _could_follow(flow, name, output)
-        ):
+        output = named or _extended_to(flow, name, outputs)
+        if output and output != name and _could_follow(flow, name, output):
             found[name] = output
     return found if len(set(found.values())) == len(found) < min(len(inputs), len(outputs)) else {}
 

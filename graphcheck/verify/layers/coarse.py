@@ -80,12 +80,8 @@ class CoarseLayers:
         biases = {name: each for name, each in self._weights.items() if each.substitute.size in each.substitute.shape}
         merged: dict[str, Weights] = {}
         for link in self.layers.links if biases else ():
-            ours, theirs = (
-                _constants_read(side, tensor, cuts)
-                for side, tensor, cuts in zip(
-                    (self._before, self._after), (link.before, link.after), self.layers.cuts(), strict=True
-                )
-            )
+            ours = _constants_read(self._before, link.before, self.layers.cuts()[0])
+            theirs = _constants_read(self._after, link.after, self.layers.cuts()[1])
             sizes = Counter(self._sources[name].size for name in ours if name in self._sources)
             sizes.subtract(self._sizes[name] for name in theirs if name in self._sizes)
             merged |= {name: biases[name] for name in ours & biases.keys() if sizes[self._sources[name].size] > 0}
@@ -305,14 +301,9 @@ class CoarseLayers:
     def unjudged(self, output: Link) -> str:
         """Why a layer before the output could not be judged, if one could not."""
         blurred = [link for link, each in self._tallies.items() if each.blurred > POLICY.blurred * each.errors.count]
-        reasons = (
-            self._starved
-            | self._unreached
-            | {
-                link: f"ranges inside the layer of {link.before!r} cut off too much for it to be checked"
-                for link in blurred
-            }
-        )
+        reasons = {**self._starved, **self._unreached}
+        for link in blurred:
+            reasons[link] = f"ranges inside the layer of {link.before!r} cut off too much for it to be checked"
         earlier = self._before.upstream(output.before) if reasons else ()
         return next((reason for link, reason in reasons.items() if link.before in earlier), "")
 

@@ -18,7 +18,6 @@ from graphcheck import cores, mapping
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array, DType, Literal
-from graphcheck.ir.quantization import stretches
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.matching import Axes, sketch
 from graphcheck.verify.measures import difference, dot, finite, largest, ratio, rms, unmasked
@@ -253,7 +252,7 @@ def _as_stored(candidates: list[tuple[Link, Array]], rounded: _Rounded) -> Weigh
 def _beside(link: Link, source: Array, rounded: _Rounded) -> Weights:
     substitute, excess, worst, squares = np.ascontiguousarray(rounded.reals), None, 0.0, np.zeros(2)
     rounded, top, caught = rounded._replace(reals=substitute), 0.0, math.inf
-    for part in stretches(source.shape):
+    for part in cores.stretches(source.shape):
         own, sizes = rounded.moved(itemgetter(part)), np.abs(unmasked(source[part]))
         error = difference(own.reals, source[part])
         allowed = own.allowed(error)

@@ -15,7 +15,6 @@ from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 
 _FEW_CODES = 4
-_LARGE = 2**16
 _HALF_A_STEP = 4 / 3
 """The share at which a code moves once in four times, which has the variance of the worst rounding."""
 _GOLDEN = 0x9E3779B9
@@ -151,7 +150,9 @@ class Ditherer:
         def changed_weights() -> Values:
             return mapping.spilled(cores.streamed(changed, list(large)))
 
-        large = {n: None for n in roundings if n not in inner and n not in side.activations and base[n].size > _LARGE}
+        large = {
+            n: None for n in roundings if n not in inner and n not in side.activations and base[n].size > cores.STRETCH
+        }
         small = [
             *(name for name in cuts if name in side.activations),
             *(name for name in roundings if name not in large),
