@@ -65,8 +65,8 @@ def test_weights_that_add_nothing_may_be_lost():
     assert_equivalent(judged(plain, after))
 
 
-@pytest.mark.parametrize(("step", "verdict"), [(0.01, "equivalent"), (5.0, "inconclusive")])
-def test_a_branch_may_not_vanish_between_two_codes(step, verdict):
+@pytest.mark.parametrize(("step", "verdict"), [(0.01, "equivalent"), (0.2, "inconclusive"), (5.0, "inconclusive")])
+def test_a_branch_may_not_be_lost_on_a_few_codes(step, verdict):
     before = written(ROWS, "h = MatMul(x, w)  y = Add(x, h)", w=WEIGHTS / 4)
     after = written(ROWS, f"h = MatMul(x, w)  {rounded('h', 'q')}  y = Add(x, q)", w=WEIGHTS / 4, step=step)
     assert judged(before, after).verdict == verdict

@@ -8,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 
+from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Values
 from graphcheck.ir import FLOATS, Array
 from graphcheck.verify.interface.pairing import Link
@@ -15,7 +16,7 @@ from graphcheck.verify.layers.forcing import Layers
 from graphcheck.verify.layers.matching import sketch
 from graphcheck.verify.layers.tally import Tally
 from graphcheck.verify.layers.weights import Weights
-from graphcheck.verify.measures import bulk, difference, finite, rms
+from graphcheck.verify.measures import bulk, difference, finite, ratio, rms
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Trial, Trials
@@ -29,6 +30,8 @@ class _Use:
 
     share: Array
     steps: Array
+    spread: float
+    """Of all its values, in steps."""
 
     @staticmethod
     def of(side: Side, tensor: str, values: Values) -> "_Use | None":
@@ -36,14 +39,17 @@ class _Use:
         if not (grid and grid.is_bounded and values[tensor].size):
             return None
         reals, ends = finite(side.reals(tensor, values)), np.maximum(np.abs(grid.low), np.abs(grid.high))
+        spread = ratio(float(reals.std()), rms(grid.step))
         lengths = (1,) * (reals.ndim - np.ndim(ends)) + np.shape(ends)
         if ends.size == reals.size > 1 and reals.ndim > 1:
             # Each element has the scale of its block, and a quantizer never leaves one block much emptier than another.
             share = np.asarray(finite(np.abs(reals) / ends).max())
-            return _Use(share, share * np.asarray(finite(ends / grid.step).max()))
+            return _Use(share, share * np.asarray(finite(ends / grid.step).max()), spread)
         axes = tuple(axis for axis, length in enumerate(lengths) if length == 1)
         sizes = np.maximum(reals.max(axes, keepdims=True), -reals.min(axes, keepdims=True))
-        return _Use(finite(sizes / ends), finite(sizes / (grid.step if grid.step.shape == np.shape(ends) else 0)))
+        return _Use(
+            finite(sizes / ends), finite(sizes / (grid.step if grid.step.shape == np.shape(ends) else 0)), spread
+        )
 
     @property
     def is_sparse(self) -> Array:
@@ -100,7 +106,7 @@ class Starvation:
                 if (use := _Use.of(after, name, values)) and use.share.min() >= found.get(name, use).share.min():
                     found[name] = use
             # One trial that fills a range is enough.
-            names = {name for name in names if name not in found or found[name].is_lost.all()}
+            names = {name for name in names if name not in found or found[name].is_sparse.all()}
         return found
 
     def _harms(self, name: str, use: _Use, link: Link, tally: Tally) -> bool:
@@ -112,7 +118,10 @@ class Starvation:
             return any(self._costs_more(limit, self._mended(self._weights[name], at), link) for at, limit in limits)
         after = self._layers.after
         if name in after.activations:
-            return bool(use.is_lost.all())
+            # The range of a probability is the function's own, and no choice of the rewrite's.
+            made_by = after.producers.get(after.conversions(name)[-1])
+            is_chosen = made_by is None or made_by.role not in (Role.SOFTMAX, Role.MONOTONE)
+            return is_chosen and bool(use.is_sparse.all()) and use.spread * POLICY.coarse_layer / 2 < 12**-0.5
         # A bias of 32 bits never fills its range, so it counts only if one step of it would show.
         grid = after.grid(name, values := self._layers.their_trace(self._trials[0]))
         is_vector = values[name].size in values[name].shape or not values[name].ndim
