@@ -70,3 +70,16 @@ def test_a_branch_may_not_be_lost_on_a_few_codes(step, verdict):
     before = written(ROWS, "h = MatMul(x, w)  y = Add(x, h)", w=WEIGHTS / 4)
     after = written(ROWS, f"h = MatMul(x, w)  {rounded('h', 'q')}  y = Add(x, q)", w=WEIGHTS / 4, step=step)
     assert judged(before, after).verdict == verdict
+
+
+@pytest.mark.parametrize("sign", ["Less", "Greater"])
+def test_weights_count_on_a_branch_that_not_every_sample_takes(sign):
+    def branch(weights):
+        return f"""sum = ReduceSum<keepdims=0>(x)  taken = {sign}(sum, nothing)
+            y = If(taken) <then_branch = a () => (float[8,16] u) {{ {weights} h = MatMul(x, w)  u = Add(x, h) }},
+                else_branch = b () => (float[8,16] v) {{ v = Neg(x) }}>"""
+
+    before = written(ROWS, branch(""), w=WEIGHTS / 4, nothing=0.0)
+    coded = {"codes": np.zeros((16, 16), np.int8), "scale": 1.0, "nothing": 0.0}
+    after = written(ROWS, branch("w = DequantizeLinear(codes, scale)"), **coded)
+    assert_inconclusive(judged(before, after, samples=16), "take only 0.0% of their range")

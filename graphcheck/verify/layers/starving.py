@@ -16,7 +16,7 @@ from graphcheck.verify.layers.forcing import Layers
 from graphcheck.verify.layers.matching import sketch
 from graphcheck.verify.layers.tally import Tally
 from graphcheck.verify.layers.weights import Weights
-from graphcheck.verify.measures import bulk, difference, finite, ratio, rms
+from graphcheck.verify.measures import bulk, difference, finite, rms
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Trial, Trials
@@ -26,30 +26,28 @@ _TRIALS = 3
 
 @dataclass(frozen=True)
 class _Use:
-    """What a tensor makes of its range, for each of its scales."""
+    """What a tensor makes of its range."""
 
     share: Array
     steps: Array
+    """For each of its scales, the size of the largest value: as a share of the range, and in steps."""
+    shape: tuple[int, ...]
     spread: float
-    """Of all its values, in steps."""
+    noise: float
+    """Of all its values, and of their rounding."""
 
     @staticmethod
     def of(side: Side, tensor: str, values: Values) -> "_Use | None":
-        grid = side.is_real(tensor, values) and side.can_clip(tensor) and side.grid(tensor, values)
+        grid = side.is_real(tensor, values) and side.grid(tensor, values)
         if not (grid and grid.is_bounded and values[tensor].size):
             return None
         reals, ends = finite(side.reals(tensor, values)), np.maximum(np.abs(grid.low), np.abs(grid.high))
-        spread = ratio(float(reals.std()), rms(grid.step))
         lengths = (1,) * (reals.ndim - np.ndim(ends)) + np.shape(ends)
-        if ends.size == reals.size > 1 and reals.ndim > 1:
-            # Each element has the scale of its block, and a quantizer never leaves one block much emptier than another.
-            share = np.asarray(finite(np.abs(reals) / ends).max())
-            return _Use(share, share * np.asarray(finite(ends / grid.step).max()), spread)
-        axes = tuple(axis for axis, length in enumerate(lengths) if length == 1)
-        sizes = np.maximum(reals.max(axes, keepdims=True), -reals.min(axes, keepdims=True))
-        return _Use(
-            finite(sizes / ends), finite(sizes / (grid.step if grid.step.shape == np.shape(ends) else 0)), spread
-        )
+        # Where each element has the scale of its block, the fullest block speaks for all.
+        is_blocked = ends.size == reals.size and reals.ndim > 1
+        axes = tuple(axis for axis, length in enumerate(lengths) if length == 1 or is_blocked)
+        share, steps = (finite(np.abs(reals) / each).max(axes, keepdims=True) for each in (ends, grid.step))
+        return _Use(share, steps, reals.shape, float(reals.std()), math.sqrt(grid.variance))
 
     @property
     def is_sparse(self) -> Array:
@@ -67,7 +65,8 @@ class Starvation:
 
     @cached_property
     def _trials(self) -> list[Trial]:
-        return list(islice(self._all_trials(), _TRIALS))
+        """More of them where there are branches, so that each is likely to be taken."""
+        return list(islice(self._all_trials(), _TRIALS * (4 if self._layers.after.layout.branches else 1)))
 
     def find(self, tallies: Mapping[Link, Tally]) -> Iterator[tuple[Link, str]]:
         """Each layer that loses much on such a grid, and the words for it."""
@@ -79,22 +78,31 @@ class Starvation:
             if name := next((each for each in sparse if self._harms(each, uses[each], link, tallies[link])), None):
                 what = "values of" if name in after.activations else "weights"
                 hint = "; if real inputs are larger, give --data" * (name in after.activations)
-                share = f"take only {abs(uses[name].share.min()):.1%} of their range"
+                share = f"take only {uses[name].share.min():.1%} of their range"
                 yield link, f"the {what} {name!r} {share}, so the steps are too coarse{hint}"
 
     def _suspects(self, link: Link, tally: Tally) -> Iterator[str]:
         after = self._layers.after
         read = (name for each in after.region(link.after, self._layers.cuts()[1]) for name in each.inputs)
         for name in dict.fromkeys([*read, link.after]):
-            if weights := self._weights.get(name):
-                # A few large weights, or a mean that dwarfs a bias's spread, say nothing of what the others lose.
-                some = sketch(self._layers.expected(weights.link, self._sources), None)
-                typical = min(bulk(np.abs(some)), float(some.std()))
-                loses = weights.error * weights.size >= POLICY.lost_in_a_layer / 2 * typical
-            else:
-                loses = tally.coarseness > POLICY.coarse_layer
-            if loses and after.is_last_encoding(name) and after.can_clip(name):
+            if (
+                (self._shows_in(tally, name) or self._is_much_changed(name))
+                and after.is_last_encoding(name)
+                and after.can_clip(name)
+            ):
                 yield name
+
+    def _shows_in(self, tally: Tally, name: str) -> bool:
+        """Whether its rounding may be why the layer errs much. A substitute keeps that out of the layer's error."""
+        weights = self._weights.get(name)
+        return tally.coarseness > POLICY.coarse_layer and (weights is None or bool(weights.doubt.any()))
+
+    def _is_much_changed(self, name: str) -> bool:
+        if (weights := self._weights.get(name)) is None:
+            return False
+        # A few large weights, or a mean that dwarfs a bias's spread, say nothing of what the others lose.
+        some = sketch(self._layers.expected(weights.link, self._sources), None)
+        return weights.error * weights.size >= POLICY.lost_in_a_layer / 2 * min(bulk(np.abs(some)), float(some.std()))
 
     def _uses(self, names: set[str]) -> dict[str, _Use]:
         """Of an activation, on the trial that fills most of its range."""
@@ -110,37 +118,35 @@ class Starvation:
         return found
 
     def _harms(self, name: str, use: _Use, link: Link, tally: Tally) -> bool:
-        # A layer whose weights are all zero gives only its bias.
-        spread = tally.errors.spread if tally.errors.spread > POLICY.sum_noise * tally.size else tally.size
-        if name in self._weights:
-            tiers = (use.is_sparse, POLICY.coarse_layer), (use.is_lost, POLICY.lost_in_a_layer)
-            limits = ((at, max(most * spread, tally.noise)) for at, most in tiers if at.any())
-            return any(self._costs_more(limit, self._mended(self._weights[name], at), link) for at, limit in limits)
         after = self._layers.after
         if name in after.activations:
             # The range of a probability is the function's own, and no choice of the rewrite's.
             made_by = after.producers.get(after.conversions(name)[-1])
             is_chosen = made_by is None or made_by.role not in (Role.SOFTMAX, Role.MONOTONE)
-            return is_chosen and bool(use.is_sparse.all()) and use.spread * POLICY.coarse_layer / 2 < 12**-0.5
-        # A bias of 32 bits never fills its range, so it counts only if one step of it would show.
-        grid = after.grid(name, values := self._layers.their_trace(self._trials[0]))
-        is_vector = values[name].size in values[name].shape or not values[name].ndim
-        shows = grid is not None and math.sqrt(grid.variance) > POLICY.lost_in_a_layer * spread
-        return bool(use.is_lost.any()) and shows if is_vector else True
-
-    def _mended(self, weights: Weights, where: Array) -> Values:
-        """BEFORE's constant with those of the weights unrounded."""
-        layers, link = self._layers, weights.link
-        source, shape = (
-            layers.expected(link, self._sources),
-            layers.their_trace(self._trials[0])[link.after].shape,
+            return is_chosen and bool(use.is_sparse.all()) and use.noise > POLICY.coarse_layer / 2 * use.spread
+        # A layer whose weights are all zero gives only its bias.
+        spread = tally.errors.spread if tally.errors.spread > POLICY.sum_noise * tally.size else tally.size
+        # A bias of 32 bits never fills its range, so a vector counts only if one step of it would show.
+        is_vector = math.prod(use.shape) in (*use.shape, 1)
+        is_coarse = not is_vector or (use.is_lost.any() and use.noise > POLICY.lost_in_a_layer * spread)
+        if is_coarse and self._shows_in(tally, name):
+            return True
+        tiers = (use.is_sparse, POLICY.coarse_layer), (use.is_lost, POLICY.lost_in_a_layer)
+        return name in self._weights and any(
+            self._costs_more(max(most * spread, tally.noise), self._mended(name, np.broadcast_to(at, use.shape)), link)
+            for at, most in tiers
+            if at.any()
         )
-        chosen = np.broadcast_to(where, shape).transpose(link.axes or range(len(shape))).reshape(source.shape)
+
+    def _mended(self, name: str, where: Array) -> Values:
+        """BEFORE's constant with those of the weights unrounded."""
+        layers, weights = self._layers, self._weights[name]
+        link, source = weights.link, layers.expected(weights.link, self._sources)
+        chosen = where.transpose(link.axes or range(where.ndim)).reshape(source.shape)
         mended = np.where(chosen, source, weights.substitute)
         return {link.before: layers.before.storing(link.before, mended, self._sources[link.before].dtype)}
 
     def _costs_more(self, limit: float, mended: Values, link: Link) -> bool:
-        """Their substitute keeps the weights' rounding out of the layer's error, so it is measured here."""
         layers, runs = self._layers, list(map(self._layers.force, self._trials))
         in_the_layer = [each for run in runs for each, _ in self._moves([link], run.trial, run.forced, mended)]
         if rms(np.array(in_the_layer)) <= limit:
