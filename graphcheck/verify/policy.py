@@ -43,7 +43,7 @@ class Policy:
     approximation: float = 4
     """The absolute error of a runtime's sigmoid, tanh or erf, in roundings of 1. ONNX Runtime's and LiteRT's are 3."""
     saturation: float = 32
-    """Beyond this operand they are exact, since runtimes clamp it at 18 or less."""
+    """Beyond this operand they err by one rounding of their result, since runtimes clamp it at 18 or less."""
     fewest_nudges: int = 6
     most_nudges: int = 32
     """A flipped decision shows in about every other nudge. They stop early once they explain nothing more."""

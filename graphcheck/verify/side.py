@@ -185,6 +185,10 @@ class Side:
     def is_rounded(self, tensor: str) -> bool:
         return self.encoding(tensor) is not None or self.static(tensor).dtype in _HALVES
 
+    def is_approximated(self, tensor: str) -> bool:
+        """As a sigmoid is, whose 1 is only the nearest float to its value."""
+        return tensor in self.producers and Fact.APPROXIMATED in self.producers[tensor].facts
+
     def holds_codes(self, tensor: str) -> bool:
         encoding = self.encoding(tensor)
         return encoding is not None and encoding.held is Held.CODES

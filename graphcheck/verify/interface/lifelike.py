@@ -1,7 +1,9 @@
 """Chooses main samples that keep a network in its own regime: pictures, at the offset and scale that it is made for."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from graphcheck.verify.interface.choosing import Input, Interface
 from graphcheck.verify.interface.flow import Flow
 from graphcheck.verify.interface.norms import first_norms
 from graphcheck.verify.interface.pairing import Pairing, without_declared_range
+from graphcheck.verify.interface.ranges import sharing
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.samples.domains import MAIN, Calibrated, Domain, Interval, Reals, channel_axis
 from graphcheck.verify.samples.pictures import Pictures, Texture
@@ -24,7 +27,8 @@ _FULL_CONTRAST, _LOW_CONTRAST = 4.5, 7
 """The span of a range in standard deviations: that of photographs, and one whose ends are rarely reached."""
 _OWN_BOUNDS = (-1, 1, 6)
 """Where activations saturate by themselves."""
-_TRIES = 3
+_FEWEST_TRIES, _MOST_TRIES, _VALUES_TRIED = 3, 16, 1024
+_PARTS = 2 ** -np.arange(0.5, 3.5, 0.5)
 
 
 def with_lifelike_inputs(pairing: Pairing) -> Pairing:
@@ -36,7 +40,7 @@ def with_lifelike_inputs(pairing: Pairing) -> Pairing:
             pairing = without_declared_range(pairing, name)
         spec = pairing.interface.specs[name]
         if isinstance(spec.domain, Calibrated):
-            main = _inside(spec.domain, fitted) if fitted else _within_ranges(pairing, spec, spec.domain)
+            main = _inside(spec.domain, fitted) if fitted else _as_calibrated(pairing, spec, spec.domain)
         else:
             main = fitted or (_pictures(spec.domain) if channel_axis(spec.shape) is not None else None)
         if main:
@@ -103,22 +107,44 @@ def _inside(declared: Calibrated, fitted: Pictures) -> Pictures:
     return replace(fitted, centre=centre, spread=spread, low=max(low, fitted.low), high=min(high, fitted.high))
 
 
-def _within_ranges(pairing: Pairing, spec: Input, declared: Calibrated) -> Pictures | None:
-    """With no statistics, AFTER's inner ranges tell what it was calibrated on. None stands for white noise.
+def _as_calibrated(pairing: Pairing, spec: Input, declared: Calibrated) -> Domain | None:
+    """With no statistics, AFTER's inner ranges tell what it was calibrated on. None stands for white noise."""
+    ends = [link.after for link in pairing.inputs], [link.after for link in pairing.outputs]
+    after, others = Side(pairing.after, *ends), _others(pairing.interface)
+    name = next((link.after for link in pairing.inputs if link.before == spec.name), None)
 
-    That is the mildest choice on offer, so a range that is too narrow even for it still shows.
-    """
-    if channel_axis(spec.shape) is None:
-        return None
-    after = Side(pairing.after, [link.after for link in pairing.inputs], [link.after for link in pairing.outputs])
-    others, span = _others(pairing.interface), declared.high - declared.low
-
-    def clipped(domain: Domain) -> float:
+    def clipped(domain: Domain, tensors: Sequence[str]) -> float:
         rng = np.random.default_rng(0)
-        drawn = (replace(spec, domain=domain).draw(rng, spec.shape, MAIN) for _ in range(_TRIES))
-        shares = [dict(_clipping(after, pairing.feeds(others | {spec.name: each})[1])) for each in drawn]
-        return max((sum(each.get(name, 0) for each in shares) / _TRIES for name in shares[0]), default=0)
+        tries = min(max(_FEWEST_TRIES, _VALUES_TRIED // (math.prod(spec.shape) or 1)), _MOST_TRIES)
+        drawn = (replace(spec, domain=domain).draw(rng, spec.shape, MAIN) for _ in range(tries))
+        shares = [dict(_clipping(after, pairing.feeds(others | {spec.name: each})[1], tensors)) for each in drawn]
+        return max((sum(each.get(name, 0) for each in shares) / tries for name in shares[0]), default=0)
 
+    try:
+        found = sharing(Flow(pairing.after, *ends), name, lambda: pairing.feeds(others)[1]) if name else ([], 0.0)
+        own = _own_part(declared, found[1], partial(clipped, tensors=found[0])) if found[0] else None
+        if channel_axis(spec.shape) is None:
+            return own
+        return _boldest_pictures(own or declared, partial(clipped, tensors=_computed_ranges(after))) or own
+    except GraphcheckError:
+        return None  # AFTER fails, which its own runs report.
+
+
+def _own_part(declared: Calibrated, zero: float, clipped: Callable[[Domain], float]) -> Calibrated | None:
+    """A range that later tensors share was measured on them too, so the input is drawn in until they fit it.
+
+    No other range has a say, so one that is too narrow still shows.
+    """
+    if clipped(declared) <= POLICY.rare_clipping:
+        return None
+    ends = np.array([declared.low, declared.high]) - zero
+    parts = (Calibrated(*(zero + share * ends).tolist(), is_part=True) for share in _PARTS)
+    return next((part for part in parts if clipped(part) <= POLICY.rare_clipping), None)
+
+
+def _boldest_pictures(declared: Calibrated, clipped: Callable[[Domain], float]) -> Pictures | None:
+    """White noise is the mildest choice on offer, so a range that is too narrow even for it still shows."""
+    span = declared.high - declared.low
     choices = [
         Pictures(declared.centre, span / contrast, declared.low, declared.high, texture)
         for contrast, texture in (
@@ -127,22 +153,23 @@ def _within_ranges(pairing: Pairing, spec: Input, declared: Calibrated) -> Pictu
             (_LOW_CONTRAST, Texture.GRAINY),
         )
     ]
-    try:
-        on_noise = clipped(declared)
-        return next((each for each in choices if clipped(each) <= on_noise + POLICY.rare_clipping), None)
-    except GraphcheckError:
-        return None  # AFTER fails, which its own runs report.
+    on_noise = clipped(declared)
+    return next((each for each in choices if clipped(each) <= on_noise + POLICY.rare_clipping), None)
 
 
-def _clipping(after: Side, feeds: Values) -> Iterator[tuple[str, float]]:
-    """For each tensor with a fixed range, the share of its values at an end. The input's own range is left out."""
+def _computed_ranges(after: Side) -> list[str]:
+    """The tensors with a fixed range, but for the input's own."""
     computed = set[str]()
     for operation in after.operations:
         if not operation.facts.hands_on or not computed.isdisjoint(operation.inputs):
             computed.update(name for name in operation.outputs if name in after.follows_values)
-    ranged = [name for name in after.follows_values if name in computed and after.can_clip(name)]
-    values = after.trace(feeds) if ranged else {}
-    for name in (name for name in ranged if name in values and values[name].size):
+    return [name for name in after.follows_values if name in computed and after.can_clip(name)]
+
+
+def _clipping(after: Side, feeds: Values, tensors: Sequence[str]) -> Iterator[tuple[str, float]]:
+    """For each of the tensors, the share of its values at an end of its range."""
+    values = after.trace(feeds) if tensors else {}
+    for name in (name for name in tensors if name in values and values[name].size):
         if grid := after.grid(name, values):
             reals = after.reals(name, values)
             ends = grid.saturated(reals)

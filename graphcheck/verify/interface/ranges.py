@@ -22,7 +22,7 @@ def declared_domain(flow: Flow, name: str, feeds: Callable[[], Values], *, own: 
         return Calibrated(*_ends(quantization))
     if flow.model.static(name).dtype not in FLOATS:
         return None
-    conversions = [use for use in flow.uses(name) if use.operation.role is Role.CONVERT and not use.port]
+    conversions = _conversions(flow, name)
     spans = [
         sorted(map(use.input_for, ends))
         for use in conversions
@@ -35,6 +35,24 @@ def declared_domain(flow: Flow, name: str, feeds: Callable[[], Values], *, own: 
     # A tiny range on one of several paths says more of that path than of the input.
     doubtful = high - low < 2 * POLICY.least_range and _is_read_unrounded(flow, name, conversions)
     return Calibrated(low, high, clamps=own) if low < high and not doubtful else None
+
+
+def _conversions(flow: Flow, name: str) -> list[Use]:
+    return [use for use in flow.uses(name) if use.operation.role is Role.CONVERT and not use.port]
+
+
+def sharing(flow: Flow, name: str, feeds: Callable[[], Values]) -> tuple[list[str], float]:
+    """The tensors that have an input's range but not its values, and the input that is zero on that range.
+
+    In a loop those are its later turns.
+    """
+    layout, handed_on = flow.layout, {use.operation.name for use in flow.uses(name) if flow.step(use)}
+    for use in _conversions(flow, name):
+        if ends := _fixed_range(layout, own := use.operation.outputs[0], feeds):
+            others = (each.outputs[0] for each in flow.operations if each.outputs and each.name not in handed_on)
+            found = [own] if layout.has_turns(own) else [n for n in others if _fixed_range(layout, n, feeds) == ends]
+            return found, use.input_for(0)
+    return [], 0.0
 
 
 def _is_read_unrounded(flow: Flow, name: str, conversions: Sequence[Use]) -> bool:

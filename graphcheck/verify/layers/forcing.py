@@ -22,6 +22,7 @@ from graphcheck.verify.measures import (
     distance,
     dot,
     finite,
+    masked_in_both,
     other_axes,
     ratio,
     rms,
@@ -277,7 +278,8 @@ class _Carried:
                 continue
             base = layers.expected(link, sound)
             predicted, seen = (
-                finite(difference(each, base)) for each in (layers.expected(link, harmed), run.got[link])
+                np.where(masked_in_both(base, each), 0, finite(difference(each, base)))
+                for each in (layers.expected(link, harmed), run.got[link])
             )
             if predicted.size > 1 and predicted.std() > abs(predicted.mean()) / 2:
                 # Some kernels shift a whole tensor, which must not be taken for the fault being undone.

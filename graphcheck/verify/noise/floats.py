@@ -70,11 +70,11 @@ class Scale:
         )
 
 
-def nudged(values: Array, ulps: float, seed: int, spared: Sequence[float] = ()) -> Array:
+def nudged(values: Array, ulps: float, seed: int, spared: Sequence[float] = (), *, exact: bool = True) -> Array:
     """Each float moved by up to `ulps` roundings, as if it had been computed another way.
 
-    Equal values move together, and short ones such as 2 or 0.5 and the `spared` stay, so that an exact tie is
-    still a tie: breaking one differently is a real difference, not noise.
+    Equal values move together, and the `spared` stay, so that an exact tie is still a tie: breaking one differently
+    is a real difference, not noise. So do short ones such as 2 or 0.5, if they can be `exact`.
     """
     if values.dtype not in (np.float32, np.float64):
         return values
@@ -83,8 +83,9 @@ def nudged(values: Array, ulps: float, seed: int, spared: Sequence[float] = ()) 
     hashed = (hashed ^ (hashed >> 15)) * np.uint32(0xC2B2AE35)
     shift = hashed.view(np.int32).astype(values.dtype) * (2 * ulps * unit_roundoff(values.dtype) / 2**31)
     # One ordinary value in 256 ends in a zero byte too, so that alone counts only where far more do.
-    short = (bits & 0xFF) == 0
-    shift[short if np.count_nonzero(short) * 50 > short.size else (bits & 0xFFFFF) == 0] = 0
+    if exact:
+        short = (bits & 0xFF) == 0
+        shift[short if np.count_nonzero(short) * 50 > short.size else (bits & 0xFFFFF) == 0] = 0
     if len(spared):
         # np.isin would go through all the values once for each that is spared. The last bits rule out nearly all.
         endings = np.zeros(2**16, bool)
@@ -134,7 +135,12 @@ class Nudger:
         """Empty if the model will not run like that."""
 
         def moved(values: Values) -> dict[str, Array]:
-            return for_each(lambda name: nudged(values[name], ulps, seed, self._scalars), values, values)
+            def move(name: str) -> Array:
+                if self._side.is_approximated(name):
+                    return nudged(values[name], ulps, seed, exact=False)
+                return nudged(values[name], ulps, seed, self._scalars)
+
+            return for_each(move, values, values)
 
         changed = moved(feeds)
         # Moving the inputs makes every later op round afresh, so the weights need move only if an input cannot.

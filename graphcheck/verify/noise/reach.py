@@ -36,7 +36,8 @@ def _approximated(side: Side, operation: Operation, values: Values) -> Iterator[
         unit = np.ones(result.shape, np.float32)
         if operand is not None and operand.shape == result.shape and operand.dtype.kind == "f":
             size = np.abs(finite(operand))
-            unit = np.where(size > POLICY.saturation, 0, np.maximum(size, 1) if Fact.GATES in operation.facts else unit)
+            unit = np.maximum(size, 1) if Fact.GATES in operation.facts else unit
+            unit = np.where(size > POLICY.saturation, np.abs(finite(result)) / POLICY.approximation, unit)
         yield tensor, np.asarray(POLICY.approximation * unit_roundoff(result.dtype) * unit)
 
 

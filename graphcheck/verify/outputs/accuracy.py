@@ -194,6 +194,16 @@ class Agreement:
     def is_list(self) -> bool:
         return len(self._shapes) > 1
 
+    def take_for_a_list_like(self, other: "Agreement") -> None:
+        """One entry gained and one lost leave the length as it was, so a single sample may not show that it is one."""
+        self._shapes |= other._shapes if other.is_list else set()
+
+    @property
+    def width(self) -> int:
+        """How many of its `decisions` go together, as the coordinates of an entry of a list do."""
+        sizes = (set(axis) for axis in zip(*self._shapes, strict=False) if self.is_list)
+        return math.prod(min(each) for each in sizes if len(each) == 1) or 1
+
     @property
     def decisions(self) -> int:
         """How many there were, if it is made of them."""

@@ -188,12 +188,14 @@ class CoarseCheck(Check):
             )
             for link in (each for each in self.sides.outputs if each.after in exposed):
                 gap = self.new_agreement(link)
+                gap.take_for_a_list_like(self.agreements[link])
                 gap.add(
                     after.reals(link.after, exposed),
                     after.reals(link.after, plain),
                     real_positions(self.sides, trial, link),
                 )
-                if gap.spreads()[0].error and self._noise.exceeded(link, gap, 2 * POLICY.size_margin):
+                is_apart = any(each.error for each in gap.spreads())
+                if is_apart and self._noise.exceeded(link, gap, 2 * POLICY.size_margin):
                     reason = f"{link.before!r} is wrong only when the runtime is free to fuse AFTER's operations"
                     return Witness(reason, trial, link)
         return None

@@ -68,6 +68,8 @@ def thresholded(sides: Sides) -> list[Link]:
 
     def operand(side: Side, output: str) -> tuple[str, list[Array]] | None:
         made_by = side.producers.get(picked_by(side, output) or "")
+        if made_by and Fact.LISTS in made_by.facts and len(made_by.inputs) == 1:
+            return operand(side, made_by.inputs[0])
         varying = [name for name in made_by.inputs if name in side.activations] if made_by else []
         if not made_by or made_by.role is not Role.COMPARE or len(varying) != 1:
             return None

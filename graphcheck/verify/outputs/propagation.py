@@ -53,8 +53,9 @@ class Propagation:
         for spread, *noise in zip(agreement.spreads(), *noises, strict=True):
             if spread.decisions:
                 # Flips are counted, so a few more than expected come by chance.
-                count = margin * sum(each.error for each in noise) * spread.decisions
-                found.append((spread, (count + 3 * math.sqrt(count) + 3) / spread.decisions))
+                entries = spread.decisions / agreement.width
+                count = margin * sum(each.error for each in noise) * entries
+                found.append((spread, (count + 3 * math.sqrt(count) + 3) / entries))
             else:
                 variance = sum(each.error**2 for each in noise) + self._variances[link] / self.runs
                 found.append((spread, margin * math.hypot(math.sqrt(variance), POLICY.offset_noise * spread.size)))

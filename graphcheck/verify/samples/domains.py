@@ -325,10 +325,13 @@ class Calibrated(Domain):
     high: float
     clamps: bool = False
     """Whether BEFORE itself clamps to the range, so that values outside it are fair too."""
+    is_part: bool = False
+    """Whether it is only what falls to the input of a range that later tensors share."""
     group = "declared range"
 
     def __str__(self) -> str:
-        return f"values from {self.low:.4g} to {self.high:.4g}, the range that it is quantized to"
+        why = "since later tensors share that range" if self.is_part else "the range that it is quantized to"
+        return f"{'mainly' if self.is_part else 'values'} from {self.low:.4g} to {self.high:.4g}, {why}"
 
     @property
     def centre(self) -> float:
