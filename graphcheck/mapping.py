@@ -2,8 +2,6 @@
 
 import mmap
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -61,6 +59,8 @@ def _can_share() -> bool:
 
 @contextmanager
 def _scratch() -> Iterator[IO[bytes]]:
+    import tempfile
+
     try:
         with tempfile.TemporaryFile() as stream:
             yield stream
@@ -93,6 +93,8 @@ def contents(path: os.PathLike[str]) -> _Array:
             return np.frombuffer(_mapping(stream, os.path.realpath(path)), np.uint8)
         if not _can_share():
             return np.frombuffer(stream.read(), np.uint8)
+        import shutil
+
         with _scratch() as copy:
             shutil.copyfileobj(stream, copy)
             return np.frombuffer(_nameless(copy), np.uint8)

@@ -6,16 +6,16 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 from graphcheck import cores
-from graphcheck.cli import compare, convert, diff, fuzz, passes, run, summarize, transform
 from graphcheck.cli.arguments import Parser
 from graphcheck.errors import GraphcheckError
 from graphcheck.report.plain import printable
 from graphcheck.report.stale import remove_reports, values_of
 
-_COMMANDS = (compare, diff, transform, convert, run, summarize, passes, fuzz)
+_COMMANDS = ("compare", "diff", "transform", "convert", "run", "summarize", "passes", "fuzz")
 _UNUSABLE = 2
 _EPILOG = """\
 examples:
@@ -35,18 +35,19 @@ class _ShowVersion(argparse.Action):
         parser.exit()
 
 
-def _parser() -> Parser:
+def _parser(words: Sequence[str] = ()) -> Parser:
+    """With only the command that the words start with, if they do."""
     parser = Parser(prog="graphcheck", description="Did this rewrite change my model?", epilog=_EPILOG)
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in _COMMANDS:
-        module.register(commands)
+    for name in words[:1] if words and words[0] in _COMMANDS else _COMMANDS:
+        import_module(f"graphcheck.cli.{name}").register(commands)
     return parser
 
 
 def collect_rarely() -> None:
     """Modules and graphs are many objects that live to the end, and that the collector would search again and again."""
-    gc.set_threshold(50_000)
+    gc.set_threshold(150_000)
 
 
 def run_as_process() -> int:
@@ -88,7 +89,7 @@ def _dispatch(argv: Sequence[str] | None) -> int:
     words = sys.argv[1:] if argv is None else argv
     if {"-h", "--help"}.isdisjoint(words):
         remove_reports(values_of("--report", words))
-    parser = _parser()
+    parser = _parser(words)
     try:
         arguments, unknown = parser.parse_known_args(argv)
     except SystemExit:  # After --help or --version.

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from graphcheck import files
 from graphcheck.engines.bodies import Body, Part, called, while_loop
 from graphcheck.engines.facts import Role, facts_of
-from graphcheck.engines.graph_encodings import graph_encodings
 from graphcheck.engines.graph_ends import GraphDiscovery
 from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Runner, Values
 from graphcheck.engines.preflight import nodes_that_run
@@ -184,6 +183,10 @@ class GraphModel(Model):
 
     @cached_property
     def _encodings(self) -> Mapping[str, Encoding]:
+        if not (self.graph.annotations or any("quant" in node.op.lower() for node in self.graph)):
+            return {}
+        from graphcheck.engines.graph_encodings import graph_encodings
+
         return graph_encodings(self.graph)
 
     def encoding(self, tensor: str) -> Encoding | None:

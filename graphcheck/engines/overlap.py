@@ -1,19 +1,19 @@
 """The work that two graphs have in common. What a rewrite did not touch need not be run twice."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
 from graphcheck.engines.preflight import nodes_that_run
+from graphcheck.engines.recent import Recent
 from graphcheck.ir import Graph, Literal, Node, execution_order
 from graphcheck.ir.traversal import CONTROL_FLOW
 from graphcheck.ops.inference import is_pure
 from graphcheck.ops.registry import OPS
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     """A run of a graph."""
 
     graph: Graph
@@ -29,32 +29,35 @@ class Overlap:
     """Of two models that the reference interpreter runs, since only that is known to compute the same thing alike."""
 
     def __init__(self, first: GraphModel, second: GraphModel) -> None:
-        self._models = first, second
+        self._graphs = first.graph, second.graph
         self._shared: dict[Hashable, dict[str, str]] = {}
-        self._own_kernels: bool | None = None
+        self._own_kernels: dict[Hashable, bool] = {}
 
     @staticmethod
     def of(first: Model, second: Model) -> "Overlap | None":
-        return Overlap(first, second) if type(first) is GraphModel and type(second) is GraphModel else None
+        if type(first) is not GraphModel or type(second) is not GraphModel:
+            return None
+        known: Recent[Overlap] = second.memo.setdefault(Overlap, Recent(most=1))
+        return known.get(id(first.graph), lambda: Overlap(first, second))
 
     def shared(
         self, inputs: Sequence[str], ours: Sequence[str], twins: Mapping[str, str | None], theirs: Sequence[str]
     ) -> Mapping[str, str]:
         """`twins` has, for each input of the second, the input of the first that is fed the same, if there is one."""
-        key = (*twins.values(), *ours)
+        key = tuple(inputs), tuple(ours), tuple(twins.items()), tuple(theirs)
         if key not in self._shared:
-            first = Task(self._models[0].graph, {name: name for name in inputs}, ours)
-            second = Task(self._models[1].graph, {name: twin or (name,) for name, twin in twins.items()}, theirs)
+            first = Task(self._graphs[0], {name: name for name in inputs}, ours)
+            second = Task(self._graphs[1], {name: twin or (name,) for name, twin in twins.items()}, theirs)
             self._shared[key] = shared_tensors(first, second)
         return self._shared[key]
 
     def bears_threads(self, *ends: Ends) -> bool:
         """Whether the two can run side by side. A user's op may not bear that."""
-        if self._own_kernels is None:
-            parts = zip(self._models, ends, strict=True)
-            nodes = (node for model, (fed, wanted) in parts for node in nodes_that_run(model.graph, wanted, fed))
-            self._own_kernels = all(node.op in OPS and OPS[node.op].is_built_in for node in nodes)
-        return self._own_kernels and self._models[0] is not self._models[1]
+        if (key := tuple(tuple(names) for each in ends for names in each)) not in self._own_kernels:
+            parts = zip(self._graphs, ends, strict=True)
+            nodes = (node for graph, (fed, wanted) in parts for node in nodes_that_run(graph, wanted, fed))
+            self._own_kernels[key] = all(node.op in OPS and OPS[node.op].is_built_in for node in nodes)
+        return self._own_kernels[key] and self._graphs[0] is not self._graphs[1]
 
 
 def shared_tensors(first: Task, second: Task) -> dict[str, str]:
@@ -109,8 +112,8 @@ def _follows_from_operands(node: Node, graph: Graph) -> bool:
 
 
 def _attributes(node: Node) -> Hashable:
-    """Those that its kernel is handed. Equality alone would take 0.0 for -0.0, and a text alone hides a tensor."""
-    attrs = OPS[node.op].kernel.select(node.all_attrs)
+    """Equality alone would take 0.0 for -0.0, and a text alone hides a tensor."""
+    attrs = {name: value for name, value in node.all_attrs.items() if not name.startswith("_")}
     return frozenset(
         (name, repr(value), value if isinstance(value, Literal | tuple) else None) for name, value in attrs.items()
     )

@@ -1,10 +1,10 @@
 """The reference interpreter: runs a graph's NumPy kernels in order, and frees each tensor after its last use."""
 
-import math
 import sys
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ _WIDER_ARRAYS = {narrow.numpy: wide.numpy for narrow, wide in _WIDER.items()}
 _WIDEST_ITEM = np.dtype(np.complex128).itemsize
 _NEED_THEIR_OWN_TYPES = frozenset({"Bitcast", "DecodeRaw", "RandomUniform", "Range"})
 """Their types decide a layout of bits or a length, which must be the same in a float64 run."""
+_MOST_SIZES = 4096
 _RAN = np.empty(0)
 
 
@@ -55,7 +56,7 @@ class _Step:
     grows: bool
     constant: Array | None
     fitted: object = None
-    """The limit and the operands' shapes with which its result was last found to fit."""
+    """The limit and the operands with which its result was last found to fit."""
 
 
 @dataclass
@@ -92,6 +93,10 @@ class Interpreter:
         self.precise = precise
         self._plans: dict[object, _Plan] = {}
         self._setups: dict[object, list[str]] = {}
+
+    @cached_property
+    def limits(self) -> tuple[int, int, int]:
+        return limits.LOOP_ITERATIONS.value, limits.RUN_BYTES.value, limits.TENSOR_BYTES.value
 
     def run(
         self,
@@ -162,12 +167,11 @@ class _Run:
         self.session = session
         self.variables = interpreter.graph.variables
         self.state = session.state
-        self._iterations_left = limits.LOOP_ITERATIONS.value
+        self._iterations_left, self._most_held, tensor_bytes = interpreter.limits
         self._depth = 0
         self.tap: Tap | None = None
         self._scope = ""
-        self._held, self._most_held = 0, limits.RUN_BYTES.value
-        self._roomy = limits.TENSOR_BYTES.value // _WIDEST_ITEM
+        self._held, self._roomy = 0, tensor_bytes // _WIDEST_ITEM
 
     def rng(self) -> np.random.Generator:
         name, streams = self.node.name, self.session.streams
@@ -275,13 +279,16 @@ class _Run:
             return [_widen(step.constant) if self._interpreter.precise else step.constant]
         deadline.check(self._graph.label)
         try:
-            if any(value.dtype.hasobject for value in inputs) and not node.op.startswith("Ref"):
-                kept = has_trait(node.op, TAKES_REFERENCE)
-                inputs = [*inputs[:kept], *map(self._read, inputs[kept:])]
+            for value in inputs:
+                if value.dtype.hasobject and not node.op.startswith("Ref"):
+                    kept = has_trait(node.op, TAKES_REFERENCE)
+                    inputs = [*inputs[:kept], *map(self._read, inputs[kept:])]
+                    break
             if step.grows or (self._could_outgrow(inputs) and not has_trait(node.op, OPAQUE)):
                 self._check_size(step, inputs)
             attrs = {**step.attrs, "ctx": self} if step.wants_context else step.attrs
-            outputs = as_outputs(step.kernel(*inputs, **attrs))
+            made = step.kernel(*inputs, **attrs)
+            outputs = [made] if type(made) is np.ndarray else as_outputs(made)
             effort.spend(outputs[0].size if outputs else 0)
         except MemoryError:
             raise LimitError(f"{self._where(node)}: its result does not fit in memory") from None
@@ -293,7 +300,9 @@ class _Run:
             shapes = ", ".join(shape_text(value.shape) for value in inputs[:8]) or "none"
             raise InvalidModelError(f"{self._where(node)} cannot run: {error} (input shapes: {shapes})") from error
         # BLAS and NumPy add in an order that depends on strides, and the same values must give the same bits.
-        outputs = [value if value.flags.c_contiguous else value.copy() for value in outputs]
+        for port, value in enumerate(outputs):
+            if not value.flags.c_contiguous:
+                outputs[port] = value.copy()
         return list(map(_widen, outputs)) if self._interpreter.precise else outputs
 
     def _read(self, tensor: Array) -> Array:
@@ -304,17 +313,22 @@ class _Run:
 
     def _could_outgrow(self, inputs: list[Array]) -> bool:
         """A broadcast or a product has at most as many elements as all its operands multiplied."""
-        return len(inputs) > 1 and math.prod([value.size or self._roomy for value in inputs[:8]]) >= self._roomy
+        most = 1
+        for value in inputs[:8] if len(inputs) > 1 else ():
+            most *= value.size or self._roomy
+        return most >= self._roomy and len(inputs) > 1
 
     def _check_size(self, step: _Step, inputs: list[Array]) -> None:
-        forms = self._roomy, [(value.shape, value.dtype) for value in inputs]
+        # An operand of a few numbers may state a size, so its shape says too little.
+        sizing = [value for value in inputs if step.grows or value.dtype.kind != "f"]
+        stated = [value.tobytes() for value in sizing if value.size <= _MOST_SIZES and not value.dtype.hasobject]
+        forms = self._roomy, [(value.shape, value.dtype) for value in inputs], stated
         if forms == step.fitted:
             return
         for static in infer_node(step.node, [Static.of(value) for value in inputs], self._graph):
             if static.size and static.dtype:
                 limits.check_tensor([static.size], static.dtype.numpy.itemsize, f"its {static} result")
-        # An integer operand may state a size, so its shape says too little.
-        if not step.grows and all(value.dtype.kind == "f" for value in inputs):
+        if len(stated) == len(sizing):
             step.fitted = forms
 
     def _where(self, node: Node) -> str:

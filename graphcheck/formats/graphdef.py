@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from google.protobuf import text_format
 from google.protobuf.message import EncodeError
 
 from graphcheck.errors import GraphcheckError, LimitError
@@ -85,6 +84,8 @@ def byte_size(graph: Graph) -> int:
 def to_buffers(graph: Graph, *, text: bool = False) -> Iterator[bytes | memoryview]:
     """The file, piece by piece. Large tensors are not copied."""
     if text:
+        from google.protobuf import text_format
+
         return iter([text_format.MessageToString(to_message(graph), as_utf8=False).encode()])
     with suppress(EncodeError):
         parts = list(_parts(graph))

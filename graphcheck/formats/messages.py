@@ -3,16 +3,16 @@
 import base64
 from typing import Any, TypeAlias
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from graphcheck.formats._descriptors import FILE_DESCRIPTOR_SET
+from graphcheck.formats._descriptors import FILE_DESCRIPTORS
 
 Message: TypeAlias = Any
 
 _pool = descriptor_pool.DescriptorPool()
-for _file in descriptor_pb2.FileDescriptorSet.FromString(base64.b64decode(FILE_DESCRIPTOR_SET)).file:
-    _pool.AddSerializedFile(_file.SerializeToString())
+for _file in FILE_DESCRIPTORS.split():
+    _pool.AddSerializedFile(base64.b64decode(_file))
 
 
 def message_class(name: str) -> Any:
@@ -40,6 +40,8 @@ def parse_binary(kind: Any, data: bytes) -> Message | None:
 
 def parse_text(kind: Any, text: str, *, skip_unknown: bool = False) -> Message:
     """Raises ValueError with the place and the reason."""
+    from google.protobuf import text_format
+
     try:
         return text_format.Parse(text, kind(), allow_unknown_field=skip_unknown)
     except text_format.ParseError as error:

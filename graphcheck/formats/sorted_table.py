@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import google_crc32c
-
 MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER_BYTES = 48
 
@@ -37,6 +35,8 @@ class Cursor:
 
 def checksum(data: bytes) -> int:
     """CRC-32C, rotated and offset as LevelDB stores it."""
+    import google_crc32c
+
     crc: int = google_crc32c.value(data)
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 

@@ -74,12 +74,13 @@ def variation(pick: Pick, example: Graph, *, tame: bool = False) -> Graph:
 class _Surrounded(Sketch):
     def __init__(self, pick: Pick, near_miss: str | None, edits: Sequence[Edit]) -> None:
         super().__init__(pick, near_miss)
-        self._edits = edits
+        # Only on a bare near miss is firing a fault by itself.
+        self._edits, self._counts = edits, (0, 0, 0, 1, 2) if near_miss else (0, 1, 1, 2, 3)
         self.is_bare = True
 
     def build(self, *outputs: str, **named: str) -> Graph:
         bare = super().build(*outputs, **named)
-        graph = edited(bare, self._pick, self._edits, self.choice(0, 1, 1, 2, 3), lambda _: True)
+        graph = edited(bare, self._pick, self._edits, self.choice(*self._counts), lambda _: True)
         self.is_bare = graph is bare
         return graph
 

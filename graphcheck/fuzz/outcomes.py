@@ -42,8 +42,8 @@ class Outcome:
 
     @staticmethod
     def of(result: Result, example: Example) -> "Outcome":
-        # A faithful rewrite differs only where a range clips, and the fuzzer's inputs were fitted to no range.
-        if result.verdict is not Verdict.DIFFERENT or (result.faithful and result.clipping):
+        # A faithful rewrite differs only where a grid does not suit the values, and the fuzzer's were fitted to none.
+        if result.verdict is not Verdict.DIFFERENT or (result.faithful and (result.clipping or result.over_budget)):
             return Outcome(Kind.HELD if result.equivalent else Kind.INCONCLUSIVE, example, result.reason)
         place = result.divergence.before.op if result.divergence else ""
         sample = f", on {result.divergence.sample}" if result.divergence else ""

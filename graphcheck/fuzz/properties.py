@@ -23,7 +23,8 @@ from graphcheck.verify.options import Options
 
 _MILD_DOMAIN = (0.1, 1.0)
 """For a pass with an assumption: inputs that are finite, positive and of no great size."""
-_SAMPLES = 16
+_SAMPLES = 8
+"""In the same time, another graph finds more than further samples of this one."""
 
 Fault = tuple[Kind, str]
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,8 +39,7 @@ class Argument:
         return [dtype] * count
 
 
-@dataclass(frozen=True)
-class Attribute:
+class Attribute(NamedTuple):
     type: str
     """int, float, bool, string, type, shape, tensor or func, or list(...) of one."""
     allowed: tuple[Any, ...] | None = None

@@ -229,9 +229,16 @@ def _select_shape(condition: Static, then: Static, otherwise: Static) -> Shape:
 def select(condition: Array, then: Array, otherwise: Array) -> Array:
     """A vector of conditions picks whole rows: it lines up with the first axis, not the last."""
     _select_shape(outline(condition), outline(then), outline(otherwise))
-    return np.where(condition.reshape(condition.shape + (1,) * (then.ndim - condition.ndim)), then, otherwise)
+    return select_v2(condition.reshape(condition.shape + (1,) * (then.ndim - condition.ndim)), then, otherwise)
 
 
 @op("SelectV2", shape=broadcast, traits={ELEMENTWISE})
 def select_v2(condition: Array, then: Array, otherwise: Array) -> Array:
-    return np.where(condition, then, otherwise)
+    is_plain = condition.dtype == bool and then.dtype == otherwise.dtype == np.float32
+    if not (is_plain and condition.shape == then.shape == otherwise.shape and then.size >= _WORTH_LONG_ROWS):
+        return np.where(condition, then, otherwise)
+    # np.where branches on each element, and on signs, as in a PRelu, half of those branches are mispredicted.
+    bits = then.view(np.uint32) ^ otherwise.view(np.uint32)
+    bits *= condition
+    bits ^= otherwise.view(np.uint32)
+    return np.asarray(bits.view(np.float32))

@@ -35,20 +35,7 @@ class IndexMap(NamedTuple):
 
     def reshaped(self, shape: Sizes) -> "IndexMap":
         """To a shape of as many elements. It has no map if an axis would end in the middle of a piece."""
-        left, axes = list(joined(self.pieces))[::-1], []
-        for wanted in shape:
-            axis = []
-            while wanted != 1:
-                length, stride = left.pop()
-                if (rest := divided(wanted, length)) is None:
-                    if (inner := divided(length, wanted)) is None:
-                        raise NoRule
-                    left.append((inner, stride))
-                    length, stride, rest = wanted, stride * inner, 1
-                axis.append((length, stride))
-                wanted = rest
-            axes.append(tuple(axis))
-        return IndexMap(tuple(axes), self.start)
+        return _reshaped(self, shape)
 
     def broadcast(self, shape: Sizes) -> "IndexMap":
         axes = ((),) * (len(shape) - len(self.axes)) + self.axes
@@ -75,3 +62,21 @@ def in_order(shape: Sizes) -> IndexMap:
         axes.append(joined([(size, stride)]))
         stride = stride * size
     return IndexMap(tuple(reversed(axes)))
+
+
+@lru_cache(maxsize=1024)
+def _reshaped(places: IndexMap, shape: Sizes) -> IndexMap:
+    left, axes = list(joined(places.pieces))[::-1], []
+    for wanted in shape:
+        axis = []
+        while wanted != 1:
+            length, stride = left.pop()
+            if (rest := divided(wanted, length)) is None:
+                if (inner := divided(length, wanted)) is None:
+                    raise NoRule
+                left.append((inner, stride))
+                length, stride, rest = wanted, stride * inner, 1
+            axis.append((length, stride))
+            wanted = rest
+        axes.append(tuple(axis))
+    return IndexMap(tuple(axes), places.start)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphcheck.engines.overlap import Overlap
 from graphcheck.proof.question import End, Question
 from graphcheck.proof.reading import UNREADABLE, Read, Reader
 from graphcheck.proof.refusals import Unprovable
@@ -19,6 +20,8 @@ class Proof(NamedTuple):
 
 def prove(question: Question) -> Proof:
     """Both models must be valid."""
+    if _is_one_computation(question):
+        return Proof(frozenset(end.before for end in question.outputs))
     table = question.new_table()
     first, second = (question.reader(table, after=after) for after in (False, True))
     with np.errstate(all="ignore"):
@@ -34,6 +37,19 @@ def prove(question: Question) -> Proof:
     if _has_new_risk(first, second):
         return Proof(frozenset(), "AFTER has an op that could fail on inputs that BEFORE takes")
     return Proof(same)
+
+
+def _is_one_computation(question: Question) -> bool:
+    """Whether AFTER applies the very same ops to the same operands, which is quicker to see than any normal form."""
+    before, after, fed = question.before, question.after, [each.end for each in question.inputs if each.end.after]
+    if not (overlap := Overlap.of(before, after)) or any(end.axes for end in (*fed, *question.outputs)):
+        return False
+    forms = ((before.static(end.before), after.static(end.after)) for end in fed)
+    if any((ours.dtype, ours.shape) != (theirs.dtype, theirs.shape) for ours, theirs in forms):
+        return False
+    (inputs, ours), theirs = question.ends(after=False), question.output_names[1]
+    shared = overlap.shared(inputs, ours, {end.after: end.before for end in fed}, theirs)
+    return all(shared.get(end.after) == end.before for end in question.outputs)
 
 
 def is_same(question: Question, table: Table, end: End, ours: Read, theirs: Read) -> bool:

@@ -1,7 +1,6 @@
 """What is to be proved, and the two models' tensors as terms."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphcheck.engines.model import Model
@@ -31,8 +30,7 @@ class Input(NamedTuple):
     """Free sizes that have the same name are equal."""
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(NamedTuple):
     before: Model
     after: Model
     inputs: Sequence[Input]

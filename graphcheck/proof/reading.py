@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple, TypeAlias
 
@@ -36,8 +35,7 @@ _MOST_EVALUATED = 2**27
 _KERNEL_ROUNDINGS = 2
 
 
-@dataclass(frozen=True)
-class Loop:
+class Loop(NamedTuple):
     """Its term settles all that it does, so its results are terms of that one."""
 
     term: Term

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import zip_longest
+from typing import NamedTuple
 
 from graphcheck.report.entries import Entry, Size, Status
 from graphcheck.report.plain import byte_count, counted, shell_command, some
@@ -20,8 +20,7 @@ _MOST_REGIONS, _MOST_SAMPLED_REGIONS = 50, 2
 Row = Sequence[str]
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     title: str
     rows: Sequence[Row]
     header: Row = ()

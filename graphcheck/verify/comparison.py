@@ -9,7 +9,7 @@ from graphcheck.engines.model import Model
 from graphcheck.errors import InvalidModelError
 from graphcheck.fidelity import Fidelity
 from graphcheck.verify import summary
-from graphcheck.verify.decide import decide
+from graphcheck.verify.decide import decide, ruin
 from graphcheck.verify.examination import Examination, Terms
 from graphcheck.verify.interface.choosing import choose_ends, choose_interface
 from graphcheck.verify.interface.pairing import Pairing, match_ends, pair
@@ -20,7 +20,14 @@ from graphcheck.verify.outputs.state import sequences
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.proving import Attempt, attempt_proof
 from graphcheck.verify.result import Divergence, Evidence, Region, Result, Verdict
-from graphcheck.verify.samples.plan import MANY_SAMPLES, affordable_samples, after_a_proof, samples, search_budget
+from graphcheck.verify.samples.plan import (
+    MANY_SAMPLES,
+    affordable_samples,
+    after_a_proof,
+    kept_if_small,
+    samples,
+    search_budget,
+)
 from graphcheck.verify.search.findings import Searched
 from graphcheck.verify.trial import Sides
 
@@ -109,7 +116,7 @@ def _examined(
     if options.lifelike and not is_settled:
         from graphcheck.verify.interface.lifelike import with_lifelike_inputs
 
-        pairing = with_lifelike_inputs(pairing)
+        pairing = with_lifelike_inputs(pairing, options.fits)
     sides = Sides(pairing)
     ledger = Ledger(
         (link.before for link in pairing.outputs), pairing.lost, pairing.doubts, bool(pairing.before_inputs)
@@ -119,7 +126,8 @@ def _examined(
     for output in attempt.outputs:
         ledger.accounts[output].proved = True
     count = after_a_proof(count) if is_settled and (thrifty or not options.samples) else count
-    first = last = Examination(sides, lambda: samples(pairing, options, count, proved=is_settled), ledger, terms)
+    plan = kept_if_small(lambda: samples(pairing, options, count, proved=is_settled))
+    first = last = Examination(sides, plan, ledger, terms)
     first.run(refine=count >= MANY_SAMPLES and not is_settled)
     budget = search_budget(min(count, affordable)) // (4 if thrifty else 1) * (attempt.question is not None)
     budget = budget if options.search is None else options.search
@@ -143,6 +151,7 @@ def _examined(
     if options.require_proof and attempt.question and not attempt.is_whole:
         ledger.doubts.append(summary.lack_of_proof(attempt.obstacle, blank.regions, blank.rounded))
     ledger.over_budget += over_budget(accuracy, options.budget)
+    ledger.over_budget += ruin(ledger, POLICY) if pairing.interface.is_typical else ()
     verdict, reason = decide(ledger, POLICY)
     proved = attempt.is_whole and verdict is Verdict.EQUIVALENT
     caught = first.check.smallest_caught(min(count, affordable) >= MANY_SAMPLES) if sensitivity and not reason else None

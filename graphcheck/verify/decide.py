@@ -27,6 +27,17 @@ def decide(ledger: Ledger, policy: Policy) -> Decision:
     return Decision(Verdict.INCONCLUSIVE, gap) if gap else Decision(Verdict.EQUIVALENT)
 
 
+def ruin(ledger: Ledger, policy: Policy) -> list[str]:
+    """On typical inputs there is a budget that nobody has to state: AFTER is closer to BEFORE than a constant is."""
+    return [
+        f"the steps ruin the model: the error of {account.output!r} is {spread.noise / spread.variation:.0%} of its "
+        f"variation with the inputs, and one layer alone errs by {spread.coarsest_layer:.0%}"
+        for account in ledger.accounts.values()
+        for spread in account.spreads[:1]
+        if spread.coarsest_layer > policy.coarse_layer and spread.noise > policy.ruinous * spread.variation > 0
+    ]
+
+
 def _gaps(ledger: Ledger, policy: Policy) -> Iterator[str]:
     """Why agreement so far would prove nothing."""
     accounts = ledger.accounts.values()

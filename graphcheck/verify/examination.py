@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,8 +33,7 @@ _MOST_SET_ASIDE = 3
 _RANDOM = "it is random, and AFTER's random ops do not match; feed what switches them off, such as keep_prob"
 
 
-@dataclass(frozen=True)
-class Terms:
+class Terms(NamedTuple):
     """What AFTER is held to, and who is told how far the work is."""
 
     options: Options
@@ -112,13 +112,14 @@ class Examination:
                 self._terms.bound + 2 * POLICY.offset_noise, 0, "the pass's stated bound", of_the_whole=True
             )
             return FloatCheck(sides, trials, fidelity, stated)
+        is_proved = all(account.proved for account in self._ledger.accounts.values())
         if fidelity is not Fidelity.ROUNDING:
-            sides.after.lattices = find_lattices(sides.before, sides.after)
+            sides.after.lattices = {} if is_proved else find_lattices(sides.before, sides.after)
             if sides.after.lattices or sides.after.is_coarse or sides.before.is_coarse:
                 from graphcheck.verify.outputs.coarse import CoarseCheck
 
                 return CoarseCheck(sides, trials, options.seed)
-        return FloatCheck(sides, trials, Fidelity.ROUNDING)
+        return FloatCheck(sides, trials, Fidelity.ROUNDING, proved=is_proved)
 
     def _random_outputs(self) -> list[Link]:
         """Those that BEFORE itself does not give twice."""

@@ -42,6 +42,8 @@ def as_numbers(array: Array) -> Array:
 
 
 def dot(a: Array, b: Array) -> float:
+    if a.size <= _SAMPLED:
+        return float(a.ravel().astype(np.float64, copy=False).dot(b.ravel()))
     return float(np.einsum("i,i->", a.ravel(), b.ravel(), dtype=np.float64))
 
 

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING
 
 from graphcheck.errors import GraphcheckError
 from graphcheck.verify.samples.data import Data
+
+if TYPE_CHECKING:
+    from graphcheck.verify.samples.pictures import Pictures
 
 _NO_DATA = Data()
 
@@ -60,6 +64,8 @@ class Options:
     lifelike: bool = True
     """Off for the main samples that the figures in baselines of version 1 were measured on."""
 
+    fits: Mapping[str, "Pictures"] = field(default_factory=dict)
+    """The values that met the batch norms of an earlier form of BEFORE, by input."""
     also_fed: Sequence[str] = ()
     also_fetched: Sequence[str] = ()
     """Besides the inputs and outputs that are found from the model."""

@@ -137,6 +137,9 @@ class Policy:
     coarse_layer: float = 0.2
     """An output is allowed more than `of_size` of its variation only if no layer's own error is this share of its
     spread. An 8-bit ResNet adds up errors of 2 to 5% to nearly all of its variation on generated images."""
+    ruinous: float = 1
+    """With such a layer, an output that errs by this share of its variation on typical inputs is different. ResNet-50
+    with one scale for each tensor is at 1.3 to 1.6 on generated images, and keeps 3 of 8 top classes on photographs."""
     least_filled: float = 0.25
     """A layer is not judged if it loses more than `coarse_layer` to weights that stay within this share of their range.
     Quantizers fill all of it, or half where a scale is a power of two. Four bits that hold three values fill 1/7."""

@@ -1,7 +1,7 @@
 """Putting a pair of models to the prover, for all the sizes that they and the user allow."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from graphcheck.engines.model import Model
 from graphcheck.engines.naming import are_different_formats
@@ -13,8 +13,7 @@ from graphcheck.verify.interface.pairing import Matched, container_limits
 from graphcheck.verify.options import Options
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(NamedTuple):
     question: Question | None = None
     outputs: frozenset[str] = frozenset()
     """Those that are proved, by BEFORE's names."""

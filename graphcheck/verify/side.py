@@ -333,7 +333,7 @@ class Side:
         """
         digest = hashlib.sha1(usedforsecurity=False)
         for name, value in feeds.items():
-            digest.update(f"{name} {value.dtype} {value.shape}".encode())
+            digest.update(f"{name} {value.dtype.num} {value.dtype.str} {value.shape}".encode())
             digest.update(repr(value.tolist()).encode() if value.dtype.kind == "O" else value.tobytes())
         runs: _Remembered = self.model.memo.setdefault(_Remembered, _Remembered())
         key = digest.digest(), tuple(tensors), precise, self._calls

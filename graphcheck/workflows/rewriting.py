@@ -6,7 +6,7 @@ The checker is imported only if it is used, since that takes a tenth of an unver
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
@@ -26,6 +26,9 @@ from graphcheck.verify.options import Budget, Options
 from graphcheck.verify.result import Result, Verdict, basis
 from graphcheck.workflows.comparing import entry_for, failing, within_size
 from graphcheck.workflows.settings import Settings
+
+if TYPE_CHECKING:
+    from graphcheck.verify.samples.pictures import Pictures
 
 Transforms: TypeAlias = str | Pass | Invocation | Step | Iterable[str | Pass | Invocation | Step]
 
@@ -201,8 +204,9 @@ class Rewriting:
             thrifty=self._thrifty,
             progress=lambda text: self.progress(f"{applied.name}: {text}"),
         )
+        is_lossy = applied.fidelity in LOSSY and before is not self.model
         try:
-            result = checked(stage.options)
+            result = checked(replace(stage.options, fits=self._fits(stage)) if is_lossy else stage.options)
         except InvalidModelError:
             if before is self.model:
                 raise
@@ -215,6 +219,15 @@ class Rewriting:
             result = replace(result, reason=f"{applied.name} is an edit, and changed the model: {result.reason}")
         return entry_for(applied.name, result, before, after, self.settings)
 
+    def _fits(self, stage: Stage) -> Mapping[str, "Pictures"]:
+        """Folding removes the batch norms that show which inputs the model was trained on."""
+        from graphcheck.verify.interface.choosing import choose_interface
+        from graphcheck.verify.interface.lifelike import fits_of
+
+        first, now = self.start.options.inputs, stage.options.inputs
+        found = fits_of(self.model, choose_interface(self.model, self.start.options)) if len(first) == len(now) else {}
+        return {new: found[old] for old, new in zip(first, now, strict=False) if old in found}
+
     def run(self, name: str, steps: Sequence[Step], start: Stage) -> tuple[Entry, Graph]:
         """Stops at the first step that is not shown to be equivalent."""
         stage, entries = start, []
@@ -223,7 +236,7 @@ class Rewriting:
             entries.append(self.check(stage, step))
             _, stage = self.apply(stage, step)
             if entries[-1].status.failed:
-                return self._whole(name, entries, start, stage), stage.graph
+                return self._with_ruin(self._whole(name, entries, start, stage), start, stage), stage.graph
         entry = self._with_accuracy(self._whole(name, entries, start, stage), start, stage)
         return within_size(entry, self.settings), stage.graph
 
@@ -254,6 +267,18 @@ class Rewriting:
             telling = replace(telling, result=replace(telling.result, coverage=coverage, proved=proved))
         steps = tuple(entries) if len(entries) > 1 else ()
         return replace(telling, name=name, before=sizes[0], after=sizes[1], fired=fired, remarks=remarks, steps=steps)
+
+    def _with_ruin(self, entry: Entry, start: Stage, end: Stage) -> Entry:
+        """A step that is too coarse to judge may, with the lossy ones before it, have ruined the model."""
+        lossy = sum(step.result.fidelity in LOSSY for step in entry.steps if step.result)
+        is_too_coarse = entry.status is Status.INCONCLUSIVE and entry.result and entry.result.faithful
+        if self._thrifty or lossy < 2 or not is_too_coarse:
+            return entry
+        from graphcheck.verify.comparison import compare_models
+
+        self.progress("measuring the accuracy of the whole pipeline")
+        before, after = self._model_of(start.graph), self._model_of(end.graph)
+        return failing(entry, compare_models(before, after, replace(start.options, search=0)).over_budget)
 
     def _with_accuracy(self, entry: Entry, start: Stage, end: Stage) -> Entry:
         """Errors add up, so a budget and the ceilings are held against the whole pipeline."""

@@ -1,6 +1,5 @@
 """Running one model."""
 
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -89,6 +88,8 @@ def one_by_one(outputs: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
 
 def save_arrays(arrays: Mapping[str, Array], path: files.PathLike) -> None:
     """As an .npz file that loads without pickle. `np.savez` would mistake a key such as `file` for its own."""
+    import zipfile
+
     with files.replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

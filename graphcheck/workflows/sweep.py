@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+from graphcheck import effort
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model, Values
 from graphcheck.errors import GraphcheckError, InvalidModelError
@@ -70,11 +71,19 @@ def pipeline_checks(spec: str, settings: Settings) -> list[Check]:
     return checks + [Check(name, partial(Sweep.check_pipeline, spec=spec), True)] * has_whole
 
 
+def _unless_unsuited(entry: Entry) -> Entry:
+    """That eight bits ruin a model is no fault of a pass that nobody asked for."""
+    is_unsuited = entry.result and entry.result.faithful and entry.result.over_budget
+    return replace(entry, status=Status.SKIPPED, result=None) if is_unsuited else entry
+
+
 class Sweep:
     """Holds what the checks of one model share: the loaded model, its runs, and the steps that pipelines begin with."""
 
     def __init__(self, source: str, settings: Settings) -> None:
         self.source, self.settings = source, settings
+        self._counted_work = 0
+        """In a run, which shows the turns of loops and the sizes that depend on values."""
         with settings.time_limit():
             self.model = settings.open(source)
             self._runnable = self.model.with_tensor_ends([self.model])
@@ -90,7 +99,10 @@ class Sweep:
         try:
             with self.settings.time_limit():
                 require_valid(self._runnable, self.ends.inputs, self.ends.outputs)
-                self._runnable.run(self._feeds, self.ends.outputs)
+                feeds = self._feeds
+                with effort.within() as meter:
+                    self._runnable.run(feeds, self.ends.outputs)
+            self._counted_work = meter.spent
         except GraphcheckError as error:
             return str(error)
         return ""
@@ -102,7 +114,7 @@ class Sweep:
         assert isinstance(model, GraphModel)
         given = {name: Static(DType.of(value.dtype), value.shape) for name, value in self._feeds.items()}
         statics = infer(model.graph, given, wanted=self.ends.outputs).values()
-        return sum((static.size or 0) + _WORK_OF_A_NODE for static in statics)
+        return max(sum((static.size or 0) + _WORK_OF_A_NODE for static in statics), self._counted_work)
 
     @cached_property
     def _thrifty(self) -> Settings:
@@ -181,13 +193,14 @@ class Sweep:
             self._rewriting.forget(stage, step)
         if entry.status is Status.DIFFERENT and entry.result and entry.result.fidelity == EDITING:
             return self._skipped(pass_.name, entry.reason)
-        return self._repeatable(entry, pass_.name)
+        return self._repeatable(_unless_unsuited(entry), pass_.name)
 
     def check_named_pipeline(self, name: str) -> Entry:
         steps = PIPELINES[name].steps()
         if refusal := self._refusal(steps, self._frozen):
             return self._skipped(name, refusal)
-        return self._repeatable(self._rewriting.run(name, steps, self._frozen)[0], name)
+        entry = self._rewriting.run(name, steps, self._frozen)[0]
+        return self._repeatable(entry if self.settings.has_budget else _unless_unsuited(entry), name)
 
     def _refusal(self, steps: Sequence[Step], stage: Stage) -> str:
         """A pass that nobody asked for may well not suit the model. One that breaks the graph is still a failure."""

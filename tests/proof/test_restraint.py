@@ -11,9 +11,10 @@ from tests.pairs.form import apply, recall
 from tests.proof.plain import agree, assert_near_miss, assert_proved, assert_unproved, file_of, run, text_model
 from tests.tflite_sketch import Sketch, table
 from tests.verify.bodies import X, float_layer
-from tests.verify.nets import mlp, normal, one_input
+from tests.verify.nets import dense_layers, mlp, normal, one_input
 
 PLAIN = one_input(lambda g, x: g.Identity(x))
+HALVINGS = (lambda g, x: g.Mul(x, 0.5), lambda g, x: g.RealDiv(x, 2.0))
 ZEROS = one_input(lambda g, x: g.ZerosLike(x))
 ONES = one_input(lambda g, x: g.OnesLike(x))
 
@@ -300,8 +301,17 @@ def test_crossed_keys_of_a_signature_are_not_proved(crossed):
 
 
 def test_the_prover_gives_up_at_its_limit_and_samples_take_over(monkeypatch):
-    assert graphcheck.diff(mlp(), mlp()).proved
+    one_way, other = (one_input(lambda g, x, by=by: dense_layers(g, by(g, x), width=8)) for by in HALVINGS)
+    assert graphcheck.diff(one_way, other).proved
     monkeypatch.setenv("GRAPHCHECK_MAX_PROOF_STEPS", "5")
-    assert_unproved(mlp(), mlp(), "GRAPHCHECK_MAX_PROOF_STEPS")
-    result = graphcheck.compare(mlp(), mlp(), samples=4)
+    assert_unproved(one_way, other, "GRAPHCHECK_MAX_PROOF_STEPS")
+    result = graphcheck.compare(one_way, other, samples=4)
     assert (result.verdict, result.proved) == ("equivalent", False)
+
+
+def test_the_very_same_computation_is_proved_without_a_normal_form(monkeypatch):
+    monkeypatch.setenv("GRAPHCHECK_MAX_PROOF_STEPS", "5")
+    assert graphcheck.diff(mlp(), mlp(lambda g, x: g.Identity(g.Identity(x)))).proved
+    assert not graphcheck.diff(mlp(lambda g, x: g.LeakyRelu(x)), mlp(lambda g, x: g.LeakyRelu(x, alpha=0.3))).proved
+    casts = (mlp(lambda g, x, flag=flag: g.Cast(x, DstT=DType.float16, Truncate=flag)) for flag in (False, True))
+    assert not graphcheck.diff(*casts).proved

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from graphcheck.verify.decide import decide
+from graphcheck.verify.decide import decide, ruin
 from graphcheck.verify.ledger import Debt, Entry, Ledger, Outcome, Part, Spread
 from graphcheck.verify.policy import POLICY, Ceiling, Precision
 
@@ -201,6 +201,11 @@ def test_noise_near_the_variation_passes_only_if_it_adds_up_from_fine_layers():
     noisy = {"noise": 0.6, "precision": Precision.BYTE}
     assert_decided(with_spread(coarsest_layer=0.05, **noisy), "equivalent")
     assert_decided(with_spread(coarsest_layer=0.5, **noisy), "inconclusive", "60% of its variation")
+
+
+@pytest.mark.parametrize(("noise", "layer", "is_ruined"), [(1.2, 0.5, True), (0.9, 0.5, False), (1.2, 0.1, False)])
+def test_a_model_is_ruined_by_a_coarse_layer_that_leaves_it_worse_than_a_constant(noise, layer, is_ruined):
+    assert bool(ruin(with_spread(noise=noise, coarsest_layer=layer, precision=Precision.BYTE), POLICY)) == is_ruined
 
 
 def test_a_tolerance_as_large_as_the_variation_proves_nothing():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+import graphcheck
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.ir import GraphBuilder
 from graphcheck.verify.comparison import compare_models
@@ -13,6 +14,7 @@ from graphcheck.verify.samples.plan import samples
 from tests.verify.interfaces import conv, model_of, onnx_model, values_of, weights
 
 SHAPE, KERNEL = (1, 32, 32, 3), (3, 3, 3, 16)
+VALID = {"strides": [1, 1, 1, 1], "padding": "VALID"}
 ONES, ZEROS = np.ones(16, np.float32), np.zeros(16, np.float32)
 
 
@@ -153,6 +155,13 @@ def test_a_range_that_was_calibrated_on_other_pixels_does_not_pass(training, out
 def test_an_inner_range_is_judged_at_the_scale_of_the_training_data(inner, verdict):
     kept = statistics(0.45, 0.25)
     assert compare_models(net(kept), net(kept, outer=(0, 1), inner=inner), Options()).verdict == verdict
+
+
+def test_a_later_step_of_a_pipeline_is_fed_what_the_folded_batch_norms_showed():
+    graph = net(statistics(115, 60), front=lambda g, x: g.Conv2D(x, weights(*KERNEL), **VALID)).graph
+    result = graphcheck.compare(graph, "fold_old_batch_norms quantize_weights(minimum_size=16)", samples=4)
+    assert result.fidelity == "quantizing"
+    assert "batch-norm statistics" in result.inputs["x"]
 
 
 def summing(g, x):

@@ -100,6 +100,12 @@ class Interface:
     """Fills in the inputs that only repeat the sizes of others."""
     _found: list[Sizes] = field(default_factory=list, repr=False)
 
+    @property
+    def is_typical(self) -> bool:
+        """Whether the main samples are known to be like the model's real inputs."""
+        known = (each.main is not None and each.main.meets_statistics for each in self.specs.values())
+        return bool(self.given) or all(known)
+
     def other_sizes(self, count: int) -> list[Sizes]:
         """Up to `count` other sizes of the free dimensions on which the model works. Finding one may take a run."""
         self._found.extend(islice(self._others, max(0, count - len(self._found))))

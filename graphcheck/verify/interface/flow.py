@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,7 @@ from graphcheck.ops.static import Static
 _ARITHMETIC = frozenset({Fact.ADDS, Fact.SUBTRACTS, Fact.MULTIPLIES, Fact.DIVIDES})
 
 
-@dataclass(frozen=True)
-class Use:
+class Use(NamedTuple):
     """An operation reads `gain * input + offset` as its operand `port`."""
 
     operation: Operation

@@ -1,13 +1,13 @@
 """Chooses main samples that keep a network in its own regime: pictures, at the offset and scale that it is made for."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from graphcheck.engines.model import Values
+from graphcheck.engines.model import Model, Values
 from graphcheck.engines.recent import Recent
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import FLOATS, Array
@@ -28,14 +28,15 @@ _FULL_CONTRAST, _LOW_CONTRAST = 4.5, 7
 _OWN_BOUNDS = (-1, 1, 6)
 """Where activations saturate by themselves."""
 _FEWEST_TRIES, _MOST_TRIES, _VALUES_TRIED = 3, 16, 1024
-_PARTS = 2 ** -np.arange(0.5, 3.5, 0.5)
+_PARTS = [2 ** (-halves / 2) for halves in range(1, 7)]
 
 
-def with_lifelike_inputs(pairing: Pairing) -> Pairing:
-    """The domains stay, and with them what the probes may try."""
+def with_lifelike_inputs(pairing: Pairing, earlier: Mapping[str, Pictures] | None = None) -> Pairing:
+    """The domains stay, and with them what the probes may try. `earlier` fits outlast the batch norms."""
     planned = pairing.unconfined or pairing.interface
-    for name in planned.specs:
-        fitted, domain = _fitted(pairing, planned, name), pairing.interface.specs[name].domain
+    for name, own in planned.specs.items():
+        fitted = (own.domain == Reals() and (earlier or {}).get(name)) or _fitted(pairing.before, planned, name)
+        domain = pairing.interface.specs[name].domain
         if isinstance(domain, Calibrated) and fitted and not _holds(domain, fitted):
             pairing = without_declared_range(pairing, name)
         spec = pairing.interface.specs[name]
@@ -71,9 +72,13 @@ def _others(interface: Interface) -> dict[str, Array]:
     return {name: spec.draw(rng, spec.shape) for name, spec in interface.specs.items()}
 
 
-def _fitted(pairing: Pairing, interface: Interface, name: str) -> Pictures | None:
+def fits_of(model: Model, interface: Interface) -> dict[str, Pictures]:
+    return {name: fitted for name in interface.specs if (fitted := _fitted(model, interface, name))}
+
+
+def _fitted(before: Model, interface: Interface, name: str) -> Pictures | None:
     """From BEFORE alone, for an input of which nothing else is known."""
-    before, spec = pairing.before, interface.specs[name]
+    spec = interface.specs[name]
     if spec.dtype not in FLOATS or spec.domain != Reals() or 0 in spec.shape:
         return None
 
@@ -137,8 +142,8 @@ def _own_part(declared: Calibrated, zero: float, clipped: Callable[[Domain], flo
     """
     if clipped(declared) <= POLICY.rare_clipping:
         return None
-    ends = np.array([declared.low, declared.high]) - zero
-    parts = (Calibrated(*(zero + share * ends).tolist(), is_part=True) for share in _PARTS)
+    below, above = declared.low - zero, declared.high - zero
+    parts = (Calibrated(zero + share * below, zero + share * above, is_part=True) for share in _PARTS)
     return next((part for part in parts if clipped(part) <= POLICY.rare_clipping), None)
 
 

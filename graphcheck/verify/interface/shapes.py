@@ -70,14 +70,14 @@ class ShapeSearch:
 
     def _attempts(self) -> Iterator[tuple[Sizes, Symbols]]:
         """Distinct sizes, each with the relations that they were made by."""
-        own, seen = self.symbols, list[Sizes]()
+        own, seen = self.symbols, set[frozenset[object]]()
         guesses = (sizes for shapes in self._ranked() for sizes in self._guesses(shapes))
         for number, guess in enumerate(guesses):
             # Also as they are, since some files give one name to sizes that differ.
             tried = chain([(own.tied(guess), own), (guess, own)], () if number else self._related(guess))
             for sizes, symbols in tried:
-                if sizes not in seen and symbols.allow(sizes):
-                    seen.append(sizes)
+                if (key := frozenset(sizes.items())) not in seen and symbols.allow(sizes):
+                    seen.add(key)
                     yield sizes, symbols
 
     def _related(self, guess: Sizes) -> Iterator[tuple[Sizes, Symbols]]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple
 
@@ -22,8 +21,7 @@ _ANY = (0, 2**62)
 _MOST_TO_COMBINE = 4
 
 
-@dataclass(frozen=True)
-class Symbol:
+class Symbol(NamedTuple):
     name: str
     """What `--dim` calls it: the model's own name, or else the input and the axis, as in `image.1`."""
     slots: tuple[Slot, ...]
@@ -110,7 +108,7 @@ class Symbols:
                 f"the size {name!r} cannot be both {_span_text(old)} and {_span_text(span)} ({cause})"
             )
         if slot not in self._sums:
-            self._all[name] = replace(self._all[name], stated=both)
+            self._all[name] = self._all[name]._replace(stated=both)
         self._sums |= {at: each._replace(stated=both) for at, each in self._sums.items() if each.name == name}
 
     def _settle(self) -> None:

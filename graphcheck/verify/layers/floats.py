@@ -1,7 +1,6 @@
 """The layers of a float model: does each agree within its own rounding, given the same input on both sides?"""
 
-import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -9,52 +8,23 @@ import numpy as np
 from graphcheck.engines.model import Held
 from graphcheck.ir import Array
 from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.errors import deviation, exceeds, judged_error
 from graphcheck.verify.layers.forcing import Forced, Layers
 from graphcheck.verify.layers.matching import match_activations
-from graphcheck.verify.measures import difference, finite, masked_in_both, rms
 from graphcheck.verify.noise.floats import Scale, second_opinion, unit_roundoff
 from graphcheck.verify.noise.reach import Reach, slack, summing_noise
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.result import Deviation
-from graphcheck.verify.trial import Sides, Trial, Witness
-
-
-def deviation(link: Link, expected: Array, error: Array, tolerance: Array) -> Deviation:
-    """The tolerance is stated so that error / tolerance is that of the worst element."""
-    size = rms(finite(expected)) or 1.0
-    shares = np.where((error == 0) | np.isinf(tolerance), 0, np.abs(error) / tolerance)
-    worst, relative = (
-        float(np.nanmax(shares, initial=0)),
-        rms(np.where(np.isinf(tolerance), finite(error), error)) / size,
-    )
-    usual = rms(finite(tolerance)) / size
-    if not 0 < worst < math.inf:
-        return Deviation(link.before, link.after, relative, 0.0 if worst else max(usual, relative))
-    return Deviation(link.before, link.after, relative, relative / worst)
-
-
-def exceeds(error: Array, tolerance: Array) -> bool:
-    return bool((np.abs(error) > tolerance).any())
-
-
-def judged_error(trial: Trial, got: Array, expected: Array, *, is_output: bool) -> Array:
-    """A probe may leave the model's domain. Where BEFORE has no finite answer there, none is asked of AFTER.
-
-    Inside the model, one mask is as good as another.
-    """
-    error = difference(got, expected)
-    if not is_output and got.min(initial=0) <= -POLICY.mask:
-        error = np.where(masked_in_both(expected, got), 0, error)
-    return error if trial.sample.main else np.where(np.isfinite(expected), error, 0)
+from graphcheck.verify.trial import Sides, Trial, Trials, Witness
 
 
 class FloatLayers:
-    def __init__(self, sides: Sides, references: Callable[[], Iterable[Trial]], labels: Collection[Link]) -> None:
+    def __init__(
+        self, sides: Sides, references: Trials, labels: Collection[Link], floors: Mapping[Link, float]
+    ) -> None:
         """`references` gives a few ordinary trials, on which tensors can be told apart."""
-        self._sides, self._references = sides, references
+        self._sides, self._references, self._floors = sides, references, floors
         self._labels = {link.before for link in labels}
-        self.floors: dict[Link, float] = {}
-        """What the tolerance of each end is raised by on a probe."""
         self.deviations: list[Deviation] = []
 
     @cached_property
@@ -122,7 +92,7 @@ class FloatLayers:
             sums = (summing_noise(each, run.ours) for each in before.region(link.before, cuts))
             usual = Scale.of(expected[link]).tolerance(unit_roundoff(dtype) * max(sums, default=0), dtype)
             tolerances[link] = (
-                usual + slacks.get(link.before, 0) + self.floors.get(link, 0) * (not run.trial.sample.main)
+                usual + slacks.get(link.before, 0) + self._floors.get(link, 0) * (not run.trial.sample.main)
             )
         if not (doubtful := {link.before: link for link in errors if exceeds(errors[link], tolerances[link])}):
             return tolerances

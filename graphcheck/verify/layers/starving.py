@@ -1,9 +1,9 @@
 """Grids that are far wider than their values need. Such steps are the rewrite's own mistake, and excuse nothing."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -62,6 +62,7 @@ class Starvation:
     def __init__(self, layers: Layers, weights: Mapping[str, Weights], sources: Values, trials: Trials) -> None:
         self._layers, self._sources, self._all_trials = layers, sources, trials
         self._weights = {each.link.after: each for each in weights.values()}
+        self._in_all: Callable[[], dict[Link, float]] = dict
 
     @cached_property
     def _trials(self) -> list[Trial]:
@@ -73,9 +74,11 @@ class Starvation:
         after = self._layers.after
         suspects = {link: list(self._suspects(link, tally)) for link, tally in tallies.items()}
         uses = self._uses({name for names in suspects.values() for name in names})
+        sparse = {name: use for name, use in uses.items() if use.is_sparse.any()}
+        self._in_all = cache(partial(self._moves_of_all, sparse, [link for link in suspects if suspects[link]]))
         for link, names in suspects.items():
-            sparse = (name for name in names if name in uses and uses[name].is_sparse.any())
-            if name := next((each for each in sparse if self._harms(each, uses[each], link, tallies[link])), None):
+            harming = (name for name in names if name in sparse and self._harms(name, uses[name], link, tallies[link]))
+            if name := next(harming, None):
                 what = "values of" if name in after.activations else "weights"
                 hint = "; if real inputs are larger, give --data" * (name in after.activations)
                 share = f"take only {uses[name].share.min():.1%} of their range"
@@ -147,19 +150,36 @@ class Starvation:
         return {link.before: layers.before.storing(link.before, mended, self._sources[link.before].dtype)}
 
     def _costs_more(self, limit: float, mended: Values, link: Link) -> bool:
-        layers, runs = self._layers, list(map(self._layers.force, self._trials))
-        in_the_layer = [each for run in runs for each, _ in self._moves([link], run.trial, run.forced, mended)]
-        if rms(np.array(in_the_layer)) <= limit:
+        layers = self._layers
+        if self._in_all()[link] <= limit / 2 or self._in_layers([link], mended)[link] <= limit:
             return False
+        if any(layers.before.static(end.before).dtype not in FLOATS for end in layers.ends):
+            return True
         # A quantizer gives up on weights that are next to nothing beside their bias.
-        at_the_ends = (each for run in runs for each in self._moves(layers.ends, run.trial, layers.substitutes, mended))
-        decides = any(layers.before.static(end.before).dtype not in FLOATS for end in layers.ends)
-        return decides or any(move > POLICY.negligible * size for move, size in at_the_ends)
+        for trial in self._trials:
+            old = layers.before.run(trial.before_feeds, [end.before for end in layers.ends], forced=layers.substitutes)
+            for end, move in self._moves(layers.ends, trial, old, {**layers.substitutes, **mended}):
+                if move > POLICY.negligible * bulk(np.abs(finite(layers.expected(end, old)))):
+                    return True
+        return False
 
-    def _moves(self, links: list[Link], trial: Trial, forced: Values, mended: Values) -> Iterator[tuple[float, float]]:
-        """How far the mending moves each of those tensors, and the size of a typical element."""
-        layers, names = self._layers, [link.before for link in links]
-        old, new = (layers.before.run(trial.before_feeds, names, forced={**forced, **each}) for each in ({}, mended))
+    def _moves_of_all(self, sparse: Mapping[str, _Use], links: list[Link]) -> dict[Link, float]:
+        """With all such weights mended at once, a few runs rule out most of the layers."""
+        names = (name for name in sparse if name in self._weights)
+        parts = (self._mended(name, np.broadcast_to(sparse[name].is_sparse, sparse[name].shape)) for name in names)
+        return self._in_layers(links, {name: value for part in parts for name, value in part.items()})
+
+    def _in_layers(self, links: list[Link], mended: Values) -> dict[Link, float]:
+        moves: dict[Link, list[float]] = {link: [] for link in links}
+        for run in map(self._layers.force, self._trials):
+            for link, move in self._moves(links, run.trial, run.ours, {**run.forced, **mended}):
+                moves[link].append(move)
+        return {link: rms(np.array(each)) for link, each in moves.items()}
+
+    def _moves(self, links: list[Link], trial: Trial, old: Values, forced: Values) -> Iterator[tuple[Link, float]]:
+        """How far each of those tensors is from its `old` value, in a run with others `forced`."""
+        layers = self._layers
+        new = layers.before.run(trial.before_feeds, [link.before for link in links], forced=forced)
         for link in (link for link in links if link.before in old and link.before in new):
             was, now = layers.expected(link, old), layers.expected(link, new)
-            yield rms(finite(difference(now, was))) if was.shape == now.shape else math.inf, bulk(np.abs(finite(was)))
+            yield link, rms(finite(difference(now, was))) if was.shape == now.shape else math.inf

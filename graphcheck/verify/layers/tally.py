@@ -158,6 +158,8 @@ class Tally:
 
     def add_noise(self, signal: Array, noise: Array, grid: Grid | None, replicate: int) -> None:
         """Another dithering of a sample that was added."""
+        if not signal.size:
+            return
         self._noises.setdefault(replicate, _Moments()).add(signal, noise)
         if self._relative and (sizes := _local_sizes(signal, grid)) is not None:
             self._relative.add_noise(signal / sizes, noise / sizes, None, replicate)

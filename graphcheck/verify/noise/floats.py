@@ -1,9 +1,9 @@
 """A float model's own rounding noise, and the tolerance that follows from it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,8 +35,7 @@ def unit_roundoff(dtype: np.dtype[np.generic]) -> float:
     return float(float_limits(dtype).eps) / 2 if is_float(dtype) or dtype.kind == "c" else 0.0
 
 
-@dataclass(frozen=True)
-class Scale:
+class Scale(NamedTuple):
     """What rounding noise is proportional to: an element's own size, plus that of the sums that cancelled in it."""
 
     sizes: Array

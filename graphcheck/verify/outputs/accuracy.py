@@ -105,8 +105,13 @@ class Agreement:
         may_resize: bool = False,
         by_channel: bool = False,
         logits: bool = False,
+        ranks: bool = True,
     ) -> None:
-        """`whole` numbers are counted as right or wrong for top-1 agreement, as `labels` are throughout."""
+        """`whole` numbers are counted as right or wrong for top-1 agreement, as `labels` are throughout.
+
+        Other numbers are only ranked for it with `ranks`.
+        """
+        self._ranks = ranks
         self._labels, self._whole, self._may_resize = labels, whole or labels, may_resize
         self._by_channel = by_channel and not labels
         self.count = 0
@@ -144,7 +149,7 @@ class Agreement:
         """Gives the values that were counted, and their errors."""
         if self._whole:
             self._add_decisions(expected, got)
-        elif expected.ndim and expected.shape[-1] > 1:
+        elif self._ranks and expected.ndim and expected.shape[-1] > 1:
             self._add_classes(expected, got)
         counted = np.isfinite(expected)
         counted = counted & ~masked_in_both(expected, got)

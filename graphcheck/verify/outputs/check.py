@@ -56,6 +56,7 @@ class Check(ABC):
             may_resize=link in self.lists,
             by_channel=self.fidelity is Fidelity.QUANTIZING and not squashed,
             logits=reported and not squashed and holds_logits(self.sides, link),
+            ranks=reported,
         )
 
     @abstractmethod

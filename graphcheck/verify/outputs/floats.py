@@ -1,8 +1,10 @@
 """The outputs of float models: within BEFORE's own rounding, identical, or within a tolerance that was stated."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,20 +12,22 @@ from graphcheck.errors import InvalidModelError
 from graphcheck.fidelity import Fidelity
 from graphcheck.ir import Array
 from graphcheck.verify.interface.pairing import Link
-from graphcheck.verify.layers.floats import FloatLayers, deviation, exceeds, judged_error
-from graphcheck.verify.layers.forcing import Forced
+from graphcheck.verify.layers.errors import deviation, exceeds, judged_error
 from graphcheck.verify.ledger import Entry, Outcome, Spread
 from graphcheck.verify.measures import bulk, finite, largest, median, rms, unmasked
 from graphcheck.verify.noise.floats import Scale, noise_in, second_opinion, unit_roundoff
-from graphcheck.verify.noise.reach import Reach, slack, with_long_sums
 from graphcheck.verify.outputs.check import Check, round_up
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.result import Deviation
 from graphcheck.verify.trial import Sides, Trial, Trials, Witness
 
+if TYPE_CHECKING:
+    from graphcheck.verify.layers.floats import FloatLayers
+    from graphcheck.verify.layers.forcing import Forced
+    from graphcheck.verify.noise.reach import Reach
 
-@dataclass(frozen=True)
-class Stated:
+
+class Stated(NamedTuple):
     """|after - before| <= atol + rtol * |before|, where with `of_the_whole` no element counts for less than the RMS."""
 
     rtol: float
@@ -39,13 +43,23 @@ class Stated:
 
 
 class FloatCheck(Check):
-    def __init__(self, sides: Sides, trials: Trials, fidelity: Fidelity, stated: Stated | None = None) -> None:
+    def __init__(
+        self, sides: Sides, trials: Trials, fidelity: Fidelity, stated: Stated | None = None, *, proved: bool = False
+    ) -> None:
+        """The samples of a `proved` pair only look for gross harm, so one measure of the noise serves for all."""
         super().__init__(sides, trials, fidelity, stated.words if stated else "rounding")
-        self._stated = stated
-        self._layers = FloatLayers(sides, lambda: islice(trials(), 4), self.labels)
+        self._stated, self._proved = stated, proved
+        self._floors: dict[Link, float] = {}
+        """What the tolerance of each end is raised by on a probe."""
         self._levels: dict[tuple[str, Link], float] = {}
         self._typical: dict[Link, float] = {}
         self._closest_call: tuple[float, Trial] | None = None
+
+    @cached_property
+    def _layers(self) -> "FloatLayers":
+        from graphcheck.verify.layers.floats import FloatLayers
+
+        return FloatLayers(self.sides, lambda: islice(self.trials(), 4), self.labels, self._floors)
 
     def judge(self, trial: Trial) -> Iterator[Entry]:
         sides = self.sides
@@ -105,7 +119,7 @@ class FloatCheck(Check):
 
     def _learn_floors(self, trial: Trial) -> None:
         """Sums that cancel on a probe's tiny inputs are still rounded at the size of the constants in them."""
-        floors = self._layers.floors
+        floors = self._floors
         for link in (link for link in trial.expected if trial.sample.main and link not in floors):
             unit = POLICY.approximation * unit_roundoff(self.sides.before.float_type(link.before, trial.ours))
             floors[link] = unit * bulk(np.abs(finite(trial.expected[link]))) * (link not in self.labels)
@@ -129,15 +143,18 @@ class FloatCheck(Check):
             error, is_cache = errors[link], link.before in self.sides.pairing.interface.fed_back.values()
             fresh = error != 0 if is_cache and error is not None and error.any() else ...
             level = Scale(Scale.of(trial.expected[link]).sizes[fresh]).level(noise[fresh])
-            self._levels[trial.sample.group, link] = level
+            self._levels[self._group(trial), link] = level
             # Where terms cancel exactly, one element is far noisier than the rest.
             tolerances[link] = np.maximum(self._usual_tolerance(trial, link), POLICY.own_noise * np.abs(finite(noise)))
         return tolerances
 
+    def _group(self, trial: Trial) -> str:
+        return "" if self._proved else trial.sample.group
+
     def _usual_tolerance(self, trial: Trial, link: Link) -> Array:
         dtype = np.dtype(int) if link in self.labels else self.sides.before.float_type(link.before, trial.ours)
-        tolerance = Scale.of(trial.expected[link]).tolerance(self._levels.get((trial.sample.group, link), 0), dtype)
-        return tolerance if trial.sample.main else tolerance + self._layers.floors.get(link, 0)
+        tolerance = Scale.of(trial.expected[link]).tolerance(self._levels.get((self._group(trial), link), 0), dtype)
+        return tolerance if trial.sample.main else tolerance + self._floors.get(link, 0)
 
     def _witness(self, trial: Trial, link: Link, tolerance: Array, reason: str = "") -> Witness:
         if (error := self._error(trial, link)) is None:
@@ -176,8 +193,10 @@ class FloatCheck(Check):
         return doubt
 
     def _reach(
-        self, trial: Trial, errors: dict[Link, Array | None], tolerances: dict[Link, Array], run: Forced | None
-    ) -> Reach:
+        self, trial: Trial, errors: dict[Link, Array | None], tolerances: dict[Link, Array], run: "Forced | None"
+    ) -> "Reach":
+        from graphcheck.verify.noise.reach import Reach, slack, with_long_sums
+
         before = self.sides.before
         values = before.trace(trial.before_feeds, constants=before.is_coarse) if run is None or self.lists else run.ours
         slacks = with_long_sums(before, values, slack(before, values, {} if run is None else run.forced))
@@ -203,7 +222,7 @@ class FloatCheck(Check):
         return [replace(whole, tolerance=0.0 if self._stated else self._typical.get(output, 0.0)), *parts]
 
     def layers(self) -> list[Deviation]:
-        return self._layers.deviations
+        return self._layers.deviations if "_layers" in vars(self) else []
 
     def smallest_caught(self, may_run: bool) -> float | None:
         """Each output is made larger by a small factor, until that is beyond all that could be explained."""

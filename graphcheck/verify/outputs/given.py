@@ -13,7 +13,6 @@ from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.measures import as_numbers, dot, finite, ratio
 from graphcheck.verify.options import Options
 from graphcheck.verify.outputs.check import Check
-from graphcheck.verify.outputs.labels import Labelled
 from graphcheck.verify.outputs.tokens import real_positions
 from graphcheck.verify.result import Accuracy, LabelAccuracy
 from graphcheck.verify.samples.domains import Fixed, Usually
@@ -28,7 +27,11 @@ class GivenData:
         self._agreements = {link: check.new_agreement(link, reported=True) for link in check.sides.outputs}
         self._expected = {name: Expected(name, arrays) for name, arrays in self._interface.expected.items()}
         self._seed = options.seed
-        self._labelled = Labelled(check.sides, options.labels) if options.labels and self._interface.given else None
+        self._labelled = None
+        if options.labels and self._interface.given:
+            from graphcheck.verify.outputs.labels import Labelled
+
+            self._labelled = Labelled(check.sides, options.labels)
 
     def add(self, trial: Trial) -> None:
         for link in (link for link in self._agreements if link in trial.expected):

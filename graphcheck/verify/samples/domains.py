@@ -3,10 +3,10 @@
 import enum
 import io
 import math
-import wave
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,8 +29,7 @@ class Kind(enum.Enum):
     """Ordinary values for the inputs whose main values are special."""
 
 
-@dataclass(frozen=True)
-class Probe:
+class Probe(NamedTuple):
     """A way of drawing values. A domain that has no answer to it draws its main values."""
 
     kind: Kind = Kind.MAIN
@@ -47,6 +46,11 @@ class Domain(ABC):
     """Whether it is a knob rather than a signal, so that it is a scalar unless the model says otherwise."""
     is_open: bool = False
     """Whether nothing is known to bound it, so that a range that AFTER declares takes its place."""
+
+    @property
+    def meets_statistics(self) -> bool:
+        """Whether it was fitted to those that the model kept of its training."""
+        return False
 
     @abstractmethod
     def __str__(self) -> str:
@@ -413,6 +417,8 @@ class Recording(Domain):
 
     def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
         file = io.BytesIO()
+        import wave
+
         with wave.open(file, "wb") as writer:
             writer.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
             writer.writeframes((sound(rng, (SAMPLE_RATE,)) * 32767).astype("<i2").tobytes())

@@ -50,6 +50,8 @@ class Twins(NamedTuple):
 
     def seeded(self, ours: Values, theirs: Values, sample: int) -> tuple[Values, Values]:
         """Both sides' feeds, with the seeds."""
+        if not self.before:
+            return ours, theirs
         spot = round(self.spots[sample // 3 % len(self.spots)] * _SPOT_STEPS) if self.spots and sample % 3 == 2 else 0
 
         def seeds(tensors: Sequence[str]) -> dict[str, Array]:

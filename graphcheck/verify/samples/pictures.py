@@ -40,6 +40,10 @@ class Pictures(Domain):
     whole: bool = False
     why: str = ""
 
+    @property
+    def meets_statistics(self) -> bool:
+        return bool(self.why)
+
     def __str__(self) -> str:
         centre, spread = np.mean(self.centre), np.mean(self.spread)
         return f"{self.texture.value} around {centre:.3g}, scale {spread:.3g}{self.why and f' ({self.why})'}"

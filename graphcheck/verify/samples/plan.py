@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
 from typing import TYPE_CHECKING
@@ -30,6 +30,7 @@ MANY_SAMPLES = 16
 """A model that can afford this many can also afford the runs of a search."""
 
 _FEWEST_MAIN = 3
+_KEPT_BYTES, _OF_AN_ARRAY = 2**20, 256
 _NEGATIVE, _POSITIVE = Probe(Kind.NEGATIVE), Probe(Kind.POSITIVE)
 
 
@@ -100,6 +101,24 @@ def samples(pairing: Pairing, options: Options, count: int, *, proved: bool = Fa
         recipe, first = _Recipe("around AFTER's constants", landmarks=landmarks), len(main) + len(probes)
         for index in range(first, first + max(1, count // 10)):
             yield Sample(index, recipe.group, False, _draw(interface, recipe, options.seed, index, {}))
+
+
+def kept_if_small(plan: Callable[[], Iterator[Sample]]) -> Callable[[], Iterator[Sample]]:
+    """A check goes through the plan many times, and drawing a small sample takes as long as running it."""
+    kept: list[Sample] = []
+
+    def again() -> Iterator[Sample]:
+        if kept:
+            yield from kept
+            return
+        drawn, size = [], 0
+        for sample in plan():
+            size += sum(each.nbytes + _OF_AN_ARRAY for each in sample.values.values()) + _OF_AN_ARRAY
+            drawn += [sample] * (size <= _KEPT_BYTES)
+            yield sample
+        kept[:] = drawn if size <= _KEPT_BYTES else ()
+
+    return again
 
 
 def _in_use(pairing: Pairing, options: Options) -> "InUse | None":

@@ -9,7 +9,7 @@ from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.model import Operation, Values
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array, is_float
-from graphcheck.verify.layers.floats import judged_error
+from graphcheck.verify.layers.errors import judged_error
 from graphcheck.verify.measures import as_numbers, difference, finite, largest, rms, unmasked
 from graphcheck.verify.noise.floats import Nudger, noise_in
 from graphcheck.verify.policy import POLICY, Precision

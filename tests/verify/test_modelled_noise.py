@@ -1,0 +1,96 @@
+"""Noise of sound rewrites that is easily taken for a fault, each with a faulty twin that must still fail."""
+
+import numpy as np
+import pytest
+
+import graphcheck
+from graphcheck.verify.layers.tally import Tally
+from graphcheck.verify.outputs.accuracy import Agreement
+from tests.pairs.generator import pair
+from tests.verify.nets import compared, normal, one_input
+from tests.verify.written import (
+    ROWS,
+    WEIGHTS,
+    assert_different,
+    assert_equivalent,
+    assert_inconclusive,
+    judged,
+    rounded,
+    written,
+)
+
+
+def accumulating(reads, mixing="b = Add(a, t)", step=16 / 127, inner=1 / 127):
+    """Each turn doubles the state, so the input has an eighth of the range that the state is quantized to."""
+    nodes = f"""
+        y = Loop(turns, start, x) <body = turn (int64 i, bool going, float[8,16] a) => (bool again, float[8,16] b) {{
+            {reads}  h = MatMul(read, w)  t = Add(h, read)  {mixing}  again = Identity(going)
+        }}>
+    """
+    return written(ROWS, nodes, turns=3, start=True, w=WEIGHTS / 4, step=step, inner=inner)
+
+
+def test_an_input_gets_only_its_part_of_a_range_that_later_turns_share():
+    before = accumulating("read = Identity(a)")
+    sound = judged(before, accumulating(rounded("a", "read")))
+    assert_equivalent(sound)
+    assert "later tensors share that range" in sound.inputs["x"]
+    narrow = "codes = QuantizeLinear(t, inner, zero)  cut = DequantizeLinear(codes, inner, zero)  b = Add(a, cut)"
+    assert_different(judged(before, accumulating(rounded("a", "read"), narrow)))
+
+
+def test_a_range_of_the_input_alone_is_filled():
+    after = written(ROWS, rounded("x", "read") + "y = MatMul(read, w)", w=WEIGHTS, step=16 / 127)
+    assert "share" not in judged(written(ROWS, "y = MatMul(x, w)", w=WEIGHTS), after).inputs["x"]
+
+
+def gated(regrouped, leak=1.0):
+    def body(g, x):
+        gate, new = g.Sigmoid(g.Mul(x, 10.0)), g.Tanh(g.MatMul(x, normal(8, 8, scale=1e-4)))
+        if regrouped:
+            return g.Add(x, g.Mul(g.Mul(gate, leak), g.Sub(new, x)))
+        return g.Add(g.Mul(g.Sub(1.0, gate), x), g.Mul(gate, new))
+
+    return one_input(body)
+
+
+def test_a_saturated_gate_is_still_rounded():
+    assert_equivalent(compared(gated(False), gated(True), ranges={"x": (10, 300)}))
+    assert_different(compared(gated(False), gated(True, 0.9999), ranges={"x": (10, 300)}))
+
+
+def test_the_coordinates_of_one_entry_of_a_list_are_one_decision():
+    agreement = Agreement(labels=True, may_resize=True)
+    agreement.add(np.zeros((5, 4)), np.zeros((5, 4)))
+    assert agreement.width == 1
+    agreement.add(np.zeros((7, 4)), np.zeros((6, 4)))
+    assert agreement.width == 4
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [701004, 701432, 701558],
+    ids=["a factor that moved past a mask", "a list of coordinates", "an entry gained and one lost"],
+)
+def test_generated_pairs_of_rare_kinds(seed):
+    assert pair(seed, False).compare().verdict == "equivalent"
+
+
+def test_a_sample_may_leave_a_suspect_layer_empty():
+    tally, values = Tally(), normal(8, 4)
+    tally.add(values, values / 10, values / 100, None, 0)
+    tally.add_noise(values[:0], values[:0], None, 1)
+    assert tally.judge(sharp=True).ratio > 1
+
+
+def drowned(g, x, rounds):
+    """One loud channel fills the range, and the output is made of the others."""
+    hidden = g.BiasAdd(g.MatMul(x, normal(8, 8, scale=0.5)), np.float32([2900] + [5] * 7))
+    hidden = g.FakeQuantWithMinMaxArgs(hidden, min=0.0, max=3000.0) if rounds else hidden
+    return g.MatMul(hidden, normal(8, 4) * np.float32([0] + [1] * 7)[:, None])
+
+
+def test_steps_that_ruin_a_model_are_a_difference_only_on_typical_inputs():
+    before, after = (one_input(lambda g, x, rounds=rounds: drowned(g, x, rounds), (16, 8)) for rounds in (False, True))
+    assert_inconclusive(graphcheck.compare(before, after, samples=8), "too coarse")
+    assert_different(graphcheck.compare(before, after, data={"x": normal(64, 8)}, samples=8), "ruin")
