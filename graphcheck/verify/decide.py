@@ -35,6 +35,7 @@ def ruin(ledger: Ledger, policy: Policy) -> list[str]:
         for account in ledger.accounts.values()
         for spread in account.spreads[:1]
         if spread.coarsest_layer > policy.coarse_layer and spread.noise > policy.ruinous * spread.variation > 0
+        if spread.error > policy.ruinous_size * spread.size
     ]
 
 

@@ -43,7 +43,7 @@ class Policy:
     approximation: float = 4
     """The absolute error of a runtime's sigmoid, tanh or erf, in roundings of 1. ONNX Runtime's and LiteRT's are 3."""
     saturation: float = 32
-    """Beyond this operand they err by one rounding of their result, since runtimes clamp it at 18 or less."""
+    """Beyond this operand they are exact, since runtimes clamp it at 18 or less. What a gate weighs still rounds."""
     fewest_nudges: int = 6
     most_nudges: int = 32
     """A flipped decision shows in about every other nudge. They stop early once they explain nothing more."""
@@ -138,8 +138,10 @@ class Policy:
     """An output is allowed more than `of_size` of its variation only if no layer's own error is this share of its
     spread. An 8-bit ResNet adds up errors of 2 to 5% to nearly all of its variation on generated images."""
     ruinous: float = 1
-    """With such a layer, an output that errs by this share of its variation on typical inputs is different. ResNet-50
-    with one scale for each tensor is at 1.3 to 1.6 on generated images, and keeps 3 of 8 top classes on photographs."""
+    ruinous_size: float = 0.15
+    """With such a layer, an output that errs on typical inputs by these shares of its variation and its size is
+    different. ResNet-50 with one scale for each tensor is at 1.5 and 0.3 on generated images, and keeps 3 of 8 top
+    classes on photographs. Sound small nets err by under 0.07 of their size, however alike their data is."""
     least_filled: float = 0.25
     """A layer is not judged if it loses more than `coarse_layer` to weights that stay within this share of their range.
     Quantizers fill all of it, or half where a scale is a power of two. Four bits that hold three values fill 1/7."""

@@ -107,6 +107,21 @@ class Side:
         forks = (fork.split.threshold for each in self.operations for fork in landmarks.forks(each))
         return list({*forks, *(mark for each in self.operations for mark in landmarks.marks(each))})
 
+    @cached_property
+    def gates(self) -> set[str]:
+        """The results of sigmoids and the like that only weigh other activations, as themselves or as 1 less them."""
+
+        def only_weighs(tensor: str, steps_left: int = 3) -> bool:
+            def weighs(reader: Operation) -> bool:
+                if sum(name in self.activations for name in reader.inputs) > 1:
+                    return Fact.MULTIPLIES in reader.facts
+                hands_on = Fact.SUBTRACTS in reader.facts or reader.role in (Role.MOVE, Role.CONVERT)
+                return hands_on and steps_left > 0 and only_weighs(reader.outputs[0], steps_left - 1)
+
+            return tensor not in self.outputs and all(map(weighs, self.readers.get(tensor, ())))
+
+        return {name for name, each in self.producers.items() if Fact.APPROXIMATED in each.facts and only_weighs(name)}
+
     def downstream(self, sources: Iterable[str], stop: Collection[str] = ()) -> dict[str, None]:
         """`sources` and what depends on them, up to and including the tensors in `stop`, within one turn of a loop."""
         found = dict.fromkeys(sources)
@@ -184,10 +199,6 @@ class Side:
 
     def is_rounded(self, tensor: str) -> bool:
         return self.encoding(tensor) is not None or self.static(tensor).dtype in _HALVES
-
-    def is_approximated(self, tensor: str) -> bool:
-        """As a sigmoid is, whose 1 is only the nearest float to its value."""
-        return tensor in self.producers and Fact.APPROXIMATED in self.producers[tensor].facts
 
     def holds_codes(self, tensor: str) -> bool:
         encoding = self.encoding(tensor)

@@ -203,9 +203,10 @@ def test_noise_near_the_variation_passes_only_if_it_adds_up_from_fine_layers():
     assert_decided(with_spread(coarsest_layer=0.5, **noisy), "inconclusive", "60% of its variation")
 
 
-@pytest.mark.parametrize(("noise", "layer", "is_ruined"), [(1.2, 0.5, True), (0.9, 0.5, False), (1.2, 0.1, False)])
-def test_a_model_is_ruined_by_a_coarse_layer_that_leaves_it_worse_than_a_constant(noise, layer, is_ruined):
-    assert bool(ruin(with_spread(noise=noise, coarsest_layer=layer, precision=Precision.BYTE), POLICY)) == is_ruined
+@pytest.mark.parametrize("milder", [{}, {"noise": 0.9}, {"coarsest_layer": 0.1}, {"error": 0.05}])
+def test_a_model_is_ruined_by_a_coarse_layer_that_leaves_it_worse_than_a_constant(milder):
+    ledger = with_spread(**{"error": 0.3, "noise": 1.2, "coarsest_layer": 0.5, "precision": Precision.BYTE} | milder)
+    assert bool(ruin(ledger, POLICY)) == (not milder)
 
 
 def test_a_tolerance_as_large_as_the_variation_proves_nothing():

@@ -35,13 +35,19 @@ def test_an_input_gets_only_its_part_of_a_range_that_later_turns_share():
     sound = judged(before, accumulating(rounded("a", "read")))
     assert_equivalent(sound)
     assert "later tensors share that range" in sound.inputs["x"]
+    assert "only for 'x' from -4." in sound.reason
     narrow = "codes = QuantizeLinear(t, inner, zero)  cut = DequantizeLinear(codes, inner, zero)  b = Add(a, cut)"
     assert_different(judged(before, accumulating(rounded("a", "read"), narrow)))
 
 
-def test_a_range_of_the_input_alone_is_filled():
-    after = written(ROWS, rounded("x", "read") + "y = MatMul(read, w)", w=WEIGHTS, step=16 / 127)
-    assert "share" not in judged(written(ROWS, "y = MatMul(x, w)", w=WEIGHTS), after).inputs["x"]
+def test_a_range_that_fits_only_the_first_turn_is_too_narrow():
+    assert_different(judged(accumulating("read = Identity(a)"), accumulating(rounded("a", "read"), step=4 / 127)))
+
+
+def test_without_a_loop_a_scale_that_is_used_again_is_no_reason_for_smaller_inputs():
+    nodes = rounded("x", "read") + "h = MatMul(read, w)" + rounded("h", "y")
+    before = written(ROWS, "y = MatMul(x, w)", w=4 * WEIGHTS)
+    assert_different(judged(before, written(ROWS, nodes, w=4 * WEIGHTS, step=16 / 127)), "cuts off")
 
 
 def gated(regrouped, leak=1.0):
@@ -57,6 +63,12 @@ def gated(regrouped, leak=1.0):
 def test_a_saturated_gate_is_still_rounded():
     assert_equivalent(compared(gated(False), gated(True), ranges={"x": (10, 300)}))
     assert_different(compared(gated(False), gated(True, 0.9999), ranges={"x": (10, 300)}))
+
+
+@pytest.mark.parametrize("level", [0.5, 1.0])
+def test_a_tie_behind_a_sigmoid_is_still_a_tie(level):
+    pair = (one_input(lambda g, x, op=op: g.op(op, g.Sigmoid(x), level)) for op in ("GreaterEqual", "Greater"))
+    assert_different(compared(*pair))
 
 
 def test_the_coordinates_of_one_entry_of_a_list_are_one_decision():

@@ -1,7 +1,8 @@
 """Chooses main samples that keep a network in its own regime: pictures, at the offset and scale that it is made for."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -15,7 +16,7 @@ from graphcheck.verify.interface import codes, norm_fit
 from graphcheck.verify.interface.choosing import Input, Interface
 from graphcheck.verify.interface.flow import Flow
 from graphcheck.verify.interface.norms import first_norms
-from graphcheck.verify.interface.pairing import Pairing, without_declared_range
+from graphcheck.verify.interface.pairing import Pairing, with_part_of_range, without_declared_range
 from graphcheck.verify.interface.ranges import sharing
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.samples.domains import MAIN, Calibrated, Domain, Interval, Reals, channel_axis
@@ -40,8 +41,15 @@ def with_lifelike_inputs(pairing: Pairing, earlier: Mapping[str, Pictures] | Non
         if isinstance(domain, Calibrated) and fitted and not _holds(domain, fitted):
             pairing = without_declared_range(pairing, name)
         spec = pairing.interface.specs[name]
-        if isinstance(spec.domain, Calibrated):
-            main = _inside(spec.domain, fitted) if fitted else _as_calibrated(pairing, spec, spec.domain)
+        main: Domain | None = None
+        if isinstance(spec.domain, Calibrated) and fitted:
+            main = _inside(spec.domain, fitted)
+        elif isinstance(spec.domain, Calibrated):
+            with suppress(GraphcheckError):  # AFTER fails, which its own runs report.
+                calibration = _Calibration(pairing, spec)
+                if part := calibration.own_part(spec.domain):
+                    pairing = with_part_of_range(pairing, name, part)
+                main = calibration.pictures(part or spec.domain) or part
         else:
             main = fitted or (_pictures(spec.domain) if channel_axis(spec.shape) is not None else None)
         if main:
@@ -112,54 +120,56 @@ def _inside(declared: Calibrated, fitted: Pictures) -> Pictures:
     return replace(fitted, centre=centre, spread=spread, low=max(low, fitted.low), high=min(high, fitted.high))
 
 
-def _as_calibrated(pairing: Pairing, spec: Input, declared: Calibrated) -> Domain | None:
-    """With no statistics, AFTER's inner ranges tell what it was calibrated on. None stands for white noise."""
-    ends = [link.after for link in pairing.inputs], [link.after for link in pairing.outputs]
-    after, others = Side(pairing.after, *ends), _others(pairing.interface)
-    name = next((link.after for link in pairing.inputs if link.before == spec.name), None)
+class _Calibration:
+    """With no statistics, AFTER's inner ranges tell what it was calibrated on."""
 
-    def clipped(domain: Domain, tensors: Sequence[str]) -> float:
-        rng = np.random.default_rng(0)
+    def __init__(self, pairing: Pairing, spec: Input) -> None:
+        self._pairing, self._spec = pairing, spec
+        ends = [link.after for link in pairing.inputs], [link.after for link in pairing.outputs]
+        self._after, self._others = Side(pairing.after, *ends), _others(pairing.interface)
+
+    def _clipped(self, domain: Domain, tensors: Sequence[str]) -> float:
+        """The largest share of one of the tensors that its range cuts off."""
+        spec, rng = self._spec, np.random.default_rng(0)
         tries = min(max(_FEWEST_TRIES, _VALUES_TRIED // (math.prod(spec.shape) or 1)), _MOST_TRIES)
-        drawn = (replace(spec, domain=domain).draw(rng, spec.shape, MAIN) for _ in range(tries))
-        shares = [dict(_clipping(after, pairing.feeds(others | {spec.name: each})[1], tensors)) for each in drawn]
+        drawn = ({spec.name: replace(spec, domain=domain).draw(rng, spec.shape, MAIN)} for _ in range(tries))
+        shares = [dict(_clipping(self._after, self._pairing.feeds(self._others | each)[1], tensors)) for each in drawn]
         return max((sum(each.get(name, 0) for each in shares) / tries for name in shares[0]), default=0)
 
-    try:
-        found = sharing(Flow(pairing.after, *ends), name, lambda: pairing.feeds(others)[1]) if name else ([], 0.0)
-        own = _own_part(declared, found[1], partial(clipped, tensors=found[0])) if found[0] else None
-        if channel_axis(spec.shape) is None:
-            return own
-        return _boldest_pictures(own or declared, partial(clipped, tensors=_computed_ranges(after))) or own
-    except GraphcheckError:
-        return None  # AFTER fails, which its own runs report.
+    def own_part(self, declared: Calibrated) -> Calibrated | None:
+        """A range that a loop's later turns share was measured on them too, so the input is drawn in until they fit.
 
-
-def _own_part(declared: Calibrated, zero: float, clipped: Callable[[Domain], float]) -> Calibrated | None:
-    """A range that later tensors share was measured on them too, so the input is drawn in until they fit it.
-
-    No other range has a say, so one that is too narrow still shows.
-    """
-    if clipped(declared) <= POLICY.rare_clipping:
+        It never gets less than BEFORE alone would give it, and no other range has a say, so a narrow one still shows.
+        """
+        pairing, least = self._pairing, _LOW_CONTRAST / (declared.high - declared.low)
+        name = next((link.after for link in pairing.inputs if link.before == self._spec.name), None)
+        if not name or least >= 1 or declared.clamps:
+            return None
+        ours = Flow(pairing.before, pairing.before_inputs, pairing.interface.outputs)
+        is_looped = any(any(map(ours.layout.has_turns, use.operation.outputs)) for use in ours.uses(self._spec.name))
+        tensors, zero = sharing(pairing.after_flow, name, lambda: pairing.feeds(self._others)[1], unrolled=is_looped)
+        below, above = declared.low - zero, declared.high - zero
+        for share in (1, *(each for each in _PARTS if each > least), max(least, _PARTS[-1])) if tensors else ():
+            part = Calibrated(zero + share * below, zero + share * above, is_part=True)
+            if self._clipped(part, tensors) <= POLICY.rare_clipping or share == least:
+                return part if share < 1 else None
         return None
-    below, above = declared.low - zero, declared.high - zero
-    parts = (Calibrated(zero + share * below, zero + share * above, is_part=True) for share in _PARTS)
-    return next((part for part in parts if clipped(part) <= POLICY.rare_clipping), None)
 
-
-def _boldest_pictures(declared: Calibrated, clipped: Callable[[Domain], float]) -> Pictures | None:
-    """White noise is the mildest choice on offer, so a range that is too narrow even for it still shows."""
-    span = declared.high - declared.low
-    choices = [
-        Pictures(declared.centre, span / contrast, declared.low, declared.high, texture)
-        for contrast, texture in (
-            (_FULL_CONTRAST, Texture.PHOTOGRAPHIC),
-            (_LOW_CONTRAST, Texture.PHOTOGRAPHIC),
-            (_LOW_CONTRAST, Texture.GRAINY),
-        )
-    ]
-    on_noise = clipped(declared)
-    return next((each for each in choices if clipped(each) <= on_noise + POLICY.rare_clipping), None)
+    def pictures(self, declared: Calibrated) -> Pictures | None:
+        """None stands for white noise. That is the mildest choice, so a range that is too narrow for it still shows."""
+        if channel_axis(self._spec.shape) is None:
+            return None
+        span, clipped = declared.high - declared.low, partial(self._clipped, tensors=_computed_ranges(self._after))
+        choices = [
+            Pictures(declared.centre, span / contrast, declared.low, declared.high, texture)
+            for contrast, texture in (
+                (_FULL_CONTRAST, Texture.PHOTOGRAPHIC),
+                (_LOW_CONTRAST, Texture.PHOTOGRAPHIC),
+                (_LOW_CONTRAST, Texture.GRAINY),
+            )
+        ]
+        on_noise = clipped(declared)
+        return next((each for each in choices if clipped(each) <= on_noise + POLICY.rare_clipping), None)
 
 
 def _computed_ranges(after: Side) -> list[str]:

@@ -207,6 +207,14 @@ def without_declared_range(pairing: Pairing, name: str) -> Pairing:
     return replace(pairing, interface=replace(pairing.interface, specs=specs), scope=scope, notes=notes)
 
 
+def with_part_of_range(pairing: Pairing, name: str, part: Calibrated) -> Pairing:
+    """The verdict says where the main samples lie."""
+    declared = pairing.interface.specs[name].domain
+    assert isinstance(declared, Calibrated)
+    scope = (each for each in pairing.scope if each != _range_words(name, declared))
+    return replace(pairing, scope=(*scope, _range_words(name, part)))
+
+
 def _range_words(name: str, declared: Calibrated) -> str:
     return f"{name!r} from {declared.low:.4g} to {declared.high:.4g}"
 

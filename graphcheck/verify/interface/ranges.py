@@ -41,17 +41,17 @@ def _conversions(flow: Flow, name: str) -> list[Use]:
     return [use for use in flow.uses(name) if use.operation.role is Role.CONVERT and not use.port]
 
 
-def sharing(flow: Flow, name: str, feeds: Callable[[], Values]) -> tuple[list[str], float]:
-    """The tensors that have an input's range but not its values, and the input that is zero on that range.
+def sharing(flow: Flow, name: str, feeds: Callable[[], Values], *, unrolled: bool) -> tuple[list[str], float]:
+    """The tensors that hold later turns of a loop in an input's range, and the input that is zero on that range.
 
-    In a loop those are its later turns.
+    If a loop may have been `unrolled`, those are the others with the very same range.
     """
     layout, handed_on = flow.layout, {use.operation.name for use in flow.uses(name) if flow.step(use)}
     for use in _conversions(flow, name):
         if ends := _fixed_range(layout, own := use.operation.outputs[0], feeds):
             others = (each.outputs[0] for each in flow.operations if each.outputs and each.name not in handed_on)
-            found = [own] if layout.has_turns(own) else [n for n in others if _fixed_range(layout, n, feeds) == ends]
-            return found, use.input_for(0)
+            copies = (each for each in others if unrolled and _fixed_range(layout, each, feeds) == ends)
+            return [own] if layout.has_turns(own) else list(copies), use.input_for(0)
     return [], 0.0
 
 

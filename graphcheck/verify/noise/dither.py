@@ -127,7 +127,7 @@ class Ditherer:
 
         def changed(tensor: str) -> Array:
             if tensor not in roundings:
-                return nudged(cuts[tensor], POLICY.margin * self._gain, seed, exact=not side.is_approximated(tensor))
+                return nudged(cuts[tensor], POLICY.margin * self._gain, seed, is_gate=tensor in side.gates)
             # Equal weights, such as those of an unrolled loop, are rounded alike.
             is_weights = tensor not in side.activations
             name = base[tensor].flat[:256].tobytes() if is_weights else tensor.encode()

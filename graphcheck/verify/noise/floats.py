@@ -69,11 +69,11 @@ class Scale(NamedTuple):
         )
 
 
-def nudged(values: Array, ulps: float, seed: int, spared: Sequence[float] = (), *, exact: bool = True) -> Array:
+def nudged(values: Array, ulps: float, seed: int, spared: Sequence[float] = (), *, is_gate: bool = False) -> Array:
     """Each float moved by up to `ulps` roundings, as if it had been computed another way.
 
-    Equal values move together, and the `spared` stay, so that an exact tie is still a tie: breaking one differently
-    is a real difference, not noise. So do short ones such as 2 or 0.5, if they can be `exact`.
+    Equal values move together, and short ones such as 2 or 0.5 and the `spared` stay, so that an exact tie is
+    still a tie: breaking one differently is a real difference, not noise. The 1 of a gate is no such value.
     """
     if values.dtype not in (np.float32, np.float64):
         return values
@@ -81,16 +81,17 @@ def nudged(values: Array, ulps: float, seed: int, spared: Sequence[float] = (), 
     hashed = (bits ^ np.uint32((seed + 1) * 0x9E3779B9 % 2**32)) * np.uint32(0x85EBCA6B)
     hashed = (hashed ^ (hashed >> 15)) * np.uint32(0xC2B2AE35)
     shift = hashed.view(np.int32).astype(values.dtype) * (2 * ulps * unit_roundoff(values.dtype) / 2**31)
+    saturated = np.where(np.abs(values.ravel()) == 1, shift, 0) if is_gate else 0
     # One ordinary value in 256 ends in a zero byte too, so that alone counts only where far more do.
-    if exact:
-        short = (bits & 0xFF) == 0
-        shift[short if np.count_nonzero(short) * 50 > short.size else (bits & 0xFFFFF) == 0] = 0
+    short = (bits & 0xFF) == 0
+    shift[short if np.count_nonzero(short) * 50 > short.size else (bits & 0xFFFFF) == 0] = 0
     if len(spared):
         # np.isin would go through all the values once for each that is spared. The last bits rule out nearly all.
         endings = np.zeros(2**16, bool)
         endings[np.array(spared, np.float32).view(np.uint32) & 0xFFFF] = True
         suspects = np.flatnonzero(endings.take(bits & 0xFFFF) & (shift != 0))
         shift[suspects[np.isin(values.flat[suspects], spared)]] = 0
+    shift += saturated
     return np.asarray(values + finite(values) * shift.reshape(values.shape))
 
 
@@ -135,9 +136,7 @@ class Nudger:
 
         def moved(values: Values) -> dict[str, Array]:
             def move(name: str) -> Array:
-                if self._side.is_approximated(name):
-                    return nudged(values[name], ulps, seed, exact=False)
-                return nudged(values[name], ulps, seed, self._scalars)
+                return nudged(values[name], ulps, seed, self._scalars, is_gate=name in self._side.gates)
 
             return for_each(move, values, values)
 

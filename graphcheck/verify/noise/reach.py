@@ -37,7 +37,8 @@ def _approximated(side: Side, operation: Operation, values: Values) -> Iterator[
         if operand is not None and operand.shape == result.shape and operand.dtype.kind == "f":
             size = np.abs(finite(operand))
             unit = np.maximum(size, 1) if Fact.GATES in operation.facts else unit
-            unit = np.where(size > POLICY.saturation, np.abs(finite(result)) / POLICY.approximation, unit)
+            saturated = np.abs(finite(result)) / POLICY.approximation if tensor in side.gates else 0
+            unit = np.where(size > POLICY.saturation, saturated, unit)
         yield tensor, np.asarray(POLICY.approximation * unit_roundoff(result.dtype) * unit)
 
 
