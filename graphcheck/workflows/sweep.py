@@ -114,7 +114,7 @@ class Sweep:
         assert isinstance(model, GraphModel)
         given = {name: Static(DType.of(value.dtype), value.shape) for name, value in self._feeds.items()}
         statics = infer(model.graph, given, wanted=self.ends.outputs).values()
-        return max(sum((static.size or 0) + _WORK_OF_A_NODE for static in statics), self._counted_work)
+        return max(sum(static.size or 0 for static in statics), self._counted_work) + _WORK_OF_A_NODE * len(statics)
 
     @cached_property
     def _thrifty(self) -> Settings:

@@ -218,7 +218,7 @@ def test_the_error_in_a_baseline_of_version_1_is_held_to_the_samples_of_that_ver
     graphcheck.save(g.build(y=layer), "model.pb")
     case('transforms = "quantize_weights"')
     with monkeypatch.context() as earlier:
-        earlier.setattr(lifelike, "with_lifelike_inputs", lambda pairing: pairing)
+        earlier.setattr(lifelike, "with_lifelike_inputs", lambda pairing, fits: pairing)
         project.runpytest("--graphcheck-update").assert_outcomes(passed=1)
     path = project.path / "gate.baseline.json"
     recorded = json.loads(path.read_text()) | {"version": 1}

@@ -35,7 +35,9 @@ class Allowance:
         known: dict[object, int] = pairing.before.memo.setdefault(Allowance, {})
         key = tuple(pairing.described.items()), pairing.interface.outputs, len(pairing.interface.given)
         if key not in known:
-            known[key] = max(map(self._measured, range(_MEASURED_RUNS)))
+            first = self._measured(0)
+            others = range(1, _MEASURED_RUNS) if first < POLICY.costly_run else ()
+            known[key] = max([first, *map(self._measured, others)])
         return known[key]
 
     def _measured(self, turn: int) -> int:
