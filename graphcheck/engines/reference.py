@@ -92,6 +92,7 @@ class Interpreter:
         self.graph = graph
         self.precise = precise
         self._plans: dict[object, _Plan] = {}
+        self._steps: dict[int, dict[str, _Step]] = {}
         self._setups: dict[object, list[str]] = {}
 
     @cached_property
@@ -130,7 +131,9 @@ class Interpreter:
         key = (id(graph), frozenset(fed), tuple(fetches), tuple(effects))
         if key not in self._plans:
             order = execution_order(graph, [*fetches, *effects], fed)
-            steps = {node.name: self._step(node) for node in order}
+            known = self._steps.setdefault(id(graph), {})
+            known |= {node.name: self._step(node) for node in order if node.name not in known}
+            steps = {node.name: known[node.name] for node in order}
             units = schedule(order, {node_of(tensor) for tensor in fed} - steps.keys(), graph.label)
             last_use: dict[str, int] = {}
             for index, unit in enumerate(units):

@@ -23,7 +23,7 @@ from graphcheck.verify.options import Options
 
 _MILD_DOMAIN = (0.1, 1.0)
 """For a pass with an assumption: inputs that are finite, positive and of no great size."""
-_SAMPLES = 8
+_SAMPLES = 6
 """In the same time, another graph finds more than further samples of this one."""
 
 Fault = tuple[Kind, str]
@@ -88,7 +88,7 @@ def _faults(applied: Applied, example: Example) -> Iterator[Fault]:
         yield Kind.UNSTEADY, "a second run on the same graph gave another result"
     if not any(each.once for each in step.passes) and (again := apply(step, result, data=example.data)).changed:
         yield Kind.RESTLESS, f"it changes its own result again: {next(iter(again.messages), '')}"
-    yield from saving_faults(result)
+    yield from _saving_faults(result, applied.before)
 
 
 def _interface_changes(applied: Applied) -> Iterator[str]:
@@ -105,9 +105,11 @@ def _interface_changes(applied: Applied) -> Iterator[str]:
                 yield f"the input {old!r} has another shape"
 
 
-def saving_faults(graph: Graph) -> Iterator[Fault]:
-    loaded = graphdef.from_bytes(graphdef.to_bytes(graph))
-    for node in graph:
+def _saving_faults(graph: Graph, earlier: Graph) -> Iterator[Fault]:
+    """Of the nodes that the pass has made or changed."""
+    fresh = graph.with_nodes(node for node in graph if earlier.nodes.get(node.name) is not node)
+    loaded = graphdef.from_bytes(graphdef.to_bytes(fresh)) if len(fresh) else fresh
+    for node in fresh:
         if loaded.nodes.get(node.name) != node:
             yield Kind.UNSAVED, f"node {node.name!r} ({node.op}) is not the same once it is saved and loaded"
 
@@ -128,6 +130,8 @@ def _compare(applied: Applied, example: Example, hasty: bool) -> Outcome:
         look = screen(before, after, example.domain, exact=applied.fidelity in (EXACT, ANNOTATION))
         if look is Look.ALIKE and not _breaks_a_postcondition(applied, after, example):
             return Outcome(Kind.HELD, example)
+        if look is Look.BLIND:
+            return Outcome(Kind.INCONCLUSIVE, example, "the outputs do not vary with the inputs")
         if look is Look.APART and hasty:
             return Outcome(Kind.WRONG, example)
     try:

@@ -16,6 +16,7 @@ from graphcheck.verify.measures import as_numbers, finite, largest
 from graphcheck.verify.noise.floats import Scale, unit_roundoff
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.result import Verdict
+from graphcheck.verify.side import Side
 
 Domain = tuple[float, float] | None
 """The range that float inputs are confined to, if they are."""
@@ -29,6 +30,8 @@ class Look(enum.IntEnum):
     ALIKE = 0
     UNSURE = 1
     APART = 2
+    BLIND = 3
+    """They agree, but no output depends on the inputs' values, so more samples would show nothing."""
 
 
 def _landmarks(graphs: Sequence[Graph]) -> Array:
@@ -98,7 +101,16 @@ def screen(before: GraphModel, after: GraphModel, domain: Domain, *, exact: bool
             ledger.accounts[name].note(index, feeds, [as_numbers(value)])
     for name, account in ledger.accounts.items():
         account.follows_inputs = any(node.name in before.inputs for node in execution_order(before.graph, [name]))
-    return Look.ALIKE if decide(ledger, POLICY).verdict is Verdict.EQUIVALENT else Look.UNSURE
+    if decide(ledger, POLICY).verdict is Verdict.EQUIVALENT:
+        return Look.ALIKE
+    agree = len(ledger.judged_samples()) == len(_RECIPES)
+    return Look.BLIND if agree and not (_follows_values(before) or _follows_values(after)) else Look.UNSURE
+
+
+def _follows_values(model: GraphModel) -> bool:
+    if all(0 in (model.static(name).shape or ()) for name in model.inputs):
+        return False
+    return not Side(model, model.inputs, model.outputs).follows_values.keys().isdisjoint(model.outputs)
 
 
 def _look(expected: Array, got: Array, exact: bool) -> Look:

@@ -75,7 +75,8 @@ class Unrounding:
             reals = (
                 known if known is not None and known.shape == stored.array.shape else stored.array.astype(np.float32)
             )
-            lost = np.broadcast_to(np.float32(limits.smallest_subnormal), reals.shape)
+            # Converters lift a tinier weight to two of these.
+            lost = np.broadcast_to(2 * np.float32(limits.smallest_subnormal), reals.shape)
             return Value(DType.float32, stored.shape, offset=Constant(reals, float(limits.eps) / 2, lost))
         codes = self._model.static(name).value
         if codes is None or (grid := self._grid(name, codes)) is None or (stored.is_real and grid.levels is None):

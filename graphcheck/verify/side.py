@@ -54,6 +54,8 @@ class Side:
         """The large weights in the last ditherings of the whole model."""
         self._calls = calls
         self._fixed: dict[str, Quantization] = {}
+        self._last_encodings: dict[str, bool] = {}
+        self._fixed_grids: dict[tuple[str, int], Grid] = {}
 
     # Structure
 
@@ -183,6 +185,11 @@ class Side:
 
     def is_last_encoding(self, tensor: str) -> bool:
         """Whether anything computes with the tensor, rather than only converting it."""
+        if (found := self._last_encodings.get(tensor)) is None:
+            found = self._last_encodings[tensor] = self._is_computed_with(tensor)
+        return found
+
+    def _is_computed_with(self, tensor: str) -> bool:
         made_by = self.producers.get(tensor)
         if made_by and made_by.name in self.range_finders:
             return False
@@ -270,7 +277,12 @@ class Side:
         if encoding and encoding.held is not Held.UNTIL_READ:
             made_by = self.producers.get(tensor)
             tabled = made_by is not None and made_by.role in (Role.MONOTONE, Role.SOFTMAX)
-            return Grid.of_codes(self.quantization(tensor, values), value, dynamic=encoding.dynamic, tabled=tabled)
+            quantization, key = self.quantization(tensor, values), (tensor, value.ndim)
+            is_fixed = tensor in self._fixed and tensor in self.activations and quantization.levels is None
+            if not (is_fixed and (found := self._fixed_grids.get(key))):
+                found = Grid.of_codes(quantization, value, dynamic=encoding.dynamic, tabled=tabled)
+                self._fixed_grids |= {key: found} if is_fixed else {}
+            return found
         return Grid.of_halves(value) if is_float(value.dtype) and value.itemsize == 2 else None
 
     # Running

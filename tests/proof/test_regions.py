@@ -111,3 +111,14 @@ def test_an_operand_from_another_place_is_named():
     )
     (region,) = graphcheck.diff(first, second).regions
     assert region.changes == ("'y' reads 'x' instead of 'r'",)
+
+
+def test_a_mask_that_is_cast_to_half_precision_is_only_rounded():
+    def masked(kind, weights):
+        casts = f"m = Cast<to = {kind}>(mask)  r = Cast<to = {kind}>(x)"
+        nodes = f"{casts}  h = MatMul(r, w)  s = Mul(h, m)  y = Cast<to = 1>(s)"
+        return text_model("float[8,16] x, int64[8,16] mask", nodes, {"w": weights})
+
+    weights = normal(16, 16)
+    assert graphcheck.diff(masked(1, weights), masked(10, np.float16(weights))).regions == ()
+    assert graphcheck.diff(masked(1, weights), masked(10, np.float16(1.1 * weights))).regions

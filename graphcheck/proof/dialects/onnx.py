@@ -154,6 +154,8 @@ class OnnxReader(Reader):
             (result,) = self._node(file, _as_float_op(node, len(operands)), operands, known)
             return [self.unrounding.converted(node.output[0], result)]
         attrs = attributes(node) | _tensor_attributes(node)
+        if self.unrounding and op == "Cast" and attrs.get("to") in (TensorProto.FLOAT16, TensorProto.BFLOAT16):
+            attrs["to"] = TensorProto.FLOAT
         count = max((at + 1 for at, name in enumerate(node.output) if name), default=1)
         if op == "Split":
             count = len(node.output)

@@ -58,7 +58,9 @@ class ShapeSearch:
     def main(self) -> Sizes:
         if not self._open(self._declared):
             return _filled(self._declared, {})
-        allowed = (each for each in self._attempts() if self._allows(each[0]))
+        # No size mends a conflict that is there while all of them are open.
+        attempts = self._attempts() if self._allows(self._declared) else ()
+        allowed = (each for each in attempts if self._allows(each[0]))
         for sizes, symbols in islice(allowed, _MAX_TRIALS):
             if self._works(sizes):
                 self.symbols = symbols

@@ -16,6 +16,7 @@ from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.coarse import CoarseLayers
 from graphcheck.verify.ledger import Entry, Outcome, Part, Spread
 from graphcheck.verify.measures import difference, finite, largest, masked_in_both, ratio
+from graphcheck.verify.outputs.accuracy import Agreement
 from graphcheck.verify.outputs.check import Check, round_up
 from graphcheck.verify.outputs.heads import thresholded
 from graphcheck.verify.outputs.propagation import Propagation
@@ -253,6 +254,8 @@ class CoarseCheck(Check):
     def _judge_probe(self, trial: Trial) -> Iterator[Entry]:
         """It can show a fault of a layer. Beyond that it counts only if it stays inside AFTER's ranges."""
         noise, reason = Propagation(self.sides, self.new_agreement), ""
+        margin = POLICY.propagated_margin * POLICY.probe_margin
+        agreements = {output: self.new_agreement(output) for output in self.sides.outputs}
         try:
             if overflow := self._overflow(trial):
                 yield self.failure(overflow)
@@ -265,14 +268,12 @@ class CoarseCheck(Check):
                 yield self._failure_to_be_finite(trial, lost[0])
                 return
             if not (reason := found or ("it vanishes in AFTER's rounding, and gives no finite answer" if lost else "")):
-                noise.add(trial, self._layers.layers.their_trace(trial), self._seed)
+                for output in agreements.keys() & trial.expected.keys():
+                    agreements[output].add(trial.expected[output], trial.got[output])
+                noise = self._noise_on(trial, agreements, margin)
         except (InvalidModelError, LimitError) as refusal:
             reason = str(refusal)
-        margin = POLICY.propagated_margin * POLICY.probe_margin
-        for output in self.sides.outputs:
-            agreement = self.new_agreement(output)
-            if not reason and output in trial.expected:
-                agreement.add(trial.expected[output], trial.got[output])
+        for output, agreement in agreements.items():
             exceeded = not reason and noise.exceeded(output, agreement, margin)
             reason = _UNSTEADY if (trial.sample.index, output) in self._layers.unsteady else reason
             why = reason or ("its error is more than its rounding adds up to" if exceeded else "")
@@ -281,6 +282,16 @@ class CoarseCheck(Check):
                 ratio(each, spread.size or spread.error) if spread.error else 0 for each in (spread.error, bound)
             )
             yield self.entry(trial, output, Outcome.UNJUDGED if why else Outcome.EXPLAINED, why, *figures)
+
+    def _noise_on(self, trial: Trial, agreements: dict[Link, Agreement], margin: float) -> Propagation:
+        """Where the outputs' own rounding covers their errors, a run could only add to the bound."""
+        trace = self._layers.layers.their_trace(trial)
+        own, whole = (Propagation(self.sides, self.new_agreement) for _ in range(2))
+        own.add_own_rounding(trace)
+        if not any(own.exceeded(*each, margin) for each in agreements.items()):
+            return own
+        whole.add(trial, trace, self._seed)
+        return whole
 
     def spreads(self, output: Link) -> list[Spread]:
         coarsest = self._layers.coarsest(output) if self.faithful else 0.0

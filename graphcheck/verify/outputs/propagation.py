@@ -1,7 +1,7 @@
 """What a coarse model's roundings add up to at its ends, measured by dithering all of them at once."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array
@@ -30,6 +30,16 @@ class Propagation:
             self._add(after, trial, their_trace, seed + 1)
         self.runs += 1
 
+    def add_own_rounding(self, their_trace: Values) -> None:
+        """The part of the noise that takes no run to find."""
+        self._add_variances(self._sides.after, {link: link.after for link in self._variances}, their_trace)
+        self.runs += 1
+
+    def _add_variances(self, side: Side, names: Mapping[Link, str], values: Values) -> None:
+        for link, name in names.items():
+            if name in values and (grid := side.grid(name, values)):
+                self._variances[link] += grid.variance_beside(side.reals(name, values))
+
     def _add(self, side: Side, trial: Trial, values: Values, seed: int) -> None:
         is_after = side is self._sides.after
         feeds = trial.after_feeds if is_after else trial.before_feeds
@@ -40,11 +50,11 @@ class Propagation:
             reals = side.reals(names[link], run)
             return reals.transpose(link.axes) if is_after and link.axes and len(link.axes) == reals.ndim else reals
 
-        for link, name in ((link, name) for link, name in names.items() if name in values and name in moved):
+        made = {link: name for link, name in names.items() if name in values and name in moved}
+        for link in made:
             real = real_positions(self._sides, trial, link)
             self._moves[side][link].add(laid_out(link, values), laid_out(link, moved), real)
-            if grid := side.grid(name, values):
-                self._variances[link] += grid.variance_beside(side.reals(name, values))
+        self._add_variances(side, made, values)
 
     def bounds(self, link: Link, agreement: Agreement, margin: float) -> list[tuple[Spread, float]]:
         """Each part of an end, with the most that it may err by."""
