@@ -141,3 +141,21 @@ def test_an_empty_tensor_with_a_free_size_is_not_taken_for_a_constant():
     g = GraphBuilder()
     turned = g.Transpose(g.input("x", (None, 0), "int32"), [1, 0])
     assert infer(g.build(turned))[turned].shape == (0, None)
+
+
+@pytest.mark.parametrize("op", ["Select", "SelectV2"])
+def test_a_large_select_keeps_every_bit(op):
+    rng, g = np.random.default_rng(0), GraphBuilder()
+    then, otherwise = rng.integers(2**32, size=(2, 400, 400), dtype=np.uint32).view(np.float32)
+    flags = rng.random(then.shape) < 0.5
+    picked = evaluate(g, g.op(op, g.const(flags), g.const(then), g.const(otherwise)))
+    assert picked.tobytes() == np.where(flags, then, otherwise).tobytes()
+
+
+def test_a_size_that_fitted_once_is_checked_again_when_its_operand_changes():
+    g = GraphBuilder()
+    filled = g.Fill(g.input("size", (1,), "int32"), 0.0)
+    interpreter = Interpreter(g.build(filled))
+    interpreter.run({"size": np.int32([4])}, [filled])
+    with pytest.raises(LimitError):
+        interpreter.run({"size": np.int32([2**30])}, [filled])

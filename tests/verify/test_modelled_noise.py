@@ -4,8 +4,16 @@ import numpy as np
 import pytest
 
 import graphcheck
+from graphcheck.engines.loading import open_model
+from graphcheck.passes.registry import PASSES
+from graphcheck.verify.interface import pairing
 from graphcheck.verify.layers.tally import Tally
+from graphcheck.verify.options import Options
 from graphcheck.verify.outputs.accuracy import Agreement
+from graphcheck.verify.outputs.heads import thresholded
+from graphcheck.verify.trial import Sides
+from graphcheck.workflows.settings import Settings
+from graphcheck.workflows.sweep import Sweep
 from tests.pairs.generator import pair
 from tests.verify.nets import compared, normal, one_input
 from tests.verify.written import (
@@ -106,3 +114,17 @@ def test_steps_that_ruin_a_model_are_a_difference_only_on_typical_inputs():
     before, after = (one_input(lambda g, x, rounds=rounds: drowned(g, x, rounds), (16, 8)) for rounds in (False, True))
     assert_inconclusive(graphcheck.compare(before, after, samples=8), "too coarse")
     assert_different(graphcheck.compare(before, after, data={"x": normal(64, 8)}, samples=8), "ruin")
+
+
+def test_a_sweep_skips_a_pass_whose_steps_ruin_the_model(tmp_path):
+    weights, path = normal(8, 4) * np.float32([0] + [1] * 7)[:, None], tmp_path / "model.pb"
+    graphcheck.save(one_input(lambda g, x: g.MatMul(x, weights), (16, 8)), path)
+    data = {"x": normal(64, 8) + np.float32([1500] + [0] * 7)}
+    assert_different(graphcheck.compare(path, "quantize_nodes", data=data, samples=8), "ruin")
+    entry = Sweep(str(path), Settings.of(data=data)).check_pass(PASSES["quantize_nodes"])
+    assert (entry.status, "ruin" in entry.reason) == ("skipped", True)
+
+
+def test_what_a_list_is_thresholded_from_is_matched_by_its_place():
+    listed = open_model(one_input(lambda g, x: g.Where(g.Greater(g.Tanh(x, name="scores"), 0.5))))
+    assert [link.before for link in thresholded(Sides(pairing.pair(listed, listed, Options())))] == ["scores"]

@@ -3,6 +3,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 from graphcheck.ir import GraphBuilder
+from graphcheck.verify.samples.plan import Sample, kept_if_small
 from tests.verify.interfaces import as_file, conv, drawn, model_of, onnx_model, values_of, weights
 
 
@@ -230,3 +231,17 @@ def test_a_threshold_lets_everything_through_in_the_main_samples():
     assert not values_of(found, "scoreThreshold", main=True).any()
     others = values_of(found, "scoreThreshold")
     assert ((others > 0.1) & (others <= 1)).any()
+
+
+@pytest.mark.parametrize(("size", "draws"), [(10, 2), (100_000, 3)])
+def test_only_a_small_plan_that_was_drawn_to_its_end_is_kept(size, draws):
+    started = []
+
+    def plan():
+        started.append(True)
+        return (Sample(index, "", True, {"x": np.zeros(size)}) for index in range(4))
+
+    again = kept_if_small(plan)
+    next(again())
+    assert [[sample.index for sample in again()] for _ in range(2)] == [[0, 1, 2, 3]] * 2
+    assert len(started) == draws
