@@ -6,6 +6,7 @@ import numpy as np
 
 from graphcheck.ir import Array, Computed, Quantization
 from graphcheck.ops.codes import round_half_away
+from graphcheck.ops.parts import in_blocks
 from graphcheck.ops.quantize import along_axis, codes_per_unit
 from graphcheck.ops.registry import ELEMENTWISE, op, require
 from graphcheck.ops.static import same_as_input
@@ -42,9 +43,12 @@ def nudge(low: Array | float, high: Array | float, num_bits: int = 8, narrow_ran
 
 
 def _round_to(x: Array, grid: Nudged, *, divide: bool = False) -> Computed:
-    shifted = np.maximum(np.minimum(x, grid.high), grid.low) - grid.low
-    steps = shifted / grid.scale if divide else shifted * grid.inverse_scale
-    return np.floor(steps - np.floor(0.5 - grid.low * grid.inverse_scale) + 0.5) * grid.scale
+    def rounded(block: Array) -> Computed:
+        shifted = np.maximum(np.minimum(block, grid.high), grid.low) - grid.low
+        steps = shifted / grid.scale if divide else shifted * grid.inverse_scale
+        return np.floor(steps - np.floor(0.5 - grid.low * grid.inverse_scale) + 0.5) * grid.scale
+
+    return in_blocks(rounded, x)
 
 
 @op("FakeQuantWithMinMaxArgs", shape=same_as_input, traits={ELEMENTWISE})

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphcheck import cores
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Model, Values
 from graphcheck.errors import InvalidModelError
@@ -77,22 +78,27 @@ def nudged(values: Array, ulps: float, seed: int, spared: Sequence[float] = (), 
     """
     if values.dtype not in (np.float32, np.float64):
         return values
-    bits = values.astype(np.float32).view(np.uint32).reshape(-1)
-    hashed = (bits ^ np.uint32((seed + 1) * 0x9E3779B9 % 2**32)) * np.uint32(0x85EBCA6B)
-    hashed = (hashed ^ (hashed >> 15)) * np.uint32(0xC2B2AE35)
-    shift = hashed.view(np.int32).astype(values.dtype) * (2 * ulps * unit_roundoff(values.dtype) / 2**31)
-    saturated = np.where(np.abs(values.ravel()) == 1, shift, 0) if is_gate else 0
+    flat = values.reshape(-1)
+    bits, result = flat.astype(np.float32, copy=False).view(np.uint32), np.empty_like(flat)
     # One ordinary value in 256 ends in a zero byte too, so that alone counts only where far more do.
-    short = (bits & 0xFF) == 0
-    shift[short if np.count_nonzero(short) * 50 > short.size else (bits & 0xFFFFF) == 0] = 0
-    if len(spared):
-        # np.isin would go through all the values once for each that is spared. The last bits rule out nearly all.
-        endings = np.zeros(2**16, bool)
-        endings[np.array(spared, np.float32).view(np.uint32) & 0xFFFF] = True
-        suspects = np.flatnonzero(endings.take(bits & 0xFFFF) & (shift != 0))
-        shift[suspects[np.isin(values.flat[suspects], spared)]] = 0
-    shift += saturated
-    return np.asarray(values + finite(values) * shift.reshape(values.shape))
+    short = 0xFF if (bits.size - np.count_nonzero(bits.astype(np.uint8))) * 50 > bits.size else 0xFFFFF
+    # np.isin would go through all the values once for each that is spared. The last bits rule out nearly all.
+    endings = np.zeros(2**16 if len(spared) else 0, bool)
+    endings[np.array(spared, np.float32).view(np.uint32) & 0xFFFF] = True
+    for part in cores.stretches(flat.shape):
+        shift = _hashed(bits[part], seed).astype(values.dtype) * (2 * ulps * unit_roundoff(values.dtype) / 2**31)
+        saturated = np.where(np.abs(flat[part]) == 1, shift, 0) if is_gate else 0
+        shift *= (bits[part] & short) != 0
+        if len(spared):
+            suspects = np.flatnonzero(endings.take(bits[part] & 0xFFFF) & (shift != 0))
+            shift[suspects[np.isin(flat[part][suspects], spared)]] = 0
+        result[part] = flat[part] + finite(flat[part]) * (shift + saturated)
+    return result.reshape(values.shape)
+
+
+def _hashed(bits: Array, seed: int) -> Array:
+    hashed = (bits ^ np.uint32((seed + 1) * 0x9E3779B9 % 2**32)) * np.uint32(0x85EBCA6B)
+    return np.asarray((hashed ^ (hashed >> 15)) * np.uint32(0xC2B2AE35)).view(np.int32)
 
 
 class Nudger:
