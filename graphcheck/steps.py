@@ -99,7 +99,7 @@ def _with_culprit(result: Result, applied: Applied, compared: Callable[[Graph], 
 def _first_violation(postcondition: Postcondition, graph: Graph, before: Model, after: Model, options: Options) -> str:
     pairing = pair(before, after, options)
     side = Side(after, [link.after for link in pairing.inputs], [link.after for link in pairing.outputs])
-    for sample in (each for each in samples(pairing, options, 4) if each.main):
+    for sample in (each for each in samples(pairing, options, min(options.samples or 4, 4)) if each.main):
         try:
             with np.errstate(all="ignore"):
                 values = side.trace(pairing.feeds(sample.values)[1], constants=True)

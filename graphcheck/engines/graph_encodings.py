@@ -4,7 +4,7 @@ Codes mean what their readers take them to mean, so a tensor's range and mode co
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +17,7 @@ from graphcheck.ops.fake_quant import nudge, symmetric_grid
 from graphcheck.ops.inference import infer
 from graphcheck.ops.quantize import decoding_grid
 from graphcheck.ops.registry import MOVES, PASSES_THROUGH, has_trait
+from graphcheck.records import record
 
 _ONE, _TWO = ((0, 1, 2),), ((0, 2, 3), (1, 4, 5))
 _CODED_OPERANDS: Mapping[str, Sequence[tuple[int, int, int]]] = {
@@ -39,7 +40,7 @@ _FROM_ZERO = frozenset({"QuantizedConv2D", "QuantizedMatMul", "QuantizedMul", "Q
 _CENTRED, _ZERO_FIRST = "CENTRED", "ZERO_FIRST"
 
 
-@dataclass(frozen=True)
+@record
 class _Reading:
     """One way to decode a tensor of codes."""
 
@@ -160,7 +161,7 @@ def _round_trip_grid(node: Node, x: Array, *operands: Array) -> Quantization:
     ).quantization
 
 
-@dataclass(frozen=True)
+@record
 class _Recipe:
     """A grid as a function of some tensors' values."""
 

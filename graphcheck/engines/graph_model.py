@@ -19,7 +19,7 @@ from graphcheck.engines.tap import LOOP, Tap
 from graphcheck.formats import graphdef
 from graphcheck.ir import FLOATS, Array, DType, Graph, Node, Shape, canonical, execution_order, node_of
 from graphcheck.ir.cutting import cut, with_interface_names
-from graphcheck.ir.traversal import ENTERS, EXITS, MERGES, NEXT_ITERATIONS, SWITCHES
+from graphcheck.ir.traversal import CONTROL_FLOW, ENTERS, EXITS, MERGES, NEXT_ITERATIONS, SWITCHES
 from graphcheck.ir.validation import problems
 from graphcheck.ops.inference import infer
 from graphcheck.ops.registry import MOVES, PASSES_THROUGH, RANDOM, has_trait
@@ -217,11 +217,20 @@ class GraphModel(Model):
         shifted: Values | None = None,
         precise: bool = False,
     ) -> dict[str, Array]:
+        if forced and self._flows_plainly:
+            # What only leads to a forced tensor that nobody fetches need not run.
+            wanted = set(fetches)
+            feeds = {**{name: value for name, value in forced.items() if name not in wanted}, **feeds}
         if not shifted:
             return self._interpreters[precise].run(feeds, fetches, forced=forced, session=session)
         tap = Tap(fetches, forced or {}, shifted)
         self._interpreters[precise].run(feeds, fetches, session=session, tap=tap)
         return tap.results()
+
+    @cached_property
+    def _flows_plainly(self) -> bool:
+        """Whether every tensor has one value in a run, and no node has an effect on another but through its results."""
+        return not (self.graph.functions or any(node.op in CONTROL_FLOW or node.stateful for node in self.graph))
 
     def running(self, seed: int = 0) -> Runner:
         return partial(self._run, self._session(seed))

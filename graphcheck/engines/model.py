@@ -14,6 +14,7 @@ from graphcheck.errors import UnsupportedError
 from graphcheck.ir import Array, Attrs, Origin, Quantization, Shape
 from graphcheck.ir.graph import Container, EntryPoint
 from graphcheck.ops.static import Static
+from graphcheck.records import record
 
 if TYPE_CHECKING:
     from graphcheck.engines.bodies import Body, Call
@@ -64,7 +65,7 @@ class Held(enum.Enum):
     """The tensor holds ordinary floats, and an operation that reads it quantizes them inside."""
 
 
-@dataclass(frozen=True)
+@record
 class Encoding:
     """The grid of real values that a tensor is confined to."""
 

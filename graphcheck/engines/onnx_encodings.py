@@ -1,7 +1,7 @@
 """How the integer tensors of an ONNX model stand for reals. In ONNX the operations say so, not the tensors."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from graphcheck.engines.model import Encoding, Held, Values
 from graphcheck.formats.onnx_parts import CODES
 from graphcheck.formats.onnx_reader import CARRIERS, OnnxFile, Step
 from graphcheck.ir import Array, Quantization
+from graphcheck.records import record
 
 _RESULT = -1
 _Positions = tuple[int, int, int]
@@ -43,7 +44,7 @@ _MOVES_OF_CODES = (
 _KEEP_CODES = frozenset(_MOVES_OF_CODES.split())
 
 
-@dataclass(frozen=True)
+@record
 class _Grid:
     """The tensors whose product is the scale, and the one that holds the zero point."""
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,7 @@ from graphcheck.formats.onnx_reader import (
 from graphcheck.ir import FLOATS, Array, DType
 from graphcheck.ops.context import boxed
 from graphcheck.ops.static import Static
+from graphcheck.records import record
 
 _ROLES = role_table(
     CONVERT="Identity Dropout QuantizeLinear DequantizeLinear DynamicQuantizeLinear",
@@ -66,7 +67,7 @@ _MOST_SESSIONS = 32
 _SIZE_NAME = re.compile(r"(?!None$)[^\W\d]\w*( *\+ *\w+)*")
 
 
-@dataclass(frozen=True)
+@record
 class _Loaded:
     session: Session
     inputs: Mapping[str, str]

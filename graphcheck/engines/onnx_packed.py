@@ -1,7 +1,6 @@
 """The weights that ONNX Runtime's own ops store as bytes, shown as a tensor of codes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from onnx import TensorProto
@@ -10,6 +9,7 @@ from graphcheck.formats import bit_fields
 from graphcheck.formats.onnx_reader import OnnxFile, Step
 from graphcheck.ir import Array, Quantization
 from graphcheck.ir.quantization import nearest_level
+from graphcheck.records import record
 
 _BYTE = np.dtype(np.uint8)
 _FLOAT4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3], np.float32) / 12
@@ -21,7 +21,7 @@ _CODE_BOOKS = {0: np.concatenate([_FLOAT4, -_FLOAT4]), 1: np.array(_NORMAL_FLOAT
 """What the 16 codes of MatMulBnb4 stand for, by its `quant_type`."""
 
 
-@dataclass(frozen=True)
+@record
 class PackedWeights:
     codes: Array
     quantization: Callable[[], Quantization]

@@ -88,14 +88,21 @@ class _Numbering:
     def of(self, task: Task) -> dict[str, int]:
         """A tensor that depends on anything but inputs and constants gets no number."""
         numbers = {tensor: self._number(("fed", key)) for tensor, key in task.fed.items()}
+        checks: dict[str, int] = {}
         for node in execution_order(task.graph, task.wanted, task.fed):
             if not _follows_from_operands(node, task.graph) or any(tensor not in numbers for tensor in node.inputs):
                 continue
+            # What waits for an assertion is the same only behind the same assertion.
+            if any(name not in checks for name in node.controls):
+                continue
             made = operands = tuple(numbers[tensor] for tensor in node.inputs)
-            if node.op != "Identity":
-                computation = self._number((node.op, _attributes(node), operands))
+            if node.op != "Identity" or node.controls:
+                awaited = frozenset(checks[name] for name in node.controls)
+                computation = self._number((node.op, _attributes(node), operands, awaited))
                 made = tuple(self._number((computation, port)) for port in range(len(node.outputs)))
-                if self.constants.issuperset(operands):
+                if node.op == "Assert":
+                    checks[node.name] = computation
+                elif self.constants.issuperset(operands) and not awaited:
                     self.constants.update(made)
             for tensor, number in zip(node.outputs, made, strict=False):
                 numbers.setdefault(tensor, number)
@@ -106,9 +113,9 @@ class _Numbering:
 
 
 def _follows_from_operands(node: Node, graph: Graph) -> bool:
-    if node.controls or node.op in graph.functions or node.op in CONTROL_FLOW or not is_pure(node):
+    if node.op in graph.functions or node.op in CONTROL_FLOW or not (is_pure(node) or node.op == "Assert"):
         return False
-    return "ctx" not in (OPS[node.op].kernel.keywords or ())
+    return OPS[node.op].is_built_in or "ctx" not in (OPS[node.op].kernel.keywords or ())
 
 
 def _attributes(node: Node) -> Hashable:

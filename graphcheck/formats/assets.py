@@ -1,7 +1,6 @@
 """A SavedModel's assets/ folder. Only vocabularies are read from it, and only from inside the model's folder."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +9,12 @@ from graphcheck import files
 from graphcheck.errors import GraphcheckError, InvalidModelError
 from graphcheck.formats.file_kinds import refuse_lfs_pointer
 from graphcheck.ir import Array, DType, Node
+from graphcheck.records import record
 
 _LINE_NUMBER, _WHOLE_LINE = -1, -2
 
 
-@dataclass(frozen=True)
+@record
 class Assets:
     folder: Path
     filenames: Mapping[str, str]

@@ -1,7 +1,7 @@
 """What a SavedModel's restore op and init op would leave behind, found by reading them: neither is ever run."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from graphcheck.ir import Array, DType, Graph, Literal, Node, execution_order, s
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.traversal import TABLE_INITIALIZERS
 from graphcheck.ir.variables import VARIABLES, shared_key
+from graphcheck.records import record
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _ASSIGNS = ("Assign", "AssignVariableOp")
 _TEXT_FILE_INITIALIZERS = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
 
 
-@dataclass(frozen=True)
+@record
 class _Source:
     """The node that really makes a tensor, past Identity nodes and function parameters."""
 
@@ -30,7 +31,7 @@ class _Source:
         return self.scope.source(self.node.inputs[index])
 
 
-@dataclass(frozen=True)
+@record
 class _Scope:
     """The main graph, or one call of a function."""
 

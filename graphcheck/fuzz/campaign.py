@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import hypothesis
@@ -13,11 +12,12 @@ from hypothesis.errors import Flaky, Unsatisfiable
 from graphcheck.fuzz.examples import Example
 from graphcheck.fuzz.outcomes import Campaign, Finding, Kind, Outcome
 from graphcheck.fuzz.reduction import Check, reduce
+from graphcheck.records import record
 
 _MOST_REDUCED = 12
 
 
-@dataclass(frozen=True)
+@record
 class Effort:
     examples: int | None = None
     seed: int | None = None

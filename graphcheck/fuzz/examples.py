@@ -1,7 +1,6 @@
 """What the fuzzer tries, and the Hypothesis strategies that draw it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from hypothesis import reject
@@ -22,6 +21,7 @@ from graphcheck.ir.validation import problems
 from graphcheck.passes.driver import Step
 from graphcheck.passes.pipeline import parse_pipeline
 from graphcheck.passes.registry import PASSES, Pass
+from graphcheck.records import record
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ _LARGEST_SIZE = 64
 _USUAL = Limits.of(None, MOSTLY_FLOAT32, max_ops=8, max_rank=5, max_size=4, free=True)
 
 
-@dataclass(frozen=True)
+@record
 class Example:
     graph: Graph
     steps: tuple[Step, ...] = ()

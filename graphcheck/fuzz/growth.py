@@ -7,7 +7,6 @@ Every free size is the same batch size: nothing here pads, slices or joins along
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +18,7 @@ from graphcheck.ir.cutting import prune
 from graphcheck.ops.inference import infer_node
 from graphcheck.ops.registry import Refusal
 from graphcheck.ops.static import Static
+from graphcheck.records import record
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class Unfit(Exception):
     """The op cannot be applied to the tensors at hand."""
 
 
-@dataclass(frozen=True)
+@record
 class Tensor:
     name: str
     dtype: DType
@@ -68,7 +68,7 @@ def grows(*ops: str) -> Callable[[Grow], Grow]:
     return register
 
 
-@dataclass(frozen=True)
+@record
 class Limits:
     ops: tuple[str, ...]
     dtypes: tuple[DType, ...]

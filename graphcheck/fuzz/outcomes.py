@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from graphcheck.fuzz.examples import Example
+from graphcheck.records import record
 from graphcheck.verify.result import Result, Verdict
 
 
@@ -29,7 +30,7 @@ class Kind(enum.StrEnum):
         return self not in (Kind.HELD, Kind.UNCHANGED, Kind.INCONCLUSIVE, Kind.REFUSED)
 
 
-@dataclass(frozen=True)
+@record
 class Outcome:
     kind: Kind
     example: Example
@@ -55,7 +56,7 @@ class Outcome:
         return self.kind, self.place or re.sub(r"""'[^']*'|"[^"]*"|\[[^\]]*\]|\S*[\d/_]\S*""", "", self.reason)[:100]
 
 
-@dataclass(frozen=True)
+@record
 class Finding:
     """The smallest example of a fault that was found."""
 

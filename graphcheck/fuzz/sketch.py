@@ -6,13 +6,14 @@ Tests draw them from a seed, and the fuzzer from Hypothesis. The fuzzer adds wha
 
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from graphcheck.ir import Annotation, Array, DType, Graph, GraphBuilder
 from graphcheck.passes.pipeline import run_pipeline
+from graphcheck.records import record
 
 T = TypeVar("T")
 Pick = Callable[[int], int]
@@ -68,7 +69,7 @@ class Sketch(GraphBuilder):
         return super().build(*outputs, **named).but(annotations=dict(self._annotations))
 
 
-@dataclass(frozen=True)
+@record
 class Drawn:
     graph: Graph
     arguments: Mapping[str, Any]
@@ -85,7 +86,7 @@ def sample_data(graph: Graph, count: int = 32) -> list[dict[str, Array]]:
     ]
 
 
-@dataclass(frozen=True)
+@record
 class Pattern:
     pass_name: str
     function: Callable[[Sketch], str | Sequence[str]]

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from graphcheck.fuzz.outcomes import Kind, Outcome
 from graphcheck.fuzz.properties import described, fingerprint, options_for
 from graphcheck.fuzz.screen import Look, screen
 from graphcheck.ir import Graph
+from graphcheck.records import record
 from graphcheck.verify.comparison import compare_models
 
 FORMATS = ("graphdef", "onnx")
@@ -53,7 +54,7 @@ def model_for(graph: Graph, format: str) -> Any:
     return lower(graph, graph.inputs, graph.outputs)
 
 
-@dataclass(frozen=True)
+@record
 class Tool:
     """`rewrite` refuses a model by raising NotImplementedError. Any other exception is a crash."""
 

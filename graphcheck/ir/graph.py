@@ -11,6 +11,7 @@ from graphcheck.ir.dtypes import Array, DType
 from graphcheck.ir.names import canonical, node_of, split_name, tensor_name
 from graphcheck.ir.quantization import Annotation
 from graphcheck.ir.signatures import Signature, signature_of
+from graphcheck.records import record
 
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 PRODUCER = 134
@@ -139,7 +140,7 @@ class EntryPoint:
         return {**self.inputs, **self.outputs} if role == "output" else {**self.outputs, **self.inputs}
 
 
-@dataclass(frozen=True)
+@record
 class Container:
     """An input or output that is no tensor, such as a sequence, and the tensors that stand for it."""
 

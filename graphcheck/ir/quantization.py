@@ -8,9 +8,10 @@ import numpy as np
 from graphcheck.cores import STRETCH, stretches
 from graphcheck.ir.attributes import Shape
 from graphcheck.ir.dtypes import Array, DType
+from graphcheck.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Range:
     low: float
     high: float
@@ -119,7 +120,7 @@ class Quantization:
         )
 
 
-@dataclass(frozen=True)
+@record
 class Annotation:
     dtype: DType | None = None
     shape: Shape = None

@@ -6,7 +6,7 @@ attribute that holds one type or a list of them.
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,9 +16,10 @@ import numpy as np
 from graphcheck import limits
 from graphcheck.ir.attributes import Attrs, FunctionRef, Literal, ShapeAttr
 from graphcheck.ir.dtypes import DType
+from graphcheck.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Argument:
     name: str
     type: str
@@ -46,7 +47,7 @@ class Attribute(NamedTuple):
     minimum: int | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Signature:
     op: str
     inputs: tuple[Argument, ...]

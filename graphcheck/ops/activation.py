@@ -4,11 +4,13 @@ import numpy as np
 
 from graphcheck.ir import Array, Computed, Shape
 from graphcheck.ops.operands import at_least_single, dims_of_rank, outline
+from graphcheck.ops.parts import in_blocks
 from graphcheck.ops.registry import ELEMENTWISE, op, require
 from graphcheck.ops.static import Static, broadcast_dims, merge_size, same_as_input
 
 SELU_SCALE = 1.0507009873554804934193349852946
 SELU_ALPHA = 1.6732632423543772848170429916717
+_SHORT_ROW = 64
 
 
 @op("Relu", shape=same_as_input, traits={ELEMENTWISE})
@@ -59,14 +61,19 @@ def _below_peak(logits: Array) -> Computed:
     """The logits less their largest, so that no exponential overflows."""
     require(logits.ndim >= 1, "the logits must not be a scalar")
     wide = at_least_single(logits)
+    if wide.ndim == 2 and len(wide) > _SHORT_ROW > wide.shape[1]:  # NumPy reduces many short rows slowly.
+        return wide - np.ascontiguousarray(wide.T).max(0, initial=-np.inf)[:, None]
     return wide - wide.max(-1, keepdims=True, initial=-np.inf)
 
 
 @op("Softmax", shape=_logits_shape)
 def softmax(logits: Array) -> Computed:
-    weights = np.exp(_below_peak(logits))
-    weights /= weights.sum(-1, keepdims=True)
-    return weights.astype(logits.dtype, copy=False)
+    def shares(rows: Array) -> Computed:
+        weights = np.exp(_below_peak(rows))
+        weights /= weights.sum(-1, keepdims=True)
+        return weights.astype(rows.dtype, copy=False)
+
+    return in_blocks(shares, logits)
 
 
 @op("LogSoftmax", shape=_logits_shape)

@@ -5,7 +5,6 @@ does. Ranges are always reckoned in float32, even in a float64 run: a symmetric 
 the last bit decides where the whole grid lies.
 """
 
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -14,6 +13,7 @@ import numpy as np
 from graphcheck.ir import Array, Computed, DType, Quantization
 from graphcheck.ops.parts import in_blocks
 from graphcheck.ops.registry import Refusal, require
+from graphcheck.records import record
 
 Ranged: TypeAlias = tuple[Computed, Computed, Computed]
 """Codes, with the low and high ends of their range."""
@@ -51,7 +51,7 @@ def require_kernel(wanted: DType, *given: DType | Array) -> None:
             raise Refusal(f"TensorFlow has a kernel only for {wanted} here, not for q{found}")
 
 
-@dataclass(frozen=True)
+@record
 class Grid:
     """real = code * scale + offset"""
 
@@ -72,7 +72,7 @@ class Grid:
         return Quantization(scale, -offset / np.where(scale == 0, 1, scale), lowest + narrow, highest, axis)
 
 
-@dataclass(frozen=True)
+@record
 class Span:
     """A range, and the type of the codes that cover it in MIN_FIRST mode."""
 

@@ -134,7 +134,10 @@ def register_unary(name: str, function: Function) -> None:
 
 
 def _register_binary(name: str, function: Function) -> None:
-    op(name, shape=broadcast, traits={ELEMENTWISE})(lambda x, y: function(x, y))
+    @op(name, shape=broadcast, traits={ELEMENTWISE})
+    def kernel(x: Array, y: Array) -> Computed:
+        is_by_channel = x.size >= _WORTH_LONG_ROWS and y.shape == x.shape[-1:]
+        return function(*as_rows(x, y)).reshape(x.shape) if is_by_channel else function(x, y)
 
 
 for _name, _function in _UNARY.items():

@@ -1,7 +1,5 @@
 """Ops that round floats to a grid and leave them floats."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from graphcheck.ir import Array, Computed, Quantization
@@ -11,9 +9,10 @@ from graphcheck.ops.quantize import along_axis, codes_per_unit
 from graphcheck.ops.registry import ELEMENTWISE, op, require
 from graphcheck.ops.static import same_as_input
 from graphcheck.ops.windows import lowest as most_negative
+from graphcheck.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Nudged:
     """A range moved so that zero falls on a code. Its ends are scalars, or vectors along the last axis."""
 
@@ -43,10 +42,15 @@ def nudge(low: Array | float, high: Array | float, num_bits: int = 8, narrow_ran
 
 
 def _round_to(x: Array, grid: Nudged, *, divide: bool = False) -> Computed:
+    top, zero = np.maximum(grid.low, grid.high), np.floor(0.5 - grid.low * grid.inverse_scale)
+
     def rounded(block: Array) -> Computed:
-        shifted = np.maximum(np.minimum(block, grid.high), grid.low) - grid.low
-        steps = shifted / grid.scale if divide else shifted * grid.inverse_scale
-        return np.floor(steps - np.floor(0.5 - grid.low * grid.inverse_scale) + 0.5) * grid.scale
+        steps = np.asarray(block.clip(grid.low, top))
+        steps -= grid.low
+        (np.divide if divide else np.multiply)(steps, grid.scale if divide else grid.inverse_scale, out=steps)
+        steps -= zero
+        steps += 0.5
+        return np.multiply(np.floor(steps, out=steps), grid.scale, out=steps)
 
     return in_blocks(rounded, x)
 
@@ -71,7 +75,7 @@ def fake_quant_per_channel(x: Array, low: Array, high: Array, *, num_bits: int, 
     return np.where((low == 0) & (high == 0), 0, _round_to(x, nudge(low, high, num_bits, narrow_range)))
 
 
-@dataclass(frozen=True)
+@record
 class Symmetric:
     """The grid of a QuantizeAndDequantize op, on which zero is code 0. Its arrays broadcast over the tensor."""
 

@@ -4,13 +4,13 @@ import enum
 import importlib
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 from graphcheck.ir import Attrs
 from graphcheck.ir.signatures import declare_on_demand, is_tensorflow_op, signature_of
+from graphcheck.records import record
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -49,7 +49,7 @@ def require(condition: object, reason: str) -> None:
         raise Refusal(reason)
 
 
-@dataclass(frozen=True)
+@record
 class Keyworded:
     """A function that is handed only the attributes that it names."""
 
@@ -69,7 +69,7 @@ class Keyworded:
         return {name: attrs[name] for name in self.keywords if name in attrs}
 
 
-@dataclass(frozen=True)
+@record
 class Op:
     name: str
     kernel: Keyworded

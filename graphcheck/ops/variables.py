@@ -1,7 +1,7 @@
 """Variables, both the references of TensorFlow 1 and resources. Their current values live in the run's state."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from graphcheck.ops.operands import outline
 from graphcheck.ops.registry import OPAQUE, TAKES_REFERENCE, op, require
 from graphcheck.ops.scattering import COMBINERS, Combine, scattered
 from graphcheck.ops.static import Static, merge_shapes, same_as_input, scalar, unknown
+from graphcheck.records import record
 
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 """TensorFlow's shared name for a resource that is shared with nothing."""
 _UPDATES_REFERENCE = {OPAQUE, TAKES_REFERENCE}
 
 
-@dataclass(frozen=True)
+@record
 class Variable:
     """What a handle holds. It never changes, so a handle from one run can be fed to another."""
 

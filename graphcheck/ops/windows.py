@@ -1,7 +1,6 @@
 """Sliding windows and data formats: what convolution and pooling share. Arrays here have their channels last."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
@@ -12,6 +11,7 @@ from graphcheck import limits
 from graphcheck.ir import Array, Dims, is_float
 from graphcheck.ops.registry import require
 from graphcheck.ops.static import Static
+from graphcheck.records import record
 
 Ints: TypeAlias = tuple[int, ...]
 Pads: TypeAlias = tuple[tuple[int, int], ...]
@@ -23,7 +23,7 @@ def lowest(dtype: np.dtype[Any]) -> Any:
     return np.nextafter(dtype.type(-np.inf), dtype.type(0)) if is_float(dtype) else np.iinfo(dtype).min
 
 
-@dataclass(frozen=True)
+@record
 class Layout:
     """A `data_format`, with the number of spatial axes."""
 
@@ -65,7 +65,7 @@ class Layout:
 NHWC = Layout(2)
 
 
-@dataclass(frozen=True)
+@record
 class Window:
     """How a filter moves. Each tuple has one entry for each spatial axis."""
 

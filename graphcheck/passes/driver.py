@@ -2,7 +2,6 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from graphcheck import deadline
 from graphcheck.errors import GraphcheckError
@@ -14,12 +13,13 @@ from graphcheck.passes.editor import Editor
 from graphcheck.passes.job import Applied, Job
 from graphcheck.passes.registry import Invocation, Pass
 from graphcheck.passes.rewriter import Declined, Rewriter
+from graphcheck.records import record
 
 _FIRINGS_PER_NODE = 50
 _ROUNDS = 100
 
 
-@dataclass(frozen=True)
+@record
 class Step:
     """An ordered set of passes that run together until none fires. Most steps hold one."""
 

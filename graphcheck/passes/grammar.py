@@ -5,11 +5,11 @@ import re
 import types
 import typing
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from graphcheck.errors import GraphcheckError, suggestion
 from graphcheck.passes.registry import Pass
+from graphcheck.records import record
 
 _NAME = re.compile(r"\s*(\w+)(\s*\()?", re.ASCII)
 _PARAMETER = re.compile(r'[\s,]*(\w+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|([\w\-./]+))', re.ASCII | re.DOTALL)
@@ -17,7 +17,7 @@ _CLOSE = re.compile(r"[\s,]*\)")
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
-@dataclass(frozen=True)
+@record
 class Call:
     name: str
     values: dict[str, list[str]]

@@ -8,6 +8,7 @@ from typing import Any
 from graphcheck.fidelity import EDITING, Fidelity
 from graphcheck.ir import Array, Graph, node_of
 from graphcheck.ir.traversal import terminals
+from graphcheck.records import record
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +68,7 @@ class Job:
         return {*map(node_of, (*self.inputs, *self.wanted(graph))), *graph.initializers}
 
 
-@dataclass(frozen=True)
+@record
 class Applied:
     """One step's result. `graph` is the very graph that went in if nothing changed."""
 

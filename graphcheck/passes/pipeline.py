@@ -1,7 +1,7 @@
 """Pipelines: steps that run one after another, written as text or known by name."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array, Graph
@@ -10,6 +10,7 @@ from graphcheck.passes import grammar
 from graphcheck.passes.driver import Step, apply
 from graphcheck.passes.job import Applied
 from graphcheck.passes.registry import find_pass
+from graphcheck.records import record
 
 _HEXAGON_TRANSFORMS = (
     "fuse_remote_graph",
@@ -18,7 +19,7 @@ _HEXAGON_TRANSFORMS = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class NamedPipeline:
     name: str
     steps: Callable[[], list[Step]]

@@ -8,6 +8,7 @@ from typing import Any, TypedDict, Unpack
 from graphcheck.errors import GraphcheckError, suggestion
 from graphcheck.fidelity import Fidelity
 from graphcheck.ir import Array, Graph
+from graphcheck.records import record
 
 Postcondition = Callable[[Graph, Mapping[str, Array]], Iterable[str]]
 """Given a pass's result and the values of its tensors in one run, yields each way in which the pass's claim fails."""
@@ -62,7 +63,7 @@ class Pass:
         return f"<pass {self.name}>"
 
 
-@dataclass(frozen=True)
+@record
 class Invocation:
     """A pass with its arguments."""
 

@@ -3,9 +3,10 @@
 import enum
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from graphcheck.records import record
 from graphcheck.verify.result import Result
 
 
@@ -34,13 +35,13 @@ class Status(enum.StrEnum):
         return self.exit_status != 0
 
 
-@dataclass(frozen=True)
+@record
 class Size:
     nodes: int
     bytes: int
 
 
-@dataclass(frozen=True)
+@record
 class Entry:
     """One check: of a pair, a pass, a pipeline or a case."""
 
@@ -69,7 +70,7 @@ class Entry:
     """Writes one into a folder. It is left out of reports."""
 
 
-@dataclass(frozen=True)
+@record
 class Report:
     entries: tuple[Entry, ...]
 

@@ -3,8 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from graphcheck.records import record
 from graphcheck.verify.result import Deviation, Divergence, NodeView, Result
 
 Tick = tuple[float, str]
@@ -16,7 +16,7 @@ _BOX_WIDTH, _BOX_HEIGHT, _GAP = 196, 38, 16
 _LONGEST_LABEL = 27
 
 
-@dataclass(frozen=True)
+@record
 class Mark:
     """Positions are shares of the plot's width and height, from its lower left corner."""
 
@@ -27,7 +27,7 @@ class Mark:
     blamed: bool
 
 
-@dataclass(frozen=True)
+@record
 class DepthPlot:
     marks: Sequence[Mark]
     ticks: Sequence[Tick]
@@ -70,7 +70,7 @@ def bar_heights(where: Divergence) -> list[float]:
     return [height / max(heights) for height in heights] if any(heights) else []
 
 
-@dataclass(frozen=True)
+@record
 class Box:
     x: float
     y: float
@@ -78,7 +78,7 @@ class Box:
     kind: str
 
 
-@dataclass(frozen=True)
+@record
 class Drawing:
     width: float
     height: float

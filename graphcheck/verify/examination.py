@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from graphcheck.engines.model import Values
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError, UnsupportedError
 from graphcheck.fidelity import Fidelity
 from graphcheck.ir import Array, identical
+from graphcheck.records import record
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.ledger import Debt, Entry, Ledger, Outcome
 from graphcheck.verify.measures import as_numbers
@@ -42,7 +43,7 @@ class Terms(NamedTuple):
     progress: Callable[[str], None]
 
 
-@dataclass(frozen=True)
+@record
 class Assessment:
     """What a trial shows, before it is written into the ledger."""
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from graphcheck.ir import Array
+from graphcheck.records import record
 from graphcheck.verify.measures import finite
 from graphcheck.verify.policy import Precision
 
@@ -64,7 +65,7 @@ class Part(enum.Enum):
         return self.value % (output,)
 
 
-@dataclass(frozen=True)
+@record
 class Spread:
     """How an output's error on the main samples stands to the output itself. Of decisions, these are shares."""
 

@@ -44,7 +44,11 @@ def as_numbers(array: Array) -> Array:
 def dot(a: Array, b: Array) -> float:
     if a.size <= _SAMPLED:
         return float(a.ravel().astype(np.float64, copy=False).dot(b.ravel()))
-    return float(np.einsum("i,i->", a.ravel(), b.ravel(), dtype=np.float64))
+    total, x, y = 0.0, a.ravel(), b.ravel()
+    for part in cores.stretches(x.shape):
+        wide = x[part].astype(np.float64, copy=False)
+        total += float(wide.dot(wide if a is b else y[part].astype(np.float64, copy=False)))
+    return total
 
 
 def rms(array: Array) -> float:
@@ -58,6 +62,8 @@ def median(array: Array) -> float:
 
 
 def largest(array: Array) -> float:
+    if array.size > cores.STRETCH and array.dtype.kind == "f":
+        return float(max(array.max(), -array.min()))
     return float(np.abs(array).max(initial=0))
 
 

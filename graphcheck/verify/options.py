@@ -1,10 +1,11 @@
 """What a user can say about a comparison. Every interface (command, plugin, case file, Python) fills this in."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from typing import TYPE_CHECKING
 
 from graphcheck.errors import GraphcheckError
+from graphcheck.records import record
 from graphcheck.verify.samples.data import Data
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ Limit = float | Mapping[str, float] | None
 """For all outputs, or for each of some."""
 
 
-@dataclass(frozen=True)
+@record
 class Budget:
     """Accuracy that the user demands on top of a faithful rewrite."""
 
@@ -36,7 +37,7 @@ class Budget:
         return replace(self, **kept)
 
 
-@dataclass(frozen=True)
+@record
 class Options:
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()

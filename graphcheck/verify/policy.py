@@ -5,8 +5,9 @@
 """
 
 import enum
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from graphcheck.records import record
 
 
 class Precision(enum.IntEnum):
@@ -31,7 +32,7 @@ class Ceiling(NamedTuple):
     """Of the share by which two samples' decisions differ. A detector that never fires is at a half."""
 
 
-@dataclass(frozen=True)
+@record
 class Policy:
     # Floats
 

@@ -2,9 +2,10 @@
 
 import enum
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from graphcheck.ir import Array
+from graphcheck.records import record
 
 
 class Verdict(enum.StrEnum):
@@ -18,7 +19,7 @@ def basis(proved: bool) -> str:
     return "proved" if proved else "sampled"
 
 
-@dataclass(frozen=True)
+@record
 class NodeView:
     name: str
     op: str
@@ -32,7 +33,7 @@ class NodeView:
     """The pass that made it, if one of ours did."""
 
 
-@dataclass(frozen=True)
+@record
 class Deviation:
     """How far a tensor of AFTER is from its match in BEFORE. Errors are RMS, relative to the RMS of BEFORE's."""
 
@@ -46,14 +47,14 @@ class Deviation:
         return self.error / self.tolerance if self.tolerance else float("inf") if self.error else 0.0
 
 
-@dataclass(frozen=True)
+@record
 class Element:
     index: tuple[int, ...]
     before: float
     after: float
 
 
-@dataclass(frozen=True)
+@record
 class Divergence:
     """The first place where the models part."""
 
@@ -75,7 +76,7 @@ class Divergence:
     """Of after - before at this tensor: each bin's ends and count."""
 
 
-@dataclass(frozen=True)
+@record
 class Region:
     """A stretch in which the models differ in structure. They agree on what enters it, if they do in earlier ones."""
 
@@ -85,7 +86,7 @@ class Region:
     """The attributes and constants that changed, and by how much."""
 
 
-@dataclass(frozen=True)
+@record
 class Accuracy:
     """Of one output, on the given data or else at the model's main scale."""
 
@@ -103,7 +104,7 @@ class Accuracy:
     """The input that takes it on the next call."""
 
 
-@dataclass(frozen=True)
+@record
 class LabelAccuracy:
     """Of one output: the share of the user's labels that each model gets right."""
 
@@ -115,7 +116,7 @@ class LabelAccuracy:
     after_top5: float | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Clipping:
     tensor: str
     low: float
@@ -126,7 +127,7 @@ class Clipping:
     """The error that it causes, relative to the signal."""
 
 
-@dataclass(frozen=True)
+@record
 class Coverage:
     """What the run showed, and what it did not."""
 
@@ -139,7 +140,7 @@ class Coverage:
     """Roughly the smallest relative error that would have been caught."""
 
 
-@dataclass(frozen=True)
+@record
 class Part:
     """The same stretch of both models, with the values that enter it."""
 
@@ -152,7 +153,7 @@ class Part:
     layout: str | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Evidence:
     """What a reproducer is written from. It is left out of reports."""
 
@@ -163,7 +164,7 @@ class Evidence:
     layer: Part | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Result:
     verdict: Verdict
     reason: str

@@ -14,6 +14,7 @@ from graphcheck.engines.model import Values
 from graphcheck.engines.overlap import Overlap
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
 from graphcheck.ir import Array, DType, identical, is_float, shape_text
+from graphcheck.records import record
 from graphcheck.verify.interface.pairing import Link, Pairing
 from graphcheck.verify.result import Deviation
 from graphcheck.verify.samples.allowance import Allowance
@@ -43,7 +44,7 @@ Trials = Callable[[], Iterable[Trial]]
 """Gives the trials afresh each time, so that none is kept."""
 
 
-@dataclass(frozen=True)
+@record
 class Witness:
     """What shows that the models differ."""
 
@@ -108,8 +109,9 @@ class Sides:
         shared, heads = self._shared_tensors(trial), self.heads
         run_before = partial(self._run_before, trial, heads, shared.values())
         if self._are_worth_two_threads(trial, shared):
+            # BEFORE's run is often remembered, and a helper that takes it is then free to help with AFTER's.
             with cores.one_blas_thread():
-                cores.spread(lambda run: run(), [run_before, partial(self._run_after, trial, heads, {})])
+                cores.spread(lambda run: run(), [partial(self._run_after, trial, heads, {}), run_before])
         else:
             run_before()
             if trial.before_refusal is None:

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from graphcheck import files
 from graphcheck.engines.model import Model, Values
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array
+from graphcheck.records import record
 from graphcheck.report.entries import Entry
 from graphcheck.report.tables import LOSSY
 from graphcheck.verify.interface.choosing import choose_ends
@@ -54,7 +55,7 @@ class Output(NamedTuple):
         return self.excerpt.move_in(array) or (self.checksum.move_in(array) if self.checksum else "")
 
 
-@dataclass(frozen=True)
+@record
 class Baseline:
     recipe: str
     """A digest of what the case asks for."""
@@ -65,7 +66,7 @@ class Baseline:
     """A digest of each layer's op, attributes and weights, which serves to name the one that changed."""
 
 
-@dataclass(frozen=True)
+@record
 class Measured:
     """What a run of the case gave. Tensors are by their name and the number of their sample."""
 

@@ -4,12 +4,12 @@ import json
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from graphcheck import files
 from graphcheck.errors import GraphcheckError, suggestion
+from graphcheck.records import record
 from graphcheck.report.plain import printable
 from graphcheck.workflows.keys import CASE_SUFFIX, KEYS, Reader, is_label_file, number, read_value, text
 from graphcheck.workflows.sources import Sources
@@ -52,7 +52,7 @@ def _paths_in(values: Mapping[str, Any]) -> list[str]:
     return [key for key in ("model", "against", "data", *labels) if key in values]
 
 
-@dataclass(frozen=True)
+@record
 class Case:
     path: Path
     model: str

@@ -6,11 +6,11 @@ does not. Each is in two sums, that of its run of neighbours and that of its pla
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from graphcheck.ir import Array, is_float
+from graphcheck.records import record
 from graphcheck.workflows.excerpts import MANY, digest_of
 
 _FEWEST_SUMS, _MOST_SUMS = 128, 1024
@@ -27,7 +27,7 @@ _LARGEST_TO_SUM = 1e150
 _KNEE_QUANTILES = (0, 0.01, 0.1, 0.5, 0.9, 1)
 
 
-@dataclass(frozen=True)
+@record
 class Checksum:
     digest: str
     """Of what may not move at all: the whole of an exact tensor, or else where its NaNs and infinities are."""

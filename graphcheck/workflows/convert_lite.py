@@ -3,7 +3,7 @@
 import importlib.util
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from graphcheck.ir.cutting import cut
 from graphcheck.ir.validation import validate
 from graphcheck.passes.converter.phases import LSTM_CELLS
 from graphcheck.passes.pipeline import parse_pipeline
+from graphcheck.records import record
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface.choosing import Interface, choose_interface
 from graphcheck.verify.options import Options
@@ -27,7 +28,7 @@ from graphcheck.workflows.lite_quantizing import Spans, after, float_ops, quanti
 _INFERENCE_TYPES = ("FLOAT", "QUANTIZED_UINT8")
 
 
-@dataclass(frozen=True)
+@record
 class LiteSettings:
     quantize: bool = False
     """Compute in eight bits, with float inputs and outputs."""

@@ -4,11 +4,11 @@ import hashlib
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
 from graphcheck.ir import Array, DType, shape_text
+from graphcheck.records import record
 
 FEW, MANY = 8, 128
 """An excerpt holds one of these many elements, or all of a smaller tensor."""
@@ -44,7 +44,7 @@ def _numbers(words: Iterable[str]) -> Array:
     return np.array(list(map(complex, words)), complex)
 
 
-@dataclass(frozen=True)
+@record
 class Excerpt:
     """Its numbers are text, which holds infinities and keeps a list on one line."""
 

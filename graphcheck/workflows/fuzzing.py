@@ -7,7 +7,7 @@ import os
 import re
 import runpy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ from graphcheck.ir.cutting import cut
 from graphcheck.ir.validation import validate
 from graphcheck.passes.driver import Step
 from graphcheck.passes.registry import PASSES, Invocation, Pass
+from graphcheck.records import record
 from graphcheck.report.plain import counted, file_name, printable
 from graphcheck.verify.interface.choosing import choose_interface
 from graphcheck.verify.options import Options
@@ -47,7 +48,7 @@ class Unsound(AssertionError):
     """The fuzzer found a fault, or showed nothing. The message is the whole report."""
 
 
-@dataclass(frozen=True)
+@record
 class FuzzReport:
     campaign: Campaign
 

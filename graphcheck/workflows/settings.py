@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from graphcheck import deadline
 from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Model
 from graphcheck.fidelity import Fidelity
+from graphcheck.records import record
 from graphcheck.report.plain import shell_command
 from graphcheck.verify.options import Budget, Options
 from graphcheck.verify.samples.data import Data
@@ -20,7 +21,7 @@ from graphcheck.workflows.sources import Sources
 _DATA = ("data", "labels")
 
 
-@dataclass(frozen=True)
+@record
 class Settings:
     values: Mapping[str, Any] = field(default_factory=dict)
     """By the names in `KEYS`: only those that are set, already checked."""

@@ -4,7 +4,7 @@ import glob
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 
@@ -12,13 +12,14 @@ from graphcheck import files
 from graphcheck.errors import GraphcheckError
 from graphcheck.formats.file_kinds import SAVED_MODEL_FILES
 from graphcheck.formats.loading import detect_format
+from graphcheck.records import record
 from graphcheck.workflows.keys import is_label_file, script_and_name
 
 # Not the whole folder, which is a usual place for the converted model too.
 _OF_A_SAVED_MODEL = (*SAVED_MODEL_FILES, "fingerprint.pb", "keras_metadata.pb", "variables/**", "assets*/**")
 
 
-@dataclass(frozen=True)
+@record
 class Sources:
     """Whatever is not a path, such as a model in memory, is passed over."""
 

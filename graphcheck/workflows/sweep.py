@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 
 from graphcheck import effort
@@ -16,6 +16,7 @@ from graphcheck.ops.static import Static
 from graphcheck.passes.driver import Step
 from graphcheck.passes.pipeline import PIPELINES
 from graphcheck.passes.registry import PASSES, Pass
+from graphcheck.records import record
 from graphcheck.report.entries import Entry, Status
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface.choosing import choose_ends
@@ -35,7 +36,7 @@ _MOST_WORK_TO_QUANTIZE = 160_000_000
 """Checking a quantizing step takes twenty runs or more and holds whole traces, however few the samples."""
 
 
-@dataclass(frozen=True)
+@record
 class Check:
     name: str
     run: Callable[["Sweep"], Entry]

@@ -52,7 +52,7 @@ def test_nothing_is_shared_between_different_inputs():
     "between",
     [
         lambda g, x: g.AddV2(x, g.RandomUniform(g.const([2, 10]), dtype=DType.float32)),
-        lambda g, x: g.Identity(x, controls=[g.Assert(False, [x])]),
+        lambda g, x: g.Identity(x, controls=[g.Print(x, [x])]),
         lambda g, x: g.Switch(x, True) + ":1",
     ],
     ids=["random", "control_edge", "branch"],
@@ -61,6 +61,18 @@ def test_what_does_not_follow_from_its_operands_is_run_again(between):
     graph = layers(between=between)
 
     assert shared(graph, graph) == {"leaky": "leaky"}
+
+
+def test_what_waits_for_an_assertion_is_shared_only_behind_the_same_one():
+    def checked(least):
+        def between(g, x):
+            return g.Identity(x, controls=[g.Assert(g.Greater(g.Sum(x, [0, 1]), least), [x])])
+
+        return layers(between=between)
+
+    assert shared(checked(0.0), checked(0.0)) == {"y": "y"}
+    assert "y" not in shared(checked(0.0), checked(1.0))
+    assert "y" not in shared(layers(), checked(0.0))
 
 
 def test_a_comparison_runs_an_untouched_layer_once_for_each_sample(monkeypatch):

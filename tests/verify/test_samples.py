@@ -233,7 +233,7 @@ def test_a_threshold_lets_everything_through_in_the_main_samples():
     assert ((others > 0.1) & (others <= 1)).any()
 
 
-@pytest.mark.parametrize(("size", "draws"), [(10, 2), (100_000, 3)])
+@pytest.mark.parametrize(("size", "draws"), [(10, 2), (1_000_000, 3)])
 def test_only_a_small_plan_that_was_drawn_to_its_end_is_kept(size, draws):
     started = []
 

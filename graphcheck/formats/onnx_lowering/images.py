@@ -5,15 +5,15 @@ used only where the positions are exact, and otherwise they are computed as Tens
 """
 
 import math
-from dataclasses import dataclass
 
 from graphcheck.formats.onnx_lowering.arrays import size_along
 from graphcheck.formats.onnx_lowering.builder import Builder, Value, lowers
 from graphcheck.formats.onnx_lowering.layers import channels_first
 from graphcheck.ir import DType
+from graphcheck.records import record
 
 
-@dataclass(frozen=True)
+@record
 class _Axis:
     """The source's last index, and where each output pixel samples it."""
 

@@ -1,15 +1,16 @@
 """The ops that are one TFLite builtin on the same operands, whose options are copies of attributes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from graphcheck.errors import UnsupportedError
 from graphcheck.formats.tflite_writer.subgraph import Subgraph
 from graphcheck.formats.tflite_writer.writer import writes
 from graphcheck.ir import DType, Node
+from graphcheck.records import record
 
 
-@dataclass(frozen=True)
+@record
 class _Builtin:
     name: str
     options: str = ""

@@ -1,15 +1,15 @@
 """SVDF layers as TensorFlow models spell them."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from graphcheck.fuzz.sketch import Sketch, pattern
 from graphcheck.ir import Array
+from graphcheck.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Layer:
     scope: str
     depth: int

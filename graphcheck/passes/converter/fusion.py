@@ -1,7 +1,5 @@
 """Passes that make an op absorb the arithmetic or the activation beside it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from graphcheck.fidelity import EXACT, ROUNDING
@@ -23,6 +21,7 @@ from graphcheck.passes.converter.lite_forms import (
 from graphcheck.passes.converter.lowering import WITH_ACTIVATION
 from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
+from graphcheck.records import record
 
 _ACTIVATION_OF = {op: activation for activation, op in ACTIVATION_OPS.items()}
 
@@ -40,7 +39,7 @@ def fuse_activation_functions(node: Node, rw: Rewriter) -> Replacement:
     return rw.copy(source, op=LITE_ARITHMETIC.get(source.op), activation=activation)
 
 
-@dataclass(frozen=True)
+@record
 class _Linear:
     """x * factor + shift, in float64. None stands for a part that does nothing."""
 

@@ -1,7 +1,7 @@
 """Passes that put a graph with ranges on integer kernels, and take it off them again."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from graphcheck.passes.converter.state_routes import carries_state
 from graphcheck.passes.job import Job
 from graphcheck.passes.registry import graph_pass, rule
 from graphcheck.passes.rewriter import Declined, Replacement, Rewriter
+from graphcheck.records import record
 
 NO_RANGE = "has no range"
 CODES = "/codes"
@@ -25,7 +26,7 @@ _FIXED_RANGES: Mapping[str, Range] = {**FIXED_RANGES, "LogSoftmax": Range(-255 /
 _COMPARE_CODES = ("Minimum", "Maximum")
 
 
-@dataclass(frozen=True)
+@record
 class Grid:
     """One scale and zero point, as the attributes of a lite op hold them."""
 
@@ -63,7 +64,7 @@ class Grid:
         return rw.op(op, tensor, name=name, scale=self.scale, zero_point=self.zero_point, T=self.dtype)
 
 
-@dataclass(frozen=True)
+@record
 class _Operand:
     tensor: str
     grid: Grid = Grid(0, 0)

@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from graphcheck.passes.clusters import Cluster
 from graphcheck.passes.converter.lite_forms import ADDS, require_float32
 from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Rewriter
+from graphcheck.records import record
 
 _FEATURE, _TIME, _BIAS = "SVDF_weights_feature", "SVDF_weights_time", "SVDF_bias"
 _PART = re.compile(r"/part_(\d+)", re.IGNORECASE)
@@ -22,7 +22,7 @@ _BATCH_MATMULS = ("BatchMatMul", "BatchMatMulV2")
 _WRITES = ("Assign", "AssignVariableOp")
 
 
-@dataclass(frozen=True)
+@record
 class _Stored:
     """How a tensor of weights is put together: parts, perhaps a Concat of them, and then changes of layout."""
 
@@ -65,7 +65,7 @@ def _joined(concat: Node) -> tuple[tuple[str, ...], str]:
     return (concat.inputs[:-1], concat.inputs[-1]) if concat.op == "ConcatV2" else (concat.inputs[1:], concat.inputs[0])
 
 
-@dataclass(frozen=True)
+@record
 class _Memory:
     """The memory is [filters, batch, steps]."""
 

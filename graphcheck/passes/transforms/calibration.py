@@ -4,7 +4,6 @@ import codecs
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -25,6 +24,7 @@ from graphcheck.passes.rewriter import Replacement, Rewriter
 from graphcheck.passes.transforms.logging import PRINT_SUFFIX
 from graphcheck.passes.transforms.precision import Limits
 from graphcheck.passes.transforms.sweeping import sweep_once
+from graphcheck.records import record
 
 Records: TypeAlias = dict[str, list[Limits]]
 """For each RequantizationRange node, what it measured in each run."""
@@ -35,7 +35,7 @@ _RECORD = re.compile(rf";([^;\s]+){PRINT_SUFFIX};__requant_min_max:{_NUMBER}{_NU
 _LOGGING = f'insert_logging(op={_MEASURE}, show_name=true, message="__requant_min_max:")'
 
 
-@dataclass(frozen=True)
+@record
 class _Percentiles:
     """The shares of the runs whose minimum, and whose maximum, may be left outside the range."""
 

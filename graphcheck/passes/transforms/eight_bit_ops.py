@@ -1,12 +1,13 @@
 """The float ops that have an eight-bit form, and the cases that its kernel would refuse or get wrong."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import product
 
 from graphcheck.ir import Dims, DType, Node
 from graphcheck.ops.quantized_arithmetic import broadcasts_in_eight_bits, skipped_by_quantized_conv
 from graphcheck.passes.rewriter import Rewriter
+from graphcheck.records import record
 
 _MOST_FREE_SIZES = 10
 
@@ -83,7 +84,7 @@ def _has_terms(node: Node, rw: Rewriter) -> bool:
     return bool(a[not node["transpose_a"]] or b[node["transpose_b"]])
 
 
-@dataclass(frozen=True)
+@record
 class EightBitOp:
     op: str
     coded: slice = field(default_factory=lambda: slice(1))

@@ -1,13 +1,13 @@
 """Which tensors eight bits would ruin, going by their values and by what is done with them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from graphcheck.ir import FLOATS, Array, Graph, Node, execution_order
 from graphcheck.ops.registry import MOVES, PASSES_THROUGH, has_trait
+from graphcheck.records import record
 
 Limits: TypeAlias = tuple[float, float]
 """The two ends of a range."""
@@ -57,7 +57,7 @@ def _stretches_the_range(node: Node) -> bool:
     return not np.all(np.isfinite(node.literal.array) & (node.literal.array > _MASKING_VALUE))
 
 
-@dataclass(frozen=True)
+@record
 class Hazards:
     delicate: set[str]
     """Tensors on their way to an operand that needs full precision."""

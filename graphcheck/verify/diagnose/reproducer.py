@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +12,14 @@ from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Model, Values
 from graphcheck.errors import GraphcheckError
 from graphcheck.fidelity import Fidelity
+from graphcheck.records import record
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Options
 from graphcheck.verify.result import Evidence, Part, Result, Verdict
 from graphcheck.verify.samples.data import Data
 
 
-@dataclass(frozen=True)
+@record
 class Reproducer:
     before: Path
     after: Path

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache, cached_property
 from itertools import islice
 from typing import TypeVar
@@ -17,6 +17,7 @@ from graphcheck.errors import GraphcheckError
 from graphcheck.ir import FLOATS, Array, DType, Shape, shape_text
 from graphcheck.ir.dtypes import COMPLEX, OBJECTS
 from graphcheck.ops.static import fits
+from graphcheck.records import record
 from graphcheck.verify.interface import codes
 from graphcheck.verify.interface.ends import Ends, find_ends, quoted, resolve
 from graphcheck.verify.interface.fitting import arguments_among, fitted, points
@@ -38,7 +39,7 @@ T = TypeVar("T")
 _A_LENGTH = Fixed(1, "what the lengths of the other inputs add up to")
 
 
-@dataclass(frozen=True)
+@record
 class Input:
     name: str
     dtype: DType
@@ -75,7 +76,7 @@ class Input:
         return f"{self.dtype}{shape_text(self.shape)}, {self.domain}" + f": {self.main}" * bool(self.main)
 
 
-@dataclass(frozen=True)
+@record
 class Interface:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]

@@ -1,15 +1,16 @@
 """The tensors that are fed and fetched: those that the user names, and the rest from the model."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError, suggestion
 from graphcheck.ir import Array, canonical
+from graphcheck.records import record
 from graphcheck.verify.interface.meaning import inference_value
 
 
-@dataclass(frozen=True)
+@record
 class Ends:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from graphcheck.engines.model import Model, Values
 from graphcheck.engines.naming import agree, are_different_formats, by_key, by_name, by_shape, squeezed
 from graphcheck.errors import GraphcheckError, InvalidModelError
 from graphcheck.ir import FLOATS, INTEGERS, Array, Shape, shape_text
+from graphcheck.records import record
 from graphcheck.verify.interface import codes
 from graphcheck.verify.interface.choosing import Interface, choose_ends, choose_interface
 from graphcheck.verify.interface.ends import Ends, find_ends, quoted
@@ -28,7 +29,7 @@ class LostInterface(InvalidModelError):
     """AFTER lacks an input or output of BEFORE, or needs an input that BEFORE does not. That is a finding."""
 
 
-@dataclass(frozen=True)
+@record
 class Link:
     """A tensor of BEFORE and the tensor of AFTER that holds the same real values."""
 
@@ -44,7 +45,7 @@ class Link:
         return replace(self, axes=self.axes and (0, *(axis + 1 for axis in self.axes)))
 
 
-@dataclass(frozen=True)
+@record
 class Pairing:
     before: Model
     after: Model

@@ -233,15 +233,15 @@ class CoarseLayers:
         for end in (each for each in self.layers.ends if each not in run.got):
             self._note_resizing(end, run)
         links = [link for link in run.got if run.got[link].size]
-        noises = self._noises(run, links, index % _REPLICATES, index)
+        noises = {} if self._is_replica(run) else self._noises(run, links, index % _REPLICATES, index)
         tallies |= {link: Tally() for link in links if link not in tallies}
 
         def add(link: Link) -> None:
             measured = self._measurer.measure(link, run)
-            if self._measurer.may_flip(link):
+            if noises and self._measurer.may_flip(link):
                 error = self._measurer.without_flips(link, run, measured.error, noises[link], self._seed)
                 measured = measured._replace(error=error)
-            self._add(tallies[link], link, run, measured, noises[link], index)
+            self._add(tallies[link], link, run, measured, noises.get(link), index)
 
         # Other threads must not start runs.
         slow = {link: None for link in links if self._measurer.may_run(link, run)}
@@ -249,6 +249,18 @@ class CoarseLayers:
         cores.spread(add, quick, (run.got[link].size for link in quick))
         for link in slow:
             add(link)
+
+    def _is_replica(self, run: Forced) -> bool:
+        """Whether only weights are rounded, and with them BEFORE gives AFTER's very values. No noise is then needed."""
+        return self._rounds_only_weights and all(
+            np.array_equal(self.layers.expected(link, run.ours), got) for link, got in run.got.items()
+        )
+
+    @cached_property
+    def _rounds_only_weights(self) -> bool:
+        after = self._after
+        unseen = any(each.rounds_unseen for each in after.operations)
+        return not (self._before.is_coarse or unseen or any(map(after.is_rounded, after.activations)))
 
     def _note_resizing(self, end: Link, run: Forced) -> None:
         """An end has another size in AFTER than BEFORE gives it from AFTER's own values."""
@@ -260,7 +272,7 @@ class CoarseLayers:
             reason = f"{end.before!r} has another size, where rounding cannot have tipped it"
             self._resized = self._resized or Witness(reason, run.trial, end, cuts=self.layers.links)
 
-    def _add(self, tally: Tally, link: Link, run: Forced, measured: Measured, noise: Array, index: int) -> None:
+    def _add(self, tally: Tally, link: Link, run: Forced, measured: Measured, noise: Array | None, index: int) -> None:
         signal, error, clipped, ranges, grid, blurred = measured
         tally.add(signal, error, noise, grid, index % _REPLICATES)
         tally.blurred += blurred

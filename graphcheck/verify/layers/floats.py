@@ -5,14 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
+from graphcheck import cores
 from graphcheck.engines.model import Held
 from graphcheck.ir import Array
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.errors import deviation, exceeds, judged_error
 from graphcheck.verify.layers.forcing import Forced, Layers
-from graphcheck.verify.layers.matching import match_activations
+from graphcheck.verify.layers.matching import match_activations, sketch
 from graphcheck.verify.noise.floats import Scale, second_opinion, unit_roundoff
-from graphcheck.verify.noise.reach import Reach, slack, summing_noise
+from graphcheck.verify.noise.reach import Reach, in_layers, slack, summing_noise
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.result import Deviation
 from graphcheck.verify.trial import Sides, Trial, Trials, Witness
@@ -66,10 +67,11 @@ class FloatLayers:
             errors = {
                 link: judged_error(trial, got, expected[link], is_output=link in self._sides.outputs)
                 for link, got in run.got.items()
+                if got.size <= cores.STRETCH or not np.array_equal(got, expected[link])
             }
             tolerances = self._tolerances(layers, run, expected, errors)
             found = {link: deviation(link, expected[link], errors[link], tolerances[link]) for link in errors}
-            self.deviations = list(found.values())
+            self.deviations = [found.get(link) or _without_error(layers, run, link) for link in run.got]
             if not (failing := [link for link in errors if exceeds(errors[link], tolerances[link])]):
                 return run
             for link in layers.without_echoes(failing):
@@ -85,15 +87,12 @@ class FloatLayers:
     def _tolerances(
         self, layers: Layers, run: Forced, expected: dict[Link, Array], errors: dict[Link, Array]
     ) -> dict[Link, Array]:
-        before, feeds, cuts = layers.before, run.trial.before_feeds, layers.cuts()[0]
-        slacks, tolerances = slack(before, run.ours, run.forced), dict[Link, Array]()
+        before, feeds = layers.before, run.trial.before_feeds
+        judged = in_layers(before, [link.before for link in errors], run.forced)
+        slacks, tolerances = slack(before, run.ours, run.forced, judged), dict[Link, Array]()
         for link in errors:
-            dtype = before.float_type(link.before, run.ours)
-            sums = (summing_noise(each, run.ours) for each in before.region(link.before, cuts))
-            usual = Scale.of(expected[link]).tolerance(unit_roundoff(dtype) * max(sums, default=0), dtype)
-            tolerances[link] = (
-                usual + slacks.get(link.before, 0) + self._floors.get(link, 0) * (not run.trial.sample.main)
-            )
+            floor = self._floors.get(link, 0) * (not run.trial.sample.main)
+            tolerances[link] = _usual_tolerance(layers, run, link, expected[link]) + slacks.get(link.before, 0) + floor
         if not (doubtful := {link.before: link for link in errors if exceeds(errors[link], tolerances[link])}):
             return tolerances
         reach = Reach(before, run.ours, {name: tolerances[link] for name, link in doubtful.items()}, self._labels)
@@ -101,3 +100,15 @@ class FloatLayers:
             reach.add(second_opinion(before, feeds, list(doubtful), run.forced))
         reach.cover(feeds, {name: errors[link] for name, link in doubtful.items()}, slacks, run.forced)
         return tolerances | {link: reach.tolerances[name] for name, link in doubtful.items()}
+
+
+def _usual_tolerance(layers: Layers, run: Forced, link: Link, expected: Array) -> Array:
+    dtype = layers.before.float_type(link.before, run.ours)
+    sums = (summing_noise(each, run.ours) for each in layers.before.region(link.before, layers.cuts()[0]))
+    return Scale.of(expected).tolerance(unit_roundoff(dtype) * max(sums, default=0), dtype)
+
+
+def _without_error(layers: Layers, run: Forced, link: Link) -> Deviation:
+    """The tolerance is only for the report, so a sample of the values will do."""
+    some = sketch(run.got[link], None)
+    return deviation(link, some, np.zeros_like(some), _usual_tolerance(layers, run, link, some))

@@ -73,17 +73,17 @@ class Layers:
         position = {tensor: index for index, tensor in enumerate(self.before.activations)}
         self.links = sorted([*self.links, *reversed(fresh.values())], key=lambda link: position.get(link.before, -1))
         if fresh:
-            self._forms.clear()
             self._note_change()
         return bool(fresh)
 
     def _forms_for(self, feeds: Values, theirs: Values) -> dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]:
         """BEFORE's shapes and types, which change only where AFTER's do: with a size, a branch or a count of turns."""
         key = tuple(each.shape for each in feeds.values()), tuple((name, each.shape) for name, each in theirs.items())
-        if key not in self._forms:
-            values = self.before.run(feeds, [link.before for link in self.links])
-            self._forms[key] = {tensor: (value.shape, value.dtype) for tensor, value in values.items()}
-        return self._forms[key]
+        constants = tuple(link.before for link in self.links if link.before not in self.before.activations)
+        if (key, constants) not in self._forms:
+            values = self.before.run(feeds, [*self.before.activations, *constants])
+            self._forms[key, constants] = {tensor: (value.shape, value.dtype) for tensor, value in values.items()}
+        return self._forms[key, constants]
 
     def their_trace(self, trial: Trial) -> Values:
         """Every pass over the trials starts with the same ones, so the first traces are kept."""

@@ -1,7 +1,7 @@
 """A table may be wrong in a few rows, which show only on a sample that looks them up."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
@@ -10,13 +10,14 @@ from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Operation
 from graphcheck.errors import InvalidModelError
 from graphcheck.ir import Array
+from graphcheck.records import record
 from graphcheck.verify.measures import other_axes
 from graphcheck.verify.trial import Sides, Trial, Trials
 
 _MOST_TRIED = 8
 
 
-@dataclass(frozen=True)
+@record
 class WrongRows:
     sides: Sides
     table: str

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import islice
 
@@ -11,12 +10,13 @@ import numpy as np
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Values
 from graphcheck.ir import FLOATS, Array
+from graphcheck.records import record
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Layers
 from graphcheck.verify.layers.matching import sketch
 from graphcheck.verify.layers.tally import Tally
 from graphcheck.verify.layers.weights import Weights
-from graphcheck.verify.measures import bulk, difference, finite, rms
+from graphcheck.verify.measures import bulk, difference, finite, largest, rms
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Trial, Trials
@@ -24,7 +24,7 @@ from graphcheck.verify.trial import Trial, Trials
 _TRIALS = 3
 
 
-@dataclass(frozen=True)
+@record
 class _Use:
     """What a tensor makes of its range."""
 
@@ -46,7 +46,8 @@ class _Use:
         # Where each element has the scale of its block, the fullest block speaks for all.
         is_blocked = ends.size == reals.size and reals.ndim > 1
         axes = tuple(axis for axis, length in enumerate(lengths) if length == 1 or is_blocked)
-        share, steps = (finite(np.abs(reals) / each).max(axes, keepdims=True) for each in (ends, grid.step))
+        sizes = np.abs(reals) if np.size(ends) > 1 or grid.step.size > 1 else np.full(lengths, largest(reals))
+        share, steps = (finite(sizes / each).max(axes, keepdims=True) for each in (ends, grid.step))
         return _Use(share, steps, reals.shape, float(reals.std()), math.sqrt(grid.variance))
 
     @property

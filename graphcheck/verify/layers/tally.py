@@ -7,8 +7,10 @@ from functools import reduce
 
 import numpy as np
 
+from graphcheck import cores
 from graphcheck.ir import Array
-from graphcheck.verify.measures import bulk, channel_axes, dot, finite, largest, other_axes, ratio, spread_out
+from graphcheck.records import record
+from graphcheck.verify.measures import bulk, channel_axes, dot, finite, largest, ratio, rms, spread_out
 from graphcheck.verify.noise.grids import Grid
 from graphcheck.verify.policy import POLICY
 
@@ -16,6 +18,13 @@ _ROWS_SAMPLED = 64
 _FEWEST_ROWS = 4
 _STEPS_IN_A_SIZE = 32
 _FACTORS = 2 ** np.arange(-20, 0, 0.5)
+
+
+def _channel_sums(stack: Array, axis: int) -> Array:
+    """Over all axes but that one and the first. A product with ones is several times as fast as a sum."""
+    outer, inner = math.prod(stack.shape[1:axis]), math.prod(stack.shape[axis + 1 :])
+    rows = stack.reshape(-1, inner) @ np.ones(inner) if inner > 1 else stack
+    return np.asarray(np.ones(outer) @ rows.reshape(len(stack), outer, -1))
 
 
 @dataclass
@@ -34,17 +43,24 @@ class _Moments:
 
     def add(self, signal: Array, error: Array) -> None:
         self.count += signal.size
-        self.signal += float(signal.sum(dtype=np.float64))
-        self.signal_squares += dot(signal, signal)
-        self.error += float(error.sum(dtype=np.float64))
-        self.error_squares += dot(error, error)
-        self.products += dot(signal, error)
         self.peak = max(self.peak, largest(error))
-        for axis in {1, error.ndim - 1} if error.ndim > 1 and error.size else ():
-            key = (axis, error.shape[axis])
-            sums, count = self.channels.get(key, (np.zeros(()), 0))
-            added = np.stack([each.sum(other_axes(error, axis), dtype=np.float64) for each in (signal, error)])
-            self.channels[key] = sums + added, count + error.size / error.shape[axis]
+        axes = {1, error.ndim - 1} if error.ndim > 1 and error.size else ()
+        added = {axis: np.zeros((2, error.shape[axis])) for axis in axes}
+        for part in cores.stretches(error.shape):
+            both = np.array([signal[part], error[part]], np.float64)
+            signals, errors = both.reshape(2, -1)
+            self.signal_squares += float(signals @ signals)
+            self.error_squares += float(errors @ errors)
+            self.products += float(signals @ errors)
+            totals = both.reshape(2, -1)
+            for axis, sums in added.items():
+                totals = _channel_sums(both, axis + 1)
+                sums[:, part[axis] if axis < len(part) else slice(None)] += totals
+            self.signal += float(totals[0].sum())
+            self.error += float(totals[1].sum())
+        for axis, sums in added.items():
+            earlier, count = self.channels.get(key := (axis, error.shape[axis]), (0, 0))
+            self.channels[key] = earlier + sums, count + error.size / error.shape[axis]
 
     @property
     def variance(self) -> float:
@@ -89,7 +105,7 @@ class _Moments:
         return np.asarray(slope * (signal - signals) + errors)
 
 
-@dataclass(frozen=True)
+@record
 class Outcome:
     ratio: float
     """Of the worst test. Above 1 fails."""
@@ -133,19 +149,21 @@ class Tally:
         """Whether a probe has reached the end of a range inside the layer."""
         self.limits = (-math.inf, math.inf)
 
-    def add(self, signal: Array, error: Array, noise: Array, grid: Grid | None, replicate: int) -> None:
-        """Samples with the same `replicate` share one dithering of the weights."""
+    def add(self, signal: Array, error: Array, noise: Array | None, grid: Grid | None, replicate: int) -> None:
+        """Samples with the same `replicate` share one dithering of the weights. One with no `noise` had none."""
         self._add(signal, error, noise, grid, replicate)
         if (sizes := _local_sizes(signal, grid)) is not None:
             self._relative = self._relative or Tally()
             local = grid and Grid(
                 grid.step / sizes, slack=grid.slack / float(sizes.min()), holds_infinity=grid.holds_infinity
             )
-            self._relative._add(signal / sizes, error / sizes, noise / sizes, local, replicate)
+            noise = None if noise is None else noise / sizes
+            self._relative._add(signal / sizes, error / sizes, noise, local, replicate)
 
-    def _add(self, signal: Array, error: Array, noise: Array, grid: Grid | None, replicate: int) -> None:
+    def _add(self, signal: Array, error: Array, noise: Array | None, grid: Grid | None, replicate: int) -> None:
         self.errors.add(signal, error)
-        self._noises.setdefault(replicate, _Moments()).add(signal, noise)
+        if noise is not None:
+            self._noises.setdefault(replicate, _Moments()).add(signal, noise)
         if grid:
             self._rounding_squares += grid.variance * signal.size
             step = largest(finite(grid.step))
@@ -184,7 +202,7 @@ class Tally:
     @property
     def noise(self) -> float:
         ditherings = self._noises.values()
-        variance = sum(each.error_squares for each in ditherings) / sum(each.count for each in ditherings)
+        variance = ratio(sum(each.error_squares for each in ditherings), sum(each.count for each in ditherings))
         floats = max(POLICY.sum_noise * self.errors.spread, POLICY.offset_noise * self.size)
         return math.hypot(math.sqrt(variance + self._rounding_squares / self.errors.count), floats)
 
@@ -192,7 +210,7 @@ class Tally:
     def gain_allowed(self) -> float:
         """Rounding has little slope against the signal, so a wrong factor shows long before the error is large."""
         relative = ratio(self.noise, math.sqrt(self.errors.variance))
-        spread = math.sqrt(np.mean([each.gain**2 for each in self._noises.values()]))
+        spread = rms(np.array([each.gain for each in self._noises.values()]))
         by_chance = max(spread, relative / math.sqrt(self.errors.count))
         own = POLICY.rounding_slope * relative + POLICY.shrinkage * relative**2
         return (
@@ -238,7 +256,7 @@ class Tally:
 
     def _judge_offsets(self, key: tuple[int, int]) -> Outcome:
         offsets = self.errors.offsets(key)
-        spread = math.sqrt(np.mean([np.square(each.offsets(key)).mean() for each in self._noises.values()]))
+        spread = rms(np.array([each.offsets(key) for each in self._noises.values()]))
         # A channel that hardly varies rounds the same way every time.
         rounding = 1.5 * math.sqrt(self._rounding_squares / self.errors.count)
         allowed = POLICY.bias_margin * spread + rounding + self.noise / 4

@@ -6,7 +6,7 @@ the layer's error, and the layer's tolerance shrinks to that of its activations.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial, reduce
 from itertools import permutations
 from operator import itemgetter
@@ -18,6 +18,7 @@ from graphcheck import cores, mapping
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array, DType, Literal
+from graphcheck.records import record
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.matching import Axes, sketch
 from graphcheck.verify.measures import difference, dot, finite, largest, ratio, rms, unmasked
@@ -29,7 +30,7 @@ from graphcheck.verify.side import Side
 _MOST_TRIED = 256
 
 
-@dataclass(frozen=True)
+@record
 class Weights:
     link: Link
     substitute: Array
@@ -43,6 +44,7 @@ class Weights:
     excess: Array | None = None
     """The errors that are more than half a step, if there are any."""
     worst: float = 0.0
+    """The largest of those, as a share of what is allowed."""
     smallest_caught: float = 0.0
     """The factor that would put its largest weight more than half a step from its source."""
 
@@ -255,9 +257,9 @@ def _beside(link: Link, source: Array, rounded: _Rounded) -> Weights:
     for part in cores.stretches(source.shape):
         own, sizes = rounded.moved(itemgetter(part)), np.abs(unmasked(source[part]))
         error = difference(own.reals, source[part])
-        allowed = own.allowed(error)
-        worst = max(worst, beyond := largest(error / allowed))
-        if beyond > 1:
+        is_near = (np.abs(error) <= POLICY.half_step * own.steps).all()
+        if not is_near and (beyond := largest(error / (allowed := own.allowed(error)))) > 1:
+            worst = max(worst, beyond)
             excess = np.zeros(source.shape, error.dtype) if excess is None else excess
             excess[part] = np.where(np.abs(error) > allowed, error, 0)
         squares += [dot(each, each) for each in (finite(error), finite(source[part]))]

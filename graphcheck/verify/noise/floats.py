@@ -1,6 +1,6 @@
 """A float model's own rounding noise, and the tolerance that follows from it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -137,14 +137,15 @@ class Nudger:
         forced: Values | None = None,
         shifted: Values | None = None,
         weights: bool = True,
+        only: Container[str] | None = None,
     ) -> dict[str, Array]:
-        """Empty if the model will not run like that."""
+        """Empty if the model will not run like that. With `only`, other tensors are known to have no effect."""
 
         def moved(values: Values) -> dict[str, Array]:
             def move(name: str) -> Array:
                 return nudged(values[name], ulps, seed, self._scalars, is_gate=name in self._side.gates)
 
-            return for_each(move, values, values)
+            return {**values, **for_each(move, (name for name in values if only is None or name in only), values)}
 
         changed = moved(feeds)
         # Moving the inputs makes every later op round afresh, so the weights need move only if an input cannot.

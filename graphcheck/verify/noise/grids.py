@@ -1,19 +1,20 @@
 """The values that a coarse tensor can take."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from graphcheck.ir import Array, Quantization
 from graphcheck.ir.dtypes import float_limits
+from graphcheck.records import record
 from graphcheck.verify.measures import finite, masks, rms
 
 _LONGEST_TABLE = 1024
 _EXPONENT = np.uint32(0x7F800000)
 
 
-@dataclass(frozen=True)
+@record
 class Grid:
     """The spacing of the values, and the range that they are clipped to. All broadcast."""
 

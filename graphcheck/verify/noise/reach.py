@@ -1,7 +1,7 @@
 """How far a float model's own rounding can carry each element, measured on runs that exaggerate it."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 
 import numpy as np
 
@@ -18,11 +18,13 @@ _FEW = 8
 _SHORTEST_LONG_SUM = 64
 
 
-def slack(side: Side, values: Values, forced: Values) -> dict[str, Array]:
+def slack(side: Side, values: Values, forced: Values, only: Container[str] | None = None) -> dict[str, Array]:
     """The errors that kernels may make in each element of a tensor, and that no nudge of their operands would show."""
-    found = {tensor: each for operation in side.operations for tensor, each in _approximated(side, operation, values)}
-    found |= {tensor: each for operation in side.operations for tensor, each in _summed_inside(operation, values)}
-    for tensor in side.producers if side.is_coarse else ():
+    made = {name: each for name, each in side.producers.items() if only is None or name in only}
+    operations = {each.name: each for each in made.values()}.values()
+    found = {tensor: each for operation in operations for tensor, each in _approximated(side, operation, values)}
+    found |= {tensor: each for operation in operations for tensor, each in _summed_inside(operation, values)}
+    for tensor in made if side.is_coarse else ():
         if (steps := _steps_at_ties(side, tensor, values, forced)) is not None:
             found[tensor] = steps
     return found
@@ -65,8 +67,10 @@ def _steps_at_ties(side: Side, tensor: str, values: Values, forced: Values) -> A
     distance = np.abs(side.reals(source, {**values, **forced}) - side.reals(tensor, values))
     reach = 4 * unit_roundoff(np.dtype(np.float32)) * (np.abs(grid.low) + np.abs(grid.high))
     # On a grid as fine as float32 itself, every value would pass for a tie.
-    is_tie = (np.abs(distance - grid.step / 2) <= reach) & (reach < grid.step / 8)
-    return np.where(is_tie, grid.step + reach, 0) if is_tie.any() else None
+    nearest = np.where(reach < grid.step / 8, grid.step / 2 - reach, np.inf)
+    low, high, step = (np.asarray(each, distance.dtype) for each in (nearest, grid.step / 2 + reach, grid.step + reach))
+    is_tie = (low <= distance) & (distance <= high)
+    return np.where(is_tie, step, 0) if is_tie.any() else None
 
 
 def summing_noise(operation: Operation, values: Values) -> float:
@@ -145,15 +149,28 @@ class Reach:
             )
 
         nudger, left = Nudger(self._side), [uncovered()]
-        shiftable = {
-            name: each for name, each in slacks.items() if not (name in forced or self._side.holds_codes(name))
-        }
+        side, only = self._side, in_layers(self._side, self._scales, forced)
+        used = (name for name in slacks if only is None or name in only)
+        shiftable = {name: slacks[name] for name in used if not (name in forced or side.holds_codes(name))}
         for turn in range(POLICY.most_nudges):
             if not left[-1] or (turn >= POLICY.fewest_nudges and left[-1] > max(_FEW, 0.8 * left[-3])):
                 return
             # Each nudge is followed by its opposite, so a value near a jump is sure to be moved towards it.
             sign, rng = 1 - 2 * (turn % 2), np.random.default_rng(turn // 2)
-            shifted = {name: each * sign * rng.choice([-1, 1], each.shape) for name, each in shiftable.items()}
-            moved = nudger.run(feeds, self._scales, sign * POLICY.margin, turn // 2, forced=forced, shifted=shifted)
+            shifted = {name: each * (sign * _signs(rng, each.shape)) for name, each in shiftable.items()}
+            ulps = sign * POLICY.margin
+            moved = nudger.run(feeds, self._scales, ulps, turn // 2, forced=forced, shifted=shifted, only=only)
             self.add(moved, POLICY.margin / 2)
             left.append(uncovered())
+
+
+def in_layers(side: Side, tensors: Collection[str], forced: Values) -> set[str] | None:
+    """The tensors and what they are made from, back to the `forced` ones. None if any other may bear on them too."""
+    operations = [each for name in tensors for each in side.region(name, forced)] if forced else []
+    found = {*tensors, *(name for each in operations for name in (*each.inputs, *each.outputs))}
+    return found if forced and not any(map(side.layout.is_inner, found)) else None
+
+
+def _signs(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    bits = np.unpackbits(np.frombuffer(rng.bytes(math.prod(shape) // 8 + 1), np.uint8), count=math.prod(shape))
+    return np.asarray(1 - 2 * bits.view(np.int8)).reshape(shape)

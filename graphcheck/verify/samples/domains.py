@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcheck.ir import Array, Computed
+from graphcheck.records import record
 
 Rng = np.random.Generator
 Size = tuple[int, ...]
@@ -120,7 +121,7 @@ def _probing(rng: Rng, shape: Size, probe: Probe) -> Array:
     return np.asarray(signs[probe.kind] * (np.abs(values) + 0.05) if probe.kind in signs else values)
 
 
-@dataclass(frozen=True)
+@record
 class Fixed(Domain):
     value: float
     text: str
@@ -168,7 +169,7 @@ class Usually(Domain):
         return self.general.admits(values)
 
 
-@dataclass(frozen=True)
+@record
 class Switch(Domain):
     position: int = 0
     """Among the model's switches, so that they go through every combination."""
@@ -210,7 +211,7 @@ class Mask(Domain):
         return (np.arange(length) < kept).reshape(shape)
 
 
-@dataclass(frozen=True)
+@record
 class Reals(Domain):
     """Any number."""
 
@@ -245,7 +246,7 @@ class Reals(Domain):
         return np.isfinite(values) & ((values != 0) | (not self.nonzero)) & (not self.tame)
 
 
-@dataclass(frozen=True)
+@record
 class Integers(Domain):
     """Whole numbers with no known meaning."""
 
@@ -270,7 +271,7 @@ class Integers(Domain):
         return inside & ((values != 0) | (not self.nonzero))
 
 
-@dataclass(frozen=True)
+@record
 class Interval(Domain):
     """Values that never leave a range."""
 
@@ -318,7 +319,7 @@ class Interval(Domain):
         return inside & (values == np.rint(values)) if self.whole else inside
 
 
-@dataclass(frozen=True)
+@record
 class Calibrated(Domain):
     """The range that a quantized input declares.
 
@@ -357,7 +358,7 @@ class Calibrated(Domain):
         return np.asarray(np.clip(values, self.low, self.high))
 
 
-@dataclass(frozen=True)
+@record
 class Words(Domain):
     words: Sequence[bytes]
     text: str

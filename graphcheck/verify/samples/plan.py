@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import cycle
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from graphcheck.engines.recent import Recent
 from graphcheck.ir import FLOATS, Array, shape_text
+from graphcheck.records import record
 from graphcheck.verify.interface.choosing import Input, Interface
 from graphcheck.verify.interface.codes import cast
 from graphcheck.verify.interface.meaning import Reading
@@ -30,11 +31,11 @@ MANY_SAMPLES = 16
 """A model that can afford this many can also afford the runs of a search."""
 
 _FEWEST_MAIN = 3
-_KEPT_BYTES, _OF_AN_ARRAY = 2**20, 256
+_KEPT_BYTES, _OF_AN_ARRAY = 2**23, 256
 _NEGATIVE, _POSITIVE = Probe(Kind.NEGATIVE), Probe(Kind.POSITIVE)
 
 
-@dataclass(frozen=True)
+@record
 class Sample:
     index: int
     group: str
@@ -51,7 +52,7 @@ class Sample:
         return f"sample {self.index} ({self.group})"
 
 
-@dataclass(frozen=True)
+@record
 class _Recipe:
     group: str
     probes: tuple[Probe, ...] = (MAIN,)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphcheck.ir import Array, Computed, DType
+from graphcheck.records import record
 from graphcheck.verify.samples.domains import Domain, Probe, Rng, Size, noise
 
 
-@dataclass(frozen=True)
+@record
 class Places(Domain):
     """Positions in a tensor of those `sizes`."""
 
@@ -64,7 +65,7 @@ class Choices(Domain):
         return np.isin(values, self.values) | self.general.admits(values)
 
 
-@dataclass(frozen=True)
+@record
 class Bits(Domain):
     """Integers that are read as floats. Small ones would all be denormal."""
 

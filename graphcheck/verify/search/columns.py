@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from graphcheck.ir import Array
+from graphcheck.records import record
 from graphcheck.verify.measures import as_numbers
 from graphcheck.verify.search.aim import Target
 from graphcheck.verify.search.hunt import Hunt
@@ -37,7 +37,7 @@ def _cuts(value: Array) -> list[Cut]:
     return list(dict.fromkeys([(), *((axis,) for axis in reversed(axes)), tuple(axes[1:]), tuple(axes)]))
 
 
-@dataclass(frozen=True)
+@record
 class Columns:
     """The tensor's rows are `rows @ weights + offsets`, in the columns that are `known`."""
 

@@ -1,12 +1,13 @@
 """A search under way: its budget, the inputs that it keeps, and the trying of one more."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from graphcheck.engines.model import Values
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array
+from graphcheck.records import record
 from graphcheck.verify.examination import Assessment, Examination
 from graphcheck.verify.measures import ratio
 from graphcheck.verify.policy import POLICY
@@ -23,7 +24,7 @@ _PEEK = 0.25
 _MOST_KEPT = 64
 
 
-@dataclass(frozen=True)
+@record
 class Lead:
     """An input that is worth trying."""
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Operation
+from graphcheck.records import record
 from graphcheck.verify.interface.ends import quoted
 from graphcheck.verify.interface.sizes import Sizes, Symbol
 from graphcheck.verify.policy import POLICY
@@ -23,7 +23,7 @@ _COST_OF_A_TURN = 4000
 _LONGEST = 2100
 
 
-@dataclass(frozen=True)
+@record
 class Knob:
     """Free sizes that BEFORE only takes if they change together."""
 
