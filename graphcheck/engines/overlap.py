@@ -37,6 +37,13 @@ class Overlap:
     def of(first: Model, second: Model) -> "Overlap | None":
         if type(first) is not GraphModel or type(second) is not GraphModel:
             return None
+        return Overlap.in_structure(first, second)
+
+    @staticmethod
+    def in_structure(first: Model, second: Model) -> "Overlap | None":
+        """Of two graphs on any engines. It says what they mean, and not which bits they give."""
+        if not (isinstance(first, GraphModel) and isinstance(second, GraphModel)):
+            return None
         known: Recent[Overlap] = second.memo.setdefault(Overlap, Recent(most=1))
         return known.get(id(first.graph), lambda: Overlap(first, second))
 

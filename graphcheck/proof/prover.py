@@ -42,7 +42,7 @@ def prove(question: Question) -> Proof:
 def _is_one_computation(question: Question) -> bool:
     """Whether AFTER applies the very same ops to the same operands, which is quicker to see than any normal form."""
     before, after, fed = question.before, question.after, [each.end for each in question.inputs if each.end.after]
-    if not (overlap := Overlap.of(before, after)) or any(end.axes for end in (*fed, *question.outputs)):
+    if not (overlap := Overlap.in_structure(before, after)) or any(end.axes for end in (*fed, *question.outputs)):
         return False
     forms = ((before.static(end.before), after.static(end.after)) for end in fed)
     if any((ours.dtype, ours.shape) != (theirs.dtype, theirs.shape) for ours, theirs in forms):
