@@ -9,6 +9,7 @@ from graphcheck.ops.convolution import convolve, convolve_depthwise
 from graphcheck.ops.elementwise import bias_add
 from graphcheck.ops.normalization import normalize
 from graphcheck.ops.quantized_arithmetic import quantized_matmul
+from graphcheck.ops.registry import OPS
 from graphcheck.ops.windows import Window
 
 
@@ -45,6 +46,21 @@ def test_an_elementwise_function_in_blocks(shape):
 
     assert result.dtype == np.int8
     np.testing.assert_array_equal(result, x + row)
+
+
+@pytest.mark.parametrize(
+    ("name", "others", "attrs"),
+    [
+        ("Sub", [whole_numbers(21)], {}),
+        ("Greater", [whole_numbers(21)], {}),
+        ("Softmax", [], {}),
+        ("FakeQuantWithMinMaxArgs", [], {"min": -1.1, "max": 2.3, "num_bits": 4, "narrow_range": False}),
+    ],
+)
+def test_a_large_tensor_gives_what_its_rows_give_alone(name, others, attrs):
+    x, kernel = whole_numbers(400, 50, 21) / 3, OPS[name].kernel.function
+
+    np.testing.assert_array_equal(kernel(x, *others, **attrs), [kernel(rows, *others, **attrs) for rows in x])
 
 
 def test_a_bias_on_long_rows():

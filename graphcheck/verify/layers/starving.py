@@ -63,7 +63,6 @@ class Starvation:
     def __init__(self, layers: Layers, weights: Mapping[str, Weights], sources: Values, trials: Trials) -> None:
         self._layers, self._sources, self._all_trials = layers, sources, trials
         self._weights = {each.link.after: each for each in weights.values()}
-        self._in_all: Callable[[], dict[Link, float]] = dict
 
     @cached_property
     def _trials(self) -> list[Trial]:
@@ -76,9 +75,10 @@ class Starvation:
         suspects = {link: list(self._suspects(link, tally)) for link, tally in tallies.items()}
         uses = self._uses({name for names in suspects.values() for name in names})
         sparse = {name: use for name, use in uses.items() if use.is_sparse.any()}
-        self._in_all = cache(partial(self._moves_of_all, sparse, [link for link in suspects if suspects[link]]))
+        in_all = cache(partial(self._moves_of_all, sparse, [link for link in suspects if suspects[link]]))
         for link, names in suspects.items():
-            harming = (name for name in names if name in sparse and self._harms(name, uses[name], link, tallies[link]))
+            harms = partial(self._harms, link=link, tally=tallies[link], in_all=in_all)
+            harming = (name for name in names if name in sparse and harms(name, uses[name]))
             if name := next(harming, None):
                 what = "values of" if name in after.activations else "weights"
                 hint = "; if real inputs are larger, give --data" * (name in after.activations)
@@ -121,7 +121,7 @@ class Starvation:
             names = {name for name in names if name not in found or found[name].is_sparse.all()}
         return found
 
-    def _harms(self, name: str, use: _Use, link: Link, tally: Tally) -> bool:
+    def _harms(self, name: str, use: _Use, link: Link, tally: Tally, in_all: Callable[[], dict[Link, float]]) -> bool:
         after = self._layers.after
         if name in after.activations:
             # The range of a probability is the function's own, and no choice of the rewrite's.
@@ -136,10 +136,11 @@ class Starvation:
         if is_coarse and self._shows_in(tally, name):
             return True
         tiers = (use.is_sparse, POLICY.coarse_layer), (use.is_lost, POLICY.lost_in_a_layer)
+        limits = [(at, max(most * spread, tally.noise)) for at, most in tiers if at.any()]
         return name in self._weights and any(
-            self._costs_more(max(most * spread, tally.noise), self._mended(name, np.broadcast_to(at, use.shape)), link)
-            for at, most in tiers
-            if at.any()
+            self._costs_more(limit, self._mended(name, np.broadcast_to(at, use.shape)), link)
+            for at, limit in limits
+            if in_all()[link] > limit / 2
         )
 
     def _mended(self, name: str, where: Array) -> Values:
@@ -152,7 +153,7 @@ class Starvation:
 
     def _costs_more(self, limit: float, mended: Values, link: Link) -> bool:
         layers = self._layers
-        if self._in_all()[link] <= limit / 2 or self._in_layers([link], mended)[link] <= limit:
+        if self._in_layers([link], mended)[link] <= limit:
             return False
         if any(layers.before.static(end.before).dtype not in FLOATS for end in layers.ends):
             return True

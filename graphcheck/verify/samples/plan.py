@@ -31,7 +31,7 @@ MANY_SAMPLES = 16
 """A model that can afford this many can also afford the runs of a search."""
 
 _FEWEST_MAIN = 3
-_KEPT_BYTES, _OF_AN_ARRAY = 2**23, 256
+_KEPT_BYTES, _KEPT_WITH_DATA, _OF_AN_ARRAY = 2**23, 2**20, 256
 _NEGATIVE, _POSITIVE = Probe(Kind.NEGATIVE), Probe(Kind.POSITIVE)
 
 
@@ -112,12 +112,13 @@ def kept_if_small(plan: Callable[[], Iterator[Sample]]) -> Callable[[], Iterator
         if kept:
             yield from kept
             return
-        drawn, size = [], 0
+        drawn, size, most = [], 0, _KEPT_BYTES
         for sample in plan():
+            most = _KEPT_WITH_DATA if sample.group == GIVEN else most  # Data is quick to read again, and may be long.
             size += sum(each.nbytes + _OF_AN_ARRAY for each in sample.values.values()) + _OF_AN_ARRAY
-            drawn += [sample] * (size <= _KEPT_BYTES)
+            drawn += [sample] * (size <= most)
             yield sample
-        kept[:] = drawn if size <= _KEPT_BYTES else ()
+        kept[:] = drawn if size <= most else ()
 
     return again
 
