@@ -59,6 +59,22 @@ def test_a_mask_may_be_as_deep_as_half_precision_goes_and_hides_no_fault(ours, t
     assert_different(judged(masked(in_float, ours), masked(in_half, theirs, 1.01)))
 
 
+def test_a_mask_that_becomes_infinite_does_not_excuse_a_probe():
+    def masked(precision, depth, bend):
+        nodes = (
+            "h = MatMul(a, w)  masked = Add(h, mask)  cut = Clip(masked, low, high)"
+            "  squared = Mul(cut, cut)  bent = Mul(squared, bend)  b = Add(cut, bent)"
+        )
+        mask = np.float32(np.where(MASKED, depth, 0))
+        return precision(nodes, w=WEIGHTS / 2, mask=mask, low=0.0, high=200.0, bend=bend)
+
+    before = masked(in_float, LOWEST, 0.0)
+    assert_equivalent(judged(before, masked(in_half, LOWEST_HALF, 0.0), samples=20, search=0))
+    result = judged(before, masked(in_half, LOWEST_HALF, 2e-4), samples=20, search=0)
+    assert_different(result)
+    assert "scale 100" in result.divergence.sample
+
+
 def test_a_mask_that_is_multiplied_in_must_stay_finite():
     def masked(precision, depth):
         nodes = "h = MatMul(a, w)  mask = Mul(hidden, depth)  masked = Add(h, mask)  b = Softmax(masked)"

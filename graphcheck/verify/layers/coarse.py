@@ -20,7 +20,7 @@ from graphcheck.verify.layers.rows import WrongRows
 from graphcheck.verify.layers.starving import Starvation
 from graphcheck.verify.layers.tally import Outcome, Tally
 from graphcheck.verify.layers.weights import Weights, match_weights
-from graphcheck.verify.measures import as_numbers, dot, largest, ratio, rms, unmasked
+from graphcheck.verify.measures import as_numbers, dot, largest, masks, ratio, rms, unmasked
 from graphcheck.verify.noise.dither import Ditherer
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.result import Clipping, Deviation
@@ -102,8 +102,7 @@ class CoarseLayers:
     def check_probe(self, trial: Trial) -> Witness | str:
         """The first layer that is wrong, or else why the probe shows nothing of the outputs, if it does not."""
         after, values = self._after, self.layers.their_trace(trial)
-        halves = (each for name in after.activations if (each := values.get(name)) is not None and each.itemsize == 2)
-        if not all(np.isfinite(as_numbers(each)).all() for each in halves) and self._is_large(trial):
+        if any(_leaves_half_precision(after, name, values) for name in after.activations) and self._is_large(trial):
             return "it overflows half precision"
         tallies: dict[Link, Tally] = {}
         fresh, cuts = values.keys() - self._ran, self.layers.cuts()[1]
@@ -356,6 +355,19 @@ class CoarseLayers:
             )
             found.append(Deviation(link.before, link.after, error, tolerance))
         return found
+
+
+def _leaves_half_precision(side: Side, tensor: str, values: Values) -> bool:
+    """Minus infinity is no overflow where it is made from a mask."""
+    if tensor not in values or values[tensor].itemsize != 2:
+        return False
+    numbers = as_numbers(values[tensor])
+    if np.isfinite(numbers).all():
+        return False
+    made_by = side.producers.get(tensor)
+    operands = (as_numbers(values[name]) for name in (made_by.inputs if made_by else ()) if side.is_real(name, values))
+    is_masked = any(np.isneginf(each).any() or masks(each) is not None for each in operands)
+    return not (is_masked and (numbers < np.inf).all())
 
 
 def _constants_read(side: Side, tensor: str, cuts: Collection[str]) -> set[str]:
