@@ -103,7 +103,9 @@ class Node:
         return [*map(node_of, self.inputs), *self.controls]
 
     def but(self, **changes: Any) -> "Node":
-        return replace(self, **changes)
+        """Twice as fast as `replace`, and every rewrite and reader comes through here."""
+        kept = {"name": self.name, "op": self.op, "inputs": self.inputs, "attrs": self.attrs, "controls": self.controls}
+        return Node(**{**kept, "device": self.device, "origin": self.origin, "wire": self.wire, **changes})
 
     def with_attrs(self, **changes: Any) -> "Node":
         """A value of None removes the attribute."""

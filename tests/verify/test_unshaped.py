@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from graphcheck.engines import graph_shapes
+from graphcheck.engines.graph_model import GraphModel
 from graphcheck.ir import GraphBuilder
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface.choosing import choose_ends, choose_interface
@@ -89,3 +90,21 @@ def test_a_shape_is_an_output_if_it_was_named_or_there_is_no_other():
     g = GraphBuilder()
     shape = g.Shape(g.input("x", (None, 4)))
     assert choose_ends(as_file(g), Options()).outputs == (shape,)
+
+
+def test_no_long_search_for_a_batch_where_one_row_runs(monkeypatch):
+    tried = []
+    monkeypatch.setattr(graph_shapes.ShapeInference, "allows", lambda self, shapes: tried.append(1) or len(tried) == 1)
+    g = GraphBuilder()
+    model = GraphModel(g.build(y=g.Relu(g.input("x", (None, 5)))))
+
+    assert choose_interface(model, Options()).specs["x"].shape == (1, 5)
+    assert 1 < len(tried) < 100
+
+
+def test_a_length_that_nothing_mentions_is_still_found():
+    g = GraphBuilder()
+    joined = g.ConcatV2([g.input("x", (None,)), g.const(np.ones(13, np.float32))], 0)
+    model = GraphModel(g.build(y=g.MatMul(g.ExpandDims(joined, 0), np.ones((150, 2), np.float32))))
+
+    assert choose_interface(model, Options()).specs["x"].shape == (137,)

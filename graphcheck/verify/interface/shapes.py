@@ -65,10 +65,17 @@ class ShapeSearch:
             if self._works(sizes):
                 self.symbols = symbols
                 return sizes
-        unsure = {name: shape for name, shape in self._declared.items() if shape is None or None in shape[1:]}
-        if not unsure:
-            return self.symbols.tied(_filled(self._declared, dict.fromkeys(_slots(self._declared), 1)))
-        raise self._cannot_infer(unsure)
+        if self._unsure:
+            raise self._cannot_infer(self._unsure)
+        return self._batch_of_one
+
+    @property
+    def _unsure(self) -> Shapes:
+        return {name: shape for name, shape in self._declared.items() if shape is None or None in shape[1:]}
+
+    @property
+    def _batch_of_one(self) -> Sizes:
+        return self.symbols.tied(_filled(self._declared, dict.fromkeys(_slots(self._declared), 1)))
 
     def _attempts(self) -> Iterator[tuple[Sizes, Symbols]]:
         """Distinct sizes, each with the relations that they were made by."""
@@ -180,10 +187,20 @@ class ShapeSearch:
         inference = self._inference
         mentioned = inference.mentioned_sizes if inference else self._sizes_of_first_weights
         # Broadcasting lets 1 through where a larger size was meant, so it comes after those that the graph mentions.
-        for size in dict.fromkeys(chain(mentioned[:6], _USUAL, mentioned, range(1, 1025 if inference else 2))):
+        likely = dict.fromkeys(chain(mentioned[:6], _USUAL, mentioned, range(1, 33 if inference else 2)))
+        for size in chain(likely, (size for size in self._unlikely() if size not in likely)):
             if inference and inference.exhausted:
                 return
             yield size
+
+    def _unlikely(self) -> Iterator[int]:
+        """They are not worth going through where only the batch is open, and a batch of one runs."""
+        if self._inference and (self._unsure or not self._runs_on_one):
+            yield from range(1, 1025)
+
+    @cached_property
+    def _runs_on_one(self) -> bool:
+        return self._runs(self._batch_of_one)
 
     @cached_property
     def _sizes_of_first_weights(self) -> list[int]:
