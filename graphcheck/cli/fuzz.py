@@ -1,4 +1,5 @@
 import argparse
+import gc
 
 from graphcheck.cli.arguments import Commands, add_command
 from graphcheck.report.plain import counted
@@ -54,6 +55,7 @@ def fuzz(arguments: argparse.Namespace) -> int:
         report = fuzz_rewrite(rewrite, arguments.like, keep_going=is_tool, save=arguments.save, **options)
         print(report, flush=True)
         campaigns.append(report.campaign)
+        gc.collect(0)  # The examples are in cycles, and are quickest to free while they are in the cache.
     failed, count = sum(not each.passed for each in campaigns), sum(each.examples for each in campaigns)
     rate = count / max(sum(each.cpu_seconds for each in campaigns), 1e-3)
     speed = "" if arguments.command else f" ({rate:.0f} a second)"

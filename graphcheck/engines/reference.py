@@ -35,6 +35,7 @@ _WIDEST_ITEM = np.dtype(np.complex128).itemsize
 _NEED_THEIR_OWN_TYPES = frozenset({"Bitcast", "DecodeRaw", "RandomUniform", "Range"})
 """Their types decide a layout of bits or a length, which must be the same in a float64 run."""
 _MOST_SIZES = 4096
+_SMALL_CONSTANT = 1024
 _RAN = np.empty(0)
 
 
@@ -61,6 +62,8 @@ class _Step:
 
 @dataclass
 class _Plan:
+    constants: Values
+    """The small ones that wait for nothing and are not fetched. A run starts with them, and so has fewer steps."""
     units: list[Node | Loop]
     steps: dict[str, _Step]
     expired: list[list[str]]
@@ -135,6 +138,14 @@ class Interpreter:
             known |= {node.name: self._step(node) for node in order if node.name not in known}
             steps = {node.name: known[node.name] for node in order}
             units = schedule(order, {node_of(tensor) for tensor in fed} - steps.keys(), graph.label)
+            fetched = set(fetches)
+            constants = {
+                unit.name: constant
+                for unit in units
+                if isinstance(unit, Node) and not unit.controls and unit.name not in fetched
+                if (constant := steps[unit.name].constant) is not None and constant.size <= _SMALL_CONSTANT
+            }
+            units = [unit for unit in units if isinstance(unit, Loop) or unit.name not in constants]
             last_use: dict[str, int] = {}
             for index, unit in enumerate(units):
                 for node in unit.nodes() if isinstance(unit, Loop) else (unit,):
@@ -142,7 +153,7 @@ class Interpreter:
             expired: list[list[str]] = [[] for _ in units]
             for tensor, index in last_use.items():
                 expired[index].append(tensor)
-            self._plans[key] = _Plan(units, steps, expired, any(node.op in CONTROL_FLOW for node in order))
+            self._plans[key] = _Plan(constants, units, steps, expired, any(node.op in CONTROL_FLOW for node in order))
         return self._plans[key]
 
     def _step(self, node: Node) -> _Step:
@@ -216,13 +227,14 @@ class _Run:
         forced: Mapping[str, Array],
     ) -> Values:
         plan = self._interpreter.plan(graph, feeds, fetches, effects)
+        given = {**plan.constants, **feeds}
         if self._interpreter.precise:
-            feeds, forced = ({name: _widen(each) for name, each in given.items()} for given in (feeds, forced))
+            given, forced = ({name: _widen(each) for name, each in part.items()} for part in (given, forced))
         wanted = set(fetches)
         if self.tap:
-            feeds = dict(self._tapped(feeds.items()))
-        values = {**feeds, **{name: forced[name] for name in feeds if name in forced}}
-        results = {name: value for name, value in feeds.items() if name in wanted}
+            given = dict(self._tapped(given.items()))
+        values = {**given, **{name: forced[name] for name in given if name in forced}} if forced else dict(given)
+        results = {name: given[name] for name in feeds if name in wanted}
         held: dict[str, int] = {}
         for unit, expired in zip(plan.units, plan.expired, strict=True):
             made = self._loop(unit, plan, values) if isinstance(unit, Loop) else self._apply(plan, unit, values)
