@@ -1,9 +1,9 @@
 """Plants a mistake in each layer of ResNet-18 in turn, and counts how often it is caught and blamed on that layer.
 
-The float rewrite is the `deploy` pipeline. The 8-bit one is ONNX Runtime's static quantizer, with one scale for each
-weight tensor. Every inner name of AFTER is obfuscated, and graphcheck is given no data.
+The float rewrite is the `deploy` pipeline. The 8-bit ones are ONNX Runtime's static quantizer, with one scale for each
+weight tensor, and `quantize_nodes`. Every inner name of AFTER is obfuscated, and graphcheck is given no data.
 
-    python -m benchmarks.planted [KIND ...] [--size 96] [--seeds 20]
+    python -m benchmarks.planted [KIND ...] [--depth 18] [--size 96] [--seeds 20]
 """
 
 import argparse
@@ -24,6 +24,8 @@ from graphcheck.ir import Graph, Literal
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Options
 from graphcheck.verify.samples.pictures import textured
+
+QUANTIZE_NODES = "fold_old_batch_norms quantize_weights quantize_nodes obfuscate_names"
 
 
 def layer_of(name: str) -> str:
@@ -135,8 +137,8 @@ MISTAKES = {
 }
 
 
-def rows(kinds: list[str], size: int, seeds: int) -> Iterator[str]:
-    graph = resnet(18, size)
+def rows(kinds: list[str], depth: int, size: int, seeds: int) -> Iterator[str]:
+    graph = resnet(depth, size)
     before = open_model(graph)
     layers = [layer_of(node.name) for node in graph if node.op in ("Conv2D", "MatMul")]
     # They stand for standardised photographs, whose values end at about 2.5.
@@ -176,15 +178,20 @@ def rows(kinds: list[str], size: int, seeds: int) -> Iterator[str]:
             (each, rewritten(with_scaled_weights(graph, each, 1.0001), "deploy obfuscate_names")) for each in layers
         )
         yield planted("float: weights off by 0.01%", afters)
+    if "quantize_nodes" in kinds:
+        yield correct("quantize_nodes: correct", rewritten(graph, QUANTIZE_NODES))
+        afters = ((each, rewritten(with_scaled_weights(graph, each, 1.05), QUANTIZE_NODES)) for each in layers)
+        yield planted("quantize_nodes: weights off by 5%", afters)
     for kind in (each for each in MISTAKES if each in kinds):
         yield planted(MISTAKES[kind], spoiled(kind))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("kinds", nargs="*", default=["correct", "per_channel", "float", *MISTAKES])
+    parser.add_argument("kinds", nargs="*", default=["correct", "per_channel", "float", "quantize_nodes", *MISTAKES])
+    parser.add_argument("--depth", type=int, default=18, choices=[18, 50])
     parser.add_argument("--size", type=int, default=96, help="the image's side")
     parser.add_argument("--seeds", type=int, default=20)
     arguments = parser.parse_args()
-    for row in rows(arguments.kinds, arguments.size, arguments.seeds):
+    for row in rows(arguments.kinds, arguments.depth, arguments.size, arguments.seeds):
         print(row, flush=True)

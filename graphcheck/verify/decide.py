@@ -31,10 +31,10 @@ def ruin(ledger: Ledger, policy: Policy) -> list[str]:
     """On typical inputs there is a budget that nobody has to state: AFTER is closer to BEFORE than a constant is."""
     return [
         f"the steps ruin the model: the error of {account.output!r} is {spread.noise / spread.variation:.0%} of its "
-        f"variation with the inputs, and one layer alone errs by {spread.coarsest_layer:.0%}"
+        f"variation with the inputs, and one layer alone errs by {spread.worst_layer:.0%}"
         for account in ledger.accounts.values()
         for spread in account.spreads[:1]
-        if spread.coarsest_layer > policy.coarse_layer and spread.noise > policy.ruinous * spread.variation > 0
+        if spread.worst_layer > policy.coarse_layer and spread.noise > policy.ruinous * spread.variation > 0
         if spread.error > policy.ruinous_size * spread.size
     ]
 

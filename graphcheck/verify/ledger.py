@@ -82,6 +82,8 @@ class Spread:
     precision: Precision = Precision.FLOAT
     coarsest_layer: float = 0.0
     """The largest error that one layer adds, as a share of the spread of its result."""
+    worst_layer: float = 0.0
+    """The same, where a kernel's shift of the whole tensor counts too."""
 
 
 @dataclass

@@ -60,6 +60,9 @@ class Policy:
 
     near: float = 0.6
     """Tensors are taken for the same if they are closer than this share of their spread. Unrelated ones are at 1.4."""
+    drifted: float = 0.3
+    """Where matches are this far apart, later tensors may be too far to be recognised. In ResNet-50 with one scale for
+    each tensor, a first round finds 27 of 127."""
     close: float = 0.01
     """Float tensors this close are matched at once. Looser matches are only tried inside a layer that fails."""
     masked: float = 0.02
@@ -94,6 +97,11 @@ class Policy:
     shrinkage: float = 2
     """Rounding has a slope of its own: up to the first times its size relative to the signal, where values cluster
     between two codes, and the second times the square of that, where many of them round to zero."""
+    seen_slope: float = 2
+    """Where that slope can be measured inside a layer, it may count this many times at the end, as behind a square.
+    The layers of 8-bit ResNet-50 have slopes of up to 0.002, and the two limits above would allow 0.02 to 1.4."""
+    seen_factor: float = 1.25
+    """A rounding that is seen to scale its values, as when all are 0 or 10.4 steps, explains this much more."""
     close_call: float = 2
     """A layer that fails by less than this is dithered more, since four runs can put its noise at half the truth."""
     probe_margin: float = 3

@@ -215,6 +215,10 @@ class Side:
         encoding = self.encoding(tensor)
         return encoding.needs if encoding else ()
 
+    def with_ranges(self, tensors: Iterable[str]) -> set[str]:
+        """A layer that starts at codes also starts at the ends of their range, or it would reach back through those."""
+        return {each for tensor in tensors for each in (tensor, *self.needs(tensor))}
+
     def is_real(self, tensor: str, values: Values) -> bool:
         return tensor in values and (is_float(values[tensor].dtype) or self.holds_codes(tensor))
 

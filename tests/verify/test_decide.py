@@ -203,9 +203,9 @@ def test_noise_near_the_variation_passes_only_if_it_adds_up_from_fine_layers():
     assert_decided(with_spread(coarsest_layer=0.5, **noisy), "inconclusive", "60% of its variation")
 
 
-@pytest.mark.parametrize("milder", [{}, {"noise": 0.9}, {"coarsest_layer": 0.1}, {"error": 0.05}])
+@pytest.mark.parametrize("milder", [{}, {"noise": 0.9}, {"worst_layer": 0.1}, {"error": 0.05}])
 def test_a_model_is_ruined_by_a_coarse_layer_that_leaves_it_worse_than_a_constant(milder):
-    ledger = with_spread(**{"error": 0.3, "noise": 1.2, "coarsest_layer": 0.5, "precision": Precision.BYTE} | milder)
+    ledger = with_spread(**{"error": 0.3, "noise": 1.2, "worst_layer": 0.5, "precision": Precision.BYTE} | milder)
     assert bool(ruin(ledger, POLICY)) == (not milder)
 
 

@@ -6,7 +6,7 @@ import pytest
 from graphcheck import cores
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.ir import GraphBuilder
-from graphcheck.verify.layers.tally import _Moments
+from graphcheck.verify.layers.moments import Moments
 from graphcheck.verify.measures import dot, largest
 from tests.verify.nets import edited, one_input, transformed
 from tests.verify.written import assert_different, assert_equivalent, judged
@@ -18,7 +18,7 @@ FIRST, SECOND = np.random.default_rng(0).normal(0, SIDE**-0.5, (2, SIDE, SIDE)).
 @pytest.mark.parametrize("shape", [(), (70_001,), (3, 70_001), (70_001, 3), (2, 5, 150, 130), (2, 2, 300, 301)])
 def test_sums_in_stretches_are_those_of_the_whole(shape):
     signal, error = np.random.default_rng(0).normal(3, 1, (2, *shape)).astype(np.float32)
-    moments, (a, b) = _Moments(), (np.asarray(each, np.float64) for each in (signal, error))
+    moments, (a, b) = Moments(), (np.asarray(each, np.float64) for each in (signal, error))
     moments.add(np.asarray(signal), np.asarray(error))
 
     found = moments.signal, moments.error, moments.signal_squares, moments.error_squares, moments.products

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property, partial, reduce
 from itertools import islice
-from operator import attrgetter
 
 import numpy as np
 
@@ -14,9 +13,10 @@ from graphcheck.engines.model import Values
 from graphcheck.ir import Array, is_float
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Forced, Layers
-from graphcheck.verify.layers.matching import match_activations
 from graphcheck.verify.layers.measuring import Measured, Measurer, fitted, their_cuts
+from graphcheck.verify.layers.rounds import Rounds
 from graphcheck.verify.layers.rows import WrongRows
+from graphcheck.verify.layers.slopes import LayerRoundings
 from graphcheck.verify.layers.starving import Starvation
 from graphcheck.verify.layers.tally import Outcome, Tally
 from graphcheck.verify.layers.weights import Weights, match_weights
@@ -66,12 +66,8 @@ class CoarseLayers:
         self._resized: Witness | None = None
         self.unsteady: set[tuple[int, Link]] = set()
         """The samples and outputs whose size flips within the rounding of their last layer."""
-        self._match_more()
-        cuts, after = self.layers.cuts()[1], sides.after
-        if any(
-            each not in cuts and after.is_last_encoding(each) and after.can_clip(each) for each in after.activations
-        ):
-            self._match_more()
+        self._rounds = Rounds(self.layers, trials, (name for name, each in self._weights.items() if each.is_folded))
+        self._rounds.match()
         for weights in self._merged_biases():
             self._forget(weights)
 
@@ -141,12 +137,24 @@ class CoarseLayers:
             self._resized = None
             for index, trial in enumerate(trials()):
                 self._add_run(tallies, self.layers.force(trial, whole=self._before.is_coarse), index)
+            self._measure_roundings({link: tallies[link] for link in tallies if rare is None or link in rare}, trials)
             if suspects := outcomes():
                 self._dither_more(suspects, trials, tallies)
             if not (failing := outcomes()):
                 return self._resized
             if witness := self._settle(failing, tallies, trials):
                 return witness
+
+    def _measure_roundings(self, tallies: dict[Link, Tally], trials: Trials) -> None:
+        """Of the layers with a slope, which until then have the benefit of the doubt."""
+        sloped = (link for link, tally in tallies.items() if not self._before.is_coarse and tally.has_slope)
+        layers = {link: LayerRoundings(self._after, link.after, self.layers.cuts()[1], self._doubts) for link in sloped}
+        for trial in trials() if layers else ():
+            values = self.layers.their_trace(trial)
+            for each in layers.values():
+                each.add(values)
+        for link, each in layers.items():
+            tallies[link].roundings = each.total()
 
     def _dither_more(self, suspects: dict[Link, Outcome], trials: Trials, tallies: dict[Link, Tally]) -> None:
         """The few ditherings so far may have predicted too little noise, above all in a layer of few values."""
@@ -191,7 +199,7 @@ class CoarseLayers:
             outcome, tally = failing[link], tallies[link]
             faults = partial(self._faults, link, trials, outcome, tally)
             wrong = self.layers.wrong_match(link, faults, failing)
-            if wrong is None and link == first and not self._match_more():
+            if wrong is None and link == first and not self._rounds.match_more():
                 runs = (self.layers.force(trial) for trial in trials()) if link in self._labels else ()
                 flipping = (run for run in runs if link in run.got and self._measurer.measure(link, run).error.any())
                 run = next(flipping, None) or max(faults(), key=lambda each: rms(each[1]), default=(None,))[0]
@@ -213,16 +221,10 @@ class CoarseLayers:
         got = np.where(error == 0, expected, np.where(np.abs(error) < POLICY.mask, expected + error, run.got[link]))
         return Witness(f"{link.before!r} {_REASONS[outcome.test]}", run.trial, link, expected, got, found, links)
 
-    def _match_more(self) -> bool:
-        """Once the matched tensors are forced, those that had drifted too far apart to be recognised come close."""
-        runs = map(partial(self.layers.force, whole=True), islice(self._trials(), 4))
-        traces = map(attrgetter("ours", "theirs"), runs)
-        return self.layers.extend(match_activations(self._before, self._after, traces, coarse=True))
-
     def _faults(self, link: Link, trials: Trials, outcome: Outcome, tally: Tally) -> Iterator[tuple[Forced, Array]]:
         for run in map(self.layers.force, islice(trials(), _CONFIRMING)):
             if link in run.got and run.got[link].size:
-                signal, error, _, _, grid, _ = self._measurer.measure(link, run)
+                signal, error, _, _, grid, *_ = self._measurer.measure(link, run)
                 if link in self._labels:
                     error = run.got[link] - self.layers.expected(link, run.ours)
                 yield run, error if link in self._labels else tally.fault(signal, error, grid, outcome)
@@ -272,9 +274,10 @@ class CoarseLayers:
             self._resized = self._resized or Witness(reason, run.trial, end, cuts=self.layers.links)
 
     def _add(self, tally: Tally, link: Link, run: Forced, measured: Measured, noise: Array | None, index: int) -> None:
-        signal, error, clipped, ranges, grid, blurred = measured
+        signal, error, clipped, ranges, grid, blurred, shift = measured
         tally.add(signal, error, noise, grid, index % _REPLICATES)
         tally.blurred += blurred
+        tally.shift_squares += shift**2 * signal.size
         tally.saturates = tally.saturates or (not run.trial.sample.main and self._measurer.saturates(link, run))
         if ranges:
             tally.clipped_squares += dot(clipped, clipped)
@@ -322,10 +325,11 @@ class CoarseLayers:
     def _starved(self) -> dict[Link, str]:
         return dict(Starvation(self.layers, self._weights, self._sources, self._trials).find(self._tallies))
 
-    def coarsest(self, output: Link) -> float:
+    def coarsest(self, output: Link, *, with_shifts: bool) -> float:
         """The largest error that one layer before the output adds, as a share of the spread of its result."""
         earlier = self._before.upstream(output.before)
-        layers = (tally.coarseness for link, tally in self._tallies.items() if link.before in earlier)
+        tallies = (tally for link, tally in self._tallies.items() if link.before in earlier)
+        layers = (tally.loss if with_shifts else tally.coarseness for tally in tallies)
         weights = (each.error for name, each in self._weights.items() if name in earlier and each.substitute.ndim > 1)
         return max((*layers, *weights), default=0.0)
 

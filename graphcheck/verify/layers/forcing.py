@@ -66,15 +66,15 @@ class Layers:
         self._forms: dict[object, dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]] = {}
         self.extend([*ends, *links])
 
-    def extend(self, links: Iterable[Link]) -> bool:
-        """Adds the first match of each tensor that never had one, and says whether there were any."""
+    def extend(self, links: Iterable[Link]) -> list[Link]:
+        """Adds the first match of each tensor that never had one, and returns those."""
         fresh = {link.before: link for link in reversed(list(links)) if link.before not in self._tried}
         self._tried |= fresh.keys()
         position = {tensor: index for index, tensor in enumerate(self.before.activations)}
         self.links = sorted([*self.links, *reversed(fresh.values())], key=lambda link: position.get(link.before, -1))
         if fresh:
             self._note_change()
-        return bool(fresh)
+        return list(fresh.values())
 
     def _forms_for(self, feeds: Values, theirs: Values) -> dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]:
         """BEFORE's shapes and types, which change only where AFTER's do: with a size, a branch or a count of turns."""
@@ -136,7 +136,7 @@ class Layers:
         return self._cuts
 
     def _note_change(self) -> None:
-        self._cuts = {link.before for link in self.links}, {link.after for link in self.links}
+        self._cuts = {link.before for link in self.links}, self.after.with_ranges(link.after for link in self.links)
         self.version += 1
 
     def drop(self, link: Link | None) -> None:
@@ -231,19 +231,18 @@ class Layers:
         sure = [each for each in self.links if each != link and (each in self.ends or each not in failing)]
         nearest = self.before.downstream([link.before], stop={each.before for each in sure})
         near = _Carried([each for each in sure if each.before in nearest])
+        as_a_whole = _Carried(near.links)
         passed = nearest.keys() - {each.before for each in sure} | {link.before}
         far = _Carried([each for each in self.ends if each.before in later])
         for run, error in faults:
-            base = self.expected(link, run.ours)
+            ours, base = run.ours[link.before], self.expected(link, run.ours)
             if not np.isfinite(error).all():
                 return True
             # With AFTER's own rounding in both, only the fault tells the two apart.
             wrong = (
                 np.where(np.isfinite(run.got[link]), run.got[link], base + error) if link in run.got else base + error
             )
-            mended, faulty = (
-                self.before.storing(link.before, wrong - by, run.ours[link.before].dtype) for by in (error, 0)
-            )
+            mended, faulty = (self.before.storing(link.before, wrong - by, ours.dtype) for by in (error, 0))
             size = ratio(rms(error), _spread(base) or rms(error))
             for carried, freed in ((near, passed), (far, later)):
                 kept = {tensor: value for tensor, value in run.forced.items() if tensor not in freed}
@@ -251,7 +250,12 @@ class Layers:
                 sound = self.before.run(run.trial.before_feeds, wanted, forced={**kept, link.before: mended})
                 harmed = self.before.run(run.trial.before_feeds, wanted, forced={**kept, link.before: faulty})
                 carried.add(self, run, sound, harmed, size)
-        return not (near.is_masked or near.share_seen < POLICY.carried or far.is_undone)
+                if carried is near and link in run.got:
+                    # The fault may be only a part of how two tensors differ, as when each channel has its own factor.
+                    own = self.before.run(run.trial.before_feeds, wanted, forced={**kept, link.before: ours})
+                    as_a_whole.add(self, run, own, harmed, size)
+        shares = (each.share_seen for each in (near, as_a_whole) if not each.is_masked)
+        return not (near.is_masked or min(shares) < POLICY.carried or far.is_undone)
 
 
 def _spread(values: Array) -> float:

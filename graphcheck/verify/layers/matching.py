@@ -58,6 +58,8 @@ class _Sketches:
         self.sizes: dict[str, list[int]] = {}
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.limits: dict[str, tuple[float, float]] = {}
+        self.shifted: set[str] = set()
+        """The tensors that their kernels may shift by more than a step."""
 
     def add(self, values: Values) -> None:
         for tensor in self.candidates:
@@ -70,6 +72,8 @@ class _Sketches:
                 self.shapes[tensor], grid = reals.shape, self.side.grid(tensor, values)
                 if grid and grid.is_bounded:
                     self.limits[tensor] = float(np.min(grid.low)), float(np.max(grid.high))
+                if grid and grid.slack > grid.step.max(initial=0):
+                    self.shifted.add(tensor)
                 for axes in [None, *(_LAYOUTS.get(reals.ndim, []) if self.layouts else [])]:
                     self.rows.setdefault((tensor, axes), []).append(unmasked(sketch(reals, axes)))
 
@@ -83,11 +87,18 @@ class _Sketches:
     def matrix(self, keys: Iterable[tuple[str, Axes]]) -> Array:
         return np.stack([np.concatenate(self.rows[key]) for key in keys])
 
+    def centred(self, key: tuple[str, Axes]) -> Array:
+        """Each run's values less their mean."""
+        return np.concatenate([each - each.mean() for each in self.rows[key]])
+
 
 def match_activations(
-    before: Side, after: Side, traces: Iterable[tuple[Values, Values]], *, coarse: bool
+    before: Side, after: Side, traces: Iterable[tuple[Values, Values]], *, coarse: bool, gone: Container[str] = ()
 ) -> dict[Link, float]:
-    """With their distances, in BEFORE's order. With `coarse`, a chain of conversions counts as its last tensor."""
+    """With their distances, in BEFORE's order. With `coarse`, a chain of conversions counts as its last tensor.
+
+    `gone` has the tensors of BEFORE that AFTER is known not to have.
+    """
 
     def candidates(side: Side) -> list[str]:
         # A range only says how codes are read, and may change while the values stay.
@@ -100,7 +111,7 @@ def match_activations(
         ]
 
     # Codes whose range is only known at run time cannot be written from outside.
-    ours = _Sketches(before, [tensor for tensor in candidates(before) if not before.needs(tensor)], layouts=False)
+    ours = _Sketches(before, [n for n in candidates(before) if not before.needs(n) and n not in gone], layouts=False)
     theirs = _Sketches(after, candidates(after), layouts=True)
     for our_values, their_values in traces:
         ours.add(our_values)
@@ -189,15 +200,21 @@ def _match_group(
             yield Link(tensor, *their_keys[column]), gaps[row, column] / spreads[row]
         else:
             rows[row] = namesake
-    # What is left may be clipped by its range, or be the very tensor that is wrong and known only by its name.
+    # What is left may be clipped or shifted, or be the very tensor that is wrong and known only by its name.
     for column, (name, axes) in enumerate(their_keys):
-        if rows and name not in taken and name in theirs.limits:
+        if not rows or name in taken:
+            continue
+        if name in theirs.limits:
             distances = {row: distance(np.clip(a[row], *theirs.limits[name]), b[column]) for row in rows}
-            row = min(distances, key=distances.__getitem__)
-            if distances[row] <= POLICY.near / 3 and b[column].std() > 0:
-                taken.add(name)
-                del rows[row]
-                yield Link(our_keys[row][0], name, axes), POLICY.near
+        elif name in theirs.shifted:
+            distances = {row: distance(ours.centred(our_keys[row]), theirs.centred((name, axes))) for row in rows}
+        else:
+            continue
+        row = min(distances, key=distances.__getitem__)
+        if distances[row] <= POLICY.near / 3 and b[column].std() > 0:
+            taken.add(name)
+            del rows[row]
+            yield Link(our_keys[row][0], name, axes), POLICY.near
     for row, namesake in rows.items():
         if namesake is not None and their_keys[namesake][0] not in taken and spreads[row] > 0:
             yield Link(our_keys[row][0], *their_keys[namesake]), math.inf

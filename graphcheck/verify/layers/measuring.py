@@ -34,6 +34,8 @@ class Measured(NamedTuple):
     """The coarser of the two models' own, in BEFORE's layout."""
     blurred: int = 0
     """How many elements a range inside the layer has had a hand in, so that their error is put down to it."""
+    shift: float = 0.0
+    """By which the kernel has moved all the values, as it may. That is left out of the error."""
 
 
 class _Region(NamedTuple):
@@ -97,10 +99,11 @@ class Measurer:
         if grid and grid.step.size == 1:
             # A finer grid puts many values midway between two codes, and a kernel sends those all the same way.
             error = np.where(np.abs(np.abs(error) - grid.step.item() / 2) < 1e-3 * grid.step.item(), 0, error)
+        shift = np.zeros(())
         if grid and grid.slack:
             free = (clipped == 0) & (error != 0)
-            shift = error.sum() / max(free.sum(), 1)
-            error = error - free * np.clip(shift, -grid.slack - grid.step, grid.slack + grid.step)
+            shift = np.clip(error.sum() / max(free.sum(), 1), -grid.slack - grid.step, grid.slack + grid.step)
+            error = error - free * shift
         if grid and grid.outward:
             away = np.sign(signal) * ((clipped == 0) & (error != 0))
             error = error - away * np.clip(dot(error, away) / max(dot(away, away), 1), 0, grid.outward)
@@ -112,6 +115,7 @@ class Measurer:
             ranges + own,
             max(grids, key=lambda each: each.variance, default=None),
             int(blurred.sum()),
+            largest(shift),
         )
 
     def _beyond_numbers(self, link: Link, run: Forced, grid: Grid | None, signal: Array) -> Array:

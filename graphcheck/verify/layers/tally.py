@@ -2,107 +2,22 @@
 
 import copy
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
-from graphcheck import cores
 from graphcheck.ir import Array
 from graphcheck.records import record
-from graphcheck.verify.measures import bulk, channel_axes, dot, finite, largest, ratio, rms, spread_out
+from graphcheck.verify.layers.moments import FEWEST_ROWS, Channels, Moments
+from graphcheck.verify.layers.slopes import Roundings, most_slope
+from graphcheck.verify.measures import bulk, channel_axes, finite, largest, ratio, rms, spread_out
 from graphcheck.verify.noise.grids import Grid
 from graphcheck.verify.policy import POLICY
 
 _ROWS_SAMPLED = 64
-_FEWEST_ROWS = 4
 _STEPS_IN_A_SIZE = 32
 _FACTORS = 2 ** np.arange(-20, 0, 0.5)
-
-
-def _channel_sums(stack: Array, axis: int) -> Array:
-    """Over all axes but that one and the first. A product with ones is several times as fast as a sum."""
-    outer, inner = math.prod(stack.shape[1:axis]), math.prod(stack.shape[axis + 1 :])
-    rows = stack.reshape(-1, inner) @ np.ones(inner) if inner > 1 else stack
-    return np.asarray(np.ones(outer) @ rows.reshape(len(stack), outer, -1))
-
-
-@dataclass
-class _Moments:
-    """Sums from which an error's size, its slope against the signal, and its mean in each channel follow."""
-
-    count: float = 0
-    signal: float = 0
-    signal_squares: float = 0
-    error: float = 0
-    error_squares: float = 0
-    products: float = 0
-    peak: float = 0
-    channels: dict[tuple[int, int], tuple[Array, float]] = field(default_factory=dict)
-    """By axis and size: each channel's sums of the signal and of the error, and how many elements each has had."""
-
-    def add(self, signal: Array, error: Array) -> None:
-        self.count += signal.size
-        self.peak = max(self.peak, largest(error))
-        axes = {1, error.ndim - 1} if error.ndim > 1 and error.size else ()
-        added = {axis: np.zeros((2, error.shape[axis])) for axis in axes}
-        for part in cores.stretches(error.shape):
-            both = np.array([signal[part], error[part]], np.float64)
-            signals, errors = both.reshape(2, -1)
-            self.signal_squares += float(signals @ signals)
-            self.error_squares += float(errors @ errors)
-            self.products += float(signals @ errors)
-            totals = both.reshape(2, -1)
-            for axis, sums in added.items():
-                totals = _channel_sums(both, axis + 1)
-                sums[:, part[axis] if axis < len(part) else slice(None)] += totals
-            self.signal += float(totals[0].sum())
-            self.error += float(totals[1].sum())
-        for axis, sums in added.items():
-            earlier, count = self.channels.get(key := (axis, error.shape[axis]), (0, 0))
-            self.channels[key] = earlier + sums, count + error.size / error.shape[axis]
-
-    @property
-    def variance(self) -> float:
-        return max(self.signal_squares / self.count - (self.signal / self.count) ** 2, 0)
-
-    @property
-    def spread(self) -> float:
-        """How the signal varies within its channels."""
-        between = (dot(sums[0], sums[0]) / count for sums, count in self.channels.values() if count >= _FEWEST_ROWS)
-        within = (self.signal_squares - max(between, default=0)) / self.count
-        return math.sqrt(max(min(within, self.variance), 0))
-
-    def planted(self, factor: float) -> "_Moments":
-        """As they would be if every value had been too large by that share."""
-        return replace(
-            self,
-            error=self.error + factor * self.signal,
-            error_squares=self.error_squares + 2 * factor * self.products + factor**2 * self.signal_squares,
-            products=self.products + factor * self.signal_squares,
-            peak=abs(factor) * math.sqrt(self.signal_squares / self.count),
-        )
-
-    @property
-    def gain(self) -> float:
-        covariance = self.products / self.count - self.signal * self.error / self.count**2
-        return covariance / self.variance if self.variance else 0.0
-
-    def offsets(self, key: tuple[int, int]) -> Array:
-        (_, sums), count = self.channels.get(key, (np.zeros((2, key[1])), 1))
-        return np.asarray((sums - sums.mean()) / count)
-
-    def fitted(self, signal: Array) -> Array:
-        """The error as one slope against the signal and an offset for each channel, as wrong weights or biases give."""
-        keys = [(axis, size) for axis, size in self.channels if signal.shape[axis : axis + 1] == (size,)]
-        if not keys:
-            return np.asarray(self.gain * (signal - self.signal / self.count) + self.error / self.count)
-        key = max(keys, key=lambda each: float(self.offsets(each).std()))
-        sums, count = self.channels[key]
-        signals, errors = (sums / count).reshape(2, -1, *[1] * (signal.ndim - 1 - key[0]))
-        within = self.signal_squares - count * dot(signals, signals)
-        slope = (self.products - count * dot(signals, errors)) / within if within > 0 else 0
-        return np.asarray(slope * (signal - signals) + errors)
 
 
 @record
@@ -122,7 +37,7 @@ def _local_sizes(signal: Array, grid: Grid | None) -> Array | None:
     magnitudes = np.abs(signal)
     usual: Array = np.asarray(bulk(magnitudes))
     levels = []
-    for axis in (axis for axis in channel_axes(signal) if signal.size >= _FEWEST_ROWS * signal.shape[axis]):
+    for axis in (axis for axis in channel_axes(signal) if signal.size >= FEWEST_ROWS * signal.shape[axis]):
         rows = np.moveaxis(magnitudes, axis, -1)
         picked = np.unravel_index(spread_out(rows.size // rows.shape[-1], _ROWS_SAMPLED), rows.shape[:-1])
         ordered = np.sort(rows[picked], axis=0)
@@ -138,16 +53,18 @@ def _local_sizes(signal: Array, grid: Grid | None) -> Array | None:
 class Tally:
     def __init__(self) -> None:
         self._relative: Tally | None = None
-        self.errors = _Moments()
-        self._noises: dict[int, _Moments] = {}
+        self.errors = Moments()
+        self._noises: dict[int, Moments] = {}
         self._rounding_squares = 0.0
         self._largest_step = self._finest_step = 0.0
         self._slack_in_steps = self._own_slope = 0.0
-        self.clipped_squares = 0.0
+        self.clipped_squares = self.shift_squares = 0.0
         self.clipped_count = self.blurred = 0
         self.saturates = False
         """Whether a probe has reached the end of a range inside the layer."""
         self.limits = (-math.inf, math.inf)
+        self.roundings: Roundings | None = None
+        """What the layer's own roundings do, if that has been measured."""
 
     def add(self, signal: Array, error: Array, noise: Array | None, grid: Grid | None, replicate: int) -> None:
         """Samples with the same `replicate` share one dithering of the weights. One with no `noise` had none."""
@@ -163,7 +80,7 @@ class Tally:
     def _add(self, signal: Array, error: Array, noise: Array | None, grid: Grid | None, replicate: int) -> None:
         self.errors.add(signal, error)
         if noise is not None:
-            self._noises.setdefault(replicate, _Moments()).add(signal, noise)
+            self._noises.setdefault(replicate, Moments()).add(signal, noise)
         if grid:
             self._rounding_squares += grid.variance * signal.size
             step = largest(finite(grid.step))
@@ -178,7 +95,7 @@ class Tally:
         """Another dithering of a sample that was added."""
         if not signal.size:
             return
-        self._noises.setdefault(replicate, _Moments()).add(signal, noise)
+        self._noises.setdefault(replicate, Moments()).add(signal, noise)
         if self._relative and (sizes := _local_sizes(signal, grid)) is not None:
             self._relative.add_noise(signal / sizes, noise / sizes, None, replicate)
 
@@ -196,6 +113,12 @@ class Tally:
         return self.errors.spread and self.error / self.errors.spread
 
     @property
+    def loss(self) -> float:
+        """The same with the kernel's shifts, which hide no other error but do their harm."""
+        shift = math.sqrt(self.shift_squares / self.errors.count)
+        return self.errors.spread and math.hypot(self.error, shift) / self.errors.spread
+
+    @property
     def clipping(self) -> float:
         return math.sqrt(self.clipped_squares / self.errors.count)
 
@@ -206,18 +129,39 @@ class Tally:
         floats = max(POLICY.sum_noise * self.errors.spread, POLICY.offset_noise * self.size)
         return math.hypot(math.sqrt(variance + self._rounding_squares / self.errors.count), floats)
 
-    @property
-    def gain_allowed(self) -> float:
+    def _judge_gain(self, roundings: Roundings | None) -> float:
         """Rounding has little slope against the signal, so a wrong factor shows long before the error is large."""
-        relative = ratio(self.noise, math.sqrt(self.errors.variance))
-        spread = rms(np.array([each.gain for each in self._noises.values()]))
-        by_chance = max(spread, relative / math.sqrt(self.errors.count))
-        own = POLICY.rounding_slope * relative + POLICY.shrinkage * relative**2
-        return (
-            POLICY.bias_margin * by_chance
+        return max(self._judge_slope(key, roundings) for key in {None, self.errors.main_channels})
+
+    def _judge_slope(self, key: Channels | None, roundings: Roundings | None) -> float:
+        line = self.errors.line(key)
+        if not line.spread:
+            return 0.0
+        relative = self.noise / line.spread
+        dithered = rms(np.array([each.line(key).slope for each in self._noises.values()]))
+        own = most_slope(relative)
+        if roundings:
+            # Where large values cancel, the slopes grow just as the scatter does.
+            growth = max(1, line.scatter / roundings.scatter) if roundings.scatter else 1
+            # Kernels also shift channels, which only the slope within them is free of.
+            own = min(own, growth * roundings.slope) if key == self.errors.main_channels else own
+            own = max(own, POLICY.seen_factor * roundings.factor)
+        allowed = (
+            POLICY.bias_margin * max(dithered, relative / math.sqrt(self.errors.count))
             + max(own, min(self._own_slope, 2.0**-8))
             + min(self._slack_in_steps, 3) / 255
         )
+        return ratio(abs(line.slope), allowed)
+
+    @property
+    def has_slope(self) -> bool:
+        """Whether it would fail if its roundings turned out to have no slope of their own."""
+        return self._is_beyond_ties and self._judge_gain(Roundings(0, 0)) > 1
+
+    @property
+    def _is_beyond_ties(self) -> bool:
+        """Errors of at most half a step are rounding, even if the values sit on ties and all round one way."""
+        return self.errors.peak > POLICY.half_step * self._finest_step
 
     def judge(self, *, sharp: bool) -> Outcome:
         """Unless it is `sharp`, there are no tests for a slope or for offsets, and the others are more lenient."""
@@ -248,13 +192,12 @@ class Tally:
             Outcome(ratio(self.error, POLICY.size_margin * noise), "size"),
             Outcome(ratio(self.errors.peak, POLICY.peak_margin * peak), "peak"),
         ]
-        # Errors of at most half a step are rounding, even if the values sit on ties and all round one way.
-        if sharp and self.errors.peak > POLICY.half_step * self._finest_step:
-            outcomes.append(Outcome(ratio(abs(self.errors.gain), self.gain_allowed), "gain"))
+        if sharp and self._is_beyond_ties:
+            outcomes.append(Outcome(self._judge_gain(self.roundings), "gain"))
             outcomes += map(self._judge_offsets, self.errors.channels)
         return outcomes
 
-    def _judge_offsets(self, key: tuple[int, int]) -> Outcome:
+    def _judge_offsets(self, key: Channels) -> Outcome:
         offsets = self.errors.offsets(key)
         spread = rms(np.array([each.offsets(key) for each in self._noises.values()]))
         # A channel that hardly varies rounds the same way every time.

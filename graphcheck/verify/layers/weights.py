@@ -47,6 +47,8 @@ class Weights:
     """The largest of those, as a share of what is allowed."""
     smallest_caught: float = 0.0
     """The factor that would put its largest weight more than half a step from its source."""
+    is_folded: bool = False
+    """Whether each output channel has taken a factor of its own."""
 
     @property
     def deviation(self) -> Deviation:
@@ -326,4 +328,6 @@ def _substituted(
     doubts = np.broadcast_to(np.where(known, doubt, 1).astype(np.float32), source.shape)
     if link.axes is not None:
         doubts = doubts.reshape([shape[axis] for axis in link.axes]).transpose(np.argsort(link.axes))
-    return Weights(link, substitute, doubts.reshape(shape), ratio(rms(step) / math.sqrt(12), rms(rounded)), rms(source))
+    error = ratio(rms(step) / math.sqrt(12), rms(rounded))
+    is_folded = bool(known.any() and low[known].max() > high[known].min())
+    return Weights(link, substitute, doubts.reshape(shape), error, rms(source), is_folded=is_folded)

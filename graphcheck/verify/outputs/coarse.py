@@ -148,7 +148,7 @@ class CoarseCheck(Check):
         return (Entry(link.before, at, Outcome.UNJUDGED, reason) for at in indexes for link in self.sides.outputs)
 
     def _blamed(self, witness: Witness) -> Iterator[Entry]:
-        cuts = {link.after for link in witness.cuts}
+        cuts = self.sides.after.with_ranges(link.after for link in witness.cuts)
         region = self.sides.after.region(witness.link.after, cuts) if witness.link else []
         ragged = [name for name in self.sides.after.layout.ragged if self.sides.after.is_rounded(name)]
         if unseen := next((each for each in region if each.rounds_unseen or set(ragged) & set(each.outputs)), None):
@@ -294,8 +294,8 @@ class CoarseCheck(Check):
         return whole
 
     def spreads(self, output: Link) -> list[Spread]:
-        coarsest = self._layers.coarsest(output) if self.faithful else 0.0
-        return [replace(each, coarsest_layer=coarsest) for each in super().spreads(output)]
+        coarsest, worst = (self._layers.coarsest(output, with_shifts=x) if self.faithful else 0 for x in (False, True))
+        return [replace(each, coarsest_layer=coarsest, worst_layer=worst) for each in super().spreads(output)]
 
     def layers(self) -> list[Deviation]:
         return self._layers.deviations() if self._checked and "_layers" in vars(self) else []

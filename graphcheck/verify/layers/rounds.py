@@ -1,0 +1,39 @@
+"""Matching a coarse model's tensors in rounds.
+
+Noise grows with depth, until a tensor is no longer recognised. Once the matched ones are forced, the next come close.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import islice
+from operator import attrgetter
+
+from graphcheck.verify.layers.forcing import Layers
+from graphcheck.verify.layers.matching import match_activations
+from graphcheck.verify.policy import POLICY
+from graphcheck.verify.trial import Trials
+
+
+class Rounds:
+    def __init__(self, layers: Layers, trials: Trials, folded: Iterable[str]) -> None:
+        """`folded` are the weights of BEFORE that have since taken in a batch norm."""
+        self._layers, self._trials = layers, trials
+        # Their bare product is often near AFTER's, but never the same.
+        readers = (each for name in folded for each in layers.before.readers.get(name, ()))
+        self._gone = {name for each in readers for name in each.outputs}
+
+    def match(self) -> None:
+        after, distances = self._layers.after, self.match_more()
+        unmatched = (name for name in after.activations if name not in self._layers.cuts()[1])
+        if any(after.is_last_encoding(name) and after.can_clip(name) for name in unmatched):
+            distances = self.match_more()
+        while max(distances, default=0) > POLICY.drifted:
+            distances = self.match_more(samples=2)
+
+    def match_more(self, samples: int = 4) -> list[float]:
+        """How far apart each of the new matches is."""
+        layers = self._layers
+        runs = map(partial(layers.force, whole=True), islice(self._trials(), samples))
+        traces = map(attrgetter("ours", "theirs"), runs)
+        distances = match_activations(layers.before, layers.after, traces, coarse=True, gone=self._gone)
+        return [distances[link] for link in layers.extend(distances)]
