@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 
 from onnx import ModelProto
 
-from graphcheck import limits
+from graphcheck import limits, mapping
 from graphcheck.engines import onnx_runtime
 from graphcheck.engines.model import Values
 from graphcheck.engines.reference import Interpreter, Session
@@ -24,18 +24,27 @@ from graphcheck.ops.static import Static
 
 
 class _Segment:
-    def __init__(self, model: ModelProto, label: str) -> None:
+    def __init__(self, model: ModelProto, weights: Values, label: str) -> None:
+        """`weights` are those that the model lacks."""
         self.seed = 0
         self._inputs, self._outputs = ([each.name for each in side] for side in (model.graph.input, model.graph.output))
-        self._model, self._label = model, label
+        self._model, self._weights, self._label = model, weights, label
         self._is_random = any(node.op_type.startswith("Random") for node in model.graph.node)
         self._session: onnx_runtime.Session | None = None
 
     def __call__(self, *values: Array) -> list[Array]:
         # A session's random streams go on from run to run, so only a new one repeats them.
         if self._session is None or self._is_random:
-            self._session = onnx_runtime.Session(self._model, self._label, seed=self.seed)
+            self._session = onnx_runtime.Session(self._model, self._label, seed=self.seed, mapped=self._weights)
         return self._session.run(dict(zip(self._inputs, values, strict=True)), self._outputs)
+
+
+def _shared(constants: Values) -> Values:
+    """A large model's weights, in a file that the runtime's process maps. In the model they are copied six times."""
+    floats = ((name, each) for name, each in constants.items() if each.dtype.kind == "f")
+    large = {name: each for name, each in floats if each.nbytes >= mapping.SMALLEST_ARRAY}
+    is_worth_it = sum(each.nbytes for each in large.values()) >= mapping.SMALLEST_FILE
+    return mapping.spilled(large.items()) if is_worth_it else {}
 
 
 class Segmented:
@@ -96,7 +105,11 @@ class Segmented:
             inputs = dict.fromkeys(name for name in read if name and name not in made and name not in b.constants)
             outputs = dict.fromkeys(name for name in made if name in leaving)
             name = self._names.fresh("onnxruntime")
-            self._segments[name] = _Segment(assemble(b, nodes, inputs, outputs, {}), lowering.graph.label)
+            weights = _shared(
+                {each: b.constants[each] for node in nodes for each in node.inputs if each in b.constants}
+            )
+            model = assemble(b, nodes, inputs, outputs, {}, weights)
+            self._segments[name] = _Segment(model, weights, lowering.graph.label)
             sources = tuple(self._ports.get(each, each) for each in inputs)
             self._ports |= {each: tensor_name(name, port) for port, each in enumerate(outputs)}
             yield Node(name, "IdentityN", sources, {"T": tuple(b.dtypes[each] for each in outputs)})

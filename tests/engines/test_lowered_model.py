@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from graphcheck import mapping
 from graphcheck.engines.loading import open_model
+from graphcheck.engines.onnx_runtime import Session
 from graphcheck.errors import InvalidModelError
 from graphcheck.ir import DType, GraphBuilder
 
@@ -76,3 +78,14 @@ def test_an_overflow_is_left_to_the_interpreter_with_a_note():
     model = open_model(g.build(y=g.Sum(g.input("x", (2,), DType.int32), 0)), engine="onnxruntime")
     assert model.run({"x": np.array([2**31 - 1, 1], np.int32)}, ["y"])["y"] == -(2**31)
     assert "fell back" in model.notes()[0]
+
+
+def test_large_weights_reach_the_runtime_beside_the_model(monkeypatch):
+    monkeypatch.setattr(mapping, "SMALLEST_FILE", 2**16)
+    sent, load = [], Session._load
+    monkeypatch.setattr(Session, "_load", lambda self, content: sent.append(self._model.ByteSize()) or load(self))
+    g, rng = GraphBuilder(), np.random.default_rng(0)
+    weights = rng.integers(-4, 5, (3, 3, 32, 64)).astype(np.float32)
+    graph = g.build(y=g.Conv2D(g.input("x", (1, 5, 5, 32)), weights, strides=[1, 1, 1, 1], padding="SAME"))
+    on_both_engines(graph, {"x": rng.integers(-4, 5, (1, 5, 5, 32)).astype(np.float32)}, ["y"])
+    assert max(sent) < weights.nbytes / 10

@@ -1,6 +1,6 @@
 """Applying the rules to a graph's nodes, and gathering what they made into an ONNX model."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -82,7 +82,9 @@ def assemble(
     inputs: Mapping[str, Shape],
     outputs: Mapping[str, Shape],
     renamed: Mapping[str, str],
+    left_out: Container[str] = (),
 ) -> ModelProto:
+    """The constants that are `left_out` have only a type and a shape."""
     model = ModelProto(
         ir_version=_IR_VERSION, producer_name="graphcheck", opset_import=[helper.make_opsetid("", OPSET)]
     )
@@ -101,5 +103,9 @@ def assemble(
         made = spelt(node.outputs)
         graph.node.append(helper.make_node(node.op, spelt(node.inputs), made, name=made[0], **node.attrs))
     for name in dict.fromkeys(name for node in nodes for name in node.inputs if name in builder.constants):
-        graph.initializer.append(numpy_helper.from_array(np.asarray(builder.constants[name]), renamed.get(name, name)))
+        value, final = np.asarray(builder.constants[name]), renamed.get(name, name)
+        if name in left_out:
+            graph.initializer.add(name=final, data_type=helper.np_dtype_to_tensor_dtype(value.dtype), dims=value.shape)
+        else:
+            graph.initializer.append(numpy_helper.from_array(value, final))
     return model
