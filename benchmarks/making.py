@@ -6,10 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
 
 from benchmarks import networks
+from benchmarks.decoders import distilgpt2
 from benchmarks.resnets import resnet
 from graphcheck.formats.loading import load_graph, save_graph
 from graphcheck.ir import Graph
@@ -31,22 +33,55 @@ def _deployed(graph: Graph) -> Graph:
     return graph
 
 
-def _optimize_onnx(source: Path, target: Path) -> None:
+def _optimize_onnx(source: Path, target: Path, level: str) -> None:
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     options.optimized_model_filepath = str(target)
     onnxruntime.InferenceSession(source, options)
 
 
+def _to_float16(source: Path, target: Path) -> None:
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    model = OnnxModel(convert_float_to_float16(onnx.load(source), keep_io_types=True))
+    model.save_model_to_file(str(target))
+
+
+def _to_int8(source: Path, target: Path) -> None:
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(source, target, per_channel=True)
+
+
+def _to_4_bits(source: Path, target: Path) -> None:
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=True)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(target))
+
+
+_ONNX_REWRITES = {
+    "folded": partial(_optimize_onnx, level="ORT_ENABLE_BASIC"),
+    "optimised": partial(_optimize_onnx, level="ORT_ENABLE_EXTENDED"),
+    "float16": _to_float16,
+    "int8": _to_int8,
+    "4bit": _to_4_bits,
+}
+
+
 def make(path: Path) -> None:
-    """NAME.folded.SUFFIX is made from NAME.SUFFIX, which must be there."""
-    name = path.name.partition(".")[0]
+    """NAME.REWRITE.SUFFIX is made from NAME.SUFFIX, which must be there."""
+    name, *rewrite = path.stem.split(".")
     source = path.with_name(name + path.suffix)
     draft = path.with_name(f"draft.{path.name}")
     if path.name == "minilm.onnx":
         shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), draft)
+    elif path.name == "distilgpt2.onnx":
+        onnx.save(distilgpt2(), draft)
     elif path.suffix == ".onnx":
-        _optimize_onnx(source, draft)
+        _ONNX_REWRITES[rewrite[0]](source, draft)
     else:
         save_graph(_GRAPHS[name]() if path == source else _deployed(load_graph(source)), draft)
     draft.replace(path)

@@ -26,6 +26,7 @@ _DEPLOYMENT = (
     "fold_old_batch_norms",
 )
 _TOKENS = ("input_ids", "attention_mask", "token_type_ids")
+_LANGUAGE_MODELS = {"minilm": ("float16", "int8", "4bit"), "distilgpt2": ("optimised", "int8")}
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,9 @@ def model(name: str) -> Path:
     if path.exists():
         return path
     path.parent.mkdir(exist_ok=True)
-    if ".folded" in name:
+    if name != stem + path.suffix:
         model(stem + path.suffix)
-    if name == f"{stem}.onnx" and stem != "minilm":
+    if name == f"{stem}.onnx" and stem not in _LANGUAGE_MODELS:
         interface = "--inputs", "image:0", "--outputs", "logits:0"
         _module("tf2onnx.convert", "--graphdef", model(f"{stem}.pb"), *interface, "--output", path)
     else:
@@ -99,6 +100,18 @@ def compare_onnx(setup: Setup) -> Lines:
     ours = _compare(*pair, *(f"--shape={name}=1,128" for name in _TOKENS))
     peer = partial(measure, sys.executable, _HERE / "peers/polygraphy_script.py", *pair, _SAMPLES)
     yield setup.line("compare minilm, ONNX", ours, peer)
+
+
+def language_model(name: str, setup: Setup) -> Lines:
+    """The verdict is a part of the result."""
+    for rewrite in _LANGUAGE_MODELS[name]:
+        pair = model(f"{name}.onnx"), model(f"{name}.{rewrite}.onnx")
+        ours, peer = setup.in_turns(
+            partial(measure, _BIN / "graphcheck", "compare", *pair, statuses=(0, 1, 3), family=True),
+            partial(measure, sys.executable, _HERE / "peers/onnxruntime_script.py", *pair, _SAMPLES, family=True),
+        )
+        verdict = re.findall(r"^[A-Z]+(?=:)", ours.output, re.MULTILINE)[0].lower()
+        yield _line(f"compare {name} with {rewrite}: {verdict}", ours, peer)
 
 
 def sweep(setup: Setup) -> Lines:
@@ -182,6 +195,7 @@ def gigabyte(setup: Setup) -> Lines:
 ROWS: dict[str, Callable[[Setup], Lines]] = {
     **{name: partial(compare, name) for name in ("resnet50", "digits", "resnet18", "mobilenet_v2", "lstm")},
     "onnx": compare_onnx,
+    **{name: partial(language_model, name) for name in _LANGUAGE_MODELS},
     **{
         row.__name__: row for row in (transform, sweep, inference, engines, empty_test, fuzz, growth, samples, gigabyte)
     },

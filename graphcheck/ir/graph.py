@@ -110,7 +110,7 @@ class Node:
     def with_attrs(self, **changes: Any) -> "Node":
         """A value of None removes the attribute."""
         merged = {**self.attrs, **changes}
-        return replace(self, attrs={name: value for name, value in merged.items() if value is not None})
+        return self.but(attrs={name: value for name, value in merged.items() if value is not None})
 
 
 @dataclass(frozen=True, eq=False)
