@@ -7,7 +7,6 @@ from onnx import helper, numpy_helper
 from safetensors.numpy import load_file
 
 LAYERS, HEADS, WIDTH = 6, 12, 768
-MISTAKES = ("epsilon", "mask", "position")
 
 
 class _Writer:
@@ -51,7 +50,7 @@ def _ends() -> tuple[list[onnx.ValueInfoProto], list[onnx.ValueInfoProto]]:
 
 
 def distilgpt2(mistake: str = "", wrong_layer: int = 3) -> onnx.ModelProto:
-    """A layer's nodes are named `/h.3/attn/...` and so on. One of the `MISTAKES` can be planted in one layer."""
+    """A layer's nodes are named `/h.3/attn/...` and so on. One can get a wrong `epsilon`, `mask` or `position`."""
     stored = load_file(hf_hub_download("distilbert/distilgpt2", "model.safetensors"))
     w = _Writer()
 

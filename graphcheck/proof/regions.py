@@ -63,13 +63,13 @@ class _Side:
         """For each term, the tensor that computes it. Later ones only rearrange it."""
 
     def finished(self, outputs: Sequence[str]) -> dict[str, Value]:
-        """The tensors of which more is made than a multiple or a rearrangement, and the outputs."""
+        """The outputs, and the tensors that are split or of which more is made than a multiple or a rearrangement."""
         values, read = self._values, set(outputs)
         for _, operation in self._makers.values():
             made = [_terms(values[name]) for name in operation.outputs if name in self.exact]
-            read.update(
-                name for name in operation.inputs if name in self.exact and made and _terms(values[name]) not in made
-            )
+            # The factors of a layer's channels cannot be told from a part of its result.
+            operands = (name for name in operation.inputs if name in self.exact and made)
+            read.update(name for name in operands if len(made) > 1 or _terms(values[name]) not in made)
         firsts = dict.fromkeys(self.first[self.stored[name]] for name in self.stored if name in read)
         return {name: values[name] for name in firsts}
 

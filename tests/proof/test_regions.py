@@ -92,6 +92,17 @@ def test_a_quantized_model_is_the_same_structure_with_tensors_rounded():
     assert result.reason == "not proved: the same structure, with 2 tensors rounded"
 
 
+@pytest.mark.parametrize(("gain", "regions"), [(1, 0), (1.1, 1)])
+def test_a_rounded_product_that_is_split_is_only_rounded(gain, regions):
+    weights = normal(8, 16)
+    nodes = """h = MatMul(x, w)  a, b = Split<axis=1, num_outputs=2>(h)  c = Softsign(a)  d = Softsign(b)
+        y = Mul(c, d)"""
+    scales = np.abs(weights).max(0) / 127
+    coded = {"codes": np.rint(weights / scales).astype(np.int8), "scale": scales * np.float32(gain)}
+    after = text_model("float[4,8] x", f"w = DequantizeLinear(codes, scale)  {nodes}", coded)
+    assert len(graphcheck.diff(text_model("float[4,8] x", nodes, {"w": weights}), after).regions) == regions
+
+
 @pytest.mark.parametrize(
     ("change", "op", "saying"),
     [({"gain": 1.2}, "MatMul", "times what it was"), ({"slope": 0.2}, "LeakyRelu", "0.2")],

@@ -173,3 +173,17 @@ def test_a_budget_can_name_an_output(budget, verdict):
 def test_a_budget_on_no_output_is_refused(budget, words):
     with pytest.raises(GraphcheckError, match=words):
         graphcheck.compare(decoder(), decoder(), max_error=budget)
+
+
+@pytest.mark.parametrize(("read", "verdict"), [("present_key", "equivalent"), ("exact", "inconclusive")])
+def test_the_quiet_channels_of_a_cache_are_judged_by_what_is_made_of_them(read, verdict):
+    """Where this call reads the unrounded values, nothing else would show what the next one loses."""
+    ends = "(float[4,8,16] x, float[4,n,16] past_key) => (float[4,m,16] present_key, float[4,m,16] y)"
+    constants = {"w": normal(16, 16) / 4 * np.float32([1] * 14 + [0.004] * 2), "head": normal(16, 16)}
+
+    def model(storing, **more):
+        nodes = f"new = MatMul(x, w)  exact = Concat<axis=1>(past_key, new)  {storing}  y = MatMul({read}, head)"
+        return written(ends, nodes, **constants, **more)
+
+    result = judged(model("present_key = Identity(exact)"), model(rounded("exact", "present_key"), step=0.05))
+    assert result.verdict == verdict, result.reason

@@ -190,8 +190,9 @@ class OnnxReader(Reader):
             if zero is None
             else zero.reshape(-1, *[1] * (codes.ndim - 1) * (node.op_type == "ConvInteger"))
         )
-        steps = (codes - zero.astype(np.float32)).astype(np.float32)
-        weights = Value(DType.float32, codes.shape, offset=Constant(steps, 0, np.full_like(steps, 0.5)))
+        steps = np.subtract(codes, zero, dtype=np.float32)
+        half = np.broadcast_to(np.float32(0.5), steps.shape)
+        weights = Value(DType.float32, codes.shape, offset=Constant(steps, 0, half))
         return self._node(file, _as_float_op(node, 2), [x, weights], known)
 
     # One node as a model

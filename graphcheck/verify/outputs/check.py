@@ -100,12 +100,20 @@ class Check(ABC):
 
     def spreads(self, output: Link) -> list[Spread]:
         whole, *parts = self.agreements[output].spreads()
+        if self._is_read_in_the_same_call(output):
+            parts = [each for each in parts if each.part is not Part.QUIET]
         if (head := self.sides.headed.get(output, output)) != output:
             parts += [replace(self.agreements[head].spreads()[0], part=Part.HEAD)]
             # Decisions that hardly change are too few to count on, and the head shows how far they are from flipping.
             if whole.decisions > 0 and whole.decisions * whole.variation < POLICY.fewest_unlike:
                 whole = replace(whole, variation=1.0)
         return [replace(each, precision=self.precision) if each.error else each for each in (whole, *parts)]
+
+    def _is_read_in_the_same_call(self, output: Link) -> bool:
+        """Whether it is a cache that other outputs are made from. Those show what its quiet channels are worth."""
+        caches = self.sides.pairing.interface.fed_back.values()
+        later = self.sides.after.downstream([output.after]) if output.before in caches else {}
+        return any(each.after in later and each.before not in caches for each in self.sides.outputs)
 
     def share_changed(self, trial: Trial, link: Link) -> float:
         agreement = self.new_agreement(link)
