@@ -14,6 +14,7 @@ from graphcheck.ir import Graph
 from graphcheck.passes.driver import apply
 from graphcheck.passes.job import Applied
 from graphcheck.passes.registry import Postcondition
+from graphcheck.progress import Progress, quiet
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface.pairing import pair
 from graphcheck.verify.options import Options
@@ -29,7 +30,7 @@ def check_step(
     engine: str | None = None,
     *,
     after: Model | None = None,
-    progress: Callable[[str], None] | None = None,
+    progress: Progress = quiet,
     sensitivity: bool = True,
     prove: bool = True,
     thrifty: bool = False,

@@ -1,20 +1,14 @@
 """Writing to a terminal, or to the log that stands in for one."""
 
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
+from graphcheck.progress import Progress, quiet
 from graphcheck.report.plain import printable
 
-Progress = Callable[[str], None]
-
-_SECONDS_BETWEEN_LOG_LINES = 10
+_BAR_WIDTH = 20
 _STYLES = {"EQUIVALENT": "bold green", "DIFFERENT": "bold red", "INCONCLUSIVE": "bold yellow"}
-
-
-def quiet(message: str) -> None:
-    """The progress of work that nobody is watching."""
 
 
 def show(text: str) -> None:
@@ -33,24 +27,22 @@ def show(text: str) -> None:
 
 @contextmanager
 def progress() -> Iterator[Progress]:
-    """A status line on a terminal. Elsewhere a plain line now and then, so that short work prints nothing."""
+    """A bar on a terminal, which is gone when the work is done. A log gets nothing."""
     if not sys.stderr.isatty():
-        yield _occasional_lines()
+        yield quiet
         return
+    from rich import progress as bars
     from rich.console import Console
-    from rich.text import Text
+    from rich.table import Column
 
-    with Console(stderr=True).status("") as status:
-        yield lambda message: status.update(Text(printable(message), no_wrap=True, overflow="ellipsis"))
+    words = bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
+    columns = bars.BarColumn(_BAR_WIDTH), bars.TimeElapsedColumn(), words
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True, expand=True) as bar:
+        bar.add_task("", total=None)
 
+        def tell(doing: str, share: float | None = None, /) -> None:
+            # With no total the bar pulses. `update` takes None for no change.
+            task = bar.tasks[0]
+            task.description, task.completed, task.total = printable(doing), share or 0, None if share is None else 1
 
-def _occasional_lines() -> Progress:
-    started = last = time.monotonic()
-
-    def log(message: str) -> None:
-        nonlocal last
-        if time.monotonic() - last >= _SECONDS_BETWEEN_LOG_LINES:
-            last = time.monotonic()
-            print(f"[{last - started:.0f} s] {printable(message)}", file=sys.stderr, flush=True)
-
-    return log
+        yield tell

@@ -1,6 +1,6 @@
 """Did this rewrite change the model? This plans the samples, has them examined, and reports what the ledger says."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +9,7 @@ from graphcheck import cores
 from graphcheck.engines.model import Model
 from graphcheck.errors import InvalidModelError
 from graphcheck.fidelity import Fidelity
+from graphcheck.progress import Progress, quiet
 from graphcheck.verify import summary
 from graphcheck.verify.decide import decide, ruin
 from graphcheck.verify.examination import Examination, Terms
@@ -43,7 +44,7 @@ def compare_models(
     *,
     fidelity: Fidelity | None = None,
     bound: float | None = None,
-    progress: Callable[[str], None] | None = None,
+    progress: Progress = quiet,
     sensitivity: bool = True,
     prove: bool = True,
     thrifty: bool = False,
@@ -61,7 +62,7 @@ def compare_models(
         pairing = pair(before, after, options, matched := match_ends(before, after, options))
     except InvalidModelError as error:
         return _invalid(blank, str(error))
-    terms = Terms(options, fidelity, bound, progress or (lambda _: None))
+    terms = Terms(options, fidelity, bound, progress)
     terms.progress("looking for a proof")
     is_hopeless = thrifty and fidelity is Fidelity.QUANTIZING and not options.require_proof
     attempt = attempt_proof(before, after, matched, options) if prove and not is_hopeless else Attempt()
@@ -128,7 +129,7 @@ def _examined(
         ledger.accounts[output].proved = True
     count = after_a_proof(count) if is_settled and (thrifty or not options.samples) else count
     plan = kept_if_small(lambda: samples(pairing, options, count, proved=is_settled))
-    first = last = Examination(sides, plan, ledger, terms)
+    first = last = Examination(sides, plan, ledger, terms, count + len(pairing.interface.given))
     first.run(refine=count >= MANY_SAMPLES and not is_settled)
     budget = search_budget(min(count, affordable)) // (4 if thrifty else 1) * (attempt.question is not None)
     budget = budget if options.search is None else options.search
@@ -140,7 +141,7 @@ def _examined(
         side.model.is_stateful(side.inputs, side.outputs) for side in (sides.before, sides.after)
     ):
         calls = list(sequences((trial.sample for trial in first.main_trials()), first.next_index))
-        last = Examination(Sides(pairing, POLICY.calls), calls.__iter__, ledger, terms)
+        last = Examination(Sides(pairing, POLICY.calls), calls.__iter__, ledger, terms, len(calls))
         last.run(refine=False)
         last.close()
     blank = _with_regions(blank, attempt) if ledger.failure and not is_located else blank

@@ -13,6 +13,7 @@ from graphcheck.engines.model import Values
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError, UnsupportedError
 from graphcheck.fidelity import Fidelity
 from graphcheck.ir import Array, identical
+from graphcheck.progress import Progress
 from graphcheck.records import record
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.ledger import Debt, Entry, Ledger, Outcome
@@ -40,7 +41,7 @@ class Terms(NamedTuple):
     options: Options
     fidelity: Fidelity | None
     bound: float | None
-    progress: Callable[[str], None]
+    progress: Progress
 
 
 @record
@@ -69,8 +70,12 @@ def _is_finite(values: Values, tensor: str) -> bool:
 
 
 class Examination:
-    def __init__(self, sides: Sides, plan: Callable[[], Iterable[Sample]], ledger: Ledger, terms: Terms) -> None:
-        self.sides, self._plan, self._ledger, self._terms = sides, plan, ledger, terms
+    def __init__(
+        self, sides: Sides, plan: Callable[[], Iterable[Sample]], ledger: Ledger, terms: Terms, count: int
+    ) -> None:
+        """The plan has about `count` samples."""
+        self.sides, self._plan, self._ledger, self._terms, self._count = sides, plan, ledger, terms, count
+        self.progress = terms.progress
         self.next_index = 0
         self.identical = True
         self._set_aside = 0
@@ -95,11 +100,17 @@ class Examination:
             if not sample.main:
                 return
             if sample.index not in self._refusals:
+                self._tell("looking into", sample)
                 yield self.sides.prepare(sample)
 
     def _probes(self) -> Iterator[Trial]:
-        probes = (sample for sample in chain(self._plan(), [*self._found]) if not sample.main)
-        return (self.sides.run(sample) for sample in probes if sample.index not in self._refusals)
+        for sample in chain(self._plan(), [*self._found]):
+            if not sample.main and sample.index not in self._refusals:
+                self._tell("looking into", sample)
+                yield self.sides.run(sample)
+
+    def _tell(self, doing: str, sample: Sample) -> None:
+        self.progress(f"{doing} {sample}", sample.index / max(self._count, self.next_index, sample.index + 1))
 
     def _choose_check(self) -> Check:
         sides, trials, options, fidelity = self.sides, self.main_trials, self._terms.options, self._terms.fidelity
@@ -176,7 +187,7 @@ class Examination:
 
     def _try(self, sample: Sample) -> Trial | None:
         ledger, sides = self._ledger, self.sides
-        self._terms.progress(f"running {sample}")
+        self._tell("running", sample)
         ledger.owe(sample.index, Debt(str(sample), sample.group, sample.main))
         self.next_index = max(self.next_index, sample.index + 1)
         trial = sides.run(sample)
@@ -220,7 +231,6 @@ class Examination:
 
     def run_unplanned(self, sample: Sample) -> Trial | None:
         """None if BEFORE refuses it, or it is too large."""
-        self._terms.progress(f"searching: {sample.group}")
         try:
             trial = self.sides.run(sample)
         except (LimitError, UnsupportedError):

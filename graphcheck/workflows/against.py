@@ -6,8 +6,8 @@ from collections.abc import Callable
 from graphcheck.engines.model import Model
 from graphcheck.errors import DuplicateNameError
 from graphcheck.fidelity import ROUNDING
+from graphcheck.progress import Progress, quiet
 from graphcheck.report.entries import Entry, Size, Status
-from graphcheck.report.terminal import Progress, quiet
 from graphcheck.verify.interface.choosing import choose_ends
 from graphcheck.verify.result import Result, Verdict
 from graphcheck.workflows.comparing import compare_pair, diff_pair

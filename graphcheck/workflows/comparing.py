@@ -7,8 +7,8 @@ from pathlib import Path
 
 from graphcheck.engines.model import Model
 from graphcheck.fidelity import EXACT, ROUNDING
+from graphcheck.progress import Progress, quiet
 from graphcheck.report.entries import Entry, Size, Status
-from graphcheck.report.terminal import Progress, quiet
 from graphcheck.verify.options import Options
 from graphcheck.verify.result import Result, Verdict
 from graphcheck.workflows.keys import REPRODUCER_CASE

@@ -5,8 +5,8 @@ from dataclasses import replace
 from graphcheck import files
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError
+from graphcheck.progress import Progress, quiet
 from graphcheck.report.entries import Entry
-from graphcheck.report.terminal import Progress, quiet
 from graphcheck.verify.options import Options
 from graphcheck.verify.result import Result
 from graphcheck.workflows import convert_lite

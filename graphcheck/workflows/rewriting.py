@@ -18,10 +18,10 @@ from graphcheck.passes.driver import Step, apply
 from graphcheck.passes.job import Applied, Job
 from graphcheck.passes.pipeline import parse_pipeline
 from graphcheck.passes.registry import Invocation, Pass
+from graphcheck.progress import Progress, quiet
 from graphcheck.report.entries import Entry, Size, Status
 from graphcheck.report.plain import counted
 from graphcheck.report.tables import LOSSY
-from graphcheck.report.terminal import Progress, quiet
 from graphcheck.verify.options import Budget, Options
 from graphcheck.verify.result import Result, Verdict, basis
 from graphcheck.workflows.comparing import entry_for, failing, within_size
@@ -202,7 +202,7 @@ class Rewriting:
             engine=self.settings.get("engine"),
             after=after,
             thrifty=self._thrifty,
-            progress=lambda text: self.progress(f"{applied.name}: {text}"),
+            progress=lambda text, share=None: self.progress(f"{applied.name}: {text}", share),
         )
         is_lossy = applied.fidelity in LOSSY and before is not self.model
         try:

@@ -9,8 +9,8 @@ from graphcheck.errors import GraphcheckError, UnsupportedError
 from graphcheck.formats.loading import save_graph
 from graphcheck.ir import Graph, execution_order
 from graphcheck.passes.pipeline import parse_pipeline, run_pipeline
+from graphcheck.progress import Progress, quiet
 from graphcheck.report.entries import Entry
-from graphcheck.report.terminal import Progress, quiet
 from graphcheck.workflows.rewriting import FREEZE, Rewriting, Stage, Transforms, pipeline_name, steps_of
 from graphcheck.workflows.settings import Settings
 
