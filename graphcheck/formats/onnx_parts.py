@@ -173,7 +173,8 @@ class Part:
             self.inputs[name] = self._add_input(alias, given[name])
         for name in (name for name in shifted if name in read):
             self.inputs[name], seen_as[name] = self._add_shift(name)
-        self._add_stored(name for name in read if name not in given)
+        constant_outputs = dict.fromkeys(name for name in fetches if name in file.constants)
+        self._add_stored(name for name in read | constant_outputs if name not in given)
         for step in steps:
             self._add_step(step, fed, seen_as)
         self.outputs = {name: self._add_output(name) for name in fetches}

@@ -8,6 +8,7 @@ from graphcheck.engines.model import Held, Role
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError
 from graphcheck.ir import DType
 from graphcheck.ir.dtypes import BFLOAT16
+from tests.verify.written import written
 
 X = np.array([[1, -2], [3, 4]], np.float32)
 
@@ -314,3 +315,9 @@ def test_only_our_own_error_comes_out_of_a_damaged_file():
         except GraphcheckError:
             outcomes.add("refused")
     assert outcomes == {True, False, "refused"}
+
+
+def test_a_constant_output_of_a_model_that_is_rebuilt_to_be_run():
+    nodes = "h = Cast<to=16>(x)  y = Cast<to=1>(h)  c = Constant<value=float[1] {3}>()"
+    model = open_model(written("(float[2] x) => (float[2] y, float[1] c)", nodes))
+    assert model.run({"x": np.float32([1, 2])}, ["y"])["y"].tolist() == [1, 2]

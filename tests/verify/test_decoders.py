@@ -187,3 +187,30 @@ def test_the_quiet_channels_of_a_cache_are_judged_by_what_is_made_of_them(read, 
 
     result = judged(model("present_key = Identity(exact)"), model(rounded("exact", "present_key"), step=0.05))
     assert result.verdict == verdict, result.reason
+
+
+def merged_decoder(gain=1.0):
+    """As exporters merge the first call with the later ones, which return a dummy for the encoder's cache."""
+    ends = """(int64[batch,seq] input_ids, float[batch,frames,16] encoder_hidden_states, bool[1] use_cache_branch,
+            float[batch,past,16] past_decoder_key, float[batch,past_frames,16] past_encoder_key)
+        => (float[batch,seq,16] y, float[batch,total,16] present_decoder_key, float[a,b,16] present_encoder_key)"""
+
+    def attention(keys, name):
+        return f"""{name}_t = Transpose<perm=[0,2,1]>({keys})  {name}_s = MatMul(x, {name}_t)
+            {name}_p = Softmax({name}_s)  {name} = MatMul({name}_p, {keys})"""
+
+    nodes = f"""x = Gather(words, input_ids)  present_decoder_key = Concat<axis=1>(past_decoder_key, x)
+        cross, present_encoder_key = If(use_cache_branch) <
+            then_branch = later () => (float[?,?,16] v, float[0,1,16] dummy) {{
+                {attention("past_encoder_key", "u")}  v = Mul(u, gain)  dummy = Identity(nothing) }},
+            else_branch = first () => (float[?,?,16] w, float[?,?,16] keys) {{
+                keys = Tanh(encoder_hidden_states)  {attention("keys", "w")} }}>
+        {attention("present_decoder_key", "own")}  y = Add(own, cross)"""
+    return written(ends, nodes, words=WORDS / 4, gain=gain, nothing=np.zeros((0, 1, 16), np.float32))
+
+
+def test_the_next_token_attends_to_the_keys_that_the_first_call_made_of_the_encoder():
+    drawn = main_samples(merged_decoder(), dims={"frames": (7, 7)})
+    step = next(each.values for each in drawn if each.group == "the next token")
+    np.testing.assert_allclose(step["past_encoder_key"], np.tanh(step["encoder_hidden_states"]), atol=1e-5)
+    assert "the next token" in judged(merged_decoder(), merged_decoder(1.01)).divergence.sample

@@ -63,10 +63,11 @@ class InUse:
             return [soon, None, late, None]
 
         def kind(words: str, *lengths: tuple[int, int], padded: bool = False) -> _Kind | None:
-            calls = [self._sized({past: at} | ({new: count} if new else {})) for at, count in lengths]
+            calls = [self._sized(kept | {past: at} | ({new: count} if new else {})) for at, count in lengths]
             found = _Kind(words, list(filter(None, calls)), padded)
             return found if all(calls) and self._runs_on(found) else None
 
+        kept = self._made_by_the_first_call(past)
         step = new.of(self._usual) if new else max(self._growth(self._usual).values())
         if first := new and kind("a prompt", (0, step)):
             later = kind("the next token", (0, step), (step, 1))
@@ -76,6 +77,19 @@ class InUse:
             first, later = kind("a first token", tokens[0]), kind("the next token", *tokens)
             more = kind("the next token after padding", *tokens, padded=True)
         return [first, first, later, more, later, more] if later or more else []
+
+    def _made_by_the_first_call(self, past: Symbol) -> dict[Symbol, int]:
+        """The length of the encoder's part of a cache, which has a name of its own and yet follows from an input."""
+        if not (self._symbols and any(map(_is_from_an_encoder, self._fed_back))):
+            return {}
+        values = self._drawn(np.random.default_rng(0), self._sized({past: 0}) or self._usual, 0)
+        returned = self._returned(values | self._fitting(values, 0, 0)) or {}
+        return {
+            symbol: returned[name].shape[axis]
+            for symbol in self._symbols.free
+            for name, axis in symbol.slots
+            if symbol != past and name in returned and returned[name].ndim > axis and returned[name].size
+        }
 
     def _runs_on(self, kind: _Kind) -> bool:
         values = self._called_up_to(kind, 0)
