@@ -48,7 +48,6 @@ class _Reading:
     mode: str = "MIN_FIRST"
     narrow: bool = False
     axis: int = -1
-    summed: bool = False
 
     @staticmethod
     def by(node: Node, ends: Sequence[str]) -> "_Reading":
@@ -58,9 +57,7 @@ class _Reading:
 
     def quantization(self, dtype: DType, low: Array, high: Array) -> Quantization:
         if self.mode == _CENTRED:
-            found = centred_grid(Span.of(low, high, dtype.numpy)).quantization(dtype.numpy)
-            # A sum's operands are widened by a whole number of steps for each of their own, which errs over 255.
-            return replace(found, slack=255.0) if self.summed else found
+            return centred_grid(Span.of(low, high, dtype.numpy)).quantization(dtype.numpy)
         mode = "MIN_FIRST" if self.mode == _ZERO_FIRST else self.mode
         grid = decoding_grid(low, high, dtype.numpy, mode, self.narrow)
         found = grid.quantization(dtype.numpy, None if self.axis == -1 else self.axis, self.narrow)
@@ -169,6 +166,7 @@ class _Recipe:
     grid: Callable[..., Quantization]
     operands: tuple[str, ...]
     measures: bool = False
+    is_rough_sum: bool = False
 
     def encoding(self, tensor: str, constants: Values, measured: set[str]) -> Encoding:
         def read(values: Values) -> Quantization:
@@ -176,14 +174,15 @@ class _Recipe:
                 return self.grid(*(constants[name] if name in constants else values[name] for name in self.operands))
 
         needs = tuple(name for name in self.operands if name not in constants and name != tensor)
-        return Encoding(self.held, read, needs, self.measures or not measured.isdisjoint(needs))
+        return Encoding(self.held, read, needs, self.measures or not measured.isdisjoint(needs), self.is_rough_sum)
 
 
 def _recipes(graph: Graph, order: Sequence[Node]) -> Iterator[tuple[str, _Recipe]]:
     for tensor, reading in _readings(graph, order).items():
         if dtype := graph.dtype(tensor):
-            reading = replace(reading, summed=graph[tensor].op in ("QuantizedBiasAdd", "QuantizedAdd"))
-            yield tensor, _Recipe(Held.CODES, partial(reading.quantization, dtype), reading.ends)
+            # A sum's operands are widened by a whole number of steps for each of their own, which errs over 255.
+            is_sum = graph[tensor].op in ("QuantizedBiasAdd", "QuantizedAdd")
+            yield tensor, _Recipe(Held.CODES, partial(reading.quantization, dtype), reading.ends, is_rough_sum=is_sum)
     for node in order:
         if node.op in _FAKE_QUANTS:
             yield node.name, _Recipe(Held.ROUNDED, partial(_fake_quant_grid, node), node.inputs[1:])

@@ -76,6 +76,8 @@ class Encoding:
     """The tensors that carry its range or scale at run time."""
     dynamic: bool = False
     """Whether the range follows the data in each run, so that it cannot clip."""
+    is_rough_sum: bool = False
+    """Whether its kernel adds its first two operands with an error far beyond its step."""
 
     @staticmethod
     def fixed(quantization: Quantization, held: Held = Held.CODES) -> "Encoding":

@@ -69,7 +69,7 @@ class _Side:
             made = [_terms(values[name]) for name in operation.outputs if name in self.exact]
             # The factors of a layer's channels cannot be told from a part of its result.
             operands = (name for name in operation.inputs if name in self.exact and made)
-            read.update(name for name in operands if len(made) > 1 or _terms(values[name]) not in made)
+            read.update(name for name in operands if made.count(_terms(values[name])) != 1)
         firsts = dict.fromkeys(self.first[self.stored[name]] for name in self.stored if name in read)
         return {name: values[name] for name in firsts}
 

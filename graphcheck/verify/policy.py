@@ -102,6 +102,13 @@ class Policy:
     The layers of 8-bit ResNet-50 have slopes of up to 0.002, and the two limits above would allow 0.02 to 1.4."""
     seen_factor: float = 1.25
     """A rounding that is seen to scale its values, as when all are 0 or 10.4 steps, explains this much more."""
+    own_shift: float = 0.5
+    coherent: float = 12
+    """A layer's mean error may be the first times its noise, beyond what its last roundings are seen to add. One
+    further inside that leans to a side counts the second times as much as its noise, as in a mean of 144 values."""
+    slight_factor: float = 0.25
+    """Weights that are within this of their source, as a factor, are followed into their layer. In a recurrent cell,
+    5% on them is only 0.3% on its result."""
     close_call: float = 2
     """A layer that fails by less than this is dithered more, since four runs can put its noise at half the truth."""
     probe_margin: float = 3

@@ -207,6 +207,10 @@ class Side:
     def is_rounded(self, tensor: str) -> bool:
         return self.encoding(tensor) is not None or self.static(tensor).dtype in _HALVES
 
+    @cached_property
+    def rough_sums(self) -> dict[str, None]:
+        return {name: None for name in self.activations if (found := self.encoding(name)) and found.is_rough_sum}
+
     def holds_codes(self, tensor: str) -> bool:
         encoding = self.encoding(tensor)
         return encoding is not None and encoding.held is Held.CODES

@@ -1,5 +1,7 @@
 """`diff` names the places that changed, and no others."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -133,3 +135,9 @@ def test_a_mask_that_is_cast_to_half_precision_is_only_rounded():
     weights = normal(16, 16)
     assert graphcheck.diff(masked(1, weights), masked(10, np.float16(weights))).regions == ()
     assert graphcheck.diff(masked(1, weights), masked(10, np.float16(1.1 * weights))).regions
+
+
+def test_eight_bit_kernels_only_round():
+    model = graphcheck.load(Path(__file__).parents[2] / "cases/demo/digits.pb")
+    result = graphcheck.diff(model, graphcheck.transform(model, "eight_bit", verify=False))
+    assert (bool(result.rounded), result.regions) == (True, ())

@@ -14,9 +14,9 @@ from graphcheck.ir import Array, is_float
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Forced, Layers
 from graphcheck.verify.layers.measuring import Measured, Measurer, fitted, their_cuts
+from graphcheck.verify.layers.roundings import LayerRoundings
 from graphcheck.verify.layers.rounds import Rounds
 from graphcheck.verify.layers.rows import WrongRows
-from graphcheck.verify.layers.slopes import LayerRoundings
 from graphcheck.verify.layers.starving import Starvation
 from graphcheck.verify.layers.tally import Outcome, Tally
 from graphcheck.verify.layers.weights import Weights, match_weights
@@ -29,11 +29,13 @@ from graphcheck.verify.trial import Sides, Trial, Trials, Witness
 
 _REPLICATES = 4
 _CONFIRMING = 12
+_MOST_FOLLOWED = 8
 _OTHER_SEEDS = 500
 _REASONS = {
     "size": "differs by more than its quantization allows",
     "peak": "has elements that differ by more than its quantization allows",
     "gain": "is off by a factor that rounding cannot cause",
+    "shift": "is shifted as a whole, by more than rounding can cause",
     "offsets": "has offsets in its channels that rounding cannot cause",
 }
 
@@ -93,7 +95,22 @@ class CoarseLayers:
         for weights in [each for each in self._weights.values() if each.excess is not None]:
             if witness := self._settle_weights(weights):
                 return witness
-        return self._check(self._trials, self._tallies, None)
+        scaled = (each for each in self._weights.values() if 0 < abs(each.factor - 1) < POLICY.slight_factor)
+        faults = filter(None, map(self._follow_factor, islice(scaled, _MOST_FOLLOWED)))
+        return self._check(self._trials, self._tallies, None) or next(faults, None)
+
+    def _follow_factor(self, weights: Weights) -> Witness | None:
+        """Weights may have taken in a factor that BEFORE applies elsewhere. If not, their layer shows it too."""
+        link, layers = weights.link, self.layers
+        source, runs = layers.expected(link, self._sources), (layers.force(x, whole=True) for x in self._trials())
+        using = list(islice((run for run in islice(runs, _CONFIRMING) if link.before in run.ours), 4))
+        if not (
+            using and layers.carries_on(link, [(run, source * (weights.factor - 1)) for run in using], clearly=True)
+        ):
+            return None
+        found = Deviation(link.before, link.after, abs(weights.factor - 1), weights.error)
+        reason = f"the constant {link.before!r} is {weights.factor:.3g} times its source"
+        return Witness(reason, using[0].trial, link, source, weights.substitute * weights.factor, found, layers.links)
 
     def check_probe(self, trial: Trial) -> Witness | str:
         """The first layer that is wrong, or else why the probe shows nothing of the outputs, if it does not."""
@@ -146,9 +163,11 @@ class CoarseLayers:
                 return witness
 
     def _measure_roundings(self, tallies: dict[Link, Tally], trials: Trials) -> None:
-        """Of the layers with a slope, which until then have the benefit of the doubt."""
-        sloped = (link for link, tally in tallies.items() if not self._before.is_coarse and tally.has_slope)
-        layers = {link: LayerRoundings(self._after, link.after, self.layers.cuts()[1], self._doubts) for link in sloped}
+        """Of the layers with a slope or a shift, which until then have the benefit of the doubt."""
+        leaning = (link for link, tally in tallies.items() if not self._before.is_coarse and tally.leans)
+        layers = {
+            link: LayerRoundings(self._after, link.after, self.layers.cuts()[1], self._doubts) for link in leaning
+        }
         for trial in trials() if layers else ():
             values = self.layers.their_trace(trial)
             for each in layers.values():
@@ -222,7 +241,7 @@ class CoarseLayers:
         return Witness(f"{link.before!r} {_REASONS[outcome.test]}", run.trial, link, expected, got, found, links)
 
     def _faults(self, link: Link, trials: Trials, outcome: Outcome, tally: Tally) -> Iterator[tuple[Forced, Array]]:
-        for run in map(self.layers.force, islice(trials(), _CONFIRMING)):
+        for run in map(partial(self.layers.force, whole=bool(self._before.rough_sums)), islice(trials(), _CONFIRMING)):
             if link in run.got and run.got[link].size:
                 signal, error, _, _, grid, *_ = self._measurer.measure(link, run)
                 if link in self._labels:
@@ -245,6 +264,7 @@ class CoarseLayers:
             self._add(tallies[link], link, run, measured, noises.get(link), index)
 
         # Other threads must not start runs.
+        self._measurer.rough_parts(run)
         slow = {link: None for link in links if self._measurer.may_run(link, run)}
         quick = [link for link in links if link not in slow]
         cores.spread(add, quick, (run.got[link].size for link in quick))
@@ -274,10 +294,12 @@ class CoarseLayers:
             self._resized = self._resized or Witness(reason, run.trial, end, cuts=self.layers.links)
 
     def _add(self, tally: Tally, link: Link, run: Forced, measured: Measured, noise: Array | None, index: int) -> None:
-        signal, error, clipped, ranges, grid, blurred, shift = measured
+        signal, error, clipped, ranges, grid, blurred, slack_taken = measured
         tally.add(signal, error, noise, grid, index % _REPLICATES)
         tally.blurred += blurred
-        tally.shift_squares += shift**2 * signal.size
+        tally.slack_taken += slack_taken
+        if (rough := self._measurer.rough_parts(run).get(link)) is not None:
+            tally.shift_squares += dot(rough, rough)
         tally.saturates = tally.saturates or (not run.trial.sample.main and self._measurer.saturates(link, run))
         if ranges:
             tally.clipped_squares += dot(clipped, clipped)

@@ -34,6 +34,8 @@ from graphcheck.verify.trial import Trial
 
 _BYTES_OF_TWO_TRACES, _BYTES_OF_MORE = 2**29, 2**25
 _MOST_CAUSES = 8
+_MANY, _FEW = 64, 4
+"""How many elements count as independent. Neighbours err together, and a rounded bias errs alike on every sample."""
 
 
 @dataclass
@@ -48,6 +50,8 @@ class Forced:
     forced: dict[str, Array]
     ours: Values
     """What BEFORE computes from the forced values, as stored."""
+    rough: dict[Link, Array] | None = None
+    """The part of each layer's error that is due to rough sums, once it has been measured."""
 
 
 class Layers:
@@ -221,11 +225,18 @@ class Layers:
         doubt = 0 if earlier.is_twin else np.linalg.norm(cured - share * whole) / whole.sum()
         return bool(share > POLICY.cured or share + POLICY.size_margin * doubt > 1)
 
-    def carries_on(self, link: Link, faults: Iterable[tuple[Forced, Array]], failing: Collection[Link] = ()) -> bool:
+    def carries_on(
+        self,
+        link: Link,
+        faults: Iterable[tuple[Forced, Array]],
+        failing: Collection[Link] = (),
+        *,
+        clearly: bool = False,
+    ) -> bool:
         """A defect goes on into AFTER's later tensors just as BEFORE would carry it, and is not undone or masked.
 
         So the fault is sent through BEFORE, to the next matches and to the ends, and looked for there. Matches that are
-        `failing` too may be wrong in the same way, and are passed over.
+        `failing` too may be wrong in the same way, and are passed over. It has to show `clearly` if no test has failed.
         """
         later = self.before.downstream_in_any_turn(link.before)
         sure = [each for each in self.links if each != link and (each in self.ends or each not in failing)]
@@ -234,6 +245,8 @@ class Layers:
         as_a_whole = _Carried(near.links)
         passed = nearest.keys() - {each.before for each in sure} | {link.before}
         far = _Carried([each for each in self.ends if each.before in later])
+        # A factor that has moved on makes the layer fail that takes it back. Without one, the ends must be clearer.
+        is_answered = link not in failing or any(each != link and each.before in later for each in failing)
         for run, error in faults:
             ours, base = run.ours[link.before], self.expected(link, run.ours)
             if not np.isfinite(error).all():
@@ -254,8 +267,8 @@ class Layers:
                     # The fault may be only a part of how two tensors differ, as when each channel has its own factor.
                     own = self.before.run(run.trial.before_feeds, wanted, forced={**kept, link.before: ours})
                     as_a_whole.add(self, run, own, harmed, size)
-        shares = (each.share_seen for each in (near, as_a_whole) if not each.is_masked)
-        return not (near.is_masked or min(shares) < POLICY.carried or far.is_undone)
+        shares = (each.share_seen - clearly * each.doubt(_MANY) for each in (near, as_a_whole) if not each.is_masked)
+        return not (near.is_masked or min(shares) < POLICY.carried or far.is_undone(_MANY if is_answered else _FEW))
 
 
 def _spread(values: Array) -> float:
@@ -305,11 +318,10 @@ class _Carried:
     def share_seen(self) -> float:
         return self._shared / self._predicted if self._predicted else 0.0
 
-    @property
-    def is_undone(self) -> bool:
+    def is_undone(self, independent: int) -> bool:
         """Far from the fault, other errors blur the measurement, so it has to be clear."""
-        if not self._predicted:
-            return True
-        # Neighbouring elements err together, so only a few dozen are counted as independent.
-        doubt = np.sqrt(self._seen / self._predicted / min(self._count, 64))
-        return bool(self.share_seen + 2 * doubt < POLICY.carried)
+        return not self._predicted or abs(self.share_seen) + self.doubt(independent) < POLICY.carried
+
+    def doubt(self, independent: int) -> float:
+        """By how much the share may be off."""
+        return 2 * math.sqrt(ratio(self._seen, self._predicted * min(self._count, independent)))

@@ -58,8 +58,6 @@ class _Sketches:
         self.sizes: dict[str, list[int]] = {}
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.limits: dict[str, tuple[float, float]] = {}
-        self.shifted: set[str] = set()
-        """The tensors that their kernels may shift by more than a step."""
 
     def add(self, values: Values) -> None:
         for tensor in self.candidates:
@@ -72,8 +70,6 @@ class _Sketches:
                 self.shapes[tensor], grid = reals.shape, self.side.grid(tensor, values)
                 if grid and grid.is_bounded:
                     self.limits[tensor] = float(np.min(grid.low)), float(np.max(grid.high))
-                if grid and grid.slack > grid.step.max(initial=0):
-                    self.shifted.add(tensor)
                 for axes in [None, *(_LAYOUTS.get(reals.ndim, []) if self.layouts else [])]:
                     self.rows.setdefault((tensor, axes), []).append(unmasked(sketch(reals, axes)))
 
@@ -206,7 +202,7 @@ def _match_group(
             continue
         if name in theirs.limits:
             distances = {row: distance(np.clip(a[row], *theirs.limits[name]), b[column]) for row in rows}
-        elif name in theirs.shifted:
+        elif theirs.side.conversions(name)[-1] in theirs.side.rough_sums:
             distances = {row: distance(ours.centred(our_keys[row]), theirs.centred((name, axes))) for row in rows}
         else:
             continue

@@ -16,6 +16,7 @@ from graphcheck.verify.measures import difference, dot, finite, largest, masked_
 from graphcheck.verify.noise.dither import Ditherer
 from graphcheck.verify.noise.floats import noise_in
 from graphcheck.verify.noise.grids import Grid
+from graphcheck.verify.noise.sums import if_exact
 from graphcheck.verify.outputs.kinds import jumps
 from graphcheck.verify.policy import POLICY
 
@@ -34,8 +35,8 @@ class Measured(NamedTuple):
     """The coarser of the two models' own, in BEFORE's layout."""
     blurred: int = 0
     """How many elements a range inside the layer has had a hand in, so that their error is put down to it."""
-    shift: float = 0.0
-    """By which the kernel has moved all the values, as it may. That is left out of the error."""
+    slack_taken: float = 0.0
+    """As a `Tally` has it."""
 
 
 class _Region(NamedTuple):
@@ -71,6 +72,18 @@ class Measurer:
             self._regions[key] = _Region(inner, ranges, moved, deciding, rough)
         return self._regions[key]
 
+    def rough_parts(self, run: Forced) -> dict[Link, Array]:
+        """It takes a run of each model that has rough sums, the first time."""
+        if run.rough is None:
+            before, after, trial = self._before, self._after, run.trial
+            links = [link for link in run.got if link not in self._labels]
+            ours, theirs = {link.before for link in links}, {link.after for link in links}
+            own = if_exact(before, trial.before_feeds, run.ours, run.forced, ours)
+            other = if_exact(after, trial.after_feeds, run.theirs, their_cuts(self._layers, run), theirs)
+            run.rough = {link: -fitted(link, other[link.after], run.got[link]) for link in links if link.after in other}
+            run.rough |= {link: run.rough.get(link, 0) + own[link.before] for link in links if link.before in own}
+        return run.rough
+
     def measure(self, link: Link, run: Forced) -> Measured:
         expected, got = self._layers.expected(link, run.ours), run.got[link]
         if link in self._labels:
@@ -89,6 +102,8 @@ class Measurer:
             or signal.min(initial=0) < -POLICY.mask
         ):
             error = self._beyond_numbers(link, run, grid, signal)
+        if (rough := self.rough_parts(run).get(link)) is not None:
+            error = error - rough
         if self._region(link).approximates:
             error = np.where(np.abs(error) < POLICY.approximation * POLICY.saturation * 2.0**-24, 0, error)
         saturated = self._saturation(link, run)
@@ -99,11 +114,12 @@ class Measurer:
         if grid and grid.step.size == 1:
             # A finer grid puts many values midway between two codes, and a kernel sends those all the same way.
             error = np.where(np.abs(np.abs(error) - grid.step.item() / 2) < 1e-3 * grid.step.item(), 0, error)
-        shift = np.zeros(())
+        taken = np.zeros(())
         if grid and grid.slack:
             free = (clipped == 0) & (error != 0)
-            shift = np.clip(error.sum() / max(free.sum(), 1), -grid.slack - grid.step, grid.slack + grid.step)
-            error = error - free * shift
+            shift = error.sum() / max(free.sum(), 1)
+            taken = free * np.clip(shift, -grid.slack - grid.step, grid.slack + grid.step)
+            error = error - taken
         if grid and grid.outward:
             away = np.sign(signal) * ((clipped == 0) & (error != 0))
             error = error - away * np.clip(dot(error, away) / max(dot(away, away), 1), 0, grid.outward)
@@ -115,7 +131,7 @@ class Measurer:
             ranges + own,
             max(grids, key=lambda each: each.variance, default=None),
             int(blurred.sum()),
-            largest(shift),
+            float(taken.sum()),
         )
 
     def _beyond_numbers(self, link: Link, run: Forced, grid: Grid | None, signal: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from graphcheck.ir import Array
 from graphcheck.records import record
 from graphcheck.verify.layers.moments import FEWEST_ROWS, Channels, Moments
-from graphcheck.verify.layers.slopes import Roundings, most_slope
+from graphcheck.verify.layers.roundings import Roundings, most_slope
 from graphcheck.verify.measures import bulk, channel_axes, finite, largest, ratio, rms, spread_out
 from graphcheck.verify.noise.grids import Grid
 from graphcheck.verify.policy import POLICY
@@ -59,6 +59,8 @@ class Tally:
         self._largest_step = self._finest_step = 0.0
         self._slack_in_steps = self._own_slope = 0.0
         self.clipped_squares = self.shift_squares = 0.0
+        self.slack_taken = 0.0
+        """The sum of what was left out of the errors, as a shift of the grid that kernels may make."""
         self.clipped_count = self.blurred = 0
         self.saturates = False
         """Whether a probe has reached the end of a range inside the layer."""
@@ -153,10 +155,20 @@ class Tally:
         )
         return ratio(abs(line.slope), allowed)
 
+    def _judge_shift(self, roundings: Roundings) -> float:
+        """Of the whole tensor, which the offsets leave out."""
+        dithered = rms(np.array([each.error / each.count for each in self._noises.values()]))
+        by_chance = max(dithered, self.noise / math.sqrt(self.errors.count))
+        own = roundings.shift + self.noise * (POLICY.own_shift + POLICY.coherent * roundings.lean)
+        return ratio(
+            abs(self.errors.error + self.slack_taken) / self.errors.count, POLICY.bias_margin * by_chance + own
+        )
+
     @property
-    def has_slope(self) -> bool:
-        """Whether it would fail if its roundings turned out to have no slope of their own."""
-        return self._is_beyond_ties and self._judge_gain(Roundings(0, 0)) > 1
+    def leans(self) -> bool:
+        """Whether it would fail if its roundings turned out to have no slope or shift of their own."""
+        slight = Roundings(shift=self._slack_in_steps * self._largest_step)
+        return self._is_beyond_ties and max(self._judge_gain(slight), self._judge_shift(slight)) > 1
 
     @property
     def _is_beyond_ties(self) -> bool:
@@ -194,6 +206,7 @@ class Tally:
         ]
         if sharp and self._is_beyond_ties:
             outcomes.append(Outcome(self._judge_gain(self.roundings), "gain"))
+            outcomes += [Outcome(self._judge_shift(self.roundings), "shift")] if self.roundings else []
             outcomes += map(self._judge_offsets, self.errors.channels)
         return outcomes
 
@@ -211,6 +224,8 @@ class Tally:
             return self._relative.fault(signal / sizes, error / sizes, None, replace(outcome, relative=False)) * sizes
         if self.error > POLICY.size_margin * self.noise:
             return error
+        if outcome.test == "shift":
+            return np.full(signal.shape, (self.errors.error + self.slack_taken) / self.errors.count)
         if outcome.test in ("gain", "offsets"):
             return self.errors.fitted(signal)
         return np.where(np.abs(error) > 2.5 * self.noise, error, 0)

@@ -49,6 +49,8 @@ class Weights:
     """The factor that would put its largest weight more than half a step from its source."""
     is_folded: bool = False
     """Whether each output channel has taken a factor of its own."""
+    factor: float = 1.0
+    """Otherwise, the one that all have taken."""
 
     @property
     def deviation(self) -> Deviation:
@@ -329,5 +331,6 @@ def _substituted(
     if link.axes is not None:
         doubts = doubts.reshape([shape[axis] for axis in link.axes]).transpose(np.argsort(link.axes))
     error = ratio(rms(step) / math.sqrt(12), rms(rounded))
-    is_folded = bool(known.any() and low[known].max() > high[known].min())
-    return Weights(link, substitute, doubts.reshape(shape), error, rms(source), is_folded=is_folded)
+    least, most = (float(low[known].max()), float(high[known].min())) if known.any() else (1.0, 1.0)
+    common = 1.0 if least > most or least <= 1 <= most else (least + most) / 2
+    return Weights(link, substitute, doubts.reshape(shape), error, rms(source), is_folded=least > most, factor=common)

@@ -11,6 +11,7 @@ from graphcheck.engines.model import Held, Values
 from graphcheck.ir import Array
 from graphcheck.verify.measures import finite, for_each
 from graphcheck.verify.noise.floats import noise_in, nudged
+from graphcheck.verify.noise.sums import corrections
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 
@@ -84,17 +85,6 @@ def _roundings(side: Side, values: Values, cuts: Collection[str], exact: Collect
             yield tensor, tensor in stirred
 
 
-def _grid_shifts(side: Side, values: Values, cuts: Collection[str], seed: int) -> Iterator[tuple[str, Array]]:
-    """For the tensors inside layers whose kernels may shift the whole grid by more than a step."""
-    for tensor in side.activations:
-        grid = tensor not in cuts and side.is_last_encoding(tensor) and side.grid(tensor, values)
-        if grid and grid.slack > (step := float(grid.step.max(initial=0))) > 0:
-            shape, rng = values[tensor].shape, np.random.default_rng(seed)
-            # A bias is widened with an error of its own, so channels do not all shift alike.
-            shift = grid.slack * (rng.choice([-0.7, 0.7]) + rng.uniform(-0.5, 0.5, shape[-1:]))
-            yield tensor, np.broadcast_to(np.rint(shift / step) if side.holds_codes(tensor) else shift, shape)
-
-
 class Ditherer:
     def __init__(self, side: Side, doubts: Values, gain: float = 1) -> None:
         """`doubts` has, for some constants, the share of their step that is still to be accounted for.
@@ -162,8 +152,9 @@ class Ditherer:
         changes |= side.dithered.get(key, changed_weights) if large and not self._doubts else changed_weights()
         forced = {tensor: value for tensor, value in changes.items() if tensor not in inner}
         shifted = {tensor: changes[tensor] for tensor in inner}
-        if seed % 2:
-            shifted |= dict(_grid_shifts(side, base, cuts, seed))
+        if self._gain != 1 or not cuts:
+            # A layer's own error is measured without that of its sums, but the ends and the decisions have it.
+            shifted |= corrections(side, values)
         ranges = {each: values[each] for tensor in forced for each in side.needs(tensor) if each not in side.stored}
         return side.run(feeds, wanted, forced={**cuts, **forced, **ranges}, shifted=shifted)
 

@@ -1,4 +1,4 @@
-"""A weight that is a few percent off, in a layer whose rounding is larger than that."""
+"""A weight or a bias that is slightly off, in a layer whose rounding is larger than that."""
 
 from pathlib import Path
 
@@ -6,7 +6,12 @@ import numpy as np
 import pytest
 
 import graphcheck
-from tests.verify.nets import edited, normal, one_input, transformed
+from graphcheck.engines.graph_model import GraphModel
+from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.forcing import Forced, Layers, _Carried
+from graphcheck.verify.side import Side
+from tests.verify.nets import edited, mlp, normal, one_input, transformed
+from tests.verify.written import ROWS, WEIGHTS, judged, rounded, stored, written
 
 DIGITS = Path(__file__).parents[2] / "cases/demo/digits.pb"
 EIGHT_BITS = "fold_constants fold_old_batch_norms quantize_weights quantize_nodes"
@@ -67,3 +72,45 @@ def test_values_that_all_round_one_way_are_no_wrong_factor(factor, verdict):
     after = one_input(lambda g, x: clustered(g, x, rounds=True, factor=factor), (64, 16))
     result = graphcheck.compare(before, after, samples=8)
     assert result.equivalent == verdict, result.reason
+
+
+@pytest.mark.parametrize(("by", "verdict"), [(0.0, "equivalent"), (0.08, "different"), (-0.08, "different")])
+def test_a_shifted_bias_does_not_hide_behind_the_error_of_a_kernel_that_adds(by, verdict):
+    model = mlp()
+    wrong = transformed(edited(model, "fc2/bias", lambda b: b + by), "quantize_nodes")
+    assert graphcheck.compare(model, wrong, samples=16).verdict == verdict
+
+
+@pytest.mark.parametrize(("steps", "verdict"), [(0, "equivalent"), (0.7, "different")])
+def test_a_shift_of_less_than_a_step_is_found(steps, verdict):
+    bias, ends = normal(16), "(float[64,16] x) => (float[64,16] y)"
+    before = written(ends, "y = Gemm(x, w, b)", w=WEIGHTS, b=bias)
+    wrong = bias + np.float32(0.06 * steps)
+    after = written(ends, f"g = Gemm(x, w, b)  {rounded('g', 'y')}", w=WEIGHTS, b=wrong, step=0.06)
+    assert judged(before, after).verdict == verdict
+
+
+@pytest.mark.parametrize(("folded", "verdict"), [(0.95, "equivalent"), (1.0, "different")])
+def test_a_factor_on_recurrent_weights_is_wrong_unless_it_was_folded_in(folded, verdict):
+    """They move the cell's result by a tenth of that factor."""
+    ends, recurrent = "(float[6,8,16] x) => (float[6,1,8,16] y)", normal(1, 16, 16, seed=1, scale=0.03)
+    constants = {"w": WEIGHTS[None], "step": 1 / 127}
+    cell = "h = RNN<hidden_size=16>(x, w, r)"
+    before = written(ends, f"r = Mul(source, by)  {cell}  y = Identity(h)", source=recurrent, by=folded, **constants)
+    codes = stored(recurrent * np.float32(0.95))
+    after = written(ends, f"r = DequantizeLinear(codes, scale)  {cell}  {rounded('h', 'y')}", **codes, **constants)
+    assert judged(before, after).verdict == verdict
+
+
+@pytest.mark.parametrize(("share", "is_undone"), [(0.0, True), (-3.0, False), (1.0, False)])
+def test_only_ends_that_show_none_of_a_fault_have_undone_it(share, is_undone):
+    """A rounded bias errs alike on every sample, and can look like the opposite of a slight fault."""
+    side, link, sound, effect = (
+        Side(GraphModel(mlp()), ["x"], ["y"]),
+        Link("y", "y"),
+        normal(64, 10),
+        normal(1, 10) / 50,
+    )
+    carried, run = _Carried([link]), Forced(None, {}, {link: sound + share * effect}, {}, {})
+    carried.add(Layers(side, side, [], [link]), run, {"y": sound}, {"y": sound + effect}, 0.1)
+    assert carried.is_undone(64) == is_undone
