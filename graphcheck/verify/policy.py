@@ -145,6 +145,8 @@ class Policy:
     """An output's error, or share of flips, over the noise that reaches it. Sound generated pairs are near 1."""
     most_ditherings: int = 32
     """The noise is measured on this many runs before an output is held to be beyond it."""
+    many_values: int = 1000
+    """Where only two samples are affordable, one run measures the noise of ends with this many values."""
     slight_clipping: float = 0.125
     """Clipping that dwarfs the rounding passes while it costs less than this share of the output's variation (18 dB).
     Correct calibrated models err by 1 to 4% on their data."""

@@ -28,7 +28,7 @@ class Rounds:
         if any(after.is_last_encoding(name) and after.can_clip(name) for name in unmatched):
             distances = self.match_more()
         while max(distances, default=0) > POLICY.drifted:
-            distances = self.match_more(samples=2)
+            distances = self.match_more(samples=1 if self._are_large() else 2)
 
     def match_more(self, samples: int = 4) -> list[float]:
         """How far apart each of the new matches is."""
@@ -37,3 +37,8 @@ class Rounds:
         traces = map(attrgetter("ours", "theirs"), runs)
         distances = match_activations(layers.before, layers.after, traces, coarse=True, gone=self._gone)
         return [distances[link] for link in layers.extend(distances)]
+
+    def _are_large(self) -> bool:
+        """Whether a run is costly. One sample then has enough values to tell tensors apart."""
+        values = self._layers.their_trace(next(iter(self._trials())))
+        return sum(values[link.after].size for link in self._layers.links if link.after in values) > POLICY.cheap_run

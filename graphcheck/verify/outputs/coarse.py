@@ -170,7 +170,10 @@ class CoarseCheck(Check):
             Propagation(self.sides, self.new_agreement),
             cycle(islice(self.trials(), POLICY.most_ditherings)),
         )
-        while noise.runs < max(2, min(len(self._owed) // 4, 8)) or (
+        is_one_enough = len(self._owed) <= 2 and all(
+            each.count >= POLICY.many_values for each in self.agreements.values()
+        )
+        while noise.runs < max(2 - is_one_enough, min(len(self._owed) // 4, 8)) or (
             noise.runs < POLICY.most_ditherings
             and any(noise.exceeded(*each, POLICY.propagated_margin) for each in self.agreements.items())
         ):
