@@ -83,7 +83,7 @@ class Spread:
     coarsest_layer: float = 0.0
     """The largest error that one layer adds, as a share of the spread of its result."""
     worst_layer: float = 0.0
-    """The same, where a kernel's shift of the whole tensor counts too."""
+    """The same, where the error of kernels that add roughly counts too."""
 
 
 @dataclass

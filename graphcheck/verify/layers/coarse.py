@@ -101,14 +101,12 @@ class CoarseLayers:
 
     def _follow_factor(self, weights: Weights) -> Witness | None:
         """Weights may have taken in a factor that BEFORE applies elsewhere. If not, their layer shows it too."""
-        link, layers = weights.link, self.layers
+        link, layers, off = weights.link, self.layers, weights.factor - 1
         source, runs = layers.expected(link, self._sources), (layers.force(x, whole=True) for x in self._trials())
         using = list(islice((run for run in islice(runs, _CONFIRMING) if link.before in run.ours), 4))
-        if not (
-            using and layers.carries_on(link, [(run, source * (weights.factor - 1)) for run in using], clearly=True)
-        ):
+        if not (using and layers.carries_on(link, [(run, source * off) for run in using], clearly=True)):
             return None
-        found = Deviation(link.before, link.after, abs(weights.factor - 1), weights.error)
+        found = Deviation(link.before, link.after, abs(off), min(weights.error, abs(off) / 2))
         reason = f"the constant {link.before!r} is {weights.factor:.3g} times its source"
         return Witness(reason, using[0].trial, link, source, weights.substitute * weights.factor, found, layers.links)
 
@@ -299,7 +297,7 @@ class CoarseLayers:
         tally.blurred += blurred
         tally.slack_taken += slack_taken
         if (rough := self._measurer.rough_parts(run).get(link)) is not None:
-            tally.shift_squares += dot(rough, rough)
+            tally.rough_squares += dot(rough, rough)
         tally.saturates = tally.saturates or (not run.trial.sample.main and self._measurer.saturates(link, run))
         if ranges:
             tally.clipped_squares += dot(clipped, clipped)
@@ -347,11 +345,11 @@ class CoarseLayers:
     def _starved(self) -> dict[Link, str]:
         return dict(Starvation(self.layers, self._weights, self._sources, self._trials).find(self._tallies))
 
-    def coarsest(self, output: Link, *, with_shifts: bool) -> float:
+    def coarsest(self, output: Link, *, with_sums: bool) -> float:
         """The largest error that one layer before the output adds, as a share of the spread of its result."""
         earlier = self._before.upstream(output.before)
         tallies = (tally for link, tally in self._tallies.items() if link.before in earlier)
-        layers = (tally.loss if with_shifts else tally.coarseness for tally in tallies)
+        layers = (tally.loss if with_sums else tally.coarseness for tally in tallies)
         weights = (each.error for name, each in self._weights.items() if name in earlier and each.substitute.ndim > 1)
         return max((*layers, *weights), default=0.0)
 

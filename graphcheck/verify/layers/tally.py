@@ -58,7 +58,7 @@ class Tally:
         self._rounding_squares = 0.0
         self._largest_step = self._finest_step = 0.0
         self._slack_in_steps = self._own_slope = 0.0
-        self.clipped_squares = self.shift_squares = 0.0
+        self.clipped_squares = self.rough_squares = 0.0
         self.slack_taken = 0.0
         """The sum of what was left out of the errors, as a shift of the grid that kernels may make."""
         self.clipped_count = self.blurred = 0
@@ -116,9 +116,9 @@ class Tally:
 
     @property
     def loss(self) -> float:
-        """The same with the kernel's shifts, which hide no other error but do their harm."""
-        shift = math.sqrt(self.shift_squares / self.errors.count)
-        return self.errors.spread and math.hypot(self.error, shift) / self.errors.spread
+        """The same with the error of its rough sums, which hides no other but does its harm."""
+        rough = math.sqrt(self.rough_squares / self.errors.count)
+        return self.errors.spread and math.hypot(self.error, rough) / self.errors.spread
 
     @property
     def clipping(self) -> float:
@@ -160,9 +160,11 @@ class Tally:
         dithered = rms(np.array([each.error / each.count for each in self._noises.values()]))
         by_chance = max(dithered, self.noise / math.sqrt(self.errors.count))
         own = roundings.shift + self.noise * (POLICY.own_shift + POLICY.coherent * roundings.lean)
-        return ratio(
-            abs(self.errors.error + self.slack_taken) / self.errors.count, POLICY.bias_margin * by_chance + own
-        )
+        return ratio(abs(self._shift), POLICY.bias_margin * by_chance + own)
+
+    @property
+    def _shift(self) -> float:
+        return (self.errors.error + self.slack_taken) / self.errors.count
 
     @property
     def leans(self) -> bool:
@@ -176,7 +178,7 @@ class Tally:
         return self.errors.peak > POLICY.half_step * self._finest_step
 
     def judge(self, *, sharp: bool) -> Outcome:
-        """Unless it is `sharp`, there are no tests for a slope or for offsets, and the others are more lenient."""
+        """Unless it is `sharp`, there are no tests for a slope, a shift or offsets, and the others are more lenient."""
         outcomes = self._outcomes(sharp)
         if relative := self._relative:
             # A few small elements may carry all the weight there, so it takes many to be as sure.
@@ -225,7 +227,7 @@ class Tally:
         if self.error > POLICY.size_margin * self.noise:
             return error
         if outcome.test == "shift":
-            return np.full(signal.shape, (self.errors.error + self.slack_taken) / self.errors.count)
+            return np.full(signal.shape, self._shift)
         if outcome.test in ("gain", "offsets"):
             return self.errors.fitted(signal)
         return np.where(np.abs(error) > 2.5 * self.noise, error, 0)

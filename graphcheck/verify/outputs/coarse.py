@@ -297,7 +297,7 @@ class CoarseCheck(Check):
         return whole
 
     def spreads(self, output: Link) -> list[Spread]:
-        coarsest, worst = (self._layers.coarsest(output, with_shifts=x) if self.faithful else 0 for x in (False, True))
+        coarsest, worst = (self._layers.coarsest(output, with_sums=x) if self.faithful else 0 for x in (False, True))
         return [replace(each, coarsest_layer=coarsest, worst_layer=worst) for each in super().spreads(output)]
 
     def layers(self) -> list[Deviation]:
