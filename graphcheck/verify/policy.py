@@ -100,6 +100,8 @@ class Policy:
     seen_slope: float = 2
     """Where that slope can be measured inside a layer, it may count this many times at the end, as behind a square.
     The layers of 8-bit ResNet-50 have slopes of up to 0.002, and the two limits above would allow 0.02 to 1.4."""
+    seen_scatter: float = 1.5
+    """A slope comes by chance from at most this many times the noise that a layer's error is seen to have."""
     seen_factor: float = 1.25
     """A rounding that is seen to scale its values, as when all are 0 or 10.4 steps, explains this much more."""
     own_shift: float = 0.5
@@ -146,7 +148,7 @@ class Policy:
     most_ditherings: int = 32
     """The noise is measured on this many runs before an output is held to be beyond it."""
     many_values: int = 1000
-    """Where only two samples are affordable, one run measures the noise of ends with this many values."""
+    """This many show the size of a noise in one run, which is used where only two samples are affordable."""
     slight_clipping: float = 0.125
     """Clipping that dwarfs the rounding passes while it costs less than this share of the output's variation (18 dB).
     Correct calibrated models err by 1 to 4% on their data."""

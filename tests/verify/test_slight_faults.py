@@ -11,7 +11,7 @@ from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Forced, Layers, _Carried
 from graphcheck.verify.side import Side
 from tests.verify.nets import edited, mlp, normal, one_input, transformed
-from tests.verify.written import ROWS, WEIGHTS, judged, rounded, stored, written
+from tests.verify.written import WEIGHTS, judged, rounded, stored, written
 
 DIGITS = Path(__file__).parents[2] / "cases/demo/digits.pb"
 EIGHT_BITS = "fold_constants fold_old_batch_norms quantize_weights quantize_nodes"

@@ -142,6 +142,9 @@ class Tally:
         relative = self.noise / line.spread
         dithered = rms(np.array([each.line(key).slope for each in self._noises.values()]))
         own = most_slope(relative)
+        if roundings and key == self.errors.main_channels and self.errors.count >= POLICY.many_values:
+            # Dithering the layer's input can predict several times the noise that is there.
+            dithered *= min(1, POLICY.seen_scatter * line.scatter / relative)
         if roundings:
             # Where large values cancel, the slopes grow just as the scatter does.
             growth = max(1, line.scatter / roundings.scatter) if roundings.scatter else 1
