@@ -177,11 +177,26 @@ class _Recipe:
         return Encoding(self.held, read, needs, self.measures or not measured.isdisjoint(needs), self.is_rough_sum)
 
 
+def _is_rough_sum(graph: Graph, node: Node, readings: Mapping[str, _Reading]) -> bool:
+    """A sum's operands are widened by a whole number of steps for each of their own, which errs over 255 of them.
+
+    If it reads them with other ranges than the rest of the model does, more than that is wrong with it.
+    """
+
+    def identity(end: str) -> object:
+        return graph[end].literal or end
+
+    return node.op in ("QuantizedBiasAdd", "QuantizedAdd") and all(
+        codes in readings and [*map(identity, ends)] == [*map(identity, readings[codes].ends)]
+        for codes, *ends in _coded_operands(node)
+    )
+
+
 def _recipes(graph: Graph, order: Sequence[Node]) -> Iterator[tuple[str, _Recipe]]:
-    for tensor, reading in _readings(graph, order).items():
+    readings = _readings(graph, order)
+    for tensor, reading in readings.items():
         if dtype := graph.dtype(tensor):
-            # A sum's operands are widened by a whole number of steps for each of their own, which errs over 255.
-            is_sum = graph[tensor].op in ("QuantizedBiasAdd", "QuantizedAdd")
+            is_sum = _is_rough_sum(graph, graph[tensor], readings)
             yield tensor, _Recipe(Held.CODES, partial(reading.quantization, dtype), reading.ends, is_rough_sum=is_sum)
     for node in order:
         if node.op in _FAKE_QUANTS:

@@ -7,6 +7,7 @@ import pytest
 
 import graphcheck
 from graphcheck.engines.graph_model import GraphModel
+from graphcheck.ir import GraphBuilder
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Forced, Layers, _Carried
 from graphcheck.verify.side import Side
@@ -114,3 +115,30 @@ def test_only_ends_that_show_none_of_a_fault_have_undone_it(share, is_undone):
     carried, run = _Carried([link]), Forced(None, {}, {link: sound + share * effect}, {}, {})
     carried.add(Layers(side, side, [], [link]), run, {"y": sound}, {"y": sound + effect}, 0.1)
     assert carried.is_undone(64) == is_undone
+
+
+@pytest.mark.parametrize(("down", "verdict"), [(1.1, "equivalent"), (0.95, "different")])
+def test_a_factor_may_move_from_one_operand_of_a_product_to_the_other(down, verdict):
+    def attention(query, key, rounds):
+        steps = [rounded(each, f"{each}r") if rounds else f"{each}r = Identity({each})" for each in "qk"]
+        nodes = f"q = MatMul(x, wq)  k = MatMul(x, wk)  {' '.join(steps)}  t = Transpose(kr)  y = MatMul(qr, t)"
+        weights = {"wq": WEIGHTS * np.float32(query), "wk": normal(16, 16, seed=1, scale=0.25) / np.float32(key)}
+        return written("(float[32,16] x) => (float[32,32] y)", nodes, **weights, step=0.05)
+
+    assert judged(attention(1, 1, False), attention(1.1, down, True)).verdict == verdict
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.0, "equivalent"), (1.2, "different")])
+def test_a_sum_that_reads_a_wrong_range_is_no_error_of_its_kernel(factor, verdict):
+    def residual(g, x):
+        hidden = g.Relu(g.MatMul(x, WEIGHTS))
+        return g.Add(hidden, g.MatMul(hidden, normal(16, 16, seed=1, scale=0.25)))
+
+    model = one_input(residual, (32, 16))
+    coded = transformed(model, "quantize_nodes")
+    if factor != 1:
+        add, g = next(node for node in coded if node.op == "QuantizedAdd"), GraphBuilder()
+        stretch = g.build(stretched=g.Mul(g.input("old", ()), g.const(np.float32(factor), name="by")))
+        coded = coded.with_node(stretch["by"]).with_node(stretch["stretched"].but(inputs=(add.inputs[3], "by")))
+        coded = coded.with_node(add.but(inputs=(*add.inputs[:3], "stretched", *add.inputs[4:])))
+    assert graphcheck.compare(model, coded, samples=8).verdict == verdict

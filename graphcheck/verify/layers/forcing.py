@@ -167,7 +167,11 @@ class Layers:
         """
         if crossed := self._crossing(link):
             return crossed if link in self.ends else link
-        if link not in self.ends and (self._is_matched_again(link) or not self.carries_on(link, faults(), failing)):
+        if link not in self.ends and (
+            self._is_matched_again(link)
+            or not self.carries_on(link, faults(), failing)
+            or self._is_made_up_for(link, faults(), failing)
+        ):
             return link
         cuts = self.cuts()[0]
         read = {tensor for operation in self.before.region(link.before, cuts) for tensor in operation.inputs}
@@ -179,6 +183,23 @@ class Layers:
         if len(earlier) > _MOST_CAUSES:
             earlier = self._least_alike(earlier, faults())
         return next((each for each in earlier if self._causes(each, link, faults())), None)
+
+    def _is_made_up_for(self, link: Link, faults: Iterable[tuple[Forced, Array]], failing: Collection[Link]) -> bool:
+        """By another failing match where the two meet, as when a query is scaled up and its key down."""
+        before, later = self.before, self.before.downstream([link.before])
+        others = [each.before for each in failing if each.before not in later]
+        joint = {each for each in before.downstream(others) if each in later and each != link.before} & self.cuts()[0]
+        freed = before.downstream([link.before, *others], stop=joint)
+        first = before.downstream([link.before], stop=joint)
+        meetings, squares = [each for each in self.links if each.before in joint and each.before in first], np.zeros(2)
+        for run, _ in faults if meetings else ():
+            kept = {tensor: value for tensor, value in run.forced.items() if tensor not in freed}
+            for at, forced in enumerate((kept, kept | {n: v for n, v in run.forced.items() if n == link.before})):
+                values = before.run(run.trial.before_feeds, [each.before for each in meetings], forced=forced)
+                for each in (each for each in meetings if each in run.got and each.before in values):
+                    if (expected := self.expected(each, values)).shape == run.got[each].shape:
+                        squares[at] += distance(expected, run.got[each]) ** 2
+        return bool(squares[0] < squares[1])
 
     def _least_alike(self, links: list[Link], faults: Iterable[tuple[Forced, Array]]) -> list[Link]:
         """Trying a cause takes a run, and a match that agrees closely can hardly be one."""

@@ -142,7 +142,11 @@ class Tally:
         relative = self.noise / line.spread
         dithered = rms(np.array([each.line(key).slope for each in self._noises.values()]))
         own = most_slope(relative)
-        if roundings and key == self.errors.main_channels and self.errors.count >= POLICY.many_values:
+        if key is None and (channels := self.errors.main_channels):
+            # A channel that hardly varies rounds the same way every time, so its values count as one.
+            between = 1 - (self.errors.line(channels).spread / line.spread) ** 2
+            dithered = max(dithered, relative / 2 * math.sqrt(max(between, 0) / channels[1]))
+        elif roundings and self.errors.count >= POLICY.many_values:
             # Dithering the layer's input can predict several times the noise that is there.
             dithered *= min(1, POLICY.seen_scatter * line.scatter / relative)
         if roundings:
