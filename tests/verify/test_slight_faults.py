@@ -10,6 +10,8 @@ from graphcheck.engines.graph_model import GraphModel
 from graphcheck.ir import GraphBuilder
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Forced, Layers, _Carried
+from graphcheck.verify.layers.roundings import Roundings
+from graphcheck.verify.layers.tally import Tally
 from graphcheck.verify.side import Side
 from tests.verify.nets import edited, mlp, normal, one_input, transformed
 from tests.verify.written import WEIGHTS, judged, rounded, stored, written
@@ -142,3 +144,12 @@ def test_a_sum_that_reads_a_wrong_range_is_no_error_of_its_kernel(factor, verdic
         coded = coded.with_node(stretch["by"]).with_node(stretch["stretched"].but(inputs=(add.inputs[3], "by")))
         coded = coded.with_node(add.but(inputs=(*add.inputs[:3], "stretched", *add.inputs[4:])))
     assert graphcheck.compare(model, coded, samples=8).verdict == verdict
+
+
+@pytest.mark.parametrize(("slope", "passes"), [(1e-6, True), (2e-5, False)])
+def test_a_layer_that_rounds_only_to_float32_may_have_the_slope_of_that(slope, passes):
+    """A kernel that decodes 4-bit weights itself multiplies by their scales in another order."""
+    tally, values = Tally(), normal(512, 384).astype(np.float64)
+    tally.add(values, values * slope, np.zeros_like(values), None, 0)
+    tally.roundings = Roundings()
+    assert (tally.judge(sharp=True).ratio < 1) == passes

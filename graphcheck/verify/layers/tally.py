@@ -128,8 +128,11 @@ class Tally:
     def noise(self) -> float:
         ditherings = self._noises.values()
         variance = ratio(sum(each.error_squares for each in ditherings), sum(each.count for each in ditherings))
-        floats = max(POLICY.sum_noise * self.errors.spread, POLICY.offset_noise * self.size)
-        return math.hypot(math.sqrt(variance + self._rounding_squares / self.errors.count), floats)
+        return math.hypot(math.sqrt(variance + self._rounding_squares / self.errors.count), self._float_noise)
+
+    @property
+    def _float_noise(self) -> float:
+        return max(POLICY.sum_noise * self.errors.spread, POLICY.offset_noise * self.size)
 
     def _judge_gain(self, roundings: Roundings | None) -> float:
         """Rounding has little slope against the signal, so a wrong factor shows long before the error is large."""
@@ -154,7 +157,7 @@ class Tally:
             growth = max(1, line.scatter / roundings.scatter) if roundings.scatter else 1
             # Kernels also shift channels, which only the slope within them is free of.
             own = min(own, growth * roundings.slope) if key == self.errors.main_channels else own
-            own = max(own, POLICY.seen_factor * roundings.factor)
+            own = max(own, POLICY.seen_factor * roundings.factor, most_slope(self._float_noise / line.spread))
         allowed = (
             POLICY.bias_margin * max(dithered, relative / math.sqrt(self.errors.count))
             + max(own, min(self._own_slope, 2.0**-8))
