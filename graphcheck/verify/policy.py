@@ -137,7 +137,8 @@ class Policy:
     stray: float = 0.02
     """Values at the end of a range inside a layer are outliers up to this share. More are a bound such as Relu6's."""
     blurred: float = 0.75
-    """A layer is not judged if what such ranges cut off reaches more than this share of its elements."""
+    """A layer is not judged if what such ranges cut off reaches more than this share of its elements, or if its own
+    range cuts off as many. Behind a tanh, that hides an input range that is 250 times too wide."""
     sparse: float = 0.05
     """The errors of numbers count as such flips only if at most this share of them err."""
 

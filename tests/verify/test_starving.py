@@ -83,3 +83,12 @@ def test_weights_count_on_a_branch_that_not_every_sample_takes(sign):
     coded = {"codes": np.zeros((16, 16), np.int8), "scale": 1.0, "nothing": 0.0}
     after = written(ROWS, branch("w = DequantizeLinear(codes, scale)"), **coded)
     assert_inconclusive(judged(before, after, samples=16), "take only 0.0% of their range")
+
+
+@pytest.mark.parametrize(("step", "verdict"), [(0.03, "equivalent"), (7.0, "inconclusive")])
+def test_an_input_range_far_wider_than_the_next_one_allows_shows_nothing(step, verdict):
+    """On inputs that fill it, the tanh saturates in both models."""
+    before = written(ROWS, "h = MatMul(x, w)  y = Tanh(h)", w=WEIGHTS)
+    coding = "c = QuantizeLinear(x, first, zero)  d = DequantizeLinear(c, first, zero)"
+    nodes = f"{coding}  h = MatMul(d, w)  {rounded('h', 'q')}  y = Tanh(q)"
+    assert judged(before, written(ROWS, nodes, w=WEIGHTS, first=step, step=0.06)).verdict == verdict

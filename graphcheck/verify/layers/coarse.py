@@ -338,6 +338,11 @@ class CoarseLayers:
         reasons = {**self._starved, **self._unreached}
         for link in blurred:
             reasons[link] = f"ranges inside the layer of {link.before!r} cut off too much for it to be checked"
+        for link, each in self.clipping().items():
+            # A range that starts at zero may be doing the work of a Relu.
+            if each.share > POLICY.blurred and min(-each.low, each.high) > (each.high - each.low) / 16:
+                cause = f"the range of {link.before!r} cuts off {each.share:.0%} of its values"
+                reasons[link] = f"{cause}, so these are not the inputs that it was made for; give --data or --range"
         earlier = self._before.upstream(output.before) if reasons else ()
         return next((reason for link, reason in reasons.items() if link.before in earlier), "")
 
