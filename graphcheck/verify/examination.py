@@ -74,8 +74,7 @@ class Examination:
         self, sides: Sides, plan: Callable[[], Iterable[Sample]], ledger: Ledger, terms: Terms, count: int
     ) -> None:
         """The plan has about `count` samples."""
-        self.sides, self._plan, self._ledger, self._terms, self._count = sides, plan, ledger, terms, count
-        self.progress = terms.progress
+        self.sides, self._plan, self._ledger, self.terms, self._count = sides, plan, ledger, terms, count
         self.next_index = 0
         self.identical = True
         self._set_aside = 0
@@ -110,19 +109,17 @@ class Examination:
                 yield self.sides.run(sample)
 
     def _tell(self, doing: str, sample: Sample) -> None:
-        self.progress(f"{doing} {sample}", sample.index / max(self._count, self.next_index, sample.index + 1))
+        self.terms.progress(f"{doing} {sample}", sample.index / max(self._count, self.next_index, sample.index + 1))
 
     def _choose_check(self) -> Check:
-        sides, trials, options, fidelity = self.sides, self.main_trials, self._terms.options, self._terms.fidelity
+        sides, trials, options, fidelity = self.sides, self.main_trials, self.terms.options, self.terms.fidelity
         if options.rtol is not None or options.atol is not None:
             stated = Stated(options.rtol or 0, options.atol or 0, "the stated tolerance")
             return FloatCheck(sides, trials, Fidelity.ROUNDING, stated)
         if fidelity in (Fidelity.EXACT, Fidelity.ANNOTATION):
             return FloatCheck(sides, trials, Fidelity.EXACT)
-        if fidelity is Fidelity.APPROXIMATE and self._terms.bound is not None:
-            stated = Stated(
-                self._terms.bound + 2 * POLICY.offset_noise, 0, "the pass's stated bound", of_the_whole=True
-            )
+        if fidelity is Fidelity.APPROXIMATE and self.terms.bound is not None:
+            stated = Stated(self.terms.bound + 2 * POLICY.offset_noise, 0, "the pass's stated bound", of_the_whole=True)
             return FloatCheck(sides, trials, fidelity, stated)
         is_proved = all(account.proved for account in self._ledger.accounts.values())
         if fidelity is not Fidelity.ROUNDING:
@@ -301,7 +298,7 @@ class Examination:
         # A float model is set aside only where BEFORE has no answer, which leaves nothing to differ from.
         unjudged = [self._samples(judged=False)] if self.check.faithful else []
         if pairing.unconfined and not self.sides.calls:
-            planned = samples(replace(pairing, interface=pairing.unconfined), self._terms.options, self.next_index)
+            planned = samples(replace(pairing, interface=pairing.unconfined), self.terms.options, self.next_index)
             unjudged.append(sample for sample in planned if sample.main)
         if branches and unjudged:
             unjudged_on = self._not_taken(branches, self._samples(judged=True))

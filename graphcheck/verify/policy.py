@@ -72,6 +72,10 @@ class Policy:
     has moved on shows 0),"""
     cured: float = 0.7
     """or if this share of it goes once an earlier match is let go."""
+    independent: int = 64
+    few_independent: int = 4
+    """How many elements count as independent in such a share, since neighbours err together. The second is for ends
+    that have to speak alone: a rounded bias errs alike on every sample."""
     unseen: float = 0.2
     """What feeds a softmax or a ranking is left alone if a shift or a factor, which those ignore, explains all but this
     share of its error."""
@@ -100,6 +104,10 @@ class Policy:
     seen_slope: float = 2
     """Where that slope can be measured inside a layer, it may count this many times at the end, as behind a square.
     The layers of 8-bit ResNet-50 have slopes of up to 0.002, and the two limits above would allow 0.02 to 1.4."""
+    finer: float = 8
+    """It can be measured against values on a grid that is this many times finer, whose own error then adds under 1%."""
+    few_weights: int = 16
+    """Fewer weights than this may all round the same way."""
     seen_scatter: float = 1.5
     """A slope comes by chance from at most this many times the noise that a layer's error is seen to have."""
     seen_factor: float = 1.25
@@ -136,9 +144,14 @@ class Policy:
     at the widest, and a flip needs a margin of less than about 3."""
     stray: float = 0.02
     """Values at the end of a range inside a layer are outliers up to this share. More are a bound such as Relu6's."""
+    rectified: float = 0.25
+    """A range that starts at zero is taken for a Relu if it raises this share of the values. A Relu raises about half,
+    and a tensor that was never negative in calibration has few such values on other inputs."""
     blurred: float = 0.75
     """A layer is not judged if what such ranges cut off reaches more than this share of its elements, or if its own
     range cuts off as many. Behind a tanh, that hides an input range that is 250 times too wide."""
+    two_sided: float = 1 / 16
+    """That holds for a range with this share of it on each side of zero. Any other may do the work of a Relu."""
     sparse: float = 0.05
     """The errors of numbers count as such flips only if at most this share of them err."""
 

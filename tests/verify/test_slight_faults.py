@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 
 import graphcheck
-from graphcheck.engines.graph_model import GraphModel
 from graphcheck.ir import GraphBuilder
 from graphcheck.verify.interface.pairing import Link
-from graphcheck.verify.layers.forcing import Forced, Layers, _Carried
+from graphcheck.verify.layers.carrying import Carried
 from graphcheck.verify.layers.roundings import Roundings
 from graphcheck.verify.layers.tally import Tally
-from graphcheck.verify.side import Side
 from tests.verify.nets import edited, mlp, normal, one_input, transformed
 from tests.verify.written import WEIGHTS, judged, rounded, stored, written
 
@@ -108,14 +106,9 @@ def test_a_factor_on_recurrent_weights_is_wrong_unless_it_was_folded_in(folded, 
 @pytest.mark.parametrize(("share", "is_undone"), [(0.0, True), (-3.0, False), (1.0, False)])
 def test_only_ends_that_show_none_of_a_fault_have_undone_it(share, is_undone):
     """A rounded bias errs alike on every sample, and can look like the opposite of a slight fault."""
-    side, link, sound, effect = (
-        Side(GraphModel(mlp()), ["x"], ["y"]),
-        Link("y", "y"),
-        normal(64, 10),
-        normal(1, 10) / 50,
-    )
-    carried, run = _Carried([link]), Forced(None, {}, {link: sound + share * effect}, {}, {})
-    carried.add(Layers(side, side, [], [link]), run, {"y": sound}, {"y": sound + effect}, 0.1)
+    link, sound, effect = Link("y", "y"), normal(64, 10), normal(1, 10) / 50
+    carried = Carried([link])
+    carried.add({link: sound + share * effect}, {}, {link: sound}, {link: sound + effect}, 0.1)
     assert carried.is_undone(64) == is_undone
 
 

@@ -92,3 +92,19 @@ def test_an_input_range_far_wider_than_the_next_one_allows_shows_nothing(step, v
     coding = "c = QuantizeLinear(x, first, zero)  d = DequantizeLinear(c, first, zero)"
     nodes = f"{coding}  h = MatMul(d, w)  {rounded('h', 'q')}  y = Tanh(q)"
     assert judged(before, written(ROWS, nodes, w=WEIGHTS, first=step, step=0.06)).verdict == verdict
+
+
+@pytest.mark.parametrize(("step", "verdict"), [(0.03, "equivalent"), (5.0, "inconclusive")])
+def test_a_large_neighbour_in_the_same_layer_does_not_hide_coarse_steps(step, verdict):
+    ends = "(float[8,16] x) => (float[8,32] y)"
+    rest = "loud = Mul(x, gain)  both = Concat<axis=1>(q, loud)  y = Clip(both, low, high)"
+    constants = {"w": WEIGHTS, "gain": 1e4, "low": -4.0, "high": 4.0}
+    before = written(ends, f"q = MatMul(x, w)  {rest}", **constants)
+    nodes = f"h = Gemm(x, w)  {rounded('h', 'r')}  {rest.replace('(q,', '(r,')}"
+    assert judged(before, written(ends, nodes, **constants, step=step)).verdict == verdict
+
+
+@pytest.mark.parametrize(("levels", "verdict"), [(127, "equivalent"), (2, "inconclusive")])
+def test_a_mask_in_the_bias_does_not_hide_lost_weights(levels, verdict):
+    bias, nodes = np.float32([0] * 12 + [-1e9] * 4), "h = Gemm(x, c, b)  s = Sigmoid(h)  y = Add(s, x)"
+    assert judged(*with_coded(nodes, WEIGHTS, np.abs(WEIGHTS).max() / levels, b=bias)).verdict == verdict

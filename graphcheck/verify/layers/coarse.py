@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property, partial, reduce
-from itertools import islice
+from itertools import chain, islice, starmap
 
 import numpy as np
 
@@ -95,20 +95,42 @@ class CoarseLayers:
         for weights in [each for each in self._weights.values() if each.excess is not None]:
             if witness := self._settle_weights(weights):
                 return witness
+        if witness := self._check(self._trials, self._tallies, None):
+            return witness
         scaled = (each for each in self._weights.values() if 0 < abs(each.factor - 1) < POLICY.slight_factor)
-        faults = filter(None, map(self._follow_factor, islice(scaled, _MOST_FOLLOWED)))
-        return self._check(self._trials, self._tallies, None) or next(faults, None)
+        clamps = starmap(self._follow_clamp, self._tallies.items())
+        return next(filter(None, chain(clamps, map(self._follow_factor, islice(scaled, _MOST_FOLLOWED)))), None)
+
+    def _follow_clamp(self, link: Link, tally: Tally) -> Witness | None:
+        """Cutting values off is harmless only where BEFORE does the same a little later."""
+        layers, allowed = self.layers, POLICY.size_margin * tally.noise
+        runs = self._confirming(link, self._trials) if tally.clamping > allowed else ()
+        faults = [(run, cut) for run in runs if (cut := self._measurer.measure(link, run).clamped).any()]
+        if not (faults and (link in layers.ends or layers.carries_on(link, faults, clearly=True))):
+            return None
+        run, (low, high) = faults[0][0], tally.limits
+        found = Deviation(link.before, link.after, ratio(tally.clamping, tally.size), ratio(allowed, tally.size))
+        reason = f"{link.before!r} is held to [{low:.4g}, {high:.4g}] by an activation that BEFORE does not have"
+        return Witness(reason, run.trial, link, layers.expected(link, run.ours), run.got[link], found, layers.links)
+
+    def _confirming(self, link: Link, trials: Trials) -> Iterator[Forced]:
+        runs = map(partial(self.layers.force, whole=bool(self._before.rough_sums)), islice(trials(), _CONFIRMING))
+        return (run for run in runs if link in run.got and run.got[link].size)
 
     def _follow_factor(self, weights: Weights) -> Witness | None:
         """Weights may have taken in a factor that BEFORE applies elsewhere. If not, their layer shows it too."""
         link, layers, off = weights.link, self.layers, weights.factor - 1
-        source, runs = layers.expected(link, self._sources), (layers.force(x, whole=True) for x in self._trials())
-        using = list(islice((run for run in islice(runs, _CONFIRMING) if link.before in run.ours), 4))
+        source, using = layers.expected(link, self._sources), self._using(link, islice(self._trials(), _CONFIRMING), 4)
         if not (using and layers.carries_on(link, [(run, source * off) for run in using], clearly=True)):
             return None
         found = Deviation(link.before, link.after, abs(off), min(weights.error, abs(off) / 2))
         reason = f"the constant {link.before!r} is {weights.factor:.3g} times its source"
         return Witness(reason, using[0].trial, link, source, weights.substitute * weights.factor, found, layers.links)
+
+    def _using(self, constant: Link, trials: Iterable[Trial], most: int) -> list[Forced]:
+        """Runs that take the branch that it is on."""
+        runs = (self.layers.force(trial, whole=True) for trial in trials)
+        return list(islice((run for run in runs if constant.before in run.ours), most))
 
     def check_probe(self, trial: Trial) -> Witness | str:
         """The first layer that is wrong, or else why the probe shows nothing of the outputs, if it does not."""
@@ -200,8 +222,7 @@ class CoarseLayers:
         if rows := WrongRows.of(self._sides, link.before, weights.excess):
             trials = list(islice(rows.looked_up_on(self._trials), 2))
             self._unreached |= {link: rows.words} if not trials and rows.may_be_read else {}
-        runs = (layers.force(trial, whole=True) for trial in trials)
-        using = list(islice((run for run in runs if link.before in run.ours), 2))
+        using = self._using(link, trials, 2)
         if using and layers.carries_on(link, [(run, weights.excess) for run in using]):
             reason = f"the constant {link.before!r} is further than half a step from its source"
             source = layers.expected(link, self._sources)
@@ -239,12 +260,12 @@ class CoarseLayers:
         return Witness(f"{link.before!r} {_REASONS[outcome.test]}", run.trial, link, expected, got, found, links)
 
     def _faults(self, link: Link, trials: Trials, outcome: Outcome, tally: Tally) -> Iterator[tuple[Forced, Array]]:
-        for run in map(partial(self.layers.force, whole=bool(self._before.rough_sums)), islice(trials(), _CONFIRMING)):
-            if link in run.got and run.got[link].size:
+        for run in self._confirming(link, trials):
+            if link in self._labels:
+                yield run, run.got[link] - self.layers.expected(link, run.ours)
+            else:
                 signal, error, _, _, grid, *_ = self._measurer.measure(link, run)
-                if link in self._labels:
-                    error = run.got[link] - self.layers.expected(link, run.ours)
-                yield run, error if link in self._labels else tally.fault(signal, error, grid, outcome)
+                yield run, tally.fault(signal, error, grid, outcome)
 
     def _add_run(self, tallies: dict[Link, Tally], run: Forced, index: int) -> None:
         self._ran.update(run.theirs if run.trial.sample.main else ())
@@ -292,7 +313,7 @@ class CoarseLayers:
             self._resized = self._resized or Witness(reason, run.trial, end, cuts=self.layers.links)
 
     def _add(self, tally: Tally, link: Link, run: Forced, measured: Measured, noise: Array | None, index: int) -> None:
-        signal, error, clipped, ranges, grid, blurred, slack_taken = measured
+        signal, error, clipped, ranges, grid, blurred, slack_taken, clamped = measured
         tally.add(signal, error, noise, grid, index % _REPLICATES)
         tally.blurred += blurred
         tally.slack_taken += slack_taken
@@ -301,6 +322,7 @@ class CoarseLayers:
         tally.saturates = tally.saturates or (not run.trial.sample.main and self._measurer.saturates(link, run))
         if ranges:
             tally.clipped_squares += dot(clipped, clipped)
+            tally.clamped_squares += dot(clamped, clamped)
             tally.clipped_count += int(np.count_nonzero(np.abs(clipped) > (largest(grid.step) if grid else 0)))
         for each in (each for each in ranges if each.is_bounded):
             tally.limits = (float(np.min(each.low)), float(np.max(each.high)))
@@ -339,8 +361,7 @@ class CoarseLayers:
         for link in blurred:
             reasons[link] = f"ranges inside the layer of {link.before!r} cut off too much for it to be checked"
         for link, each in self.clipping().items():
-            # A range that starts at zero may be doing the work of a Relu.
-            if each.share > POLICY.blurred and min(-each.low, each.high) > (each.high - each.low) / 16:
+            if each.share > POLICY.blurred and min(-each.low, each.high) > POLICY.two_sided * (each.high - each.low):
                 cause = f"the range of {link.before!r} cuts off {each.share:.0%} of its values"
                 reasons[link] = f"{cause}, so these are not the inputs that it was made for; give --data or --range"
         earlier = self._before.upstream(output.before) if reasons else ()

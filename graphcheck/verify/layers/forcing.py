@@ -5,7 +5,7 @@ flipped does not spread. If every matched tensor agrees, AFTER's run is a run of
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from heapq import nlargest
 
@@ -14,28 +14,15 @@ import numpy as np
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array, is_float
 from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.carrying import Carried, local_spread
 from graphcheck.verify.layers.matching import arranged, turn_for_turn
-from graphcheck.verify.measures import (
-    bulk,
-    channel_axes,
-    difference,
-    distance,
-    dot,
-    finite,
-    masked_in_both,
-    other_axes,
-    ratio,
-    rms,
-    unmasked,
-)
+from graphcheck.verify.measures import difference, distance, finite, ratio, rms
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Trial
 
 _BYTES_OF_TWO_TRACES, _BYTES_OF_MORE = 2**29, 2**25
 _MOST_CAUSES = 8
-_MANY, _FEW = 64, 4
-"""How many elements count as independent. Neighbours err together, and a rounded bias errs alike on every sample."""
 
 
 @dataclass
@@ -262,87 +249,39 @@ class Layers:
         later = self.before.downstream_in_any_turn(link.before)
         sure = [each for each in self.links if each != link and (each in self.ends or each not in failing)]
         nearest = self.before.downstream([link.before], stop={each.before for each in sure})
-        near = _Carried([each for each in sure if each.before in nearest])
-        as_a_whole = _Carried(near.links)
+        near = Carried([each for each in sure if each.before in nearest])
+        as_a_whole = Carried(near.links)
         passed = nearest.keys() - {each.before for each in sure} | {link.before}
-        far = _Carried([each for each in self.ends if each.before in later])
+        far = Carried([each for each in self.ends if each.before in later], are_ends=True)
         # A factor that has moved on makes the layer fail that takes it back. Without one, the ends must be clearer.
         is_answered = link not in failing or any(each != link and each.before in later for each in failing)
         for run, error in faults:
-            ours, base = run.ours[link.before], self.expected(link, run.ours)
             if not np.isfinite(error).all():
                 return True
-            # With AFTER's own rounding in both, only the fault tells the two apart.
-            wrong = (
-                np.where(np.isfinite(run.got[link]), run.got[link], base + error) if link in run.got else base + error
-            )
-            mended, faulty = (self.before.storing(link.before, wrong - by, ours.dtype) for by in (error, 0))
-            size = ratio(rms(error), _spread(base) or rms(error))
-            for carried, freed in ((near, passed), (far, later)):
-                kept = {tensor: value for tensor, value in run.forced.items() if tensor not in freed}
-                wanted = [each.before for each in carried.links]
-                sound = self.before.run(run.trial.before_feeds, wanted, forced={**kept, link.before: mended})
-                harmed = self.before.run(run.trial.before_feeds, wanted, forced={**kept, link.before: faulty})
-                carried.add(self, run, sound, harmed, size)
-                if carried is near and link in run.got:
-                    # The fault may be only a part of how two tensors differ, as when each channel has its own factor.
-                    own = self.before.run(run.trial.before_feeds, wanted, forced={**kept, link.before: ours})
-                    as_a_whole.add(self, run, own, harmed, size)
-        shares = (each.share_seen - clearly * each.doubt(_MANY) for each in (near, as_a_whole) if not each.is_masked)
-        return not (near.is_masked or min(shares) < POLICY.carried or far.is_undone(_MANY if is_answered else _FEW))
+            mended, faulty, size = self._without_and_with(link, run, error)
+            sound, harmed = (self._sent(link, each, run, near, passed) for each in (mended, faulty))
+            near.add(run.got, run.theirs, sound, harmed, size)
+            if link in run.got:
+                # The fault may be only a part of how two tensors differ, as when each channel has its own factor.
+                as_a_whole.add(
+                    run.got, run.theirs, self._sent(link, run.ours[link.before], run, near, passed), harmed, size
+                )
+            sound, harmed = (self._sent(link, each, run, far, later) for each in (mended, faulty))
+            far.add(run.got, run.theirs, sound, harmed, size)
+        many, few = POLICY.independent, POLICY.few_independent
+        shares = (each.share_seen - clearly * each.doubt(many) for each in (near, as_a_whole) if not each.is_masked)
+        return not (near.is_masked or min(shares) < POLICY.carried or far.is_undone(many if is_answered else few))
 
+    def _without_and_with(self, link: Link, run: Forced, error: Array) -> tuple[Array, Array, float]:
+        """The tensor without the fault and with it, and the fault's size. Both have AFTER's own rounding."""
+        dtype, base = run.ours[link.before].dtype, self.expected(link, run.ours)
+        wrong = np.where(np.isfinite(run.got[link]), run.got[link], base + error) if link in run.got else base + error
+        mended, faulty = (self.before.storing(link.before, wrong - by, dtype) for by in (error, 0))
+        return mended, faulty, ratio(rms(error), local_spread(base) or rms(error))
 
-def _spread(values: Array) -> float:
-    """A mask, an offset or one loud channel must not make a fault beside it look slight."""
-    values = unmasked(values)
-    centred = [values - values.mean(other_axes(values, axis), keepdims=True) for axis in channel_axes(values)[:1]]
-    return bulk(np.abs(centred[0] if centred and centred[0].any() else values))
-
-
-class _Carried:
-    """How much of a fault's predicted effect on later tensors AFTER really shows."""
-
-    def __init__(self, links: list[Link]) -> None:
-        self.links = links
-        self._predicted = self._shared = self._seen = self._count = self._fault = self._effect = 0.0
-
-    def add(self, layers: Layers, run: Forced, sound: Values, harmed: Values, fault_size: float) -> None:
-        effects = [0.0]
-        for link in self.links:
-            if link not in run.got or not all(
-                link.before in values and layers.expected(link, values).shape == run.got[link].shape
-                for values in (sound, harmed)
-            ):
-                continue
-            base = layers.expected(link, sound)
-            predicted, seen = (
-                np.where(masked_in_both(base, each), 0, finite(difference(each, base)))
-                for each in (layers.expected(link, harmed), run.got[link])
-            )
-            if predicted.size > 1 and predicted.std() > abs(predicted.mean()) / 2:
-                # Some kernels shift a whole tensor, which must not be taken for the fault being undone.
-                predicted, seen = predicted - predicted.mean(), seen - seen.mean()
-            unit = _spread(base) ** 2 * base.size + dot(predicted, predicted) or 1.0
-            self._predicted += dot(predicted, predicted) / unit
-            self._shared += dot(predicted, seen) / unit
-            self._seen += dot(seen, seen) / unit
-            self._count += base.size
-            effects.append(dot(predicted, predicted) / unit)
-        self._fault += min(fault_size, 1.0) ** 2
-        self._effect += max(effects)
-
-    @property
-    def is_masked(self) -> bool:
-        return self._effect <= POLICY.masked**2 * self._fault
-
-    @property
-    def share_seen(self) -> float:
-        return self._shared / self._predicted if self._predicted else 0.0
-
-    def is_undone(self, independent: int) -> bool:
-        """Far from the fault, other errors blur the measurement, so it has to be clear."""
-        return not self._predicted or abs(self.share_seen) + self.doubt(independent) < POLICY.carried
-
-    def doubt(self, independent: int) -> float:
-        """By how much the share may be off."""
-        return 2 * math.sqrt(ratio(self._seen, self._predicted * min(self._count, independent)))
+    def _sent(self, link: Link, value: Array, run: Forced, to: Carried, freed: Container[str]) -> dict[Link, Array]:
+        """What BEFORE makes of that value of the tensor."""
+        kept = {tensor: each for tensor, each in run.forced.items() if tensor not in freed}
+        wanted = [each.before for each in to.links]
+        values = self.before.run(run.trial.before_feeds, wanted, forced={**kept, link.before: value})
+        return {each: self.expected(each, values) for each in to.links if each.before in values}

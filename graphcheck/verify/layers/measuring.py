@@ -37,6 +37,8 @@ class Measured(NamedTuple):
     """How many elements a range inside the layer has had a hand in, so that their error is put down to it."""
     slack_taken: float = 0.0
     """As a `Tally` has it."""
+    clamped: Array = np.zeros((), np.float32)
+    """The part of `clipped` that no calibration accounts for."""
 
 
 class _Region(NamedTuple):
@@ -92,10 +94,12 @@ class Measurer:
         signal = whole = finite(expected)
         grid = self._after.grid(link.after, run.theirs)
         grid = grid and _laid_out(grid, link, run.theirs[link.after].shape, whole)
-        clipped, own, blurred = np.zeros((), whole.dtype), [], np.zeros((), bool)
+        clipped = clamped = np.zeros((), whole.dtype)
+        own, blurred = [], np.zeros((), bool)
         if grid and grid.is_bounded:
             signal = np.clip(whole, grid.low, grid.high).astype(whole.dtype)
             clipped, own = signal - whole, [grid]
+            clamped = self._clamped(link, run, grid, clipped) if clipped.any() else clamped
         if (
             whole is not expected
             or not np.isfinite(error := got - signal).all()
@@ -132,7 +136,28 @@ class Measurer:
             max(grids, key=lambda each: each.variance, default=None),
             int(blurred.sum()),
             float(taken.sum()),
+            clamped,
         )
+
+    def _clamped(self, link: Link, run: Forced, grid: Grid, clipped: Array) -> Array:
+        """A range that was calibrated behind a wrong activation fits it, and would take the blame.
+
+        But then AFTER's values were inside it before they were rounded, or it starts at zero and acts as a Relu.
+        """
+        raised = (clipped > grid.step) & (np.abs(grid.low) < grid.step / 2)
+        chosen = raised & (raised.mean() > POLICY.rectified)
+        if (beyond := self._beyond_range(link.after, run.theirs)) is not None:
+            chosen |= ~fitted(link, beyond, chosen)
+        return np.where(chosen, clipped, 0)
+
+    def _beyond_range(self, tensor: str, values: Values) -> Array | None:
+        """Where a tensor was outside its range before it was rounded, if AFTER shows that."""
+        after, source, grid = self._after, self._after.conversions(tensor)[-1], self._after.grid(tensor, values)
+        if not (grid and after.is_real(source, values)) or source == tensor or after.holds_codes(source):
+            return None
+        reals = after.reals(source, values)
+        is_alike = reals.shape == values[tensor].shape
+        return np.asarray((reals < grid.low - grid.step) | (reals > grid.high + grid.step)) if is_alike else None
 
     def _beyond_numbers(self, link: Link, run: Forced, grid: Grid | None, signal: Array) -> Array:
         """The error where there are NaNs, infinities or masks. Each must be in both, unless AFTER cannot hold it."""
@@ -151,12 +176,9 @@ class Measurer:
         for tensor in self._region(link).ranges:
             source, grid = after.conversions(tensor)[-1], after.grid(tensor, run.theirs)
             if grid and tensor in run.theirs and after.is_real(source, run.theirs):
-                reals = after.reals(source, run.theirs)
-                if after.holds_codes(source) or reals.shape != run.theirs[tensor].shape:
+                if (hit := self._beyond_range(tensor, run.theirs)) is None:
                     # A kernel that gives codes shows only that they are at an end.
                     hit = grid.saturated(after.reals(tensor, run.theirs))
-                else:
-                    hit = np.asarray((reals < grid.low - grid.step) | (reals > grid.high + grid.step))
                 found += [(tensor, grid, hit)] * bool(hit.any())
         return found
 
@@ -227,11 +249,9 @@ class Measurer:
 
 
 def their_cuts(layers: Layers, run: Forced) -> Mapping[str, Array]:
-    """AFTER's matched tensors, at which its layers start."""
-    after, values = layers.after, run.theirs
-    return {
-        link.after: values[link.after] for link in run.got if after.is_real(link.after, values) and run.got[link].size
-    }
+    """AFTER's matched tensors, at which its layers start. In turns that BEFORE's loop lacks, nothing was forced."""
+    reals = ((link, run.theirs[link.after]) for link in run.got if layers.after.is_real(link.after, run.theirs))
+    return {link.after: value for link, value in reals if 0 < value.size <= run.got[link].size}
 
 
 def fitted(link: Link, values: Array, like: Array) -> Array:

@@ -92,11 +92,6 @@ class Moments:
         )
 
     @property
-    def gain(self) -> float:
-        covariance = self.products / self.count - self.signal * self.error / self.count**2
-        return covariance / self.variance if self.variance else 0.0
-
-    @property
     def main_channels(self) -> Channels | None:
         """Those whose means differ most, of the ones that every sample has had."""
         between = {
@@ -125,10 +120,8 @@ class Moments:
         """The error as one slope against the signal and an offset for each channel, as wrong weights or biases give."""
         keys = [(axis, size) for axis, size in self.channels if signal.shape[axis : axis + 1] == (size,)]
         if not keys:
-            return np.asarray(self.gain * (signal - self.signal / self.count) + self.error / self.count)
+            return np.asarray(self.line(None).slope * (signal - self.signal / self.count) + self.error / self.count)
         key = max(keys, key=lambda each: float(self.offsets(each).std()))
         sums, count = self.channels[key]
         signals, errors = (sums / count).reshape(2, -1, *[1] * (signal.ndim - 1 - key[0]))
-        within = self.signal_squares - count * dot(signals, signals)
-        slope = (self.products - count * dot(signals, errors)) / within if within > 0 else 0
-        return np.asarray(slope * (signal - signals) + errors)
+        return np.asarray(self.line(key).slope * (signal - signals) + errors)

@@ -21,9 +21,6 @@ from graphcheck.verify.noise.grids import Grid
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 
-_FINER = 8
-_FEW_WEIGHTS = 16
-
 
 class Roundings(NamedTuple):
     slope: float = 0.0
@@ -81,14 +78,16 @@ class LayerRoundings:
             if side.is_real(name, values) and (grid := side.grid(name, values)):
                 reals, step = unmasked(side.reals(name, values)), rms(finite(grid.step) * self._doubts.get(name, 1))
                 half = ratio(step / 2, rms(reals) or math.inf)
-                slope = half if reals.size < _FEW_WEIGHTS or reals.std() < step else most_slope(half / math.sqrt(3))
+                slope = (
+                    half if reals.size < POLICY.few_weights or reals.std() < step else most_slope(half / math.sqrt(3))
+                )
                 self._of_constants[name] = Roundings(slope, shift=(step / 2 + grid.slack) * (name in self._terms))
 
     def _signal_and_error(self, name: str, grid: Grid, values: Values) -> tuple[Array, Array]:
         """Where the error cannot be seen, one of its size stands in."""
         side, source = self._side, self._sources[name]
         reals, earlier = unmasked(side.reals(name, values)), side.grid(source, values)
-        is_fine = not earlier or _FINER * rms(finite(earlier.step)) < rms(finite(grid.step))
+        is_fine = not earlier or POLICY.finer * rms(finite(earlier.step)) < rms(finite(grid.step))
         if is_fine and source != name and side.is_real(source, values) and values[source].shape == values[name].shape:
             # A value just beyond the range is only rounded to its end.
             signal = unmasked(side.reals(source, values))

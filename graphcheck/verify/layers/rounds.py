@@ -4,7 +4,7 @@ Noise grows with depth, until a tensor is no longer recognised. Once the matched
 """
 
 from collections.abc import Iterable
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from operator import attrgetter
 
@@ -28,7 +28,7 @@ class Rounds:
         if any(after.is_last_encoding(name) and after.can_clip(name) for name in unmatched):
             distances = self.match_more()
         while max(distances, default=0) > POLICY.drifted:
-            distances = self.match_more(samples=1 if self._are_large() else 2)
+            distances = self.match_more(samples=1 if self._are_large else 2)
 
     def match_more(self, samples: int = 4) -> list[float]:
         """How far apart each of the new matches is."""
@@ -38,6 +38,7 @@ class Rounds:
         distances = match_activations(layers.before, layers.after, traces, coarse=True, gone=self._gone)
         return [distances[link] for link in layers.extend(distances)]
 
+    @cached_property
     def _are_large(self) -> bool:
         """Whether a run is costly. One sample then has enough values to tell tensors apart."""
         values = self._layers.their_trace(next(iter(self._trials())))

@@ -128,15 +128,14 @@ class Starvation:
             made_by = after.producers.get(after.conversions(name)[-1])
             is_chosen = made_by is None or made_by.role not in (Role.SOFTMAX, Role.MONOTONE)
             return is_chosen and bool(use.is_sparse.all()) and use.noise > POLICY.coarse_layer / 2 * use.spread
-        # A layer whose weights are all zero gives only its bias.
-        spread = tally.errors.spread if tally.errors.spread > POLICY.sum_noise * tally.size else tally.size
+        spread, noise = tally.scales
         # A bias of 32 bits never fills its range, so a vector counts only if one step of it would show.
         is_vector = math.prod(use.shape) in (*use.shape, 1)
         is_coarse = not is_vector or (use.is_lost.any() and use.noise > POLICY.lost_in_a_layer * spread)
         if is_coarse and self._shows_in(tally, name):
             return True
         tiers = (use.is_sparse, POLICY.coarse_layer), (use.is_lost, POLICY.lost_in_a_layer)
-        limits = [(at, max(most * spread, tally.noise)) for at, most in tiers if at.any()]
+        limits = [(at, max(most * spread, noise)) for at, most in tiers if at.any()]
         return name in self._weights and any(
             self._costs_more(limit, self._mended(name, np.broadcast_to(at, use.shape)), link)
             for at, limit in limits

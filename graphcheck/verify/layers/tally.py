@@ -9,7 +9,7 @@ import numpy as np
 
 from graphcheck.ir import Array
 from graphcheck.records import record
-from graphcheck.verify.layers.moments import FEWEST_ROWS, Channels, Moments
+from graphcheck.verify.layers.moments import FEWEST_ROWS, Channels, Line, Moments
 from graphcheck.verify.layers.roundings import Roundings, most_slope
 from graphcheck.verify.measures import bulk, channel_axes, finite, largest, ratio, rms, spread_out
 from graphcheck.verify.noise.grids import Grid
@@ -53,12 +53,14 @@ def _local_sizes(signal: Array, grid: Grid | None) -> Array | None:
 class Tally:
     def __init__(self) -> None:
         self._relative: Tally | None = None
+        self._unit = 0.0
+        """What stands for 1 in that one's smaller elements."""
         self.errors = Moments()
         self._noises: dict[int, Moments] = {}
         self._rounding_squares = 0.0
         self._largest_step = self._finest_step = 0.0
         self._slack_in_steps = self._own_slope = 0.0
-        self.clipped_squares = self.rough_squares = 0.0
+        self.clipped_squares = self.clamped_squares = self.rough_squares = 0.0
         self.slack_taken = 0.0
         """The sum of what was left out of the errors, as a shift of the grid that kernels may make."""
         self.clipped_count = self.blurred = 0
@@ -73,6 +75,7 @@ class Tally:
         self._add(signal, error, noise, grid, replicate)
         if (sizes := _local_sizes(signal, grid)) is not None:
             self._relative = self._relative or Tally()
+            self._unit = max(self._unit, float(np.quantile(sizes.flat[spread_out(sizes.size, _ROWS_SAMPLED)], 0.25)))
             local = grid and Grid(
                 grid.step / sizes, slack=grid.slack / float(sizes.min()), holds_infinity=grid.holds_infinity
             )
@@ -111,8 +114,17 @@ class Tally:
 
     @property
     def coarseness(self) -> float:
-        """The error as a share of the spread of the result, if that varies."""
-        return self.errors.spread and self.error / self.errors.spread
+        """The error as a share of the spread of the result, if that varies. No large neighbour dilutes it."""
+        own = self.errors.spread and self.error / self.errors.spread
+        return max(own, self._relative.coarseness) if self._relative else own
+
+    @property
+    def scales(self) -> tuple[float, float]:
+        """The spread of the result and its noise, apart from any mask or large neighbour."""
+        # A layer whose weights are all zero gives only its bias.
+        own = self.errors.spread if self.errors.spread > POLICY.sum_noise * self.size else self.size, self.noise
+        spread, noise = (self._unit * each for each in self._relative.scales) if self._relative else own
+        return min(own[0], spread), min(own[1], noise)
 
     @property
     def loss(self) -> float:
@@ -123,6 +135,10 @@ class Tally:
     @property
     def clipping(self) -> float:
         return math.sqrt(self.clipped_squares / self.errors.count)
+
+    @property
+    def clamping(self) -> float:
+        return math.sqrt(self.clamped_squares / self.errors.count)
 
     @property
     def noise(self) -> float:
@@ -142,28 +158,31 @@ class Tally:
         line = self.errors.line(key)
         if not line.spread:
             return 0.0
+        by_chance = self._slope_by_chance(key, line, is_seen=roundings is not None)
+        own = max(self._slope_of_rounding(key, line, roundings), min(self._own_slope, 2.0**-8))
+        return ratio(abs(line.slope), POLICY.bias_margin * by_chance + own + min(self._slack_in_steps, 3) / 255)
+
+    def _slope_by_chance(self, key: Channels | None, line: Line, *, is_seen: bool) -> float:
         relative = self.noise / line.spread
         dithered = rms(np.array([each.line(key).slope for each in self._noises.values()]))
-        own = most_slope(relative)
         if key is None and (channels := self.errors.main_channels):
             # A channel that hardly varies rounds the same way every time, so its values count as one.
             between = 1 - (self.errors.line(channels).spread / line.spread) ** 2
             dithered = max(dithered, relative / 2 * math.sqrt(max(between, 0) / channels[1]))
-        elif roundings and self.errors.count >= POLICY.many_values:
+        elif is_seen and self.errors.count >= POLICY.many_values:
             # Dithering the layer's input can predict several times the noise that is there.
             dithered *= min(1, POLICY.seen_scatter * line.scatter / relative)
+        return max(dithered, relative / math.sqrt(self.errors.count))
+
+    def _slope_of_rounding(self, key: Channels | None, line: Line, roundings: Roundings | None) -> float:
+        own = most_slope(self.noise / line.spread)
         if roundings:
             # Where large values cancel, the slopes grow just as the scatter does.
             growth = max(1, line.scatter / roundings.scatter) if roundings.scatter else 1
             # Kernels also shift channels, which only the slope within them is free of.
             own = min(own, growth * roundings.slope) if key == self.errors.main_channels else own
             own = max(own, POLICY.seen_factor * roundings.factor, most_slope(self._float_noise / line.spread))
-        allowed = (
-            POLICY.bias_margin * max(dithered, relative / math.sqrt(self.errors.count))
-            + max(own, min(self._own_slope, 2.0**-8))
-            + min(self._slack_in_steps, 3) / 255
-        )
-        return ratio(abs(line.slope), allowed)
+        return own
 
     def _judge_shift(self, roundings: Roundings) -> float:
         """Of the whole tensor, which the offsets leave out."""

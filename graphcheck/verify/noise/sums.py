@@ -35,6 +35,8 @@ def _is_readable(side: Side, tensor: str, values: Values) -> bool:
 
 def if_exact(side: Side, feeds: Values, values: Values, cuts: Values, wanted: Collection[str]) -> dict[str, Array]:
     """How those of the `wanted` tensors would move whose layers have such sums. The `cuts` start each layer."""
+    if not side.rough_sums:
+        return {}
     stops = side.with_ranges(cuts)
     reached = [name for name in side.downstream(side.rough_sums, stops) if name in wanted]
     if not reached:

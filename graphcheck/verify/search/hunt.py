@@ -83,7 +83,7 @@ class Hunt:
         self.coverage.close(self.coverage.see(point, margins), point, margins)
 
     def attempt(self, lead: Lead) -> None:
-        self.examination.progress(f"searching: {lead.words}", 1 - self.left / self.budget)
+        self.examination.terms.progress(f"searching: {lead.words}", 1 - self.left / self.budget)
         examination, self.left = self.examination, self.left - 1
         sample = Sample(examination.next_index, lead.words, False, lead.point, lead.plausible)
         if (trial := examination.run_unplanned(sample)) is None:
