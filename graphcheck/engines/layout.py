@@ -79,16 +79,19 @@ class Layout:
             if bodies:
                 yield from self._with_bodies(scope, operation, named, bodies, depth)
                 continue
-            # A read with no operand is one whose engine hides the variable, and all of those are written.
-            is_state = (
-                bool(self._calls) and Fact.READS_STORE in named.facts and self._written.issuperset(named.inputs[:1])
-            )
+            is_state = bool(self._calls) and self._reads_state(named)
             self.state += named.outputs * is_state
             if is_state or not self.stacked.isdisjoint(named.inputs):
                 self.stacked.update(named.outputs)
             if Fact.FORKS in named.facts:
                 self.branches |= {f"the branch that starts at {each!r}": [each] for each in named.outputs}
             yield named
+
+    def _reads_state(self, operation: Operation) -> bool:
+        """Asking whether a variable is set counts too, and so does handing it on."""
+        if not operation.inputs:
+            return Fact.READS_STORE in operation.facts  # Its engine hides the variable, and all of those are written.
+        return operation.inputs[0] in self._written
 
     def _with_bodies(
         self, scope: _Scope, operation: Operation, named: Operation, bodies: Sequence[Body], depth: int

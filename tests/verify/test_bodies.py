@@ -120,3 +120,22 @@ def test_a_quantized_branch_that_is_only_taken_outside_its_range_is_not_vouched_
 def test_a_branch_that_no_sample_takes_is_named():
     result = judged(guarded(PLAIN), guarded(PLAIN), ranges={"x": (-1, 1)})
     assert result.coverage.unexercised == ("the branch 'then' of 'y'",)
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1.0, "equivalent"), (1.2, "different")])
+def test_a_loop_may_stand_for_two_in_a_row(gain, verdict):
+    """Only the first of them is matched, so the second has all of its rounding still to show."""
+
+    def loop(source, result, turns, layer):
+        own = layer.replace("exact", f"exact_{result}").replace("h", f"h_{result}").replace("(a,", f"(a_{result},")
+        return f"""
+            {result} = Loop({turns}, , {source}) <body = {result}_body (
+                int64 i_{result}, bool on_{result}, float[8,16] a_{result}
+            ) => (bool more_{result}, float[8,16] next_{result}) {{
+                more_{result} = Identity(on_{result})  {own}  next_{result} = Add(h_{result}, x)
+            }}>
+        """
+
+    before = written(ROWS, loop("x", "m", "two", PLAIN) + loop("m", "y", "two", PLAIN), two=2, w=WEIGHTS / 2)
+    after = written(ROWS, loop("x", "y", "four", QUANTIZED), four=4, w=WEIGHTS * (gain / 2), step=6 / 127)
+    assert judged(before, after).verdict == verdict

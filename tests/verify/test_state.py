@@ -2,7 +2,10 @@
 
 import pytest
 
+from tests.pairs.faults import Fault
 from tests.pairs.form import apply, recall
+from tests.pairs.generator import Family
+from tests.pairs.recipes import Recipe
 from tests.verify import written
 from tests.verify.bodies import X, as_model, float_layer, int8_layer
 from tests.verify.written import assert_different, assert_equivalent
@@ -56,3 +59,11 @@ def test_a_list_whose_length_changes_from_call_to_call_is_judged(layer):
     before = detections(float_layer, 0.8)
     assert_equivalent(judged(before, detections(layer, 0.8)))
     assert_different(judged(before, detections(layer, 0.7)), "consecutive calls")
+
+
+def test_the_zeros_that_a_state_starts_from_are_no_weights():
+    """With a batch of one they have the size of a bias, and AFTER has one of zeros."""
+    kind = ("graphdef", "tflite"), "static_throughout", "threshold", ("norm",), (1, 6)
+    family = Family(Recipe(4242942969, *kind, surrounding="masked_bias", state="variable"))
+    assert_equivalent(family.sound().compare())
+    assert_different(family.planted(Fault("state_decay", 0, 0.2))[0].compare(), "consecutive calls")

@@ -141,11 +141,19 @@ class CoarseLayers:
         fresh, cuts = values.keys() - self._ran, self.layers.cuts()[1]
         regions = ((link, after.region(link.after, cuts)) for link in self.layers.links if fresh)
         rare = {link for link, region in regions if any(fresh.intersection(each.outputs) for each in region)}
-        if witness := self._check(lambda: [trial], tallies, rare):
+        witness = self._check(lambda: [trial], tallies, rare)
+        if witness and not any(self._clips_in_extra_turns(link, tally, values) for link, tally in tallies.items()):
             return witness
+        if witness:
+            return f"it leaves a range of {after.model.label} in turns of a loop that could not be compared"
         self._rare += (tallies[link] for link in rare if link in tallies and link not in self._labels)
         clipped = next((link for link, tally in tallies.items() if tally.clipped_count or tally.saturates), None)
         return f"it leaves the range of {clipped.after!r} in {after.model.label}" if clipped else ""
+
+    def _clips_in_extra_turns(self, link: Link, tally: Tally, values: Values) -> bool:
+        """What is cut off in turns that BEFORE's loop lacks would be put down to the layer after it."""
+        grid = values[link.after].size > tally.errors.count and self._after.grid(link.after, values)
+        return bool(grid and grid.is_bounded and grid.saturated(self._after.reals(link.after, values)).any())
 
     def has_run(self, link: Link) -> bool:
         """On a main sample."""
