@@ -128,3 +128,11 @@ def test_a_sweep_skips_a_pass_whose_steps_ruin_the_model(tmp_path):
 def test_what_a_list_is_thresholded_from_is_matched_by_its_place():
     listed = open_model(one_input(lambda g, x: g.Where(g.Greater(g.Tanh(x, name="scores"), 0.5))))
     assert [link.before for link in thresholded(Sides(pairing.pair(listed, listed, Options())))] == ["scores"]
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(6.0, "equivalent"), (1.5, "different")])
+def test_one_run_gives_the_noise_of_a_large_output_and_leaves_clipping_beyond_it(limit, verdict):
+    ends = "(float[128,16] x) => (float[128,16] y)"
+    before = written(ends, "h = MatMul(x, w)  y = MatMul(h, w)", w=WEIGHTS)
+    after = written(ends, f"h = MatMul(x, w)  {rounded('h', 'q')}  y = MatMul(q, w)", w=WEIGHTS, step=limit / 127)
+    assert judged(before, after, samples=2).verdict == verdict

@@ -11,6 +11,7 @@ from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.carrying import Carried
 from graphcheck.verify.layers.roundings import Roundings
 from graphcheck.verify.layers.tally import Tally
+from graphcheck.verify.noise.grids import Grid
 from tests.verify.nets import edited, mlp, normal, one_input, transformed
 from tests.verify.written import WEIGHTS, judged, rounded, stored, written
 
@@ -146,3 +147,11 @@ def test_a_layer_that_rounds_only_to_float32_may_have_the_slope_of_that(slope, p
     tally.add(values, values * slope, np.zeros_like(values), None, 0)
     tally.roundings = Roundings()
     assert (tally.judge(sharp=True).ratio < 1) == passes
+
+
+@pytest.mark.parametrize(("factor", "passes"), [(1.0, True), (1.05, False)])
+def test_channels_that_hardly_vary_round_one_way_but_hide_no_factor(factor, passes):
+    values = (normal(16, scale=8) + normal(512, 16, seed=1, scale=0.01)).astype(np.float64)
+    tally, step = Tally(), np.array(0.25)
+    tally.add(values, np.rint(values * factor / step) * step - values, np.zeros_like(values), Grid(step), 0)
+    assert (tally._judge_gain(None) < 1) == passes
