@@ -1,25 +1,47 @@
-"""distilgpt2 with a key-value cache, in the plain ONNX ops and under the names that exporters give it."""
+"""GPT-2 with a key-value cache, in the plain ONNX ops and under the names that exporters give it."""
+
+import zlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
 from onnx import helper, numpy_helper
+from onnx.external_data_helper import set_external_data
 from safetensors.numpy import load_file
 
-LAYERS, HEADS, WIDTH = 6, 12, 768
+_WORDS, _POSITIONS, _HEAD_WIDTH = 50257, 1024, 64
+_SMALLEST_EXTERNAL = 1024
+
+
+class _Size(NamedTuple):
+    layers: int
+    width: int
+
+    @property
+    def heads(self) -> int:
+        return self.width // _HEAD_WIDTH
 
 
 class _Writer:
     """`w.Op(...)` adds a node in the current scope. An operand that is no name becomes a constant."""
 
-    def __init__(self) -> None:
-        self.nodes, self.constants, self.scope = [], [], ""
+    def __init__(self, external: BinaryIO | None = None) -> None:
+        self.nodes, self.constants, self.scope, self.external = [], [], "", external
 
     def constant(self, value, name=None) -> str:
         array = np.asarray(value)
         array = array.astype(np.float32) if array.dtype.kind == "f" else array
-        self.constants.append(numpy_helper.from_array(array, name or f"{self.scope}/constant_{len(self.constants)}"))
-        return self.constants[-1].name
+        tensor = numpy_helper.from_array(array, name or f"{self.scope}/constant_{len(self.constants)}")
+        if self.external and array.nbytes >= _SMALLEST_EXTERNAL:
+            set_external_data(tensor, Path(self.external.name).name, self.external.tell(), array.nbytes)
+            self.external.write(tensor.raw_data)
+            tensor.ClearField("raw_data")
+        self.constants.append(tensor)
+        return tensor.name
 
     def __getattr__(self, op):
         def add(*operands, to_name=None, results=1, **attributes):
@@ -32,17 +54,17 @@ class _Writer:
         return add
 
 
-def _ends() -> tuple[list[onnx.ValueInfoProto], list[onnx.ValueInfoProto]]:
+def _ends(size: _Size) -> tuple[list[onnx.ValueInfoProto], list[onnx.ValueInfoProto]]:
     def caches(prefix, length):
-        names = (f"{prefix}.{layer}.{kind}" for layer in range(LAYERS) for kind in ("key", "value"))
-        return [described(name, onnx.TensorProto.FLOAT, ["batch", HEADS, length, WIDTH // HEADS]) for name in names]
+        names = (f"{prefix}.{layer}.{kind}" for layer in range(size.layers) for kind in ("key", "value"))
+        return [described(name, onnx.TensorProto.FLOAT, ["batch", size.heads, length, _HEAD_WIDTH]) for name in names]
 
     described, lengths = helper.make_tensor_value_info, {"attention_mask": "past_sequence + sequence"}
     tokens = [
         described(name, onnx.TensorProto.INT64, ["batch", lengths.get(name, "sequence")])
         for name in ("input_ids", "attention_mask", "position_ids")
     ]
-    logits = described("logits", onnx.TensorProto.FLOAT, ["batch", "sequence", 50257])
+    logits = described("logits", onnx.TensorProto.FLOAT, ["batch", "sequence", _WORDS])
     return [*tokens, *caches("past_key_values", "past_sequence")], [
         logits,
         *caches("present", lengths["attention_mask"]),
@@ -50,12 +72,38 @@ def _ends() -> tuple[list[onnx.ValueInfoProto], list[onnx.ValueInfoProto]]:
 
 
 def distilgpt2(mistake: str = "", wrong_layer: int = 3) -> onnx.ModelProto:
-    """A layer's nodes are named `/h.3/attn/...` and so on. One can get a wrong `epsilon`, `mask` or `position`."""
     stored = load_file(hf_hub_download("distilbert/distilgpt2", "model.safetensors"))
-    w = _Writer()
+    return _decoder(_Writer(), _Size(6, 768), lambda name: stored[f"transformer.{name}"], mistake, wrong_layer)
+
+
+def large_decoder(weights_file: Path, mistake: str = "", wrong_layer: int = 17) -> onnx.ModelProto:
+    """It has 3 GB of random weights, which go into that file."""
+    size = _Size(32, 1280)
+    with weights_file.open("wb") as external:
+        return _decoder(_Writer(external), size, partial(_random_weights, size.width), mistake, wrong_layer)
+
+
+def _random_weights(width: int, name: str) -> np.ndarray:
+    layer, kind = name.rsplit(".", 1)
+    shapes = {
+        "wte": (_WORDS, width),
+        "wpe": (_POSITIONS, width),
+        "c_attn": (width, 3 * width),
+        "attn.c_proj": (width, width),
+        "c_fc": (width, 4 * width),
+        "mlp.c_proj": (4 * width, width),
+    }
+    shape = next((shape for ending, shape in shapes.items() if layer.endswith(ending)), (width,))
+    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    values = 0.02 * rng.standard_normal(shape[-1:] if kind == "bias" else shape, np.float32)
+    return values + ("ln_" in layer and kind == "weight")
+
+
+def _decoder(w: _Writer, size: _Size, stored: Callable[[str], np.ndarray], mistake: str, wrong_layer: int):
+    """A layer's nodes are named `/h.3/attn/...` and so on. One can get a wrong `epsilon`, `mask` or `position`."""
 
     def weights(name):
-        return w.constant(stored[f"transformer.{name}"], name)
+        return w.constant(stored(name), name)
 
     def norm(x, name, epsilon=1e-5):
         w.scope = "/" + name.replace(".ln", "/ln")
@@ -76,16 +124,16 @@ def distilgpt2(mistake: str = "", wrong_layer: int = 3) -> onnx.ModelProto:
 
     def attention(x, layer, wrong):
         w.scope = f"/h.{layer}/attn"
-        parts = w.Split(dense(x, f"h.{layer}.attn.c_attn"), [WIDTH] * 3, axis=2, results=3)
-        query, *fresh = (w.Transpose(w.Reshape(each, [0, 0, HEADS, -1]), perm=[0, 2, 1, 3]) for each in parts)
+        parts = w.Split(dense(x, f"h.{layer}.attn.c_attn"), [size.width] * 3, axis=2, results=3)
+        query, *fresh = (w.Transpose(w.Reshape(each, [0, 0, size.heads, -1]), perm=[0, 2, 1, 3]) for each in parts)
         key, value = (
             w.Concat(f"past_key_values.{layer}.{kind}", each, axis=2, to_name=f"present.{layer}.{kind}")
             for kind, each in zip(("key", "value"), fresh, strict=True)
         )
-        scores = w.Div(w.MatMul(query, w.Transpose(key, perm=[0, 1, 3, 2])), (WIDTH / HEADS) ** 0.5)
+        scores = w.Div(w.MatMul(query, w.Transpose(key, perm=[0, 1, 3, 2])), _HEAD_WIDTH**0.5)
         mask = masks(lateness=1)[1] if wrong == "position" else future if wrong == "mask" else both
         mixed = w.MatMul(w.Softmax(w.Add(scores, mask), axis=-1), value)
-        return dense(w.Reshape(w.Transpose(mixed, perm=[0, 2, 1, 3]), [0, 0, WIDTH]), f"h.{layer}.attn.c_proj")
+        return dense(w.Reshape(w.Transpose(mixed, perm=[0, 2, 1, 3]), [0, 0, size.width]), f"h.{layer}.attn.c_proj")
 
     def feed_forward(x, layer):
         w.scope = f"/h.{layer}/mlp"
@@ -95,11 +143,11 @@ def distilgpt2(mistake: str = "", wrong_layer: int = 3) -> onnx.ModelProto:
 
     future, both = masks()
     x = w.Add(w.Gather(weights("wte.weight"), "input_ids"), w.Gather(weights("wpe.weight"), "position_ids"))
-    for layer in range(LAYERS):
+    for layer in range(size.layers):
         wrong = mistake * (layer == wrong_layer)
         x = w.Add(attention(norm(x, f"h.{layer}.ln_1", 1e-3 if wrong == "epsilon" else 1e-5), layer, wrong), x)
         x = w.Add(feed_forward(norm(x, f"h.{layer}.ln_2"), layer), x)
     x, w.scope = norm(x, "ln_f"), "/lm_head"
-    w.MatMul(x, w.constant(stored["transformer.wte.weight"].T, "lm_head.weight"), to_name="logits")
-    graph = helper.make_graph(w.nodes, "distilgpt2", *_ends(), w.constants)
+    w.MatMul(x, w.constant(stored("wte.weight").T, "lm_head.weight"), to_name="logits")
+    graph = helper.make_graph(w.nodes, "decoder", *_ends(size), w.constants)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

@@ -11,7 +11,7 @@ import onnxruntime
 from huggingface_hub import hf_hub_download
 
 from benchmarks import networks
-from benchmarks.decoders import distilgpt2
+from benchmarks.decoders import distilgpt2, large_decoder
 from benchmarks.resnets import resnet
 from graphcheck.formats.loading import load_graph, save_graph
 from graphcheck.ir import Graph
@@ -37,6 +37,9 @@ def _optimize_onnx(source: Path, target: Path, level: str) -> None:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     options.optimized_model_filepath = str(target)
+    if source.with_suffix(".data").exists():
+        weights_file = target.with_suffix(".data").name.removeprefix("draft.")
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", weights_file)
     onnxruntime.InferenceSession(source, options)
 
 
@@ -80,6 +83,8 @@ def make(path: Path) -> None:
         shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), draft)
     elif path.name == "distilgpt2.onnx":
         onnx.save(distilgpt2(), draft)
+    elif name == "large_decoder" and rewrite in ([], ["epsilon"]):
+        onnx.save(large_decoder(path.with_suffix(".data"), *rewrite), draft)
     elif path.suffix == ".onnx":
         _ONNX_REWRITES[rewrite[0]](source, draft)
     else:

@@ -26,7 +26,11 @@ _DEPLOYMENT = (
     "fold_old_batch_norms",
 )
 _TOKENS = ("input_ids", "attention_mask", "token_type_ids")
-_LANGUAGE_MODELS = {"minilm": ("float16", "int8", "4bit"), "distilgpt2": ("optimised", "int8")}
+_LANGUAGE_MODELS = {
+    "minilm": ("float16", "int8", "4bit"),
+    "distilgpt2": ("optimised", "int8"),
+    "large_decoder": ("optimised", "epsilon"),
+}
 
 
 @dataclass(frozen=True)
