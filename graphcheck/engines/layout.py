@@ -60,7 +60,10 @@ class Layout:
         self._homes: dict[str, list[tuple[_Scope, str]]] = {}
         self._inner: set[str] = set()
         self._root = _Scope(model, model.operations(inputs, outputs))
-        self._written = {each.inputs[0] for each in self._root.operations if Fact.WRITES_STORE in each.facts}
+        self._written: dict[str, tuple[str, ...]] = {}
+        """For each variable, what is stored in it."""
+        for write in (each for each in self._root.operations if Fact.WRITES_STORE in each.facts):
+            self._written[write.inputs[0]] = self._written.get(write.inputs[0], ()) + write.inputs[1:]
         self.operations = list(self._lay_out(self._root, 0))
 
     @staticmethod
@@ -81,6 +84,9 @@ class Layout:
                 continue
             is_state = bool(self._calls) and self._reads_state(named)
             self.state += named.outputs * is_state
+            if is_state or named.carried:
+                stored = self._written[named.inputs[0]] if is_state and named.inputs else named.carried
+                named = replace(named, carried=stored * is_state)
             if is_state or not self.stacked.isdisjoint(named.inputs):
                 self.stacked.update(named.outputs)
             if Fact.FORKS in named.facts:

@@ -11,7 +11,7 @@ from graphcheck import files
 from graphcheck.engines import tflite_keys
 from graphcheck.engines.bodies import Body, Call
 from graphcheck.engines.ends import Discovery
-from graphcheck.engines.facts import Role, facts_of, role_table
+from graphcheck.engines.facts import Fact, Role, facts_of, role_table
 from graphcheck.engines.litert import Session
 from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Runner, Values, spelt_in
 from graphcheck.engines.recent import Recent
@@ -145,7 +145,9 @@ class TfliteModel(Model):
         if called := called_subgraphs(operator.table):
             self._callers[outputs[0]] = operator
             rounds = any(map(tflite_encodings, map(self.file.subgraph, called)))
-        return Operation(outputs[0], operator.op, inputs, outputs, attrs, role, facts, None, rounds)
+        later = self.file.effects_before(None) if Fact.READS_STORE in facts else []
+        carried = tuple(each.name for write in later for each in write.operands if each and self._is_visible(each))
+        return Operation(outputs[0], operator.op, inputs, outputs, attrs, role, facts, None, rounds, carried=carried)
 
     def bodies(self, operation: Operation) -> Sequence[Body]:
         """Each body runs in an interpreter of its own, so none is offered where it would have to share state."""

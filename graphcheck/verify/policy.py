@@ -144,9 +144,9 @@ class Policy:
     at the widest, and a flip needs a margin of less than about 3."""
     stray: float = 0.02
     """Values at the end of a range inside a layer are outliers up to this share. More are a bound such as Relu6's."""
-    rectified: float = 0.25
-    """A range that starts at zero is taken for a Relu if it raises this share of the values. A Relu raises about half,
-    and a tensor that was never negative in calibration has few such values on other inputs."""
+    rectified: float = 0.05
+    """A range that starts at zero is taken for a Relu if it raises this share of the values. A tensor that was never
+    negative in calibration has few such values on other inputs."""
     blurred: float = 0.75
     """A layer is not judged if what such ranges cut off reaches more than this share of its elements, or if its own
     range cuts off as many. Behind a tanh, that hides an input range that is 250 times too wide."""
@@ -183,6 +183,8 @@ class Policy:
     lost_in_a_layer: float = 0.05
     """If they also stay within that many steps of zero, this share is enough. It is all that a sound 8-bit layer errs
     by, and one channel in 64 that is lost costs 12%."""
+    most_spread: float = 2
+    """In both, the spread counts up to this many times the result's variation with the inputs. More is an offset."""
     negligible: float = 1e-3
     """Such a loss does not count if it moves no output by this share, which is a tenth of what 8 bits cost anyway."""
     quiet: float = 1 / 6

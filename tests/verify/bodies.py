@@ -16,8 +16,11 @@ _GRID = Grid.over(-6, 6)
 
 
 def as_model(format, y, **inputs):
+    return program_as_model(format, Program(inputs or {"x": X}, {"y": y}))
+
+
+def program_as_model(format, program):
     numbers = count()
-    program = Program(inputs or {"x": X}, {"y": y})
     return open_model(WRITERS[format](program, lambda hint: f"{hint}_{next(numbers)}", Random(0)))
 
 

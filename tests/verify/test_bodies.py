@@ -139,3 +139,19 @@ def test_a_loop_may_stand_for_two_in_a_row(gain, verdict):
     before = written(ROWS, loop("x", "m", "two", PLAIN) + loop("m", "y", "two", PLAIN), two=2, w=WEIGHTS / 2)
     after = written(ROWS, loop("x", "y", "four", QUANTIZED), four=4, w=WEIGHTS * (gain / 2), step=6 / 127)
     assert judged(before, after).verdict == verdict
+
+
+@pytest.mark.parametrize(("extra", "verdict"), [(2, "equivalent"), (4, "different"), (8, "different")])
+def test_turns_that_only_a_rare_input_adds_are_held_to_the_same_count(extra, verdict):
+    def repeated(extra, layer):
+        nodes = f"""
+            mean = ReduceMean<keepdims=0>(x)  rare = Greater(mean, level)  flag = Cast<to=7>(rare)
+            more = Mul(flag, extra)  turns = Add(more, three)
+            y = Loop(turns, , x) <body = turn (int64 i, bool on, float[8,16] s) => (bool again, float[8,16] next) {{
+                again = Identity(on)  m = MatMul(s, w)  t = Tanh(m)  v = Mul(t, rate)  e = Add(s, v)  {layer}
+            }}>
+        """
+        return written(ROWS, nodes, w=WEIGHTS, level=0.6, extra=extra, three=3, rate=0.4, step=0.05)
+
+    result = judged(repeated(2, "next = Identity(e)"), repeated(extra, rounded("e", "next")), samples=None)
+    assert result.verdict == verdict, result.reason

@@ -40,3 +40,25 @@ def test_a_cap_is_a_fault_where_a_range_as_tight_is_slight_clipping():
 def test_a_relu_may_come_earlier(activation):
     before = written(ROWS, f"h = MatMul(x, w)  t = Transpose(h)  r = Relu(t)  a = Transpose(r)  {SUM[1]}", **CONSTANTS)
     assert_equivalent(judged(before, coded(activation, 0.0, 6.0)))
+
+
+def test_a_relu_is_found_where_few_values_are_negative():
+    before = written(ROWS, "h = MatMul(x, w)  u = Add(h, one)  y = Elu(u)", **CONSTANTS)
+    coding = "c = QuantizeLinear(u, step, point)  y = DequantizeLinear(c, step, point)"
+    after = written(ROWS, f"h = MatMul(x, w)  u = Add(h, one)  {coding}", **CONSTANTS, step=0.025, point=np.uint8(0))
+    assert_different(judged(before, after), HELD)
+
+
+def test_what_an_earlier_range_cut_off_is_clipping():
+    """Quantizers repeat a range behind a reshape, whose operand is then always inside it."""
+
+    def coding(source, result):
+        return f"{result}c = QuantizeLinear({source}, step, point)  {result} = DequantizeLinear({result}c, step, point)"
+
+    constants = CONSTANTS | {"wide": [2, 4, 16], "step": 2.4 / 255, "point": np.uint8(0)}
+    ends, first = "(float[8,16] x) => (float[2,4,16] y)", "h = MatMul(x, w)"
+    before = written(ends, f"{first}  t = Reshape(h, wide)  a = Relu(t)  y = MatMul(a, w)", **constants)
+    nodes = (
+        f"{first.replace('h =', 'g =')}  {coding('g', 'r')}  s = Reshape(r, wide)  {coding('s', 'a')}  y = MatMul(a, w)"
+    )
+    assert_equivalent(judged(before, written(ends, nodes, **constants)))

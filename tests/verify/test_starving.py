@@ -108,3 +108,9 @@ def test_a_large_neighbour_in_the_same_layer_does_not_hide_coarse_steps(step, ve
 def test_a_mask_in_the_bias_does_not_hide_lost_weights(levels, verdict):
     bias, nodes = np.float32([0] * 12 + [-1e9] * 4), "h = Gemm(x, c, b)  s = Sigmoid(h)  y = Add(s, x)"
     assert judged(*with_coded(nodes, WEIGHTS, np.abs(WEIGHTS).max() / levels, b=bias)).verdict == verdict
+
+
+@pytest.mark.parametrize(("levels", "verdict"), [(127, "equivalent"), (3.2, "inconclusive")])
+def test_an_offset_for_each_position_does_not_hide_lost_weights(levels, verdict):
+    pair = with_coded("y = Gemm(x, c, b)", WEIGHTS, np.abs(WEIGHTS).max() / levels, b=normal(8, 16, seed=1, scale=50))
+    assert judged(*pair).verdict == verdict

@@ -1,13 +1,14 @@
 """A model with a variable is compared over consecutive calls."""
 
+import numpy as np
 import pytest
 
 from tests.pairs.faults import Fault
-from tests.pairs.form import apply, recall
+from tests.pairs.form import Program, apply, recall
 from tests.pairs.generator import Family
 from tests.pairs.recipes import Recipe
 from tests.verify import written
-from tests.verify.bodies import X, as_model, float_layer, int8_layer
+from tests.verify.bodies import X, as_model, float_layer, int8_layer, program_as_model
 from tests.verify.written import assert_different, assert_equivalent
 
 FORMATS = pytest.mark.parametrize("format", ["graphdef", "tflite"])
@@ -67,3 +68,13 @@ def test_the_zeros_that_a_state_starts_from_are_no_weights():
     family = Family(Recipe(4242942969, *kind, surrounding="masked_bias", state="variable"))
     assert_equivalent(family.sound().compare())
     assert_different(family.planted(Fault("state_decay", 0, 0.2))[0].compare(), "consecutive calls")
+
+
+@pytest.mark.parametrize(("fade", "verdict"), [(0.9, "equivalent"), (0.905, "different")])
+def test_a_rounded_factor_on_what_is_stored_counts_in_the_next_call(fade, verdict):
+    def fading(by):
+        total = apply("tanh", recall(X) + X)
+        return program_as_model("tflite", Program({"x": X}, {"y": total, "kept": apply("remember", total * by)}))
+
+    rounded = apply("stored", codes=np.full((1, 1), fade, np.float16), scale=None, bits=16)
+    assert judged(fading(0.9), fading(rounded)).verdict == verdict

@@ -12,6 +12,7 @@ from graphcheck import cores
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array, is_float
 from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.figures import Figures
 from graphcheck.verify.layers.forcing import Forced, Layers
 from graphcheck.verify.layers.measuring import Measured, Measurer, fitted, their_cuts
 from graphcheck.verify.layers.roundings import LayerRoundings
@@ -23,7 +24,7 @@ from graphcheck.verify.layers.weights import Weights, match_weights
 from graphcheck.verify.measures import as_numbers, dot, largest, masks, ratio, rms, unmasked
 from graphcheck.verify.noise.dither import Ditherer
 from graphcheck.verify.policy import POLICY
-from graphcheck.verify.result import Clipping, Deviation
+from graphcheck.verify.result import Deviation
 from graphcheck.verify.side import Run, Side
 from graphcheck.verify.trial import Sides, Trial, Trials, Witness
 
@@ -59,6 +60,7 @@ class CoarseLayers:
         self._doubts = {each.link.after: each.doubt for each in self._weights.values()}
         self._measurer = Measurer(self.layers, labels, self._doubts)
         self._tallies: dict[Link, Tally] = {}
+        self.figures = Figures(self.layers, self._tallies, self._weights, labels)
         self._ran: set[str] = set()
         """AFTER's tensors that the main trials have computed."""
         self._rare: list[Tally] = []
@@ -95,7 +97,10 @@ class CoarseLayers:
         for weights in [each for each in self._weights.values() if each.excess is not None]:
             if witness := self._settle_weights(weights):
                 return witness
-        if witness := self._check(self._trials, self._tallies, None):
+        witness = self._check(self._trials, self._tallies, None)
+        if not witness and self._rounds.match_inside(self.figures.thick(POLICY.coarse_layer)):
+            witness = self._check(self._trials, self._tallies, None)
+        if witness:
             return witness
         scaled = (each for each in self._weights.values() if 0 < abs(each.factor - 1) < POLICY.slight_factor)
         clamps = starmap(self._follow_clamp, self._tallies.items())
@@ -106,7 +111,7 @@ class CoarseLayers:
         layers, allowed = self.layers, POLICY.size_margin * tally.noise
         runs = self._confirming(link, self._trials) if tally.clamping > allowed else ()
         faults = [(run, cut) for run in runs if (cut := self._measurer.measure(link, run).clamped).any()]
-        if not (faults and (link in layers.ends or layers.carries_on(link, faults, clearly=True))):
+        if not (faults and (link in layers.ends or layers.carries_on(link, faults, clearly=True, far=True))):
             return None
         run, (low, high) = faults[0][0], tally.limits
         found = Deviation(link.before, link.after, ratio(tally.clamping, tally.size), ratio(allowed, tally.size))
@@ -142,7 +147,7 @@ class CoarseLayers:
         regions = ((link, after.region(link.after, cuts)) for link in self.layers.links if fresh)
         rare = {link for link, region in regions if any(fresh.intersection(each.outputs) for each in region)}
         witness = self._check(lambda: [trial], tallies, rare)
-        if witness and not any(self._clips_in_extra_turns(link, tally, values) for link, tally in tallies.items()):
+        if witness and not any(self._is_at_an_end(link.after, values) for link in self.layers.longer):
             return witness
         if witness:
             return f"it leaves a range of {after.model.label} in turns of a loop that could not be compared"
@@ -150,10 +155,9 @@ class CoarseLayers:
         clipped = next((link for link, tally in tallies.items() if tally.clipped_count or tally.saturates), None)
         return f"it leaves the range of {clipped.after!r} in {after.model.label}" if clipped else ""
 
-    def _clips_in_extra_turns(self, link: Link, tally: Tally, values: Values) -> bool:
-        """What is cut off in turns that BEFORE's loop lacks would be put down to the layer after it."""
-        grid = values[link.after].size > tally.errors.count and self._after.grid(link.after, values)
-        return bool(grid and grid.is_bounded and grid.saturated(self._after.reals(link.after, values)).any())
+    def _is_at_an_end(self, tensor: str, values: Values) -> bool:
+        grid = self._after.grid(tensor, values)
+        return bool(grid and grid.is_bounded and grid.saturated(self._after.reals(tensor, values)).any())
 
     def has_run(self, link: Link) -> bool:
         """On a main sample."""
@@ -351,41 +355,16 @@ class CoarseLayers:
             noises = {link: noise + moved[link.before] for link, noise in noises.items()}
         return noises | {link: np.zeros(run.got[link].shape) for link in links if link not in noises}
 
-    def clipping(self) -> dict[Link, Clipping]:
-        """The worst first."""
-        found = {
-            link: Clipping(
-                link.before, *tally.limits, tally.clipped_count / tally.errors.count, ratio(tally.clipping, tally.size)
-            )
-            for link, tally in self._tallies.items()
-            if tally.clipped_count
-        }
-        return dict(sorted(found.items(), key=lambda entry: -entry[1].effect))
-
     def unjudged(self, output: Link) -> str:
         """Why a layer before the output could not be judged, if one could not."""
-        blurred = [link for link, each in self._tallies.items() if each.blurred > POLICY.blurred * each.errors.count]
-        reasons = {**self._starved, **self._unreached}
-        for link in blurred:
-            reasons[link] = f"ranges inside the layer of {link.before!r} cut off too much for it to be checked"
-        for link, each in self.clipping().items():
-            if each.share > POLICY.blurred and min(-each.low, each.high) > POLICY.two_sided * (each.high - each.low):
-                cause = f"the range of {link.before!r} cuts off {each.share:.0%} of its values"
-                reasons[link] = f"{cause}, so these are not the inputs that it was made for; give --data or --range"
+        reasons = self._starved | self._unreached
+        reasons |= {link: reason for link, reason in self.figures.too_blurred() if link not in reasons}
         earlier = self._before.upstream(output.before) if reasons else ()
         return next((reason for link, reason in reasons.items() if link.before in earlier), "")
 
     @cached_property
     def _starved(self) -> dict[Link, str]:
         return dict(Starvation(self.layers, self._weights, self._sources, self._trials).find(self._tallies))
-
-    def coarsest(self, output: Link, *, with_sums: bool) -> float:
-        """The largest error that one layer before the output adds, as a share of the spread of its result."""
-        earlier = self._before.upstream(output.before)
-        tallies = (tally for link, tally in self._tallies.items() if link.before in earlier)
-        layers = (tally.loss if with_sums else tally.coarseness for tally in tallies)
-        weights = (each.error for name, each in self._weights.items() if name in earlier and each.substitute.ndim > 1)
-        return max((*layers, *weights), default=0.0)
 
     def smallest_caught(self) -> float:
         """In the layer or the weights where that is largest. A decision has no size to be wrong by."""
@@ -398,21 +377,6 @@ class CoarseLayers:
         rare = min(map(Tally.smallest_caught, self._rare), default=0.0)
         layers = reduce(lambda least, tally: tally.smallest_caught(least), tallies, 0.0)
         return max((layers, *weights, rare)) or 1.0
-
-    def deviations(self) -> list[Deviation]:
-        """The error that each layer adds, that of its rounded weights included."""
-        cuts, found = self.layers.cuts()[0], []
-        for link, tally in (each for each in self._tallies.items() if each[0] not in self._labels):
-            # A product errs by as much as its weights do, relatively. A bias is small beside what it is added to.
-            read = (self._weights.get(name) for each in self._before.region(link.before, cuts) for name in each.inputs)
-            rounded = [each.error for each in read if each and each.substitute.ndim > 1]
-            error = math.hypot(ratio(math.hypot(tally.error, tally.clipping), tally.size), *rounded)
-            worst = max(tally.judge(sharp=True).ratio, bool(rounded) / POLICY.size_margin)
-            tolerance = (
-                error / worst if worst and error else max(ratio(POLICY.size_margin * tally.noise, tally.size), error)
-            )
-            found.append(Deviation(link.before, link.after, error, tolerance))
-        return found
 
 
 def _leaves_half_precision(side: Side, tensor: str, values: Values) -> bool:

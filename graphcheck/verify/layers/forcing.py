@@ -49,6 +49,8 @@ class Layers:
         self.links: list[Link] = []
         self.substitutes: dict[str, Array] = {}
         """Constants of BEFORE that are replaced by AFTER's rounded ones."""
+        self.longer: set[Link] = set()
+        """The matches in a loop that stands for several of BEFORE's in a row. Only the first of those is compared."""
         self.version = 0
         """Changes whenever the links do."""
         self._cuts: tuple[set[str], set[str]] = set(), set()
@@ -115,6 +117,7 @@ class Layers:
         got = {link: arranged(reals[link], link, shape) for link, shape in shapes.items()}
         for link in (link for link, each in got.items() if each is None and self.is_in_loops(link)):
             got[link] = turn_for_turn(reals[link], link, self.expected(link, ours))
+            self.longer.update([link] * (trial.sample.main and reals[link].size >= 2 * ours[link.before].size > 0))
         return Forced(trial, theirs, {link: each for link, each in got.items() if each is not None}, forced, ours)
 
     def is_in_loops(self, link: Link) -> bool:
@@ -240,11 +243,13 @@ class Layers:
         failing: Collection[Link] = (),
         *,
         clearly: bool = False,
+        far: bool = False,
     ) -> bool:
         """A defect goes on into AFTER's later tensors just as BEFORE would carry it, and is not undone or masked.
 
         So the fault is sent through BEFORE, to the next matches and to the ends, and looked for there. Matches that are
-        `failing` too may be wrong in the same way, and are passed over. It has to show `clearly` if no test has failed.
+        `failing` too may be wrong in the same way, and are passed over. It has to show `clearly` if no test has failed,
+        and to get `far` if the next matches may all lie in front of what would mask it.
         """
         later = self.before.downstream_in_any_turn(link.before)
         sure = [each for each in self.links if each != link and (each in self.ends or each not in failing)]
@@ -252,7 +257,7 @@ class Layers:
         near = Carried([each for each in sure if each.before in nearest])
         as_a_whole = Carried(near.links)
         passed = nearest.keys() - {each.before for each in sure} | {link.before}
-        far = Carried([each for each in self.ends if each.before in later], are_ends=True)
+        ends = Carried([each for each in self.ends if each.before in later], are_ends=True)
         # A factor that has moved on makes the layer fail that takes it back. Without one, the ends must be clearer.
         is_answered = link not in failing or any(each != link and each.before in later for each in failing)
         for run, error in faults:
@@ -266,11 +271,12 @@ class Layers:
                 as_a_whole.add(
                     run.got, run.theirs, self._sent(link, run.ours[link.before], run, near, passed), harmed, size
                 )
-            sound, harmed = (self._sent(link, each, run, far, later) for each in (mended, faulty))
-            far.add(run.got, run.theirs, sound, harmed, size)
+            sound, harmed = (self._sent(link, each, run, ends, later) for each in (mended, faulty))
+            ends.add(run.got, run.theirs, sound, harmed, size)
         many, few = POLICY.independent, POLICY.few_independent
         shares = (each.share_seen - clearly * each.doubt(many) for each in (near, as_a_whole) if not each.is_masked)
-        return not (near.is_masked or min(shares) < POLICY.carried or far.is_undone(many if is_answered else few))
+        is_masked = near.is_masked or (far and ends.is_masked)
+        return not (is_masked or min(shares) < POLICY.carried or ends.is_undone(many if is_answered else few))
 
     def _without_and_with(self, link: Link, run: Forced, error: Array) -> tuple[Array, Array, float]:
         """The tensor without the fault and with it, and the fault's size. Both have AFTER's own rounding."""

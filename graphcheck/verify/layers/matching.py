@@ -52,6 +52,8 @@ class _Sketches:
     side: Side
     candidates: list[str]
     layouts: bool
+    by_pattern: bool = False
+    """Whether tensors are compared by their pattern alone, whatever their mean and their spread."""
 
     def __post_init__(self) -> None:
         self.rows: dict[tuple[str, Axes], list[Array]] = {}
@@ -81,7 +83,8 @@ class _Sketches:
         return groups
 
     def matrix(self, keys: Iterable[tuple[str, Axes]]) -> Array:
-        return np.stack([np.concatenate(self.rows[key]) for key in keys])
+        rows = np.stack([np.concatenate(self.rows[key]) for key in keys])
+        return finite((rows - rows.mean(1, keepdims=True)) / rows.std(1, keepdims=True)) if self.by_pattern else rows
 
     def centred(self, key: tuple[str, Axes]) -> Array:
         """Each run's values less their mean."""
@@ -89,7 +92,13 @@ class _Sketches:
 
 
 def match_activations(
-    before: Side, after: Side, traces: Iterable[tuple[Values, Values]], *, coarse: bool, gone: Container[str] = ()
+    before: Side,
+    after: Side,
+    traces: Iterable[tuple[Values, Values]],
+    *,
+    coarse: bool,
+    gone: Container[str] = (),
+    by_pattern: bool = False,
 ) -> dict[Link, float]:
     """With their distances, in BEFORE's order. With `coarse`, a chain of conversions counts as its last tensor.
 
@@ -107,8 +116,9 @@ def match_activations(
         ]
 
     # Codes whose range is only known at run time cannot be written from outside.
-    ours = _Sketches(before, [n for n in candidates(before) if not before.needs(n) and n not in gone], layouts=False)
-    theirs = _Sketches(after, candidates(after), layouts=True)
+    writable = [name for name in candidates(before) if not before.needs(name) and name not in gone]
+    ours = _Sketches(before, writable, layouts=False, by_pattern=by_pattern)
+    theirs = _Sketches(after, candidates(after), layouts=True, by_pattern=by_pattern)
     for our_values, their_values in traces:
         ours.add(our_values)
         theirs.add(their_values)

@@ -142,13 +142,20 @@ class Measurer:
     def _clamped(self, link: Link, run: Forced, grid: Grid, clipped: Array) -> Array:
         """A range that was calibrated behind a wrong activation fits it, and would take the blame.
 
-        But then AFTER's values were inside it before they were rounded, or it starts at zero and acts as a Relu.
+        But then AFTER's values were inside it without the help of any range, or it starts at zero and acts as a Relu.
         """
         raised = (clipped > grid.step) & (np.abs(grid.low) < grid.step / 2)
         chosen = raised & (raised.mean() > POLICY.rectified)
-        if (beyond := self._beyond_range(link.after, run.theirs)) is not None:
+        beyond = self._beyond_range(link.after, run.theirs)
+        if beyond is not None and not self._had_a_range(link, run):
             chosen |= ~fitted(link, beyond, chosen)
         return np.where(chosen, clipped, 0)
+
+    def _had_a_range(self, link: Link, run: Forced) -> bool:
+        """Whether an earlier one may have cut the values off. If they were only moved since, they are on its grid."""
+        chain = self._after.conversions(link.after)
+        last, first = (self._after.reals(name, run.theirs) for name in (chain[0], chain[-1]))
+        return np.allclose(first, last, atol=0) or self.saturates(link, run)
 
     def _beyond_range(self, tensor: str, values: Values) -> Array | None:
         """Where a tensor was outside its range before it was rounded, if AFTER shows that."""
@@ -249,9 +256,9 @@ class Measurer:
 
 
 def their_cuts(layers: Layers, run: Forced) -> Mapping[str, Array]:
-    """AFTER's matched tensors, at which its layers start. In turns that BEFORE's loop lacks, nothing was forced."""
-    reals = ((link, run.theirs[link.after]) for link in run.got if layers.after.is_real(link.after, run.theirs))
-    return {link.after: value for link, value in reals if 0 < value.size <= run.got[link].size}
+    """AFTER's matched tensors, at which its layers start. Not those that were compared in only some turns."""
+    links = (link for link in run.got if run.got[link].size and link not in layers.longer)
+    return {link.after: run.theirs[link.after] for link in links if layers.after.is_real(link.after, run.theirs)}
 
 
 def fitted(link: Link, values: Array, like: Array) -> Array:

@@ -63,6 +63,8 @@ class LayerRoundings:
         for each in (each for each in reversed(region) if each.outputs and each.outputs[0] in self._terms):
             is_sum = Fact.ADDS in each.facts or each.outputs[0] in side.rough_sums
             self._terms.update(each.inputs[: 2 if is_sum else each.role is Role.CONVERT])
+        scaling = (each for each in region if Fact.MULTIPLIES in each.facts or Fact.DIVIDES in each.facts)
+        self._factors = {name for each in scaling for name in each.inputs}
         self._errors: dict[str, Moments] = {}
         self._unseen: set[str] = set()
         self._slacks: dict[str, float] = {}
@@ -81,7 +83,9 @@ class LayerRoundings:
                 slope = (
                     half if reals.size < POLICY.few_weights or reals.std() < step else most_slope(half / math.sqrt(3))
                 )
-                self._of_constants[name] = Roundings(slope, shift=(step / 2 + grid.slack) * (name in self._terms))
+                factor = half * (name in self._factors and not reals.std())
+                shift = (step / 2 + grid.slack) * (name in self._terms)
+                self._of_constants[name] = Roundings(slope, factor=factor, shift=shift)
 
     def _signal_and_error(self, name: str, grid: Grid, values: Values) -> tuple[Array, Array]:
         """Where the error cannot be seen, one of its size stands in."""

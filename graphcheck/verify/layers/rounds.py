@@ -3,11 +3,12 @@
 Noise grows with depth, until a tensor is no longer recognised. Once the matched ones are forced, the next come close.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property, partial
 from itertools import islice
 from operator import attrgetter
 
+from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Layers
 from graphcheck.verify.layers.matching import match_activations
 from graphcheck.verify.policy import POLICY
@@ -32,11 +33,27 @@ class Rounds:
 
     def match_more(self, samples: int = 4) -> list[float]:
         """How far apart each of the new matches is."""
+        distances = self._distances(samples)
+        return [distances[link] for link in self._layers.extend(distances)]
+
+    def match_inside(self, thick: Collection[Link]) -> bool:
+        """A large wrong factor leaves no tensor of those layers near its own, but it leaves their patterns."""
+        layers, (our_cuts, their_cuts) = self._layers, self._layers.cuts()
+        ours = {name for link in thick for each in layers.before.region(link.before, our_cuts) for name in each.outputs}
+        theirs = {
+            name for link in thick for each in layers.after.region(link.after, their_cuts) for name in each.outputs
+        }
+        distances = self._distances(4, by_pattern=True) if thick else {}
+        inside = (link for link in distances if link.before in ours and link.after in theirs - their_cuts)
+        return bool(layers.extend(link for link in inside if distances[link] < POLICY.drifted))
+
+    def _distances(self, samples: int, *, by_pattern: bool = False) -> dict[Link, float]:
         layers = self._layers
         runs = map(partial(layers.force, whole=True), islice(self._trials(), samples))
         traces = map(attrgetter("ours", "theirs"), runs)
-        distances = match_activations(layers.before, layers.after, traces, coarse=True, gone=self._gone)
-        return [distances[link] for link in layers.extend(distances)]
+        return match_activations(
+            layers.before, layers.after, traces, coarse=True, gone=self._gone, by_pattern=by_pattern
+        )
 
     @cached_property
     def _are_large(self) -> bool:

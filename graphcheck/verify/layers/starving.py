@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property, partial
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -129,6 +129,7 @@ class Starvation:
             is_chosen = made_by is None or made_by.role not in (Role.SOFTMAX, Role.MONOTONE)
             return is_chosen and bool(use.is_sparse.all()) and use.noise > POLICY.coarse_layer / 2 * use.spread
         spread, noise = tally.scales
+        spread = min(spread, POLICY.most_spread * self._variations.get(link, math.inf))
         # A bias of 32 bits never fills its range, so a vector counts only if one step of it would show.
         is_vector = math.prod(use.shape) in (*use.shape, 1)
         is_coarse = not is_vector or (use.is_lost.any() and use.noise > POLICY.lost_in_a_layer * spread)
@@ -141,6 +142,16 @@ class Starvation:
             for at, limit in limits
             if in_all()[link] > limit / 2
         )
+
+    @cached_property
+    def _variations(self) -> dict[Link, float]:
+        """How much each layer's result changes from one trial to the next, which no constant offset adds to."""
+        after, rows = self._layers.after, dict[Link, list[Array]]()
+        for values in map(self._layers.their_trace, self._trials):
+            for link in (each for each in self._layers.links if after.is_real(each.after, values)):
+                rows.setdefault(link, []).append(sketch(after.reals(link.after, values), None))
+        changes = {link: [rms(b - a) for a, b in pairwise(each) if a.size == b.size] for link, each in rows.items()}
+        return {link: max(each) / math.sqrt(2) for link, each in changes.items() if any(each)}
 
     def _mended(self, name: str, where: Array) -> Values:
         """BEFORE's constant with those of the weights unrounded."""

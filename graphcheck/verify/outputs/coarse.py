@@ -206,12 +206,12 @@ class CoarseCheck(Check):
 
     def _judge_main(self) -> Iterator[Entry]:
         """Every layer is faithful, so the error that rounding does not explain is what the ranges cut off."""
-        self.clipping = list(self._layers.clipping().values())
+        self.clipping = list(self._layers.figures.clipping().values())
         for output in self.sides.outputs if self._owed else ():
             reason, shown = self._layers.unjudged(output), []
             for end in self.sides.ends_of(output):
                 earlier = self.sides.before.upstream(end.before)
-                cause = next((link for link in self._layers.clipping() if link.before in earlier), None)
+                cause = next((link for link in self._layers.figures.clipping() if link.before in earlier), None)
                 for spread, noise in self._noise.bounds(end, self.agreements[end], POLICY.propagated_margin):
                     slight = POLICY.slight_flips if spread.decisions else POLICY.slight_clipping
                     bound = max(noise, slight * spread.variation) if cause else noise
@@ -239,7 +239,7 @@ class CoarseCheck(Check):
         return ratio(spread.error, size), ratio(min([bound, *lower]), size)
 
     def _clipped(self, link: Link, end: Link, spread: Spread, bound: float) -> Witness:
-        layers, worst = self._layers.layers, self._layers.clipping()[link]
+        layers, worst = self._layers.layers, self._layers.figures.clipping()[link]
         what = "of its decisions" if spread.decisions else "of its variation"
         whole = 1.0 if spread.decisions else spread.variation or spread.size
         reason = (
@@ -297,11 +297,13 @@ class CoarseCheck(Check):
         return whole
 
     def spreads(self, output: Link) -> list[Spread]:
-        coarsest, worst = (self._layers.coarsest(output, with_sums=x) if self.faithful else 0 for x in (False, True))
+        coarsest, worst = (
+            self._layers.figures.coarsest(output, with_sums=x) if self.faithful else 0 for x in (False, True)
+        )
         return [replace(each, coarsest_layer=coarsest, worst_layer=worst) for each in super().spreads(output)]
 
     def layers(self) -> list[Deviation]:
-        return self._layers.deviations() if self._checked and "_layers" in vars(self) else []
+        return self._layers.figures.deviations() if self._checked and "_layers" in vars(self) else []
 
     def smallest_caught(self, may_run: bool) -> float | None:
         return round_up(self._layers.smallest_caught()) if self.faithful else None
