@@ -358,7 +358,7 @@ class CoarseLayers:
     def unjudged(self, output: Link) -> str:
         """Why a layer before the output could not be judged, if one could not."""
         reasons = self._starved | self._unreached
-        reasons |= {link: reason for link, reason in self.figures.too_blurred() if link not in reasons}
+        reasons |= {link: reason for link, reason in self.figures.too_blurred(self._trials) if link not in reasons}
         earlier = self._before.upstream(output.before) if reasons else ()
         return next((reason for link, reason in reasons.items() if link.before in earlier), "")
 

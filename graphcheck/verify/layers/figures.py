@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
+
+import numpy as np
 
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Layers
@@ -11,6 +14,9 @@ from graphcheck.verify.measures import ratio
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.result import Clipping, Deviation
 from graphcheck.verify.side import Side
+from graphcheck.verify.trial import Trials
+
+_TRIALS = 4
 
 
 class Figures:
@@ -41,7 +47,7 @@ class Figures:
             and min(_products(self._before, link.before, ours), _products(self._after, link.after, theirs)) > 1
         ]
 
-    def too_blurred(self) -> Iterator[tuple[Link, str]]:
+    def too_blurred(self, trials: Trials) -> Iterator[tuple[Link, str]]:
         """The layers whose passing shows little, and the words for it."""
         for link in self.thick(POLICY.drifted):
             share = f"{self._tallies[link].coarseness:.0%}"
@@ -50,9 +56,17 @@ class Figures:
             if tally.blurred > POLICY.blurred * tally.errors.count:
                 yield link, f"ranges inside the layer of {link.before!r} cut off too much for it to be checked"
         for link, each in self.clipping().items():
-            if each.share > POLICY.blurred and min(-each.low, each.high) > POLICY.two_sided * (each.high - each.low):
+            is_two_sided = min(-each.low, each.high) > POLICY.two_sided * (each.high - each.low)
+            if each.share > POLICY.blurred and is_two_sided and not self._holds_only_noise(link, each, trials):
                 cause = f"the range of {link.before!r} cuts off {each.share:.0%} of its values"
                 yield link, f"{cause}, so these are not the inputs that it was made for; give --data or --range"
+
+    def _holds_only_noise(self, link: Link, clipping: Clipping, trials: Trials) -> bool:
+        """The mean of centred values is zero but for rounding. Its range fits what BEFORE gives when left alone."""
+        runs = (self._before.run(trial.before_feeds, [link.before]) for trial in islice(trials(), _TRIALS))
+        values = [self._layers.expected(link, each) for each in runs if link.before in each]
+        outside = [np.mean((each < clipping.low) | (each > clipping.high)) for each in values if each.size]
+        return bool(outside and np.mean(outside) < POLICY.stray)
 
     def coarsest(self, output: Link, *, with_sums: bool) -> float:
         """The largest error that one layer before the output adds, as a share of the spread of its result."""
