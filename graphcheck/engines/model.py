@@ -53,7 +53,7 @@ class Operation:
     rounds_unseen: bool = False
     """It has coarse tensors of its own, which cannot be fetched unless it has `bodies`."""
     carried: tuple[str, ...] = ()
-    """What it takes from the previous turn of its loop."""
+    """What it takes from the previous turn of its loop, or from the previous call."""
 
 
 class Held(enum.Enum):

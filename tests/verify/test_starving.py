@@ -118,8 +118,9 @@ def test_an_offset_for_each_position_does_not_hide_lost_weights(levels, verdict)
 
 def test_a_range_may_cut_off_what_is_only_the_noise_of_earlier_layers():
     """Keras's layer norm takes the mean of centred values, for which calibration finds next to nothing."""
-    centring, rest = "m = ReduceMean(x, last)  c = Sub(x, m)", "y = Add(q, r)"
-    before = written(ROWS, f"{centring}  q = Identity(c)  r = ReduceMean(q, last)  {rest}", last=[1])
+    ends = "(float[8,512] x) => (float[8,512] y)"
+    centring = "m = ReduceMean(x, last)  c = Sub(x, m)"
+    before = written(ends, f"{centring}  r = ReduceMean(c, last)  y = Add(c, r)", last=[1])
     coding = "codes = QuantizeLinear(s, tiny, zero)  r = DequantizeLinear(codes, tiny, zero)"
-    nodes = f"{centring}  {rounded('c', 'q')}  s = ReduceMean(q, last)  {coding}  {rest}"
-    assert_equivalent(judged(before, written(ROWS, nodes, last=[1], step=0.04, tiny=1e-8)))
+    nodes = f"{centring}  {rounded('c', 'q')}  s = ReduceMean(q, last)  {coding}  y = Add(q, r)"
+    assert_equivalent(judged(before, written(ends, nodes, last=[1], step=0.04, tiny=1e-8)))

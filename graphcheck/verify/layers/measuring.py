@@ -149,7 +149,8 @@ class Measurer:
         beyond = self._beyond_range(link.after, run.theirs)
         if beyond is not None and not self._had_a_range(link, run):
             chosen |= ~fitted(link, beyond, chosen)
-        return np.where(chosen, clipped, 0)
+        # One mask is as good as another.
+        return np.where(chosen & (clipped < POLICY.mask), clipped, 0)
 
     def _had_a_range(self, link: Link, run: Forced) -> bool:
         """Whether an earlier one may have cut the values off. If they were only moved since, they are on its grid."""

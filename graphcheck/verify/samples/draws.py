@@ -139,7 +139,7 @@ def _spots(before: Drawing, after: Drawing) -> tuple[float, ...]:
 def _alike(side: Drawing, most: float) -> dict[Hashable, list[str]]:
     layout = side.layout
     # One draw for all turns of a loop would hide an op that was moved out of it.
-    loops = any(each.carried for each in layout.operations)
+    loops = any(each.carried and each.outputs[0] not in layout.state for each in layout.operations)
     ops = {each.outputs[0]: each for each in layout.operations if distribution_of(each)}
     ops = {name: each for name, each in ops.items() if not (loops and layout.is_inner(name))}
     try:
