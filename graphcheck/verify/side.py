@@ -149,6 +149,13 @@ class Side:
                 stack += [each for each in (*operation.inputs, *operation.carried) if each not in cuts]
         return sorted((self._by_name[name] for name in names), key=lambda each: self._positions[each.name])
 
+    def starts(self, tensor: str, cuts: Collection[str]) -> list[str]:
+        """Those of the `cuts` that its layer reads, earlier turns of a loop aside."""
+        made_by = self.producers.get(tensor)
+        last = self._positions[made_by.name] if made_by else 0
+        earlier = (each for each in self.region(tensor, cuts) if self._positions[each.name] <= last)
+        return [name for each in earlier for name in each.inputs if name in cuts and name != tensor]
+
     @cached_property
     def _by_name(self) -> dict[str, Operation]:
         return {operation.name: operation for operation in self.operations}

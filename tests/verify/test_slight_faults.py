@@ -1,5 +1,6 @@
 """A weight or a bias that is slightly off, in a layer whose rounding is larger than that."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -155,3 +156,25 @@ def test_channels_that_hardly_vary_round_one_way_but_hide_no_factor(factor, pass
     tally, step = Tally(), np.array(0.25)
     tally.add(values, np.rint(values * factor / step) * step - values, np.zeros_like(values), Grid(step), 0)
     assert (tally._judge_gain(None) < 1) == passes
+
+
+def segmenting(g, x, seed):
+    """Its last bias is smaller than the noise that reaches it, and the first resize changes nothing."""
+    convolution = partial(g.Conv2D, strides=[1] * 4, padding="SAME")
+    for index in range(6):
+        product = convolution(x, normal(1, 1, 16, 16, seed=10 * seed + index, scale=0.4))
+        x = g.Relu(g.BiasAdd(product, normal(16, seed=index, scale=0.3)))
+    x = convolution(x, normal(1, 1, 16, 2, seed=seed, scale=0.3), name="head/Conv2D")
+    x = g.BiasAdd(x, g.const(np.float32([-0.03, 0.03]), name="head/bias"), name="head/BiasAdd")
+    for side in (24, 32):
+        x = g.ResizeBilinear(x, np.int32([side, side]), align_corners=True, name=f"head/resize{side}")
+    return g.Softmax(x)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 11, 12])
+def test_the_two_ends_of_a_slight_layer_are_not_taken_for_each_other(seed):
+    model = one_input(partial(segmenting, seed=seed), (1, 24, 24, 16))
+    result = graphcheck.compare(model, transformed(model, "quantize_nodes"), samples=8, search=0)
+    assert result.equivalent, result.reason
+    wrong = transformed(edited(model, "head/bias", lambda bias: bias * 8), "quantize_nodes")
+    assert blamed(graphcheck.compare(model, wrong, samples=8, search=0)) == "head"

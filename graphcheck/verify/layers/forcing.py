@@ -215,14 +215,24 @@ class Layers:
         crossed = (each for each in self.links if each.after in read and each.before in later)
         return next((each for each in crossed if each != link and each not in self.ends), None)
 
+    def is_empty_in_after(self, link: Link) -> bool:
+        """Whether its layer starts at a match with the same tensor, as that of a resize to the same size may."""
+        alike = {each.before for each in self._sharing(link)} - {link.before}
+        return bool(alike) and not alike.isdisjoint(self.before.starts(link.before, self.cuts()[0]))
+
+    def _sharing(self, link: Link) -> list[Link]:
+        """The matches with the same tensor of AFTER. They are right or wrong together."""
+        return [each for each in self.links if each.after == link.after and each not in self.ends]
+
     def _causes(self, earlier: Link, link: Link, faults: Iterable[tuple[Forced, Array]]) -> bool:
         """Whether the fault goes away when BEFORE keeps its own value of an earlier tensor.
 
         The earlier layer's own rounding blurs that. Where it may hide a cure, the match is too unsure to blame from.
         """
         sums: dict[int, Array] = {}
+        alike = {earlier.before, *(each.before for each in self._sharing(earlier))}
         for run, error in faults:
-            kept = {tensor: value for tensor, value in run.forced.items() if tensor != earlier.before}
+            kept = {tensor: value for tensor, value in run.forced.items() if tensor not in alike}
             freed = self.before.run(run.trial.before_feeds, [link.before], forced=kept)
             if link.before in freed and freed[link.before].shape == run.ours[link.before].shape and error.size:
                 change = finite(difference(self.expected(link, freed), self.expected(link, run.ours)))
@@ -252,7 +262,8 @@ class Layers:
         and to get `far` if the next matches may all lie in front of what would mask it.
         """
         later = self.before.downstream_in_any_turn(link.before)
-        sure = [each for each in self.links if each != link and (each in self.ends or each not in failing)]
+        doubted = {*failing, *self._sharing(link)}
+        sure = [each for each in self.links if each != link and (each in self.ends or each not in doubted)]
         nearest = self.before.downstream([link.before], stop={each.before for each in sure})
         near = Carried([each for each in sure if each.before in nearest])
         as_a_whole = Carried(near.links)

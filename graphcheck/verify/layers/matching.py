@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -128,7 +128,22 @@ def match_activations(
     for sizes, keys in ours.by_size(links).items():
         if sizes in their_groups:
             links |= {match[0].before: match for match in _match_group(ours, keys, theirs, their_groups[sizes])}
-    return dict(links[tensor] for tensor in before.activations if tensor in links)
+    ordered = dict(links[tensor] for tensor in before.activations if tensor in links)
+    return _uncrossed(ordered, before, theirs) if coarse else ordered
+
+
+def _uncrossed(links: dict[Link, float], before: Side, theirs: _Sketches) -> dict[Link, float]:
+    """Where a layer changes its tensor by less than the noise so far, each end of it may be nearer to the other's."""
+    after, shapes = theirs.side, theirs.shapes
+    own, their_cuts = {link.before: link for link in links}, after.with_ranges(link.after for link in links)
+    swaps: dict[str, str] = {}
+    for late in links:
+        for early in map(own.__getitem__, before.starts(late.before, own)):
+            is_free = swaps.keys().isdisjoint((early.after, late.after)) and early.axes == late.axes
+            is_alike = shapes.get(early.after) == shapes.get(late.after) and not (early.is_twin or late.is_twin)
+            if is_free and is_alike and late.after in after.starts(early.after, their_cuts):
+                swaps |= {early.after: late.after, late.after: early.after}
+    return {replace(link, after=swaps.get(link.after, link.after)): gap for link, gap in links.items()}
 
 
 def _is_misread(side: Side, tensor: str) -> bool:

@@ -82,7 +82,8 @@ class Measurer:
             ours, theirs = {link.before for link in links}, {link.after for link in links}
             own = if_exact(before, trial.before_feeds, run.ours, run.forced, ours)
             other = if_exact(after, trial.after_feeds, run.theirs, their_cuts(self._layers, run), theirs)
-            run.rough = {link: -fitted(link, other[link.after], run.got[link]) for link in links if link.after in other}
+            summing = (link for link in links if link.after in other and not self._layers.is_empty_in_after(link))
+            run.rough = {link: -fitted(link, other[link.after], run.got[link]) for link in summing}
             run.rough |= {link: run.rough.get(link, 0) + own[link.before] for link in links if link.before in own}
         return run.rough
 
