@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from itertools import chain
 from typing import IO, Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary, finalize
@@ -17,7 +18,7 @@ from graphcheck.errors import GraphcheckError, LimitError
 _Array = npt.NDArray[Any]
 _Key = TypeVar("_Key")
 
-SMALLEST_FILE = 2**24
+SMALLEST_FILE = 2**22
 """Less than this is simply held in memory."""
 SMALLEST_ARRAY = 2**16
 _ALIGNMENT = 64
@@ -39,6 +40,8 @@ class _Version(NamedTuple):
 class _Mapping(mmap.mmap):
     version: _Version
     address: int
+    descriptor: int | None = None
+    """Of a temporary file."""
 
 
 _OPEN = WeakValueDictionary[_Version, _Mapping]()
@@ -53,7 +56,8 @@ def _mapping(stream: IO[bytes], path: str) -> _Mapping:
     return found
 
 
-def _can_share() -> bool:
+@cache
+def can_share() -> bool:
     return os.path.isdir(_DESCRIPTORS.format(os.getpid()))
 
 
@@ -65,15 +69,53 @@ def _scratch() -> Iterator[IO[bytes]]:
         with tempfile.TemporaryFile() as stream:
             yield stream
     except OSError as error:
-        raise LimitError(f"weights cannot be kept in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR") from None
+        raise LimitError(f"tensors cannot be kept in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR") from None
 
 
 def _nameless(stream: IO[bytes]) -> _Mapping:
     stream.flush()
     kept = os.dup(stream.fileno())
     found = _mapping(stream, f"{_DESCRIPTORS.format(os.getpid())}/{kept}")
+    found.descriptor = kept
     finalize(found, os.close, kept)
     return found
+
+
+class Scratch:
+    """A temporary file that arrays are added to one by one."""
+
+    def __init__(self, size: int, spare: list[Any]) -> None:
+        """Once no view of it is left, it joins the `spare` ones. Writing over one is far quicker than a new file."""
+        if spare and len(spare[-1]) >= size:
+            self._file: _Mapping = spare.pop()
+        else:
+            with _scratch() as stream:
+                os.posix_fallocate(stream.fileno(), 0, size)
+                self._file = _nameless(stream)
+        self._bytes, self._used = np.frombuffer(self._file, np.uint8), 0
+        finalize(self._bytes, spare.append, self._file).atexit = False
+
+    def has_room(self, array: _Array) -> bool:
+        return self._used + array.nbytes <= len(self._file)
+
+    def add(self, array: _Array) -> _Array:
+        assert self._file.descriptor is not None
+        offset, self._used = self._used, self._used + array.nbytes + -array.nbytes % _ALIGNMENT
+        with open(self._file.descriptor, "wb", closefd=False) as stream:
+            stream.seek(offset)
+            stream.write(_bytes_of(array))
+        return self._bytes[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)
+
+
+def let_go() -> None:
+    """Gives back the pages of the temporary files. They are read again when they are next needed."""
+    for reference in _OPEN.valuerefs():
+        if (found := reference()) is not None and found.descriptor is not None:
+            found.madvise(mmap.MADV_DONTNEED)
+
+
+def _bytes_of(array: _Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 @contextmanager
@@ -91,7 +133,7 @@ def contents(path: os.PathLike[str]) -> _Array:
     with open(path, "rb") as stream:
         if not _COPYING.get():
             return np.frombuffer(_mapping(stream, os.path.realpath(path)), np.uint8)
-        if not _can_share():
+        if not can_share():
             return np.frombuffer(stream.read(), np.uint8)
         import shutil
 
@@ -121,7 +163,7 @@ def spilled(arrays: Iterable[tuple[_Key, _Array]]) -> dict[_Key, _Array]:
     pending, held, size = iter(arrays), dict[_Key, _Array](), 0
     for key, array in pending:
         held[key], size = array, size + array.nbytes * _is_worth_spilling(array)
-        if size >= max(SMALLEST_FILE, 1) and _can_share():
+        if size >= max(SMALLEST_FILE, 1) and can_share():
             break
     else:
         return held
@@ -131,7 +173,7 @@ def spilled(arrays: Iterable[tuple[_Key, _Array]]) -> dict[_Key, _Array]:
             held[key] = array
             if _is_worth_spilling(array):
                 places[key] = array.shape, array.dtype, stream.seek(-stream.tell() % _ALIGNMENT, os.SEEK_CUR)
-                stream.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+                stream.write(_bytes_of(array))
                 held[key] = array = np.empty(0)
         file = _nameless(stream)
     return held | {key: np.ndarray(shape, dtype, file, offset) for key, (shape, dtype, offset) in places.items()}

@@ -15,6 +15,7 @@ from graphcheck.engines.facts import Fact, Facts, Port, Role
 from graphcheck.engines.model import Encoding, Model, Operation, Runner, Values
 from graphcheck.engines.recent import Recent
 from graphcheck.engines.tap import Tap, inside, shift
+from graphcheck.engines.windows import Windows
 from graphcheck.ir import Array, Quantization
 from graphcheck.ops.static import Static
 
@@ -65,6 +66,7 @@ class Layout:
         for write in (each for each in self._root.operations if Fact.WRITES_STORE in each.facts):
             self._written[write.inputs[0]] = self._written.get(write.inputs[0], ()) + write.inputs[1:]
         self.operations = list(self._lay_out(self._root, 0))
+        self._runner = Windows(model) if model.runs_in_windows else model
 
     @staticmethod
     def of(model: Model, inputs: Sequence[str], outputs: Sequence[str], *, calls: int = 0) -> "Layout":
@@ -203,7 +205,7 @@ class Layout:
         """As `Model.run`."""
         forced, shifted = forced or {}, shifted or {}
         if not self._calls and not (self._inner and not self._inner.isdisjoint((*fetches, *forced, *shifted))):
-            return self.model.run(feeds, fetches, forced=forced, shifted=shifted, precise=precise, seed=seed)
+            return self._runner.run(feeds, fetches, forced=forced, shifted=shifted, precise=precise, seed=seed)
         # An output whose shape changes from call to call must still be judged, but cannot be handed back to a call.
         joined = self.ragged.intersection(self._outputs)
         forced, shifted = ({name: each[name] for name in each if name not in joined} for each in (forced, shifted))

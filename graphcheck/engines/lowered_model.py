@@ -60,6 +60,10 @@ class LoweredModel(GraphModel):
         self.refusals[refusal] = None
         return results
 
+    @property
+    def runs_in_windows(self) -> bool:
+        return self._flows_plainly
+
     @cached_property
     def _gated(self) -> set[str]:
         return gated_nodes(self.graph)

@@ -212,6 +212,11 @@ class Model(ABC):
         run = self.running()
         return [run(feeds, fetches) for feeds in steps]
 
+    @property
+    def runs_in_windows(self) -> bool:
+        """Whether its runtime holds all that is fetched at once, and a run can go on from an earlier one's tensors."""
+        return False
+
     def is_stateful(self, inputs: Sequence[str], outputs: Sequence[str]) -> bool:
         """Whether a run changes what the next one gives."""
         return False

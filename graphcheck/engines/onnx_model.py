@@ -197,6 +197,10 @@ class OnnxModel(Model):
             return role if axis in (-1, len(self.static(step.inputs[0]).shape or ()) - 1) else Role.OTHER
         return Role.OTHER if role is Role.CONVERT and step in self._encodings.reinterpreting else role
 
+    @property
+    def runs_in_windows(self) -> bool:
+        return not self._random_steps
+
     @cached_property
     def _random_steps(self) -> set[Step]:
         random = {op for op, role in _ROLES.items() if role is Role.RANDOM}

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphcheck import cores, deadline, effort, limits
+from graphcheck import cores, deadline, effort, limits, mapping, working
 from graphcheck.engines.preflight import check_runnable
 from graphcheck.engines.schedule import Loop, schedule
 from graphcheck.engines.tap import LOOP, Tap, inside
@@ -243,7 +243,7 @@ class _Run:
                     held[tensor] = 0 if value is DEAD else self._hold(value)
                     values[tensor] = value if value is DEAD else forced.get(tensor, value)
                     if tensor in wanted and value is not DEAD:
-                        results[tensor] = self._read(value)
+                        results[tensor] = self._read(value) if self._depth else working.keep(self._read(value))
             for tensor in expired:
                 values.pop(tensor, None)
                 if tensor not in wanted:
@@ -262,6 +262,8 @@ class _Run:
     def _hold(self, value: Array) -> int:
         """Counts a tensor towards the run's memory."""
         self._held += value.nbytes
+        if value.nbytes >= mapping.SMALLEST_ARRAY:
+            working.note_use(value)
         if self._held > self._most_held:
             raise limits.RUN_BYTES.exceeded(f"{self._where(self.node)}: the memory that the run holds")
         return value.nbytes

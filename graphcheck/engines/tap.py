@@ -5,6 +5,7 @@ from collections.abc import Collection, Container, Mapping
 
 import numpy as np
 
+from graphcheck import working
 from graphcheck.ir import Array
 
 LOOP = "loop"
@@ -54,7 +55,7 @@ class Tap:
 
     def record(self, name: str, value: Array) -> None:
         if name in self._seen and (name in self._stacked or not self._seen[name]):
-            self._seen[name].append(value)
+            self._seen[name].append(working.keep(value))
 
     def take_turn(self, name: str) -> tuple[Array | None, Array | None]:
         """What the tensor is forced to this time, and what it is shifted by."""
@@ -85,7 +86,7 @@ class Tap:
     def results(self) -> dict[str, Array]:
         """Less the tensors that were never computed, and those whose shape changes from turn to turn."""
         return {
-            name: np.stack(turns) if name in self._stacked else turns[0]
+            name: working.keep(np.stack(turns)) if name in self._stacked else turns[0]
             for name, turns in self._seen.items()
             if len({turn.shape for turn in turns}) == 1
         }

@@ -260,6 +260,11 @@ class TfliteModel(Model):
         dtype = self.file.tensors[name].dtype
         return np.asarray(value).astype(dtype.numpy if dtype else np.uint8, order="C", copy=False)
 
+    @cached_property
+    def runs_in_windows(self) -> bool:
+        is_random = any(each.role is Role.RANDOM for each in self.operations(self.inputs, self.outputs))
+        return not (is_random or self.is_stateful(self.inputs, self.outputs))
+
     def is_stateful(self, inputs: Sequence[str], outputs: Sequence[str]) -> bool:
         operators = self.file.between(inputs, outputs)
         variables = {

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from graphcheck import cores
+from graphcheck import cores, working
 from graphcheck.ir import Array, is_float
 from graphcheck.verify.policy import POLICY
 
@@ -17,7 +17,8 @@ _SAMPLED = 4096
 def for_each(work: Callable[[str], Array], tensors: Iterable[str], values: Mapping[str, Array]) -> dict[str, Array]:
     """`work` done once on each tensor, on all cores if their `values` are large."""
     names = list(dict.fromkeys(tensors))
-    return dict(zip(names, cores.spread(work, names, (values[name].size for name in names)), strict=True))
+    results = cores.spread(lambda name: working.keep(work(name)), names, (values[name].size for name in names))
+    return dict(zip(names, results, strict=True))
 
 
 def is_real(array: Array) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from graphcheck import cores, effort, mapping
+from graphcheck import cores, effort, mapping, working
 from graphcheck.engines import landmarks
 from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.layout import Layout
@@ -255,6 +255,7 @@ class Side:
 
     def reals(self, tensor: str, values: Values) -> Array:
         """The numbers that a tensor stands for. Text and other objects go by a digest of each."""
+        working.note_use(values[tensor])
         if self.holds_codes(tensor):
             return self.quantization(tensor, values).decode_narrowly(values[tensor])
         return as_numbers(values[tensor])

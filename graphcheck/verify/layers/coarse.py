@@ -8,7 +8,7 @@ from itertools import chain, islice, starmap
 
 import numpy as np
 
-from graphcheck import cores
+from graphcheck import cores, working
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array, is_float
 from graphcheck.verify.interface.pairing import Link
@@ -352,7 +352,7 @@ class CoarseLayers:
             ditherer = Ditherer(self._before, dict.fromkeys(self._weights, np.zeros(())))
             wanted, others = [link.before for link in numeric], (seed + _OTHER_SEEDS for seed in seeds)
             moved = ditherer.moves(run.trial.before_feeds, run.ours, run.forced, wanted, *others)
-            noises = {link: noise + moved[link.before] for link, noise in noises.items()}
+            noises = working.kept((link, noise + moved[link.before]) for link, noise in noises.items())
         return noises | {link: np.zeros(run.got[link].shape) for link in links if link not in noises}
 
     def unjudged(self, output: Link) -> str:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from graphcheck import cores
+from graphcheck import cores, working
 from graphcheck.engines.model import Held
 from graphcheck.ir import Array
 from graphcheck.verify.interface.pairing import Link
@@ -63,12 +63,12 @@ class FloatLayers:
     def _check(self, layers: Layers, trial: Trial) -> Witness | Forced:
         while True:
             run = layers.force(trial, whole=True)
-            expected = {link: layers.expected(link, run.ours) for link in run.got}
-            errors = {
-                link: judged_error(trial, got, expected[link], is_output=link in self._sides.outputs)
+            expected = working.kept((link, layers.expected(link, run.ours)) for link in run.got)
+            errors = working.kept(
+                (link, judged_error(trial, got, expected[link], is_output=link in self._sides.outputs))
                 for link, got in run.got.items()
-                if got.size <= cores.STRETCH or not np.array_equal(got, expected[link])
-            }
+                if not _are_large_and_equal(got, expected[link])
+            )
             tolerances = self._tolerances(layers, run, expected, errors)
             found = {link: deviation(link, expected[link], errors[link], tolerances[link]) for link in errors}
             self.deviations = [found.get(link) or _without_error(layers, run, link) for link in run.got]
@@ -92,7 +92,8 @@ class FloatLayers:
         slacks, tolerances = slack(before, run.ours, run.forced, judged), dict[Link, Array]()
         for link in errors:
             floor = self._floors.get(link, 0) * (not run.trial.sample.main)
-            tolerances[link] = _usual_tolerance(layers, run, link, expected[link]) + slacks.get(link.before, 0) + floor
+            usual = _usual_tolerance(layers, run, link, expected[link])
+            tolerances[link] = working.keep(usual + slacks.get(link.before, 0) + floor)
         if not (doubtful := {link.before: link for link in errors if exceeds(errors[link], tolerances[link])}):
             return tolerances
         reach = Reach(before, run.ours, {name: tolerances[link] for name, link in doubtful.items()}, self._labels)
@@ -100,6 +101,11 @@ class FloatLayers:
             reach.add(second_opinion(before, feeds, list(doubtful), run.forced))
         reach.cover(feeds, {name: errors[link] for name, link in doubtful.items()}, slacks, run.forced)
         return tolerances | {link: reach.tolerances[name] for name, link in doubtful.items()}
+
+
+def _are_large_and_equal(got: Array, expected: Array) -> bool:
+    working.note_use(got)
+    return got.size > cores.STRETCH and np.array_equal(got, expected)
 
 
 def _usual_tolerance(layers: Layers, run: Forced, link: Link, expected: Array) -> Array:

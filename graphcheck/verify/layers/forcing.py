@@ -11,6 +11,7 @@ from heapq import nlargest
 
 import numpy as np
 
+from graphcheck import working
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array, is_float
 from graphcheck.verify.interface.pairing import Link
@@ -95,7 +96,8 @@ class Layers:
         theirs = self.their_trace(trial)
         forms = self._forms_for(trial.before_feeds, theirs)
         links = [link for link in self.links if link.after in theirs and link.before in forms]
-        reals, forced = {link: self.after.reals(link.after, theirs) for link in links}, dict(self.substitutes)
+        reals = working.kept((link, self.after.reals(link.after, theirs)) for link in links)
+        forced = dict(self.substitutes)
         for link in (each for each in links if not self.before.needs(each.before)):
             shape, dtype = forms[link.before]
             if self.is_in_loops(link):
@@ -106,7 +108,7 @@ class Layers:
             if (is_float(dtype) or self.before.holds_codes(link.before)) and (
                 laid_out := arranged(reals[link], link, shape)
             ) is not None:
-                forced[link.before] = self.before.storing(link.before, laid_out, dtype)
+                forced[link.before] = working.keep(self.before.storing(link.before, laid_out, dtype))
         wanted = [*self.before.activations, *self.before.constants] if whole else [link.before for link in links]
         ours = self.before.run(trial.before_feeds, wanted, forced=forced)
         shapes = {

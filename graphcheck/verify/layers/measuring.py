@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphcheck import working
 from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.model import Values
 from graphcheck.ir import FLOATS, Array
@@ -83,7 +84,7 @@ class Measurer:
             own = if_exact(before, trial.before_feeds, run.ours, run.forced, ours)
             other = if_exact(after, trial.after_feeds, run.theirs, their_cuts(self._layers, run), theirs)
             summing = (link for link in links if link.after in other and not self._layers.is_empty_in_after(link))
-            run.rough = {link: -fitted(link, other[link.after], run.got[link]) for link in summing}
+            run.rough = working.kept((link, -fitted(link, other[link.after], run.got[link])) for link in summing)
             run.rough |= {link: run.rough.get(link, 0) + own[link.before] for link in links if link.before in own}
         return run.rough
 

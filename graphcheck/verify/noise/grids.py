@@ -1,10 +1,11 @@
 """The values that a coarse tensor can take."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
+from graphcheck import working
 from graphcheck.ir import Array, Quantization
 from graphcheck.ir.dtypes import float_limits
 from graphcheck.records import record
@@ -41,10 +42,7 @@ class Grid:
 
     @staticmethod
     def of_halves(value: Array) -> "Grid":
-        kind = float_limits(value.dtype)
-        magnitude = np.maximum(np.abs(finite(value.astype(np.float32))), float(kind.smallest_normal))
-        power = (np.asarray(magnitude).view(np.uint32) & _EXPONENT).view(np.float32)
-        return Grid(power * float(kind.eps), holds_infinity=True)
+        return Grid(working.keep(np.asarray(_steps_of(value.dtype).take(value.view(np.uint16)))), holds_infinity=True)
 
     def after(self, other: "Grid") -> "Grid":
         low, high = np.maximum(self.low, other.low), np.minimum(self.high, other.high)
@@ -70,3 +68,11 @@ class Grid:
         """Where the values are at an end of the range. At zero, that is just a Relu."""
         lowest = (reals < self.low + self.step / 2) & (self.low < -self.step / 2)
         return np.asarray(lowest | (reals > self.high - self.step / 2))
+
+
+@cache
+def _steps_of(half: np.dtype[np.generic]) -> Array:
+    """For each of its bit patterns."""
+    kind, values = float_limits(half), np.arange(2**16, dtype=np.uint16).view(half).astype(np.float32)
+    magnitude = np.maximum(np.abs(finite(values)), float(kind.smallest_normal))
+    return np.asarray((magnitude.view(np.uint32) & _EXPONENT).view(np.float32) * float(kind.eps))

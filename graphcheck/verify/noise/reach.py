@@ -5,6 +5,7 @@ from collections.abc import Collection, Container, Iterator, Mapping
 
 import numpy as np
 
+from graphcheck import working
 from graphcheck.engines import landmarks
 from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.model import Operation, Values
@@ -22,11 +23,11 @@ def slack(side: Side, values: Values, forced: Values, only: Container[str] | Non
     """The errors that kernels may make in each element of a tensor, and that no nudge of their operands would show."""
     made = {name: each for name, each in side.producers.items() if only is None or name in only}
     operations = {each.name: each for each in made.values()}.values()
-    found = {tensor: each for operation in operations for tensor, each in _approximated(side, operation, values)}
+    found = working.kept(each for operation in operations for each in _approximated(side, operation, values))
     found |= {tensor: each for operation in operations for tensor, each in _summed_inside(operation, values)}
     for tensor in made if side.is_coarse else ():
         if (steps := _steps_at_ties(side, tensor, values, forced)) is not None:
-            found[tensor] = steps
+            found[tensor] = working.keep(steps)
     return found
 
 
@@ -99,7 +100,7 @@ def with_long_sums(side: Side, values: Values, slacks: Mapping[str, Array]) -> d
             name, value = operation.outputs[0], values[operation.outputs[0]]
             if value.dtype.kind == "f":
                 level = noise * unit_roundoff(value.dtype) / 4
-                found[name] = found.get(name, 0) + Scale.of(value).tolerance(level, value.dtype)
+                found[name] = working.keep(found.get(name, 0) + Scale.of(value).tolerance(level, value.dtype))
     return found
 
 
@@ -135,7 +136,7 @@ class Reach:
             own = np.where(noise == 0, 0, np.inf) if name in self._labels else POLICY.own_noise * np.abs(noise)
             if self._spreads_flips and name not in self._labels:
                 own = np.maximum(own, largest(finite(own)))
-            self.tolerances[name] = np.asarray(np.maximum(np.maximum(self.tolerances[name], usual), own))
+            self.tolerances[name] = working.keep(np.asarray(np.maximum(np.maximum(self.tolerances[name], usual), own)))
 
     def cover(
         self, feeds: Values, errors: Mapping[str, Array | None], slacks: Mapping[str, Array], forced: Values
