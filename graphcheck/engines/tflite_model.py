@@ -140,14 +140,20 @@ class TfliteModel(Model):
             attrs = {**attrs, "axis": 0 if axis is None else int(axis.flat[0])}
         elif role is Role.LOOKUP:
             attrs = {"axis": 0, **attrs}
-        facts, rounds = facts_of(operator.op, role, attrs, len(inputs)), False
+        facts = facts_of(operator.op, role, attrs, len(inputs))
         facts = replace(facts, hands_on=(1,)) if operator.op == "SPLIT" else facts
-        if called := called_subgraphs(operator.table):
+        if called_subgraphs(operator.table):
             self._callers[outputs[0]] = operator
-            rounds = any(map(tflite_encodings, map(self.file.subgraph, called)))
+        rounds = any(map(self._rounds_inside, (operator, *(each for each in writes if each.results))))
         later = self.file.effects_before(None) if Fact.READS_STORE in facts else []
         carried = tuple(each.name for write in later for each in write.operands if each and self._is_visible(each))
         return Operation(outputs[0], operator.op, inputs, outputs, attrs, role, facts, None, rounds, carried=carried)
+
+    def _rounds_inside(self, operator: Operator) -> bool:
+        bodies = map(self.file.subgraph, called_subgraphs(operator.table))
+        return any(
+            tflite_encodings(body) or any(each.dtype is DType.float16 for each in body.by_index) for body in bodies
+        )
 
     def bodies(self, operation: Operation) -> Sequence[Body]:
         """Each body runs in an interpreter of its own, so none is offered where it would have to share state."""
@@ -278,8 +284,7 @@ class TfliteModel(Model):
         return self._assigns(self.file.operators)
 
     def _assigns(self, operators: Sequence[Operator]) -> bool:
-        repeated = (operator.table for operator in operators if operator.op != "CALL_ONCE")
-        return any(self.file.op_name(table) == "ASSIGN_VARIABLE" for table in self.file.reachable(repeated))
+        return any(self.file.assigns(operator) for operator in operators if operator.op != "CALL_ONCE")
 
     def write_part(self, feeds: Values, outputs: Sequence[str], stem: Path, names: Names = SAME_NAMES) -> Path:
         path = stem.with_suffix(".tflite")

@@ -23,22 +23,23 @@ class Windows:
         """As `Model.run`. Each window starts from the results of the earlier ones, so no layer runs twice."""
         run = partial(self._model.run, shifted=shifted, precise=precise, seed=seed)
         results, pending = dict[str, Array](), list(dict.fromkeys(fetches))
+        guess = sum(map(_first_guess, feeds.values()))
         while pending:
-            window = self._next(pending, feeds)
+            window = self._next(pending, guess)
             starts = self._starts(window, feeds, results, shifted) if results else []
             given = {**feeds, **{name: forced.get(name, results[name]) for name in starts}}
             made = run(given, window, forced={name: each for name, each in forced.items() if name not in starts})
             self._sizes |= {name: max(each.nbytes, self._sizes.get(name, 0)) for name, each in made.items()}
+            guess = max([guess // 2, *(each.nbytes for each in made.values())])
             results |= working.kept((name, made.pop(name)) for name in list(made))
             del pending[: len(window)]
         return results
 
-    def _next(self, pending: list[str], feeds: Values) -> list[str]:
+    def _next(self, pending: list[str], guess: int) -> list[str]:
         """The model's own outputs are never parted, since only together do they come from the model as it is."""
         if set(self._model.outputs).issuperset(pending):
             return pending[:]
-        inner = (size for name, size in self._sizes.items() if name not in self._model.outputs)
-        guess, room = max(inner, default=0) or sum(map(_first_guess, feeds.values())), working.part()
+        room = working.part()
         for count, name in enumerate(pending):
             if (room := room - self._sizes.get(name, guess)) < 0:
                 return pending[: max(count, 1)]

@@ -264,8 +264,12 @@ class TfliteFile:
         return [each for each in earlier if any(tensor.name in state for tensor in _written(each))]
 
     def effects_before(self, last: Operator | None) -> list[Operator]:
-        """The operators that run only for what they do to resources."""
-        return [each for each in takewhile(lambda each: each is not last, self.operators) if not each.results]
+        """The operators that run for what they do to resources, whether or not anything reads their results."""
+        earlier = takewhile(lambda each: each is not last, self.operators)
+        return [each for each in earlier if not each.results or (called_subgraphs(each.table) and self.assigns(each))]
+
+    def assigns(self, operator: Operator) -> bool:
+        return any(self.op_name(table) == "ASSIGN_VARIABLE" for table in self.reachable([operator.table]))
 
     def _damage(self) -> Iterator[str]:
         subgraphs = listed(self.model.subgraphs)

@@ -76,6 +76,9 @@ class Policy:
     few_independent: int = 4
     """How many elements count as independent in such a share, since neighbours err together. The second is for ends
     that have to speak alone: a rounded bias errs alike on every sample."""
+    few_to_fit: int = 8
+    """With this many, three standard errors of a fitted share are exceeded by chance once in a hundred times.
+    Fewer say little of their own size."""
     unseen: float = 0.2
     """What feeds a softmax or a ranking is left alone if a shift or a factor, which those ignore, explains all but this
     share of its error."""
@@ -147,6 +150,8 @@ class Policy:
     rectified: float = 0.05
     """A range that starts at zero is taken for a Relu if it raises this share of the values. A tensor that was never
     negative in calibration has few such values on other inputs."""
+    rectified_channel: float = 0.25
+    """On the user's own data, that share of one channel is enough, as of the one signed number in a regression head."""
     blurred: float = 0.75
     """A layer is not judged if what such ranges cut off reaches more than this share of its elements, or if its own
     range cuts off as many. Behind a tanh, that hides an input range that is 250 times too wide."""

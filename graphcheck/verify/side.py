@@ -87,15 +87,19 @@ class Side:
         """Those of them that depend on more than shapes."""
         return self._reached([*self.inputs, *self.layout.state], lambda each: Fact.READS_SHAPE not in each.facts)
 
-    def _reached(self, sources: Sequence[str], passes: Callable[[Operation], bool]) -> dict[str, None]:
+    def _reached(
+        self, sources: Sequence[str], passes: Callable[[Operation], bool], stop: Collection[str] = ()
+    ) -> dict[str, None]:
         """What is reached through the operations that pass, also from one turn of a loop to the next."""
-        found, count = set(sources), 0
+        found, last, count = set(sources), set[str](), 0
         turns = any(each.carried for each in self.operations)
         while count != len(found) and (turns or not count):
             count = len(found)
             for each in self.operations:
                 if not (found.isdisjoint(each.inputs) and found.isdisjoint(each.carried)) and passes(each):
-                    found.update(each.outputs)
+                    for tensor in each.outputs:
+                        (last if tensor in stop else found).add(tensor)
+        found |= last
         return dict.fromkeys(tensor for tensor in (*self.inputs, *self.producers) if tensor in found)
 
     @cached_property
@@ -132,8 +136,8 @@ class Side:
                 found |= dict.fromkeys(operation.outputs)
         return found
 
-    def downstream_in_any_turn(self, tensor: str) -> dict[str, None]:
-        return self._reached([tensor], lambda operation: True)
+    def downstream_in_any_turn(self, sources: Sequence[str], stop: Collection[str] = ()) -> dict[str, None]:
+        return self._reached(sources, lambda operation: True, stop)
 
     def upstream(self, tensor: str) -> set[str]:
         """The tensor and all that it depends on."""

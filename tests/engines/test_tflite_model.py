@@ -4,7 +4,9 @@ import pytest
 from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Held, Role
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError
+from tests.pairs.form import Program, apply, recall, traced
 from tests.tflite_sketch import Sketch, table
+from tests.verify import bodies
 
 X = np.array([[1, -2, 0.32, 0.71], [30, 40, -5, 1]], np.float32)
 EYE = np.eye(4, dtype=np.float32)
@@ -143,3 +145,12 @@ def test_a_file_on_which_the_runtime_aborts_has_problems(tmp_path):
 def test_a_damaged_file_is_refused_before_the_runtime_sees_it(content, message):
     with pytest.raises(GraphcheckError, match=message):
         open_model(content())
+
+
+def test_a_branch_that_writes_a_variable_runs_even_if_its_result_is_not_fetched():
+    x = bodies.X
+    arms = {"body": traced(lambda x: apply("remember", x + 1), x), "otherwise": traced(lambda x: x * 0.5, x)}
+    outputs = {"y": recall(x) + x, "unread": apply("branch", bodies.mean_above(0), x, **arms, kind="then_branch")}
+    model = bodies.program_as_model("tflite", Program({"x": x}, outputs))
+    calls = model.run_steps([{"x": np.ones((8, 16), np.float32)}] * 2, ["y"])
+    assert [each["y"][0, 0] for each in calls] == [1, 3]

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+import graphcheck
+from tests.pairs.form import Grid, Program, apply, recall
+from tests.verify.bodies import X, program_as_model
 from tests.verify.nets import normal
 from tests.verify.written import ROWS, WEIGHTS, assert_different, assert_equivalent, judged, written
 
@@ -62,3 +65,60 @@ def test_what_an_earlier_range_cut_off_is_clipping():
         f"{first.replace('h =', 'g =')}  {coding('g', 'r')}  s = Reshape(r, wide)  {coding('s', 'a')}  y = MatMul(a, w)"
     )
     assert_equivalent(judged(before, written(ends, nodes, **constants)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_relu_is_found_in_front_of_a_single_number(seed):
+    head = "(float[1,16] x) => (float[1,1] y)", "y = MatMul(a, column)"
+    constants, leaky = {"w": WEIGHTS, "column": normal(16, 1, seed=seed)}, "LeakyRelu<alpha=0.1>(h)"
+
+    def model(activation, low=None):
+        if low is None:
+            return written(head[0], f"h = MatMul(x, w)  a = {activation}  {head[1]}", **constants)
+        coding = "c = QuantizeLinear(v, step, point)  a = DequantizeLinear(c, step, point)"
+        grid = {"step": (5 - low) / 255, "point": np.uint8(round(-255 * low / (5 - low)))}
+        return written(head[0], f"h = MatMul(x, w)  v = {activation}  {coding}  {head[1]}", **constants, **grid)
+
+    assert_equivalent(judged(model(leaky), model(leaky, -0.5), samples=40))
+    assert_different(judged(model(leaky), model("Identity(h)", 0.0), samples=40), HELD, at="a")
+
+
+def test_one_signed_channel_among_many_is_enough_on_the_users_data():
+    ends, layer = "(float[8,16] x) => (float[8,24] y)", "h = MatMul(x, w)  u = Add(h, bias)"
+    constants = {"w": normal(16, 24, scale=0.25), "bias": np.float32([0] + [5] * 23)}
+    data = [{"x": normal(8, 16, seed=seed)} for seed in range(8)]
+
+    def verdict(zero):
+        coding = "c = QuantizeLinear(u, step, point)  y = DequantizeLinear(c, step, point)"
+        after = written(ends, f"{layer}  {coding}", **constants, step=0.06, point=np.uint8(zero))
+        return graphcheck.compare(written(ends, f"{layer}  y = Identity(u)", **constants), after, data=data)
+
+    assert_equivalent(verdict(70))
+    assert_different(verdict(0), HELD)
+
+
+def test_a_relu_is_found_on_what_is_only_stored():
+    def delayed(stored):
+        outputs = {"y": X + recall(X), "kept": apply("remember", stored(apply("dense", X, WEIGHTS)))}
+        return program_as_model("tflite", Program({"x": X}, outputs))
+
+    def leaky(x):
+        return apply("leaky_relu", x, slope=0.1)
+
+    def on_a_range(activation, low):
+        grid = Grid.over(low, 6)
+        return lambda x: apply("requantize", activation(x), write=grid, read=grid)
+
+    assert_equivalent(judged(delayed(leaky), delayed(on_a_range(leaky, -0.6)), outputs=["y"]))
+    assert_different(judged(delayed(leaky), delayed(on_a_range(lambda x: x, 0)), outputs=["y"]), HELD)
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "equivalent"), (1.1, "different")])
+def test_a_range_that_is_a_relu_excuses_nothing_in_a_layer_of_permuted_channels(gain, verdict):
+    order, second = np.random.default_rng(0).permutation(16), normal(16, 16, seed=2, scale=0.25)
+    before = written(ROWS, "h = MatMul(x, w)  a = Relu(h)  y = MatMul(a, u)", w=WEIGHTS, u=second)
+    nodes = (
+        "g = MatMul(x, w)  c = QuantizeLinear(g, step, point)  d = DequantizeLinear(c, step, point)  y = MatMul(d, u)"
+    )
+    weights = {"w": WEIGHTS[:, order], "u": second[order] * np.float32(gain)}
+    assert judged(before, written(ROWS, nodes, **weights, step=6 / 255, point=np.uint8(0))).verdict == verdict

@@ -124,3 +124,13 @@ def test_a_range_may_cut_off_what_is_only_the_noise_of_earlier_layers():
     coding = "codes = QuantizeLinear(s, tiny, zero)  r = DequantizeLinear(codes, tiny, zero)"
     nodes = f"{centring}  {rounded('c', 'q')}  s = ReduceMean(q, last)  {coding}  y = Add(q, r)"
     assert_equivalent(judged(before, written(ends, nodes, last=[1], step=0.04, tiny=1e-8)))
+
+
+@pytest.mark.parametrize(("gain", "is_harmless"), [(1.0, True), (1e6, False)])
+def test_a_tensor_that_is_next_to_nothing_beside_what_it_is_added_to_may_be_lost(gain, is_harmless):
+    """As is the square of a norm's mean, which is taken of centred values."""
+    first, last = "h = MatMul(x, w)  s = Mul(h, tiny)", "t = Mul(s2, gain)  y = Add(x, t)"
+    constants = {"w": WEIGHTS, "tiny": 1e-7, "gain": gain}
+    before = written(ROWS, f"{first}  s2 = Identity(s)  {last}", **constants)
+    result = judged(before, written(ROWS, f"{first}  {rounded('s', 's2')}  {last}", **constants, step=2e-7))
+    assert_equivalent(result) if is_harmless else assert_inconclusive(result, "of their range")

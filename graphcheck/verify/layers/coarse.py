@@ -109,13 +109,22 @@ class CoarseLayers:
     def _follow_clamp(self, link: Link, tally: Tally) -> Witness | None:
         """Cutting values off is harmless only where BEFORE does the same a little later."""
         layers, allowed = self.layers, POLICY.size_margin * tally.noise
-        runs = self._confirming(link, self._trials) if tally.clamping > allowed else ()
-        faults = [(run, cut) for run in runs if (cut := self._measurer.measure(link, run).clamped).any()]
+        is_relu = tally.is_rectified(by_channel=bool(self._sides.pairing.interface.given))
+        clamping = tally.clamping(with_raised=is_relu)
+
+        def cut_off(run: Forced) -> Array:
+            *_, clamped, raised = self._measurer.measure(link, run)
+            return clamped if raised is None or not is_relu else np.where(raised > 0, raised, clamped)
+
+        runs = self._confirming(link, self._trials) if clamping > allowed else ()
+        faults = [(run, cut) for run in runs if (cut := cut_off(run)).any()]
         if not (faults and (link in layers.ends or layers.carries_on(link, faults, clearly=True, far=True))):
             return None
         run, (low, high) = faults[0][0], tally.limits
-        found = Deviation(link.before, link.after, ratio(tally.clamping, tally.size), ratio(allowed, tally.size))
+        found = Deviation(link.before, link.after, ratio(clamping, tally.size), ratio(allowed, tally.size))
         reason = f"{link.before!r} is held to [{low:.4g}, {high:.4g}] by an activation that BEFORE does not have"
+        if not (self._sides.pairing.interface.given or tally.clamped_squares):
+            reason += "; if real inputs never make it negative, give --data"
         return Witness(reason, run.trial, link, layers.expected(link, run.ours), run.got[link], found, layers.links)
 
     def _confirming(self, link: Link, trials: Trials) -> Iterator[Forced]:
@@ -325,13 +334,15 @@ class CoarseLayers:
             self._resized = self._resized or Witness(reason, run.trial, end, cuts=self.layers.links)
 
     def _add(self, tally: Tally, link: Link, run: Forced, measured: Measured, noise: Array | None, index: int) -> None:
-        signal, error, clipped, ranges, grid, blurred, slack_taken, clamped = measured
+        signal, error, clipped, ranges, grid, blurred, slack_taken, clamped, raised = measured
         tally.add(signal, error, noise, grid, index % _REPLICATES)
         tally.blurred += blurred
         tally.slack_taken += slack_taken
         if (rough := self._measurer.rough_parts(run).get(link)) is not None:
             tally.rough_squares += dot(rough, rough)
         tally.saturates = tally.saturates or (not run.trial.sample.main and self._measurer.saturates(link, run))
+        if raised is not None:
+            tally.raised.add(raised > 0, raised)
         if ranges:
             tally.clipped_squares += dot(clipped, clipped)
             tally.clamped_squares += dot(clamped, clamped)

@@ -263,13 +263,14 @@ class Layers:
         `failing` too may be wrong in the same way, and are passed over. It has to show `clearly` if no test has failed,
         and to get `far` if the next matches may all lie in front of what would mask it.
         """
-        later = self.before.downstream_in_any_turn(link.before)
+        later = self.before.downstream_in_any_turn([link.before])
         doubted = {*failing, *self._sharing(link)}
         sure = [each for each in self.links if each != link and (each in self.ends or each not in doubted)]
-        nearest = self.before.downstream([link.before], stop={each.before for each in sure})
+        stops = {each.before for each in sure}
+        nearest = (self.before.downstream_in_any_turn if far else self.before.downstream)([link.before], stops)
         near = Carried([each for each in sure if each.before in nearest])
         as_a_whole = Carried(near.links)
-        passed = nearest.keys() - {each.before for each in sure} | {link.before}
+        passed = nearest.keys() - stops | {link.before}
         ends = Carried([each for each in self.ends if each.before in later], are_ends=True)
         # A factor that has moved on makes the layer fail that takes it back. Without one, the ends must be clearer.
         is_answered = link not in failing or any(each != link and each.before in later for each in failing)
@@ -287,7 +288,8 @@ class Layers:
             sound, harmed = (self._sent(link, each, run, ends, later) for each in (mended, faulty))
             ends.add(run.got, run.theirs, sound, harmed, size)
         many, few = POLICY.independent, POLICY.few_independent
-        shares = (each.share_seen - clearly * each.doubt(many) for each in (near, as_a_whole) if not each.is_masked)
+        doubt = Carried.doubt_if_there if far else Carried.doubt
+        shares = (each.share_seen - clearly * doubt(each, many) for each in (near, as_a_whole) if not each.is_masked)
         is_masked = near.is_masked or (far and ends.is_masked)
         return not (is_masked or min(shares) < POLICY.carried or ends.is_undone(many if is_answered else few))
 

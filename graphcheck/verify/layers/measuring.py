@@ -39,7 +39,9 @@ class Measured(NamedTuple):
     slack_taken: float = 0.0
     """As a `Tally` has it."""
     clamped: Array = np.zeros((), np.float32)
-    """The part of `clipped` that no calibration accounts for."""
+    """The part of `clipped` that an op has held inside the range, which no calibration accounts for."""
+    raised: Array | None = None
+    """The part that a range which starts at zero has raised, as a Relu would."""
 
 
 class _Region(NamedTuple):
@@ -97,11 +99,15 @@ class Measurer:
         grid = self._after.grid(link.after, run.theirs)
         grid = grid and _laid_out(grid, link, run.theirs[link.after].shape, whole)
         clipped = clamped = np.zeros((), whole.dtype)
-        own, blurred = [], np.zeros((), bool)
+        own, blurred, raised = [], np.zeros((), bool), None
         if grid and grid.is_bounded:
             signal = np.clip(whole, grid.low, grid.high).astype(whole.dtype)
             clipped, own = signal - whole, [grid]
-            clamped = self._clamped(link, run, grid, clipped) if clipped.any() else clamped
+            if clipped.any():
+                # One mask is as good as another.
+                cut = np.where(clipped < POLICY.mask, clipped, 0)
+                clamped, is_raised = self._clamped(link, run, cut), (cut > grid.step) & grid.starts_at_zero
+                raised = np.where(is_raised, cut, 0) if is_raised.any() else None
         if (
             whole is not expected
             or not np.isfinite(error := got - signal).all()
@@ -139,20 +145,18 @@ class Measurer:
             int(blurred.sum()),
             float(taken.sum()),
             clamped,
+            raised,
         )
 
-    def _clamped(self, link: Link, run: Forced, grid: Grid, clipped: Array) -> Array:
+    def _clamped(self, link: Link, run: Forced, clipped: Array) -> Array:
         """A range that was calibrated behind a wrong activation fits it, and would take the blame.
 
-        But then AFTER's values were inside it without the help of any range, or it starts at zero and acts as a Relu.
+        But then AFTER's values were inside it without the help of any range.
         """
-        raised = (clipped > grid.step) & (np.abs(grid.low) < grid.step / 2)
-        chosen = raised & (raised.mean() > POLICY.rectified)
         beyond = self._beyond_range(link.after, run.theirs)
-        if beyond is not None and not self._had_a_range(link, run):
-            chosen |= ~fitted(link, beyond, chosen)
-        # One mask is as good as another.
-        return np.where(chosen & (clipped < POLICY.mask), clipped, 0)
+        if beyond is None or self._had_a_range(link, run):
+            return np.zeros((), clipped.dtype)
+        return np.where(fitted(link, beyond, clipped != 0), 0, clipped)
 
     def _had_a_range(self, link: Link, run: Forced) -> bool:
         """Whether an earlier one may have cut the values off. If they were only moved since, they are on its grid."""
@@ -189,6 +193,9 @@ class Measurer:
                 if (hit := self._beyond_range(tensor, run.theirs)) is None:
                     # A kernel that gives codes shows only that they are at an end.
                     hit = grid.saturated(after.reals(tensor, run.theirs))
+                elif hit.mean() > POLICY.rectified and np.all(grid.starts_at_zero):
+                    # It does the work of a Relu, which BEFORE has to have too.
+                    hit = hit & (after.reals(source, run.theirs) > 0)
                 found += [(tensor, grid, hit)] * bool(hit.any())
         return found
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Values
-from graphcheck.ir import FLOATS, Array
+from graphcheck.ir import FLOATS, Array, is_float
 from graphcheck.records import record
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Layers
@@ -127,7 +127,8 @@ class Starvation:
             # The range of a probability is the function's own, and no choice of the rewrite's.
             made_by = after.producers.get(after.conversions(name)[-1])
             is_chosen = made_by is None or made_by.role not in (Role.SOFTMAX, Role.MONOTONE)
-            return is_chosen and bool(use.is_sparse.all()) and use.noise > POLICY.coarse_layer / 2 * use.spread
+            is_coarse = is_chosen and use.is_sparse.all() and use.noise > POLICY.coarse_layer / 2 * use.spread
+            return bool(is_coarse) and self._reaches_an_end(partial(self._with_its_error, link))
         spread, noise = tally.scales
         spread = min(spread, POLICY.most_spread * self._variations.get(link, math.inf))
         # A bias of 32 bits never fills its range, so a vector counts only if one step of it would show.
@@ -162,15 +163,30 @@ class Starvation:
         return {link.before: layers.before.storing(link.before, mended, self._sources[link.before].dtype)}
 
     def _costs_more(self, limit: float, mended: Values, link: Link) -> bool:
+        # A quantizer gives up on weights that are next to nothing beside their bias.
+        return self._in_layers([link], mended)[link] > limit and self._reaches_an_end(lambda _: mended)
+
+    def _with_its_error(self, link: Link, trial: Trial) -> Values | None:
+        """BEFORE's own value of the tensor, plus what its layer errs by. That is all there is to a norm's mean."""
+        layers, run = self._layers, self._layers.force(trial)
+        own = layers.before.run(trial.before_feeds, [link.before], forced=layers.substitutes)
+        if link not in run.got or link.before not in own:
+            return {}
+        if own[link.before].shape != run.got[link].shape or not is_float(own[link.before].dtype):
+            return None
+        error = finite(difference(run.got[link], layers.expected(link, run.ours)))
+        return {link.before: (own[link.before] + error).astype(own[link.before].dtype)}
+
+    def _reaches_an_end(self, change: Callable[[Trial], Values | None]) -> bool:
+        """Whether forcing BEFORE to those values moves an end. Where they cannot be had, it may."""
         layers = self._layers
-        if self._in_layers([link], mended)[link] <= limit:
-            return False
         if any(layers.before.static(end.before).dtype not in FLOATS for end in layers.ends):
             return True
-        # A quantizer gives up on weights that are next to nothing beside their bias.
         for trial in self._trials:
+            if (changed := change(trial)) is None or any(end.before in changed for end in layers.ends):
+                return True
             old = layers.before.run(trial.before_feeds, [end.before for end in layers.ends], forced=layers.substitutes)
-            for end, move in self._moves(layers.ends, trial, old, {**layers.substitutes, **mended}):
+            for end, move in self._moves(layers.ends, trial, old, {**layers.substitutes, **changed}):
                 if move > POLICY.negligible * bulk(np.abs(finite(layers.expected(end, old)))):
                     return True
         return False

@@ -61,6 +61,8 @@ class Tally:
         self._largest_step = self._finest_step = 0.0
         self._slack_in_steps = self._own_slope = 0.0
         self.clipped_squares = self.clamped_squares = self.rough_squares = 0.0
+        self.raised = Moments()
+        """Its signal is 1 where a range has raised a value to zero, and its error is by how much."""
         self.slack_taken = 0.0
         """The sum of what was left out of the errors, as a shift of the grid that kernels may make."""
         self.clipped_count = self.blurred = 0
@@ -136,9 +138,15 @@ class Tally:
     def clipping(self) -> float:
         return math.sqrt(self.clipped_squares / self.errors.count)
 
-    @property
-    def clamping(self) -> float:
-        return math.sqrt(self.clamped_squares / self.errors.count)
+    def is_rectified(self, *, by_channel: bool) -> bool:
+        """Whether its range raises so many values to zero that it must have been calibrated behind a Relu."""
+        rows = {key: count for key, (_, count) in self.errors.channels.items() if count >= POLICY.fewest_for_quiet}
+        shares = (sums[0].max() / rows[key] for key, (sums, _) in self.raised.channels.items() if key in rows)
+        in_one = by_channel and max(shares, default=0) > POLICY.rectified_channel
+        return bool(in_one or self.raised.signal > POLICY.rectified * self.errors.count)
+
+    def clamping(self, *, with_raised: bool) -> float:
+        return math.sqrt(max(self.clamped_squares, with_raised * self.raised.error_squares) / self.errors.count)
 
     @property
     def noise(self) -> float:

@@ -54,6 +54,10 @@ class Grid:
     def is_bounded(self) -> bool:
         return bool(np.isfinite(self.high).any())
 
+    @property
+    def starts_at_zero(self) -> Array:
+        return np.asarray(np.abs(self.low) < self.step / 2)
+
     @cached_property
     def variance(self) -> float:
         """Of the error that rounding to it leaves."""
