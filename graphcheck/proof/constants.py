@@ -82,6 +82,19 @@ class Constant:
         errors = [a.absolute * np.abs(b.array) for a, b in ((self, other), (other, self)) if a.absolute is not None]
         return Constant(array, self.relative + other.relative + unit, np.asarray(sum(errors)) if errors else None)
 
+    def summed_with(self, other: "Constant", unit: float) -> "Constant":
+        """Their product, added up over all axes but the last, without ever being held."""
+
+        def total(a: Array | None, b: Array | None) -> Array:
+            if a is None or b is None:
+                return np.zeros(())
+            axes = list(range(a.ndim))
+            return np.asarray(np.einsum(a, axes, np.broadcast_to(b, a.shape), axes, axes[-1:]))
+
+        ours, theirs = np.abs(self.array), np.abs(other.array)
+        errors = (self.relative + other.relative + unit) * theirs + (0 if other.absolute is None else other.absolute)
+        return Constant(total(self.array, other.array), 0.0, total(ours, errors) + total(self.absolute, theirs))
+
     def inverse(self, unit: float) -> "Constant":
         array = np.asarray(1 / self.array)
         absolute = None if self.absolute is None else np.asarray(self.absolute * np.abs(array) * np.abs(array))

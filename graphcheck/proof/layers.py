@@ -181,8 +181,7 @@ def _linear(x: Value, weights: Constant, groups: int, make: Callable[[Value, Con
         made = scaled(make(core, weights), weight)
     if offset is None:
         return made
-    terms, summed = weights.times(offset.moved(spread), 2 * unit), tuple(range(weights.array.ndim - 1))
-    bias = Constant(terms.array.sum(summed), 0.0, terms.error.sum(summed))
+    bias = weights.summed_with(offset.moved(spread), 2 * unit)
     require(np.isfinite(bias.array).all())
     return shifted(made, bias.moved(lambda array: array[(None,) * (made.rank - 1)]).collapsed())
 

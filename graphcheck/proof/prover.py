@@ -1,5 +1,6 @@
 """Are two models the same function? Both are read into one table, in which equal functions get the same term."""
 
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ def prove(question: Question) -> Proof:
         return Proof(frozenset(end.before for end in question.outputs))
     table = question.new_table()
     first, second = (question.reader(table, after=after) for after in (False, True))
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), closing(table):
         try:
             ours, theirs = question.read(first, after=False), question.read(second, after=True)
             same = frozenset(end.before for end in question.outputs if is_same(question, table, end, ours, theirs))

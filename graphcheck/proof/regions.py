@@ -1,7 +1,7 @@
 """Where two models differ. Past each difference they are taken to agree again, which keeps the regions small."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -44,8 +44,8 @@ def find_differences(question: Question) -> Differences:
         Unrounding(model, *question.ends(after=bool(at))) for at, model in enumerate((question.before, question.after))
     )
     rounded = [] if ours.rounded else list(theirs.rounded)
-    with np.errstate(all="ignore"), suppress(Unprovable, *UNREADABLE):
-        return Differences(list(_Search(question, theirs if rounded else None).regions()), rounded)
+    with np.errstate(all="ignore"), suppress(Unprovable, *UNREADABLE), closing(question.new_table()) as table:
+        return Differences(list(_Search(question, table, theirs if rounded else None).regions()), rounded)
     return Differences([], [])
 
 
@@ -102,8 +102,8 @@ def _rewired(ours: list[Operation], theirs: list[Operation], first: _Side, secon
 
 
 class _Search:
-    def __init__(self, question: Question, unrounding: Unrounding | None) -> None:
-        self._question, self._table, self._unrounding = question, question.new_table(), unrounding
+    def __init__(self, question: Question, table: Table, unrounding: Unrounding | None) -> None:
+        self._question, self._table, self._unrounding = question, table, unrounding
         self._ours = question.read(question.reader(self._table, after=False), after=False)
         self._gaps: list[_Gap] = []
         self._computed: dict[str, Value] = {}

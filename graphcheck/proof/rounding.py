@@ -1,12 +1,12 @@
 """Reading a quantized model as the float model that it stands for. That only shows what else has changed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
-from graphcheck import mapping
+from graphcheck import mapping, working
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Held, Model
 from graphcheck.ir import Array, DType, Quantization
@@ -27,11 +27,18 @@ class Unrounding:
         self._model, operations = model, model.operations(inputs, outputs)
         used = dict.fromkeys(tensor for each in operations for tensor in (*each.inputs, *each.outputs[:1]))
         self.rounded = {tensor: None for tensor in used if tensor and is_rounded(model, tensor)}
+        self._steps: dict[Hashable, Array] = {}
         self._conversions = {
             each.outputs[0]
             for each in operations
             if each.role is Role.CONVERT and not self.rounded.keys().isdisjoint((each.inputs[0], each.outputs[0]))
         }
+
+    def in_steps(self, key: Hashable, codes: Array, zero: Array) -> Array:
+        """Made once for each key."""
+        if key not in self._steps:
+            self._steps[key] = working.keep(np.subtract(codes, zero, dtype=np.float32))
+        return self._steps[key]
 
     def only_rounds(self, tensor: str) -> bool:
         """Whether the op that makes it only changes how its operand is held."""

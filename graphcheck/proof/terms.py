@@ -155,6 +155,12 @@ class Table:
         self.risks: list[Term] = []
         """Each term that could fail to run is added whenever it is asked for."""
 
+    def close(self) -> None:
+        """Terms and values refer to each other, so their copies of weights would wait for the garbage collector."""
+        for term in self._terms.values():
+            term.operands, term.weights = (), None
+        vars(self).clear()
+
     def term(
         self,
         op: Hashable,

@@ -119,6 +119,9 @@ def _examined(
         from graphcheck.verify.interface.lifelike import with_lifelike_inputs
 
         pairing = with_lifelike_inputs(pairing, options.fits)
+    # This comes first, so that its copies of the weights are gone before any trace is held.
+    is_located = options.require_proof or not thrifty
+    blank = _with_regions(blank, attempt) if is_located else blank
     sides = Sides(pairing)
     ledger = Ledger(
         (link.before for link in pairing.outputs), pairing.lost, pairing.doubts, bool(pairing.before_inputs)
@@ -133,8 +136,6 @@ def _examined(
     first.run(refine=count >= MANY_SAMPLES and not is_settled)
     budget = search_budget(min(count, affordable)) // (4 if thrifty else 1) * (attempt.question is not None)
     budget = budget if options.search is None else options.search
-    is_located = ledger.failure or options.require_proof or not thrifty
-    blank = _with_regions(blank, attempt) if is_located else blank
     searched = _search(first, ledger, blank, budget, proved=attempt.is_whole)
     first.close()
     if not ledger.failure and any(

@@ -12,6 +12,7 @@ from graphcheck.ir import Array, is_float
 from graphcheck.verify.policy import POLICY
 
 _SAMPLED = 4096
+_HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
 def for_each(work: Callable[[str], Array], tensors: Iterable[str], values: Mapping[str, Array]) -> dict[str, Array]:
@@ -39,6 +40,8 @@ def as_numbers(array: Array) -> Array:
         return np.stack([array.real, array.imag], axis=-1)
     if array.dtype in (np.float32, np.float64):
         return array
+    if array.dtype == np.float16:
+        return np.asarray(_HALVES.take(array.view(np.uint16), mode="wrap"))  # Three times as fast as a cast.
     return array.astype(np.float32 if is_float(array.dtype) else np.float64)
 
 

@@ -41,7 +41,7 @@ class _Sums(NamedTuple):
     shared: float
     seen: float
     unit: float
-    count: int
+    size: int
 
 
 class Carried:
@@ -65,9 +65,9 @@ class Carried:
 
     def _unit(self, sums: _Sums) -> float:
         """A few values may be near zero by chance, and that run would then outweigh all others."""
-        if sums.count >= POLICY.few_to_fit:
+        if sums.size >= POLICY.few_to_fit:
             return sums.unit
-        alike = (each.unit for run in self._runs for each in run if (each.link, each.count) == (sums.link, sums.count))
+        alike = (each.unit for run in self._runs for each in run if (each.link, each.size) == (sums.link, sums.size))
         return max(sums.unit, median(np.fromiter(alike, float)))
 
     def _totals(self) -> tuple[float, float, float, int]:
@@ -75,7 +75,7 @@ class Carried:
         listed = [each for run in self._runs for each in run]
         weighed = (np.array([each.predicted, each.shared, each.seen]) / self._unit(each) for each in listed)
         predicted, shared, seen = sum(weighed, np.zeros(3)).tolist()
-        return predicted, shared, seen, sum(each.count for each in listed)
+        return predicted, shared, seen, sum(each.size for each in listed)
 
     @property
     def is_masked(self) -> bool:

@@ -1,5 +1,6 @@
 """Predicting quantization noise: a model is run again with each rounding replaced by a fresh one of the same size."""
 
+import math
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 
@@ -11,6 +12,7 @@ from graphcheck.engines.model import Held, Values
 from graphcheck.ir import Array
 from graphcheck.verify.measures import finite, for_each
 from graphcheck.verify.noise.floats import noise_in, nudged
+from graphcheck.verify.noise.grids import Grid
 from graphcheck.verify.noise.sums import corrections
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
@@ -18,6 +20,8 @@ from graphcheck.verify.side import Side
 _FEW_CODES = 4
 _HALF_A_STEP = 4 / 3
 """The share at which a code moves once in four times, which has the variance of the worst rounding."""
+_DRAWN = -math.log(1 - 1 / 12)
+"""With repeats, that many draws for each element reach one in twelve."""
 _GOLDEN = 0x9E3779B9
 """The golden section of 2**32."""
 
@@ -64,6 +68,21 @@ def _moved(side: Side, tensor: str, values: Values, move: Array) -> Array:
         return np.asarray(value.astype(move.dtype, copy=False) + move).astype(value.dtype, copy=False)
     wide = value if value.dtype.kind == "f" else value.astype(np.int16 if value.itemsize == 1 else np.int64)
     return side.quantization(tensor, values).nearest(wide + move).astype(value.dtype)
+
+
+def _with_some_moved(side: Side, tensor: str, values: Values, rng: np.random.Generator) -> Array | None:
+    """Large weights of which one in twelve has moved by a step, without a draw for each. None if they need `_move`."""
+    value = values[tensor]
+    is_half = side.conversions(tensor) == [tensor] and side.encoding(tensor) is None and tensor not in side.lattices
+    codes = side.quantization(tensor, values) if side.holds_codes(tensor) else None
+    if not (codes.levels is None if codes else is_half):
+        return None
+    moved = value.copy()
+    for part in (moved[each].reshape(-1) for each in cores.stretches(moved.shape)):
+        at, signs = np.divmod(rng.integers(0, 2 * part.size, round(part.size * _DRAWN)), 2)
+        old, signs = part[at], 2 * signs - 1
+        part[at] = codes.nearest(old + signs) if codes else old + signs * Grid.of_halves(old).step
+    return moved
 
 
 def _roundings(side: Side, values: Values, cuts: Collection[str], exact: Collection[str]) -> Iterator[tuple[str, bool]]:
@@ -126,6 +145,10 @@ class Ditherer:
             is_steady = in_turns and tensor not in side.follows_values and tensor not in cuts
             own_seed = weights_seed if is_weights or is_steady else seed
             share = self._share(tensor, base, cuts, roundings[tensor]) * (_HALF_A_STEP if is_steady else 1)
+            if tensor in large and share.size == 1 and share == 1:
+                rng = np.random.default_rng([own_seed, zlib.crc32(name)])
+                if (moved := _with_some_moved(side, tensor, base, rng)) is not None:
+                    return moved
             move = _move(side, tensor, base, share, _uniform(base[tensor].shape, own_seed, name, in_turns=in_turns))
             if (
                 (self._gain != 1 or not cuts)

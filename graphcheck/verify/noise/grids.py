@@ -42,7 +42,10 @@ class Grid:
 
     @staticmethod
     def of_halves(value: Array) -> "Grid":
-        return Grid(working.keep(np.asarray(_steps_of(value.dtype).take(value.view(np.uint16)))), holds_infinity=True)
+        return Grid(
+            working.keep(np.asarray(_steps_of(value.dtype).take(value.view(np.uint16), mode="wrap"))),
+            holds_infinity=True,
+        )
 
     def after(self, other: "Grid") -> "Grid":
         low, high = np.maximum(self.low, other.low), np.minimum(self.high, other.high)
