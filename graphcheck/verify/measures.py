@@ -81,9 +81,9 @@ def finite(array: Array) -> Array:
     return array if usable.all() else np.where(usable, array, 0)
 
 
-def bulk(magnitudes: Array) -> float:
+def bulk(values: Array) -> float:
     """The size of a typical element. It is not the RMS, which a mask of -1e9 would own."""
-    some = magnitudes.ravel()[spread_out(magnitudes.size, _SAMPLED)]
+    some = np.abs(values.ravel()[spread_out(values.size, _SAMPLED)])
     some = np.sort(some[some > 0])
     if len(some) and some[-1] > POLICY.mask:
         gaps = np.flatnonzero((some[1:] > POLICY.mask) & (some[1:] / POLICY.mask_gap > some[:-1]))
@@ -96,7 +96,7 @@ def masks(values: Array) -> Array | None:
     """Where finite values are masks, if any are."""
     if not values.size or values.min() > -POLICY.mask:
         return None
-    found = values <= -max(POLICY.mask, POLICY.mask_gap * bulk(np.abs(values)))
+    found = values <= -max(POLICY.mask, POLICY.mask_gap * bulk(values))
     if not found.any() and 0 < np.count_nonzero(values) == np.count_nonzero(values == values.min()) < values.size:
         return np.asarray(values != 0)
     return found if found.any() else None

@@ -9,7 +9,7 @@ from graphcheck import effort
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model, Values
 from graphcheck.errors import GraphcheckError, InvalidModelError
-from graphcheck.fidelity import EDITING, QUANTIZING
+from graphcheck.fidelity import EDITING
 from graphcheck.ir import DType
 from graphcheck.ops.inference import infer
 from graphcheck.ops.static import Static
@@ -32,8 +32,6 @@ from graphcheck.workflows.unfolding import unfolded
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 12
 _WORK_OF_A_NODE, _WORK_OF_A_CHECK = 30_000, 100_000_000
 """Work is counted in tensor elements."""
-_MOST_WORK_TO_QUANTIZE = 160_000_000
-"""Checking a quantizing step takes twenty runs or more and holds whole traces, however few the samples."""
 
 
 @record
@@ -207,19 +205,13 @@ class Sweep:
         """A pass that nobody asked for may well not suit the model. One that breaks the graph is still a failure."""
         try:
             for step in steps:
-                applied, stage = self._rewriting.apply(stage, step)
-                if applied.changed and applied.fidelity is QUANTIZING and self._too_large_to_quantize:
-                    return "quantizing a model this large takes minutes to check: give --graphcheck-samples to do so"
+                _, stage = self._rewriting.apply(stage, step)
         except InvalidModelError:
             return ""
         except GraphcheckError as error:
             calibrates = "--data" in str(error)
             return "calibrates: use --graphcheck-transforms, with data" if calibrates else f"does not apply: {error}"
         return ""
-
-    @property
-    def _too_large_to_quantize(self) -> bool:
-        return self._work > _MOST_WORK_TO_QUANTIZE and not self.settings.get("samples")
 
     def check_last_step(self, spec: str, count: int) -> Entry:
         *earlier, last = self._asked_for.frozen_first(steps_of(spec)[:count])

@@ -31,13 +31,6 @@ def test_the_sweep_has_a_test_for_the_model_each_pass_and_each_pipeline(project)
     )
 
 
-def test_a_large_model_is_quantized_only_on_request(project, monkeypatch):
-    monkeypatch.setattr("graphcheck.workflows.sweep._MOST_WORK_TO_QUANTIZE", 0)
-    arguments = "--graphcheck=model.pb", "-k", "round_weights", "-rs"
-    project.runpytest(*arguments).stdout.fnmatch_lines(["SKIPPED*give --graphcheck-samples*"])
-    project.runpytest(*arguments, "--graphcheck-samples=4").assert_outcomes(passed=1)
-
-
 def test_named_paths_run_beside_the_model(project):
     project.makepyfile(test_other="def test_other(): pass")
     project.runpytest("--graphcheck=model.pb", "test_other.py", "-k", "other or deploy").assert_outcomes(passed=2)

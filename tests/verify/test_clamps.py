@@ -122,3 +122,14 @@ def test_a_range_that_is_a_relu_excuses_nothing_in_a_layer_of_permuted_channels(
     )
     weights = {"w": WEIGHTS[:, order], "u": second[order] * np.float32(gain)}
     assert judged(before, written(ROWS, nodes, **weights, step=6 / 255, point=np.uint8(0))).verdict == verdict
+
+
+@pytest.mark.parametrize(("activation", "verdict"), [("Relu", "equivalent"), ("Elu", "different")])
+def test_a_relu_may_come_earlier_behind_coarse_steps(activation, verdict):
+    """Rounding carries values across zero, which the later Relu does not undo."""
+    before = written(ROWS, f"h = MatMul(x, w)  s = Add(h, h)  r = {activation}(s)  y = MatMul(r, w)", w=WEIGHTS)
+    nodes = """u = Add(x, x)  i = QuantizeLinear(u, wide, zero)  d = DequantizeLinear(i, wide, zero)  q = Sub(d, x)
+        g = MatMul(q, w)  c = QuantizeLinear(g, step, point)  h = DequantizeLinear(c, step, point)
+        y = MatMul(h, twice)"""
+    after = written(ROWS, nodes, w=WEIGHTS, twice=2 * WEIGHTS, wide=0.4, step=6 / 255, point=np.uint8(0))
+    assert judged(before, after).verdict == verdict

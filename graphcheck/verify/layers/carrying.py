@@ -30,7 +30,7 @@ def local_spread(values: Array) -> float:
     """A mask, an offset or one loud channel must not make a fault beside it look slight."""
     values = unmasked(values)
     centred = [values - values.mean(other_axes(values, axis), keepdims=True) for axis in channel_axes(values)[:1]]
-    return bulk(np.abs(centred[0] if centred and centred[0].any() else values))
+    return bulk(centred[0] if centred and centred[0].any() else values)
 
 
 class _Sums(NamedTuple):

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial, reduce
 from itertools import chain, islice, starmap
 
@@ -118,7 +119,11 @@ class CoarseLayers:
 
         runs = self._confirming(link, self._trials) if clamping > allowed else ()
         faults = [(run, cut) for run in runs if (cut := cut_off(run)).any()]
-        if not (faults and (link in layers.ends or layers.carries_on(link, faults, clearly=True, far=True))):
+        # With AFTER's rounding, values would cross the limit of a later Relu that masks the cut itself.
+        bare = [
+            (replace(run, got={**run.got, link: layers.expected(link, run.ours) + cut}), cut) for run, cut in faults
+        ]
+        if not (faults and (link in layers.ends or layers.carries_on(link, bare, clearly=True, far=True))):
             return None
         run, (low, high) = faults[0][0], tally.limits
         found = Deviation(link.before, link.after, ratio(clamping, tally.size), ratio(allowed, tally.size))

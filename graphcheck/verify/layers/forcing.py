@@ -56,6 +56,7 @@ class Layers:
         """Changes whenever the links do."""
         self._cuts: tuple[set[str], set[str]] = set(), set()
         self._traces: dict[tuple[int, str], Values] = {}
+        self._latest: tuple[Trial, Values] | None = None
         self._tried: set[str] = set()
         self._forms: dict[object, dict[str, tuple[tuple[int, ...], np.dtype[np.generic]]]] = {}
         self.extend([*ends, *links])
@@ -80,15 +81,19 @@ class Layers:
         return self._forms[key, constants]
 
     def their_trace(self, trial: Trial) -> Values:
-        """Every pass over the trials starts with the same ones, so the first traces are kept."""
+        """Every pass over the trials starts with the same ones, so the first traces are kept, and the latest."""
         key = trial.sample.index, trial.sample.group
         if key in self._traces:
             return self._traces[key]
+        if self._latest and self._latest[0] is trial:
+            return self._latest[1]
+        self._latest = None
         trace = self.after.trace(trial.after_feeds, constants=self.after.is_coarse or bool(self.after.lattices))
         shared = {*self.after.stored, *(self.after.decoded or ())}
         size = sum(value.nbytes for name, value in trace.items() if name not in shared)
         if (len(self._traces) + 1) * size <= (_BYTES_OF_TWO_TRACES if len(self._traces) < 2 else _BYTES_OF_MORE):
             self._traces[key] = trace
+        self._latest = trial, trace
         return trace
 
     def force(self, trial: Trial, *, whole: bool = False) -> Forced:

@@ -106,7 +106,7 @@ class Starvation:
             return False
         # A few large weights, or a mean that dwarfs a bias's spread, say nothing of what the others lose.
         some = sketch(self._layers.expected(weights.link, self._sources), None)
-        return weights.error * weights.size >= POLICY.lost_in_a_layer / 2 * min(bulk(np.abs(some)), float(some.std()))
+        return weights.error * weights.size >= POLICY.lost_in_a_layer / 2 * min(bulk(some), float(some.std()))
 
     def _uses(self, names: set[str]) -> dict[str, _Use]:
         """Of an activation, on the trial that fills most of its range."""
@@ -187,7 +187,7 @@ class Starvation:
                 return True
             old = layers.before.run(trial.before_feeds, [end.before for end in layers.ends], forced=layers.substitutes)
             for end, move in self._moves(layers.ends, trial, old, {**layers.substitutes, **changed}):
-                if move > POLICY.negligible * bulk(np.abs(finite(layers.expected(end, old)))):
+                if move > POLICY.negligible * bulk(finite(layers.expected(end, old))):
                     return True
         return False
 

@@ -32,21 +32,22 @@ class Outcome:
 def _local_sizes(signal: Array, grid: Grid | None) -> Array | None:
     """The size that each element's noise goes with, if they are uneven: beside a mask, an offset or a loud channel."""
     floor = _STEPS_IN_A_SIZE * finite(grid.step) if grid else np.zeros(())
-    if not signal.size or largest(signal) <= 4 * POLICY.uneven * float(floor.min()):
+    if not signal.size or (top := largest(signal)) <= 4 * POLICY.uneven * float(floor.min()):
         return None
-    magnitudes = np.abs(signal)
-    usual: Array = np.asarray(bulk(magnitudes))
+    usual: Array = np.asarray(bulk(signal))
     levels = []
     for axis in (axis for axis in channel_axes(signal) if signal.size >= FEWEST_ROWS * signal.shape[axis]):
-        rows = np.moveaxis(magnitudes, axis, -1)
+        rows = np.moveaxis(signal, axis, -1)
         picked = np.unravel_index(spread_out(rows.size // rows.shape[-1], _ROWS_SAMPLED), rows.shape[:-1])
-        ordered = np.sort(rows[picked], axis=0)
+        ordered = np.sort(np.abs(rows[picked]), axis=0)
         zeros = (ordered == 0).sum(0, keepdims=True)
         # The lower quartile of those that are not zero, which neither a Relu nor a mask moves.
         level = 3 * np.take_along_axis(ordered, np.minimum(zeros + (len(ordered) - zeros) // 4, len(ordered) - 1), 0)
         levels.append(np.where(level > 0, level, usual).reshape(-1, *[1] * (signal.ndim - 1 - axis)))
     typical = np.maximum(reduce(np.maximum, levels), usual / 64) if levels else usual
-    sizes = np.maximum(np.maximum(magnitudes / 4, typical), floor)
+    if max(top / 4, typical.max(), floor.max()) < POLICY.uneven * max(typical.min(), floor.min()):
+        return None
+    sizes = np.maximum(np.maximum(np.abs(signal) / 4, typical), floor)
     return np.asarray(sizes) if 0 < POLICY.uneven * float(sizes.min()) < float(sizes.max()) else None
 
 

@@ -122,7 +122,7 @@ class FloatCheck(Check):
         floors = self._floors
         for link in (link for link in trial.expected if trial.sample.main and link not in floors):
             unit = POLICY.approximation * unit_roundoff(self.sides.before.float_type(link.before, trial.ours))
-            floors[link] = unit * bulk(np.abs(finite(trial.expected[link]))) * (link not in self.labels)
+            floors[link] = unit * bulk(finite(trial.expected[link])) * (link not in self.labels)
 
     def _tolerances(self, trial: Trial, errors: dict[Link, Array | None]) -> dict[Link, Array]:
         if self._stated:
