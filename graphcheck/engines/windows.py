@@ -7,8 +7,8 @@ from graphcheck import working
 from graphcheck.engines.model import Model, Values
 from graphcheck.ir import Array
 
-_BYTES_FOR_A_TOKEN, _BYTES_FOR_A_VALUE = 2**14, 2**8
-"""A first guess at a tensor's size, for each element of the inputs."""
+_BYTES_FOR_A_TOKEN, _BYTES_FOR_A_VALUE = 2**12, 2**8
+"""A first guess at a tensor's size, for each element of the largest input. It halves while tensors are smaller."""
 
 
 class Windows:
@@ -23,7 +23,7 @@ class Windows:
         """As `Model.run`. Each window starts from the results of the earlier ones, so no layer runs twice."""
         run = partial(self._model.run, shifted=shifted, precise=precise, seed=seed)
         results, pending = dict[str, Array](), list(dict.fromkeys(fetches))
-        guess = sum(map(_first_guess, feeds.values()))
+        guess = max(map(_first_guess, feeds.values()), default=0)
         while pending:
             window = self._next(pending, guess)
             starts = self._starts(window, feeds, results, shifted) if results else []
