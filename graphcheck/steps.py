@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphcheck import working
 from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Model
 from graphcheck.errors import InvalidModelError
@@ -102,7 +103,7 @@ def _first_violation(postcondition: Postcondition, graph: Graph, before: Model, 
     side = Side(after, [link.after for link in pairing.inputs], [link.after for link in pairing.outputs])
     for sample in (each for each in samples(pairing, options, min(options.samples or 4, 4)) if each.main):
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), working.within_budget():
                 values = side.trace(pairing.feeds(sample.values)[1], constants=True)
         except InvalidModelError:
             continue

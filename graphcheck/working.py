@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 from weakref import finalize
 
@@ -16,6 +17,7 @@ _Array = npt.NDArray[Any]
 _Key = TypeVar("_Key")
 
 _PARTS = 8
+_IS_CHECKING = ContextVar("checking", default=False)
 
 
 def part() -> int:
@@ -75,11 +77,13 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
-def tidily() -> Iterator[None]:
-    """Around a whole check."""
+def within_budget() -> Iterator[None]:
+    """Around a whole check. Outside one, what a model gives belongs to the caller and is left as it is."""
+    token = _IS_CHECKING.set(True)
     try:
         yield
     finally:
+        _IS_CHECKING.reset(token)
         _MEMORY.forget_files()
 
 
@@ -88,7 +92,7 @@ def keep(array: _Array) -> _Array:
 
     One that is read-only already is a model's own, or is in a file.
     """
-    if array.nbytes < mapping.SMALLEST_ARRAY:
+    if array.nbytes < mapping.SMALLEST_ARRAY or not _IS_CHECKING.get():
         return array
     _MEMORY.note_use(array.nbytes)
     return _MEMORY.keep(array) if array.flags.writeable else array

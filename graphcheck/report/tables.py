@@ -191,7 +191,9 @@ def _outputs(result: Result) -> Table:
     errors = {name: (_error(each.error), "") for name, each in accuracy.items()}
     errors |= {name: _errors(each) for name, each in deviations.items()}
     fed_back = sorted((each for each in accuracy.values() if each.fed_to), key=lambda each: -each.error)
-    labels = {name: name for name in deviations | accuracy if not (name in accuracy and accuracy[name].fed_to)}
+    # The model's first output is its main one. The others follow, the worst first.
+    names = (*[name for name, each in accuracy.items() if not each.fed_to][:1], *deviations, *accuracy)
+    labels = {name: name for name in names if not (name in accuracy and accuracy[name].fed_to)}
     for worst in fed_back[:1]:
         labels[worst.output] = f"{worst.output} ({f'worst of {len(fed_back)} ' * (len(fed_back) > 1)}fed back)"
     rows = [(label, *errors[name], *_accuracy(accuracy.get(name))) for name, label in labels.items()]

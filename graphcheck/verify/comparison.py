@@ -66,7 +66,7 @@ def compare_models(
     terms.progress("looking for a proof")
     is_hopeless = thrifty and fidelity is Fidelity.QUANTIZING and not options.require_proof
     attempt = attempt_proof(before, after, matched, options) if prove and not is_hopeless else Attempt()
-    with np.errstate(all="ignore"), cores.one_blas_thread(), working.tidily():
+    with np.errstate(all="ignore"), cores.one_blas_thread(), working.within_budget():
         return _examined(blank, pairing, attempt, terms, sensitivity=sensitivity, thrifty=thrifty)
 
 

@@ -1,5 +1,7 @@
 """Outputs that are fed back, padded positions, and the figures for logits."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -78,6 +80,14 @@ def test_the_logits_come_first_with_their_divergence():
         each for each in tables.findings(Entry("", "", Status.EQUIVALENT, "", result=result)) if "KL" in each.header
     )
     assert [row[0] for row in table.rows] == ["logits", "present_0_key (fed back)"]
+
+
+def test_the_first_output_comes_before_those_that_are_nearer_their_tolerance():
+    result = judged(decoder(), decoder(step=0.04))
+    worse = replace(result.outputs[0], before="attentions", error=1.0, tolerance=1.0)
+    entry = Entry("", "", Status.EQUIVALENT, "", result=replace(result, outputs=(*result.outputs, worse)))
+    table = next(each for each in tables.findings(entry) if "KL" in each.header)
+    assert [row[0] for row in table.rows[:2]] == ["logits", "attentions"]
 
 
 def test_the_divergence_is_that_of_the_two_distributions():

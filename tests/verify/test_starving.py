@@ -129,8 +129,8 @@ def test_a_range_may_cut_off_what_is_only_the_noise_of_earlier_layers():
 @pytest.mark.parametrize(("gain", "is_harmless"), [(1.0, True), (1e6, False)])
 def test_a_tensor_that_is_next_to_nothing_beside_what_it_is_added_to_may_be_lost(gain, is_harmless):
     """As is the square of a norm's mean, which is taken of centred values."""
-    first, last = "h = MatMul(x, w)  s = Mul(h, tiny)", "t = Mul(s2, gain)  y = Add(x, t)"
-    constants = {"w": WEIGHTS, "tiny": 1e-7, "gain": gain}
+    first, last = "h = MatMul(x, w)  s = Mul(h, tiny)", "t = Mul(s2, gain)  u = Add(x, t)  y = Add(u, offset)"
+    constants = {"w": WEIGHTS, "tiny": 1e-7, "gain": gain, "offset": 300.0}
     before = written(ROWS, f"{first}  s2 = Identity(s)  {last}", **constants)
     result = judged(before, written(ROWS, f"{first}  {rounded('s', 's2')}  {last}", **constants, step=2e-7))
     assert_equivalent(result) if is_harmless else assert_inconclusive(result, "of their range")

@@ -12,6 +12,7 @@ from graphcheck.engines.model import Values
 from graphcheck.ir import FLOATS, Array, is_float
 from graphcheck.records import record
 from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.carrying import local_spread
 from graphcheck.verify.layers.forcing import Layers
 from graphcheck.verify.layers.matching import sketch
 from graphcheck.verify.layers.tally import Tally
@@ -187,7 +188,8 @@ class Starvation:
                 return True
             old = layers.before.run(trial.before_feeds, [end.before for end in layers.ends], forced=layers.substitutes)
             for end, move in self._moves(layers.ends, trial, old, {**layers.substitutes, **changed}):
-                if move > POLICY.negligible * bulk(finite(layers.expected(end, old))):
+                values = finite(layers.expected(end, old))
+                if move > POLICY.negligible * min(bulk(values), local_spread(values)):
                     return True
         return False
 
