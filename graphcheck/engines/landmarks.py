@@ -53,8 +53,10 @@ def _values(attrs: Mapping[str, Any], names: str) -> list[Any]:
 
 
 def keys(operation: Operation) -> list[float | bytes]:
-    """The values of input 0 that it knows by name."""
-    return _values(operation.attrs, _KEYS.get(kind_of(operation.op), ""))
+    """The values of input 0 that it knows by name, or that it may take for those if it ignores letter case."""
+    own = _values(operation.attrs, _KEYS.get(kind := kind_of(operation.op), ""))
+    words = [each for each in own if isinstance(each, bytes) and kind == "stringnormalizer"]
+    return [*own, *(each.swapcase() for each in words if each.swapcase() not in own)]
 
 
 def entries(operation: Operation) -> dict[float | bytes, object]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import combinations
 from typing import TypeVar
 
 from graphcheck.engines.model import Model
@@ -68,11 +69,25 @@ def _entries(ours: dict[str, Model], theirs: dict[str, Model], options: Options,
             return entries
     if not any(each.writes_variables for each in (*ours.values(), *theirs.values())):
         return entries
-    in_turn = _in_turn(ours, theirs, stated, check)
+    words, in_turn = _in_any_order(ours, theirs, stated, check)
     # By itself, a signature that only stores, or only reads what another stored, may well show nothing.
     shown = [repr(name) for name in ours if not stated[name].data and stated[name].budget == Budget()]
-    kept = {words: each for words, each in entries.items() if not (each.status.failed and words in shown)}
-    return (entries if in_turn.status is Status.INCONCLUSIVE else kept) | {f"{quoted(ours)} called in turn": in_turn}
+    kept = {name: each for name, each in entries.items() if not (each.status.failed and name in shown)}
+    return (entries if in_turn.status is Status.INCONCLUSIVE else kept) | {f"{words} called in turn": in_turn}
+
+
+def _in_any_order(
+    ours: dict[str, Model], theirs: dict[str, Model], stated: Mapping[str, Options], check: Check
+) -> tuple[str, Entry]:
+    """All of them, and then each two by themselves, since a third may wipe what one has stored for the other."""
+    whole = _in_turn(ours, theirs, stated, check)
+    writers = {name for name in ours if ours[name].writes_variables or theirs[name].writes_variables}
+    for two in combinations(ours, 2) if len(writers) > 1 and len(ours) > 2 else ():
+        if whole.status is not Status.DIFFERENT and writers.intersection(two):
+            entry = _in_turn({name: ours[name] for name in two}, {name: theirs[name] for name in two}, stated, check)
+            if entry.status is Status.DIFFERENT:
+                return quoted(two), entry
+    return quoted(ours), whole
 
 
 def _in_turn(ours: dict[str, Model], theirs: dict[str, Model], stated: Mapping[str, Options], check: Check) -> Entry:

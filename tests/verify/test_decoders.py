@@ -128,6 +128,32 @@ def test_a_fused_attention_is_told_the_lengths_that_it_has(cached, scale, verdic
     assert judged(model(1.0, 0.25), model(scale, 1.0)).verdict == verdict
 
 
+@pytest.mark.parametrize("length", ["total", '"past + seq"'])
+@pytest.mark.parametrize(
+    ("caches", "verdict"), [("past_key, past_value", "equivalent"), ("past_value, past_key", "different")]
+)
+def test_a_fused_attention_reads_its_cache(length, caches, verdict):
+    """It takes a mask that is as long as the new tokens for a first call, whatever the cache holds."""
+    kept = "float[batch,1,{1},16] {0}_key, float[batch,1,{1},16] {0}_value".format
+    ends = f"""(float[batch,seq,32] q, float[batch,seq,16] k, int64[batch,{length}] attention_mask,
+        {kept("past", "past")}) => (float[batch,seq,32] y, {kept("present", length)})"""
+
+    def model(caches):
+        nodes = f"""size = Shape<start=1>(attention_mask)  total = Cast<to=6>(size)  v = Sin(k)
+            count = ReduceSum<keepdims=0>(attention_mask, one)  end = Sub(count, one)  last = Cast<to=6>(end)
+            y, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(
+                q, k, v, {caches}, last, total)"""
+        return written(ends, nodes, one=[1])
+
+    assert judged(model("past_key, past_value"), model(caches), search=0).verdict == verdict
+
+
+def test_the_rows_of_a_padded_batch_have_positions_of_their_own():
+    positions = main_samples(decoder())[3].values["position_ids"]
+    assert len(positions) > 1
+    assert (positions[0] < positions[-1]).all()
+
+
 def encoder(*, hiding, faint, step=None, gain=1.0):
     """The rows where the mask is `faint` are too small for the steps, and are made large again."""
     ends = "(float[batch,seq,16] x, int64[batch,seq] mask) => (float[batch,seq,16] y)"

@@ -11,6 +11,7 @@ from graphcheck.verify.interface.choosing import choose_interface
 from graphcheck.verify.options import Options
 from tests.formats.exports import NAMES, SAVED_MODELS
 from tests.verify.interfaces import as_file, drawn, model_of, values_of, weights
+from tests.verify.written import judged, written
 
 
 def onnx_of(nodes, inputs, constants=()):
@@ -96,3 +97,12 @@ def test_a_change_to_the_text_that_is_compared_is_a_difference():
         )
 
     assert compare_models(model(b"north"), model(b"North"), Options(samples=8)).verdict == "different"
+
+
+@pytest.mark.parametrize(("is_sensitive", "verdict"), [(1, "equivalent"), (0, "different")])
+def test_a_stop_word_is_also_tried_in_the_other_case(is_sensitive, verdict):
+    def model(is_sensitive):
+        node = f'y = StringNormalizer<stopwords=["the"], is_case_sensitive={is_sensitive}, locale="C">(x)'
+        return written("(string[n] x) => (string[m] y)", node)
+
+    assert judged(model(1), model(is_sensitive), samples=None).verdict == verdict

@@ -180,3 +180,11 @@ def test_a_converter_may_leave_out_a_copy_of_the_default_signature_but_no_other(
     for other, verdict in (("serve", "equivalent"), ("read", "different")):
         folder = export(tf, tmp_path / other, names=("serving_default", other))
         assert graphcheck.compare(folder, converted(tf, folder, signature_keys=["serving_default"])).verdict == verdict
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "equivalent"), (1.2, "different")])
+def test_a_reset_does_not_hide_what_another_signature_stores(factor, verdict):
+    def model(factor):
+        return lite(decode=recalls(1), prefill=stores(factor), reset=stores(0), with_memory=True)
+
+    assert graphcheck.compare(model(1), model(factor)).verdict == verdict

@@ -192,7 +192,17 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
         return ShapeSearch(model, shapes, symbols, ends.outputs, knobs, run)
 
     of_data = {name: value.shape for name, value in typical[0].items()} if typical else {}
-    sizes = (first := search(shapes | of_data)).main()
+    recurrent = fed_back(request.flow, ends.inputs, ends.outputs)
+    caches = {name: output for name, output in recurrent.items() if None in ((shapes | of_data)[name] or ())[1:]}
+
+    def reads_cache(sizes: Sizes) -> bool:
+        try:
+            returned = model.run(feeds(sizes), ends.outputs)
+        except GraphcheckError:
+            return False
+        return any(returned[out].size > math.prod(sizes[name]) for name, out in caches.items() if out in returned)
+
+    sizes = (first := search(shapes | of_data)).main(reads_cache if caches else None)
     symbols = Symbols(model, shapes, request.options.dims, first.symbols.sums)
     for name, domain in arguments.choices(feeds(sizes), lambda name: specs[name].domain).items() if arguments else ():
         specs[name] = replace(specs[name], domain=domain)
@@ -204,7 +214,6 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
         specs[name] = replace(spec, shape=sizes[name])
         specs[name] = replace(specs[name], domain=declared, unfitted=None) if declared else specs[name]
     specs |= _settled_switches(request, specs, lambda: feeds(sizes))
-    recurrent = fed_back(request.flow, ends.inputs, ends.outputs)
     inferred = [
         f"chose the shape {shape_text(sizes[name])} for {name!r}"
         for name, shape in (shapes | of_data).items()

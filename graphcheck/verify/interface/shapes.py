@@ -55,7 +55,8 @@ class ShapeSearch:
             pass  # No other shape would help, and the real run will say so.
         return True
 
-    def main(self) -> Sizes:
+    def main(self, reads_cache: Callable[[Sizes], bool] | None = None) -> Sizes:
+        """For a model with a cache of free length, `reads_cache` says whether it runs and gives back a longer one."""
         if not self._open(self._declared):
             return _filled(self._declared, {})
         # No size mends a conflict that is there while all of them are open.
@@ -63,11 +64,27 @@ class ShapeSearch:
         allowed = (each for each in attempts if self._allows(each[0]))
         for sizes, symbols in islice(allowed, _MAX_TRIALS):
             if self._works(sizes):
-                self.symbols = symbols
+                better = (
+                    filter(lambda each: reads_cache(each[0]), self._with_a_past(sizes, symbols)) if reads_cache else ()
+                )
+                sizes, self.symbols = next(iter(better), (sizes, symbols))
                 return sizes
         if self._unsure:
             raise self._cannot_infer(self._unsure)
         return self._batch_of_one
+
+    def _with_a_past(self, sizes: Sizes, symbols: Symbols) -> Iterator[tuple[Sizes, Symbols]]:
+        """Fused attention takes sizes that do not add up for a first call, and then never reads its cache.
+
+        With a past, it may take only one row, or only one token.
+        """
+        yield sizes, symbols
+        related = [symbols, *self.symbols.with_a_sum()]
+        singles = sorted(self.symbols.free, key=lambda each: each.slots[0][1])
+        for change in ({}, *({each: 1} for each in singles)):
+            for each in (each for each in related if each.has_sums and set(change) <= set(each.free)):
+                if each.allow(tied := each.tied(sizes, change)) and self._allows(tied):
+                    yield tied, each
 
     @property
     def _unsure(self) -> Shapes:

@@ -156,14 +156,19 @@ class InUse:
         return {name: spec.draw(rng, sizes[name], MAIN, turn) for name, spec in self._specs.items()}
 
     def _fitting(self, values: Values, start: int, padding: int) -> dict[str, Array]:
-        """The masks, positions and switches for tokens that follow `start` others, the first of them `padding`."""
+        """The masks, positions and switches for tokens that follow `start` others, the first of them `padding`.
+
+        Later rows have less of that, as in a batch of prompts of several lengths.
+        """
         found = {}
         for name, spec in ((name, spec) for name, spec in self._specs.items() if not spec.stated):
             shape, dtype = values[name].shape, values[name].dtype
+            rows = shape[-2] if len(shape) > 1 else 1
+            skipped = (padding * np.arange(rows, 0, -1) // max(rows, 1)).reshape((*shape[-2:-1], 1))
             if spec.is_mask and len(shape) == 2 and not _is_from_an_encoder(name):
-                found[name] = np.broadcast_to(np.arange(shape[-1]) >= padding, shape).astype(dtype)
+                found[name] = np.broadcast_to(np.arange(shape[-1]) >= skipped, shape).astype(dtype)
             elif spec.dtype in INTEGERS and shape and is_named(name, r"positions?(_ids)?"):
-                found[name] = np.broadcast_to(start - padding + np.arange(shape[-1]), shape).astype(dtype)
+                found[name] = np.broadcast_to(start - skipped + np.arange(shape[-1]), shape).astype(dtype)
             elif is_named(name, r"use_(cache|past)\w*"):
                 found[name] = np.full(shape, start > 0, dtype)
         return found
