@@ -84,9 +84,9 @@ def _script(name: str) -> Callable[[], Cost]:
     return partial(measure, sys.executable, _HERE / "peers/tensorflow_script.py", *_pair(name), *ends, _SAMPLES)
 
 
-def _in_a_new_folder(*command: object) -> Cost:
+def _in_a_new_folder(*command: object, statuses: tuple[int, ...] = (0,)) -> Cost:
     with tempfile.TemporaryDirectory() as folder:
-        return measure(*command, folder=Path(folder))
+        return measure(*command, folder=Path(folder), statuses=statuses)
 
 
 def _line(work: str, ours: Cost, peer: Cost) -> tuple[str, Cost, Cost, str]:
@@ -192,6 +192,16 @@ def samples(setup: Setup) -> Lines:
     yield setup.line("compare resnet18, 64 samples against 16", many, few)
 
 
+def working(setup: Setup) -> Lines:
+    """Eight bits ruin this model, which is no matter here."""
+    command = _BIN / "graphcheck", "compare", model("resnet50.pb"), "--transforms", "quantize_nodes", "--samples", 2
+    tight, roomy = (
+        partial(_in_a_new_folder, "env", f"GRAPHCHECK_MAX_WORKING_BYTES={size}", *command, statuses=(0, 1, 3))
+        for size in (2**27, 2**40)
+    )
+    yield setup.line("compare resnet50 with quantize_nodes, 128 MiB of working memory against no limit", tight, roomy)
+
+
 def gigabyte(setup: Setup) -> Lines:
     yield "compare a model of 1 GB", *setup.in_turns(_compare(*_pair("gigabyte"))), "", ""
 
@@ -201,6 +211,7 @@ ROWS: dict[str, Callable[[Setup], Lines]] = {
     "onnx": compare_onnx,
     **{name: partial(language_model, name) for name in _LANGUAGE_MODELS},
     **{
-        row.__name__: row for row in (transform, sweep, inference, engines, empty_test, fuzz, growth, samples, gigabyte)
+        row.__name__: row
+        for row in (transform, sweep, inference, engines, empty_test, fuzz, growth, samples, working, gigabyte)
     },
 }

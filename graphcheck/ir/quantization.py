@@ -85,7 +85,7 @@ class Quantization:
 
     def limits(self, rank: int) -> tuple[Array, Array]:
         scale, zero = self._along(self.scale, rank), self._along(self.zero_point, rank)
-        ends = scale * (self.lowest - zero), scale * (self.highest - zero)
+        ends = [scale * np.asarray(end - zero, scale.dtype) for end in (self.lowest, self.highest)]
         return np.minimum(*ends), np.maximum(*ends)
 
     def decode(self, codes: Array) -> Array:
