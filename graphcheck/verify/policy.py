@@ -250,6 +250,10 @@ class Policy:
     """How much closer than pictures another texture has to come."""
     rare_clipping: float = 0.002
     """Pictures may put this share more of a tensor at the ends of its range than white noise does."""
+    widest_normal: float = 11
+    """The span of ten million normal values. A range up to that may have been calibrated on such values,"""
+    relieved: float = 4
+    """and is taken to be if a tensor clips this many times less on them. A tenth less scale does that to outliers."""
 
 
 POLICY = Policy()

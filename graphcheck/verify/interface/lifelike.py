@@ -130,11 +130,14 @@ class _Calibration:
 
     def _clipped(self, domain: Domain, tensors: Sequence[str]) -> float:
         """The largest share of one of the tensors that its range cuts off."""
+        return max(self._shares(domain, tensors).values(), default=0)
+
+    def _shares(self, domain: Domain, tensors: Sequence[str]) -> dict[str, float]:
         spec, rng = self._spec, np.random.default_rng(0)
         tries = min(max(_FEWEST_TRIES, _VALUES_TRIED // (math.prod(spec.shape) or 1)), _MOST_TRIES)
         drawn = ({spec.name: replace(spec, domain=domain).draw(rng, spec.shape, MAIN)} for _ in range(tries))
         shares = [dict(_clipping(self._after, self._pairing.feeds(self._others | each)[1], tensors)) for each in drawn]
-        return max((sum(each.get(name, 0) for each in shares) / tries for name in shares[0]), default=0)
+        return {name: sum(each.get(name, 0) for each in shares) / tries for name in shares[0]}
 
     def own_part(self, declared: Calibrated) -> Calibrated | None:
         """A range that a loop's later turns share was measured on them too, so the input is drawn in until they fit.
@@ -157,9 +160,20 @@ class _Calibration:
 
     def pictures(self, declared: Calibrated) -> Pictures | None:
         """None stands for white noise. That is the mildest choice, so a range that is too narrow for it still shows."""
-        if channel_axis(self._spec.shape) is None:
+        span, is_image = declared.high - declared.low, channel_axis(self._spec.shape) is not None
+        may_be_normal = _LOW_CONTRAST < span < POLICY.widest_normal and not declared.centre
+        if not (is_image or may_be_normal):
             return None
-        span, clipped = declared.high - declared.low, partial(self._clipped, tensors=_computed_ranges(self._after))
+        tensors = _computed_ranges(self._after)
+        shares, clipped = self._shares(declared, tensors), partial(self._clipped, tensors=tensors)
+        on_noise, normal = (
+            max(shares.values(), default=0),
+            Pictures(0.0, 1.0, declared.low, declared.high, Texture.WHITE),
+        )
+        # Many normal values span more than few do, and the noise is then larger than they were.
+        for name, share in self._shares(normal, tensors).items() if may_be_normal and on_noise else ():
+            if shares.get(name, 0) > max(POLICY.rare_clipping, POLICY.relieved * share):
+                return normal
         choices = [
             Pictures(declared.centre, span / contrast, declared.low, declared.high, texture)
             for contrast, texture in (
@@ -167,8 +181,8 @@ class _Calibration:
                 (_LOW_CONTRAST, Texture.PHOTOGRAPHIC),
                 (_LOW_CONTRAST, Texture.GRAINY),
             )
+            if is_image
         ]
-        on_noise = clipped(declared)
         return next((each for each in choices if clipped(each) <= on_noise + POLICY.rare_clipping), None)
 
 

@@ -5,7 +5,7 @@ the layer's error, and the layer's tolerance shrinks to that of its activations.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial, reduce
 from itertools import permutations
@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcheck import cores, mapping
-from graphcheck.engines.facts import Role
+from graphcheck.engines.facts import Fact, Port, Role
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array, DType, Literal
 from graphcheck.records import record
@@ -28,6 +28,7 @@ from graphcheck.verify.result import Deviation
 from graphcheck.verify.side import Side
 
 _MOST_TRIED = 256
+_STEPS_TO_A_FACTOR = 4
 
 
 @record
@@ -70,6 +71,9 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
         if is_rounded and theirs[tensor].size > 1:
             rounded.setdefault(theirs[tensor].size, []).append(tensor)
 
+    for table in _tables_kept(before, after, rounded):
+        size = before.stored[table].size
+        sources[size] = [name for name in sources.get(size, ()) if name != table]
     stored = {Literal.of(value) for value in after.stored.values() if value.size in rounded}
 
     def matches(size: int) -> Iterator[Weights]:
@@ -87,6 +91,11 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
                 for axes in _arrangements(own.reals.shape, unclaimed[name][1].shape)
             ]
             weights = _as_stored(candidates, own) or next(_rescaled(candidates, own.reals, own.steps), None)
+            if weights and weights.excess is not None and _is_scaled_later(before, weights.link.before):
+                # A batch norm that has hardly been trained is folded in as factors that are all but 1.
+                same = [each for each in candidates if each[0] == weights.link]
+                fitted = _rescaled(same, own.reals, own.steps, share=1)
+                weights = next((replace(each, is_folded=True, factor=1.0) for each in fitted), weights)
             last = None
             if weights and (weights.excess is None or not _is_computed_from_rounded(tensor, after, theirs)):
                 last, _ = unclaimed.pop(weights.link.before)
@@ -116,6 +125,17 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
     ]
 
 
+def _tables_kept(before: Side, after: Side, sizes: Container[int]) -> list[str]:
+    """Those that AFTER still looks up unrounded. A rounded copy is then that of a head that is tied to the table."""
+
+    def tables(side: Side) -> dict[str, Array]:
+        names = (each.inputs[0] for each in side.operations if each.role is Role.LOOKUP and each.inputs)
+        return {name: side.stored[name] for name in names if name in side.stored and side.stored[name].size in sizes}
+
+    kept = [value for name, value in tables(after).items() if not after.is_rounded(name)]
+    return [name for name, value in tables(before).items() if any(np.array_equal(value, each) for each in kept)]
+
+
 def _with_spilled_substitutes(matches: Iterable[Weights]) -> list[Weights]:
     """Together they are as large as the model."""
     found: list[Weights] = []
@@ -138,6 +158,22 @@ def _layers_served(side: Side, constant: str) -> int:
                 pending += set(reader.outputs) - seen
                 seen.update(reader.outputs)
     return len(served)
+
+
+def _is_scaled_later(side: Side, constant: str) -> bool:
+    """Whether the result of its layer is multiplied by constants, which a rewrite may have folded into it."""
+    results = (name for name in side.downstream([constant], stop=side.activations) if name in side.activations)
+    pending = [side.producers[name] for name in results]
+    for _ in range(_STEPS_TO_A_FACTOR):
+        readers = [each for made in pending for name in made.outputs[:1] for each in side.readers.get(name, ())]
+        pending = [each for each in readers if sum(name in side.follows_values for name in each.inputs) == 1]
+        if any(
+            Port.VARIANCE in e.facts.ports.values() or e.facts.flags & {Fact.MULTIPLIES, Fact.DIVIDES} for e in pending
+        ):
+            return True
+        passing = (Role.CONVERT, Role.MOVE)
+        pending = [each for each in pending if each.role in passing or each.facts.flags & {Fact.ADDS, Fact.SUBTRACTS}]
+    return False
 
 
 def _grids(after: Side, tensor: str, theirs: Values) -> list[Grid]:
@@ -273,8 +309,10 @@ def _beside(link: Link, source: Array, rounded: _Rounded) -> Weights:
     return Weights(link, substitute, np.zeros(()), ratio(lost, size), size, excess, worst, caught)
 
 
-def _rescaled(candidates: list[tuple[Link, Array]], reals: Array, steps: Array) -> Iterator[Weights]:
-    """Sources that fit once each output channel is scaled, as by a folded batch norm.
+def _rescaled(
+    candidates: list[tuple[Link, Array]], reals: Array, steps: Array, share: float = POLICY.mostly
+) -> Iterator[Weights]:
+    """Sources of which that share of the output channels fit once each is scaled, as by a folded batch norm.
 
     The factors are only fitted, not trusted: BEFORE still applies its own, so a wrong one shows in the layer.
     """
@@ -289,9 +327,9 @@ def _rescaled(candidates: list[tuple[Link, Array]], reals: Array, steps: Array) 
             if math.prod(source.shape[axis] for axis in others) < 4:
                 continue
             corner = tuple(slice(None) if axis in others else slice(8) for axis in range(source.ndim))
-            if _mostly_fits(*_factor_bounds(source[corner], rounded[corner], step[corner], others)):
+            if np.mean(np.less_equal(*_factor_bounds(source[corner], rounded[corner], step[corner], others))) >= share:
                 low, high = _factor_bounds(source, rounded, step, others)
-                if _mostly_fits(low, high):
+                if np.mean(low <= high) >= share:
                     yield _substituted(link, source, rounded, step, others, low, high, reals.shape)
 
 
@@ -302,10 +340,6 @@ def _factor_bounds(source: Array, rounded: Array, step: Array, others: tuple[int
     low = np.where(usable, centre - reach, -np.inf).max(others, keepdims=True)
     high = np.where(usable, centre + reach, np.inf).min(others, keepdims=True)
     return low, high
-
-
-def _mostly_fits(low: Array, high: Array) -> bool:
-    return bool(np.mean(low <= high) >= POLICY.mostly)
 
 
 def _substituted(
