@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from graphcheck.errors import GraphcheckError
     from graphcheck.ir import Graph, GraphBuilder
+    from graphcheck.live.blackbox import blackbox
     from graphcheck.passes.registry import graph_pass, rule
     from graphcheck.verify.result import Result, Verdict
     from graphcheck.workflows.api import (
@@ -38,6 +39,7 @@ __all__ = [
     "Verdict",
     "assert_equivalent",
     "assert_sound",
+    "blackbox",
     "compare",
     "diff",
     "fuzz_rewrite",
@@ -54,6 +56,7 @@ _HOMES = {
     "GraphcheckError": "errors",
     "Graph": "ir",
     "GraphBuilder": "ir",
+    "blackbox": "live.blackbox",
     "graph_pass": "passes.registry",
     "rule": "passes.registry",
     "Result": "verify.result",

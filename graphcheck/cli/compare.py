@@ -6,12 +6,15 @@ _EXAMPLES = """\
 graphcheck compare model.pb optimized.pb
 graphcheck compare saved_model/ model.tflite --data batch.npz --min-top1 0.99
 graphcheck compare model.onnx int8.onnx --shape input=1,3,224,224 --report report.html
+graphcheck compare model.py:build model.onnx
+graphcheck compare model.onnx --runtime openvino
 graphcheck compare model.pb --transforms 'fold_constants fold_batch_norms'"""
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "compare", compare, "BEFORE (AFTER | --transforms SPEC) [options]", _EXAMPLES)
-    parser.add_argument("before", metavar="BEFORE", help="a GraphDef, a SavedModel folder, an .onnx or a .tflite file")
+    kinds = "a GraphDef, a SavedModel folder, an .onnx, .tflite or .keras file, or FILE.py:FUNCTION"
+    parser.add_argument("before", metavar="BEFORE", help=kinds)
     parser.add_argument("after", metavar="AFTER", nargs="?", help="the rewritten model, in any of those formats")
     parser.add_argument("--transforms", metavar="SPEC", help="in place of AFTER, check each step of this pipeline")
     add_report(parser)
@@ -24,6 +27,8 @@ def compare(arguments: argparse.Namespace) -> int:
     The inputs, the outputs and the tolerance are worked out from the models.
     Exit status: 0 equivalent, 1 different, 2 unusable input, 3 inconclusive.
     """
+    if arguments.runtime and arguments.after is None and arguments.transforms is None:
+        arguments.after = arguments.before
     if (arguments.after is None) == (arguments.transforms is None):
         arguments.parser.error("give either a second model or --transforms")
     settings = settings_from(arguments)

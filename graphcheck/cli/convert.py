@@ -32,7 +32,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("out", metavar="OUT", help="the file to write; its suffix chooses the format")
     parser.add_argument("--quantize", action="store_true", help="compute in eight bits (TFLite only)")
     add_report(parser)
-    add_settings(parser, [name for name in KEYS if name not in ("engine", "layout", "fidelity")])
+    add_settings(parser, [name for name in KEYS if name not in ("engine", "layout", "fidelity", "runtime", "example")])
     toco = parser.add_argument_group("flags of toco and tflite_convert")
     for flag, dest, metavar, text in _TOCO_FLAGS:
         toco.add_argument(f"--{flag}", dest=dest, metavar=metavar, help=text)

@@ -17,9 +17,8 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "run", run, "MODEL [--data PATH] [--out OUT.npz] [options]", _EXAMPLES)
     parser.add_argument("model", metavar="MODEL", help="a GraphDef, a SavedModel folder, an .onnx or a .tflite file")
     parser.add_argument("--out", metavar="OUT.npz", help="write the outputs here, under the names given to --outputs")
-    add_settings(
-        parser, ("inputs", "outputs", "data", "shapes", "dims", "ranges", "signature", "seed", "engine", "timeout")
-    )
+    of_the_inputs = ("inputs", "outputs", "data", "example", "shapes", "dims", "ranges", "signature", "seed")
+    add_settings(parser, (*of_the_inputs, "engine", "runtime", "timeout"))
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -31,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     from graphcheck.workflows.running import one_by_one, run_model, save_arrays
 
     with settings.time_limit():
-        model = settings.open(arguments.model)
+        model = settings.open_to_run(arguments.model)
         results, notes = run_model(model, settings.options)
     outputs = dict(one_by_one(results))
     if arguments.out:

@@ -9,6 +9,7 @@ from graphcheck.cli.arguments import (
     conclude,
     settings_from,
 )
+from graphcheck.workflows.keys import KEYS
 
 _USAGE = "--in_graph FILE --out_graph FILE --transforms SPEC [options]"
 _EXAMPLES = """\
@@ -27,7 +28,7 @@ def register(commands: Commands) -> None:
     add_switch(parser, "--output_as_text", "write a text GraphDef")
     parser.add_argument("--no-verify", dest="verify", action="store_false", help="write the result without checking it")
     add_report(parser)
-    add_settings(parser)
+    add_settings(parser, [name for name in KEYS if name not in ("runtime", "example")])
 
 
 def transform(arguments: argparse.Namespace) -> int:

@@ -59,8 +59,12 @@ class Discovery:
     def shape(self, tensor: str) -> Shape:
         return self._model.static(tensor).shape
 
+    def example(self, tensor: str) -> Array | None:
+        """A value of an input on which the model is known to run."""
+        return None
+
     def meaning(self, tensor: str) -> Port | None:
-        """Of an input that takes the place of a decoder's result."""
+        """Of an input, where no operation shows it, as when it takes the place of a decoder's result."""
         return None
 
     def keys(self, operation: Operation) -> list[float | bytes]:

@@ -122,6 +122,8 @@ class Port(enum.Enum):
     MEAN = enum.auto()
     VARIANCE = enum.auto()
     """Of each channel of operand 0 in training, as a batch norm keeps them."""
+    PADDING = enum.auto()
+    """A mask that is set where tokens are hidden."""
     DROP_RATE = enum.auto()
     SAMPLE_RATE = enum.auto()
     AUDIO = enum.auto()

@@ -1,4 +1,4 @@
-"""LiteRT's own kernels, with no delegate, and with our own errors."""
+"""LiteRT, with our own errors. It uses its own kernels unless XNNPACK is asked for."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -44,10 +44,11 @@ def _sent(to: worker.Worker, content: bytes, label: str) -> worker.Remote:
 class Session:
     """A model in its initial state. Tensors go by their index. A crash ends the session."""
 
-    def __init__(self, content: bytes, label: str) -> None:
+    def __init__(self, content: bytes, label: str, xnnpack: bool = False) -> None:
         self._label, self._worker = label, worker.current()
         with _refusals(label, "load"):
-            self._interpreter = self._worker.keep(label, runtime_calls.open_litert, _sent(self._worker, content, label))
+            sent = _sent(self._worker, content, label)
+            self._interpreter = self._worker.keep(label, runtime_calls.open_litert, sent, xnnpack)
         self._shapes: dict[int, tuple[int, ...]] = {}
 
     def prepare(self, shapes: Mapping[int, tuple[int, ...]]) -> None:
@@ -55,6 +56,11 @@ class Session:
         with _refusals(self._label, "load"):
             self._worker.call(self._label, runtime_calls.prepare_litert, self._interpreter, changed)
         self._shapes.update(shapes)
+
+    @property
+    def is_delegated(self) -> bool:
+        """Once it is prepared."""
+        return bool(self._worker.call(self._label, runtime_calls.delegated_parts, self._interpreter))
 
     def run(self, feeds: Mapping[int, Array], fetches: Mapping[str, int]) -> dict[str, Array]:
         self.prepare({index: value.shape for index, value in feeds.items()})

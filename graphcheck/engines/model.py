@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from graphcheck.engines.facts import Facts, Role
 from graphcheck.errors import UnsupportedError
@@ -54,6 +54,17 @@ class Operation:
     """It has coarse tensors of its own, which cannot be fetched unless it has `bodies`."""
     carried: tuple[str, ...] = ()
     """What it takes from the previous turn of its loop, or from the previous call."""
+    slack: Callable[[Sequence[Array], Array], Array] | None = None
+    """From its operands and a result: by how many roundings another runtime's kernel may differ in each element."""
+
+
+class Place(NamedTuple):
+    """Where a node comes from, in the terms of whoever wrote the model."""
+
+    layer: str
+    """A submodule or a Keras layer, such as `blocks.2.up`."""
+    source: str
+    """A Python file and line."""
 
 
 class Held(enum.Enum):
@@ -88,7 +99,7 @@ class Model(ABC):
     label: str
     """What messages call it: its path, if it came from a file."""
     format: str
-    """graphdef, onnx or tflite."""
+    """graphdef, onnx, tflite or python."""
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     """The interface that the file declares. A plain GraphDef declares none."""
@@ -106,6 +117,12 @@ class Model(ABC):
     keeps_free_sizes: bool = False
     """Whether the tools that write its format leave free sizes free. For the others, fixing them is the custom."""
     has_channels_first: bool = False
+    is_provable: bool = True
+    """Whether its structure says all that it computes. That of Python code does not, nor that of a runtime on trial."""
+    is_opaque: bool = False
+    """Whether it is a black box, with no tensors but its inputs and outputs."""
+    described_by: "tuple[Model, Names] | None" = None
+    """Of Python code: a model whose operations show what the inputs mean, and its names for the ends."""
 
     @cached_property
     def memo(self) -> dict[object, Any]:
@@ -117,6 +134,10 @@ class Model(ABC):
         from graphcheck.engines.ends import Discovery
 
         return Discovery(self)
+
+    @property
+    def is_code(self) -> bool:
+        return self.format == "python"
 
     @property
     def on_a_device(self) -> "Model":
@@ -241,6 +262,9 @@ class Model(ABC):
     def unexercised(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
         """The branches that no run so far has taken, and with them the nodes inside."""
         return []
+
+    def place_of(self, node: str) -> Place | None:
+        return None
 
     def notes(self) -> list[str]:
         """What a user should know of how it has been run, such as nodes that fell back to another engine."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from graphcheck import files, limits, mapping
 from graphcheck.engines import needs, onnx_bodies
@@ -23,12 +23,22 @@ from graphcheck.engines.model import (
     Model,
     Names,
     Operation,
+    Place,
     Values,
     spelt_in,
 )
 from graphcheck.engines.onnx_encodings import OnnxEncodings
 from graphcheck.engines.onnx_packed import PackedWeights, packed_weights
-from graphcheck.engines.onnx_runtime import Session, check_level, fed_weights, infer_shapes
+from graphcheck.engines.onnx_runtime import (
+    CPU,
+    OPENVINO,
+    OpenVinoSession,
+    Session,
+    check_level,
+    fed_weights,
+    infer_shapes,
+)
+from graphcheck.engines.places import place_in_onnx
 from graphcheck.engines.recent import Recent
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError, suggestion
 from graphcheck.formats.onnx_containers import has_containers, with_tensor_ends
@@ -88,11 +98,16 @@ class OnnxModel(Model):
     format = "onnx"
     keeps_free_sizes = has_channels_first = True
 
-    def __init__(self, file: OnnxFile, *, optimization: str = "none", holds_halves: bool = False) -> None:
-        """`optimization` is ONNX Runtime's level: none, basic, extended or all."""
+    def __init__(
+        self, file: OnnxFile, *, optimization: str = "none", holds_halves: bool = False, provider: str | None = None
+    ) -> None:
+        """`optimization` is ONNX Runtime's level: none, basic, extended or all. A `provider` is on trial."""
         check_level(optimization)
         self.file, self.optimization, self._holds_halves = file, optimization, holds_halves
         self.label = file.label if optimization == "none" else f"{file.label} (optimisation level {optimization})"
+        self._provider, self.is_provable, self._shares = provider, not provider, list[str]()
+        if provider not in (None, CPU):
+            self.label = f"{file.label} (on {provider})"
         self.inputs, self.outputs = tuple(file.inputs), tuple(file.outputs)
         shared = sum(file.mapped[name].nbytes for name in fed_weights(file.model, file.mapped, optimization))
         self._loaded: Recent[_Loaded] = Recent(2 * (file.size - shared), _MOST_SESSIONS)
@@ -107,6 +122,9 @@ class OnnxModel(Model):
         """The same model as ONNX Runtime runs it at that level."""
         return self._but(optimization=level)
 
+    def deployed(self, level: str, provider: str) -> "OnnxModel":
+        return self._but(optimization=level, provider=provider)
+
     def _but(self, **settings: Any) -> "OnnxModel":
         other = OnnxModel(self.file, **settings)
         other.containers = self.containers
@@ -116,13 +134,13 @@ class OnnxModel(Model):
         if self.containers or not has_containers(self.file) or self.problems(self.inputs, self.outputs):
             return self
         file, containers = with_tensor_ends(self.file, [each.file for each in pair if isinstance(each, OnnxModel)])
-        other = OnnxModel(file, optimization=self.optimization)
+        other = OnnxModel(file, optimization=self.optimization, provider=self._provider)
         other.containers = containers
         return other if containers and not other.problems(other.inputs, other.outputs) else self
 
     @cached_property
     def on_a_device(self) -> Model:
-        is_hidden = self.optimization == "none" and not self._holds_halves and self._halves
+        is_hidden = self.optimization == "none" and not (self._holds_halves or self._provider) and self._halves
         return self._but(holds_halves=True) if is_hidden else self
 
     @cached_property
@@ -148,12 +166,15 @@ class OnnxModel(Model):
         try:
             self.file.check_node_names()
             self.file.between((), self.file.producers)
-            if not self._runs_unchanged and TensorProto.BFLOAT16 not in self._element_types.values():
+            is_changed = self._provider == OPENVINO or not self._runs_unchanged
+            if is_changed and TensorProto.BFLOAT16 not in self._element_types.values():
                 Session(self.file.model, self.label, self.optimization, mapped=self.file.mapped)
             self._load(dict.fromkeys(self.inputs), self.outputs, {}, seed=0)
         except InvalidModelError as error:
             return [str(error).removeprefix(f"{self.label}: ")]
         except UnsupportedError:
+            if self._provider:
+                raise
             # The part that is asked for may leave a custom op out.
             if set(inputs) >= set(self.inputs) and set(outputs) >= set(self.outputs):
                 raise
@@ -294,18 +315,35 @@ class OnnxModel(Model):
         def load() -> _Loaded:
             if whole and self._runs_unchanged:
                 file = self.file
-                session = Session(file.model, self.label, self.optimization, seed, file.take_content(), file.mapped)
+                session = self._session(file.model, file.mapped, seed, file.take_content(), whole=True)
                 return _Loaded(session, {name: name for name in feeds}, {name: name for name in self.outputs})
             given = {name: self._given_type(name, value) for name, value in {**feeds, **forced}.items()}
             part = Part(self.file, feeds, self.outputs if whole else fetches, given, self._element_types, shifted)
             if self._holds_halves:
                 hold_halves(part.model.graph, self._halves)
-            session = Session(part.model, self.label, self.optimization, seed, mapped=part.mapped)
-            return _Loaded(session, part.inputs, part.outputs)
+            return _Loaded(self._session(part.model, part.mapped, seed, None, whole=whole), part.inputs, part.outputs)
 
         if self._random_steps:
             return load()  # A session's random streams go on from run to run.
         return self._loaded.get(whole or tuple(map(frozenset, (feeds, fetches, forced, shifted))), load)
+
+    def _session(self, model: ModelProto, mapped: Values, seed: int, content: bytes | None, *, whole: bool) -> Session:
+        if self._provider == OPENVINO and whole:
+            return OpenVinoSession(with_weights(model, mapped), self.label)
+        if self._provider == OPENVINO:
+            # It takes no tensor of unknown rank, which a part may start at.
+            return Session(model, self.label, seed=seed, mapped=mapped)
+        session = Session(model, self.label, self.optimization, seed, content, mapped, self._provider or CPU)
+        if whole and self._provider and self._provider != CPU:
+            # The runtime hands to the CPU whatever a provider cannot take, and says nothing.
+            nodes = session.nodes_by_provider()
+            if nodes.get(self._provider, 0) == 0:
+                raise UnsupportedError(f"{self.file.label}: {self._provider} takes none of its nodes; choose another")
+            self._shares = [f"{self._provider} left {nodes[CPU]:,} nodes to the CPU"] if nodes.get(CPU) else []
+        return session
+
+    def notes(self) -> list[str]:
+        return self._shares
 
     @cached_property
     def _runs_unchanged(self) -> bool:
@@ -361,6 +399,11 @@ class OnnxModel(Model):
             for name, value in zip(wanted, computed, strict=True):
                 results[name] = self._as_fetched(name, value)
         return results
+
+    def place_of(self, node: str) -> Place | None:
+        found = next((step.node for step in self.file.steps if step.name == node), None)
+        notes = {each.key: each.value for each in found.metadata_props} if found else {}
+        return place_in_onnx(found.name, notes, found.doc_string) if found else None
 
     def write_part(self, feeds: Values, outputs: Sequence[str], stem: Path, names: Names = SAME_NAMES) -> Path:
         given = {

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -24,6 +25,8 @@ _LEVELS = {
     "all": "ORT_ENABLE_ALL",
 }
 OPTIMIZATION_LEVELS = ("basic", "extended", "all")
+CPU, OPENVINO = runtime_calls.CPU, "OpenVINO"
+"""The second stands for that runtime itself, and not for ONNX Runtime's provider of the same name."""
 
 _ALIKE_IF_FED = frozenset(
     {"FusedMatMul", "FusedGemm", "FusedConv", "Attention", "EmbedLayerNormalization", "GatherBlockQuantized"}
@@ -41,6 +44,23 @@ _NOISE = re.compile(
 def check_level(level: str) -> None:
     if level not in _LEVELS:
         raise GraphcheckError(f"ONNX Runtime has no optimisation level {level!r}{suggestion(level, _LEVELS)}")
+
+
+def level_and_provider(words: Sequence[str]) -> tuple[str, str]:
+    """From either, both or neither, as a user spells them."""
+    level, provider = "all", CPU
+    for word in words:
+        if word.lower() in _LEVELS:
+            level = word.lower()
+            continue
+        installed = worker.current().call("ONNX Runtime", runtime_calls.onnx_providers)
+        wanted = (word.lower(), f"{word.lower()}executionprovider")
+        if not (provider := next((each for each in installed if each.lower() in wanted), "")):
+            raise UnsupportedError(
+                f"ONNX Runtime here has no provider or optimisation level {word!r}, only {', '.join(installed)} and "
+                f"{', '.join(_LEVELS)}; install a build that has it"
+            )
+    return level, provider
 
 
 @contextmanager
@@ -125,12 +145,13 @@ class Session:
         seed: int = 0,
         content: bytes | None = None,
         mapped: Mapping[str, Array] = MappingProxyType({}),
+        provider: str = CPU,
     ) -> None:
         """`content` is the model's bytes, if they are at hand. `mapped` has the initializers that it lacks."""
         fed = {name: mapped[name] for name in fed_weights(model, mapped, optimization)}
         self._model, self._label = _taking(model, mapped, fed) if mapped else model, label
         copied = {name: weights for name, weights in mapped.items() if name not in fed}
-        self._settings = _LEVELS[optimization], cores.usable(), seed, fed, copied
+        self._settings = _LEVELS[optimization], provider, cores.usable(), seed, fed, copied
         self._session = self._load(content)
 
     def _load(self, content: bytes | None = None) -> worker.Remote:
@@ -148,6 +169,11 @@ class Session:
         given = {name: _to_runtime(value) for name, value in feeds.items()}
         return list(map(_from_runtime, self._call(runtime_calls.run_onnx, given, list(fetches))))
 
+    def nodes_by_provider(self) -> dict[str, int]:
+        if (found := self._call(runtime_calls.nodes_by_provider)) is None:
+            raise UnsupportedError("this ONNX Runtime does not tell which provider runs a node; upgrade onnxruntime")
+        return dict(found)
+
     def output_types(self) -> dict[str, onnx.TypeProto]:
         """Of the outputs that are tensors. The runtime writes a scalar's shape and an unknown one alike."""
         types = {}
@@ -156,3 +182,33 @@ class Session:
                 element_type = onnx.TensorProto.DataType.Value(found[1].upper())
                 types[name] = onnx.helper.make_tensor_type_proto(element_type, shape or None)
         return types
+
+
+class OpenVinoSession(Session):
+    """ONNX Runtime has loaded the model by then, so what OpenVINO refuses to load is its own lack."""
+
+    def __init__(self, model: onnx.ModelProto, label: str) -> None:
+        self._model, self._label = model, label
+        self._session = self._load()
+
+    def _load(self, content: bytes | None = None) -> worker.Remote:
+        with self._refusals("load", UnsupportedError):
+            content = self._model.SerializeToString()
+            return worker.current().keep(self._label, runtime_calls.open_openvino, content, cores.usable())
+
+    def run(self, feeds: Mapping[str, Array], fetches: Sequence[str]) -> list[Array]:
+        if self._session.worker is not worker.current():
+            self._session = self._load()
+        with self._refusals("run", InvalidModelError):
+            run = partial(self._session.worker.call, self._label, runtime_calls.run_openvino, self._session)
+            return list(run({name: np.asarray(value, order="C") for name, value in feeds.items()}, list(fetches)))
+
+    @contextmanager
+    def _refusals(self, action: str, kind: type[GraphcheckError]) -> Iterator[None]:
+        try:
+            yield
+        except EncodeError:
+            raise LimitError(f"{self._label} is larger than the 2 GB that OpenVINO can be handed") from None
+        except worker.Refusal as error:
+            reason = " ".join(re.sub(r"(Exception from|Check '.*' failed at) \S+:\d+:", "", str(error)).split())[:400]
+            raise kind(f"{self._label}: OpenVINO cannot {action} it: {reason}") from None

@@ -1,4 +1,4 @@
-"""The calls into ONNX Runtime and LiteRT. They run in the worker, so only it imports the runtimes."""
+"""The calls into ONNX Runtime, LiteRT and OpenVINO. They run in the worker, so only it imports the runtimes."""
 
 import importlib.util
 import sys
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+CPU = "CPUExecutionProvider"
 _ONLY_FATAL = 4
 _ONNX_EXTENSION = "onnx.onnx_cpp2py_export"
 
@@ -25,7 +26,7 @@ def infer_onnx(package_folders: list[str], model: bytes) -> Any:
 
 
 def open_onnx(
-    model: bytes, level: str, threads: int, seed: int, fed: Mapping[str, Any], copied: Mapping[str, Any]
+    model: bytes, level: str, provider: str, threads: int, seed: int, fed: Mapping[str, Any], copied: Mapping[str, Any]
 ) -> Any:
     """The weights that the model lacks are `fed` to each run, or `copied` into the session."""
     import onnxruntime
@@ -45,10 +46,46 @@ def open_onnx(
         options.add_external_initializers(list(copied), given)
     onnxruntime.set_default_logger_severity(_ONLY_FATAL)
     onnxruntime.set_seed(seed % 2**30 + 1)  # Its generator takes 0 for 1.
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+    if provider != CPU:
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    session = onnxruntime.InferenceSession(model, options, providers=[provider], enable_fallback=False)
     session._model_bytes = None  # A second copy of the weights, which only a change of provider would read.
     session.weights, session.sources = fed, (given, copied)
     return session
+
+
+def onnx_providers() -> list[str]:
+    import onnxruntime
+
+    return list(onnxruntime.get_available_providers())
+
+
+def nodes_by_provider(session: Any) -> dict[str, int] | None:
+    """Of those that have started. Older releases do not tell."""
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        return None
+    parts = session.get_provider_graph_assignment_info()
+    return {name: sum(len(e.get_nodes()) for e in parts if e.ep_name == name) for name in session.get_providers()}
+
+
+def open_openvino(model: bytes, threads: int) -> Any:
+    # Its converter, which it imports if it can, reports each import over the network.
+    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    import openvino
+
+    core = openvino.Core()
+    # Otherwise it computes in bfloat16 on the processors that have it.
+    return core.compile_model(
+        core.read_model(model), "CPU", {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_NUM_THREADS": threads}
+    )
+
+
+def run_openvino(compiled: Any, feeds: Mapping[str, Any], fetches: list[str]) -> list[Any]:
+    taken = {name for each in compiled.inputs for name in each.get_names()}
+    # A request that is used again gives its last result for an empty batch.
+    results = compiled.create_infer_request().infer({name: each for name, each in feeds.items() if name in taken})
+    return [results[name] for name in fetches]
 
 
 def run_onnx(session: Any, feeds: Mapping[str, Any], fetches: list[str]) -> Any:
@@ -63,10 +100,10 @@ def onnx_outputs(session: Any) -> list[tuple[str, str, list[Any]]]:
     return [(output.name, output.type, output.shape) for output in session.get_outputs()]
 
 
-def open_litert(content: bytes) -> Any:
+def open_litert(content: bytes, delegates: bool) -> Any:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    resolver = OpResolverType.AUTO if delegates else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     return Interpreter(model_content=content, experimental_op_resolver_type=resolver)
 
 
@@ -74,6 +111,10 @@ def prepare_litert(interpreter: Any, shapes: Mapping[int, tuple[int, ...]]) -> N
     for index, shape in shapes.items():
         interpreter.resize_tensor_input(index, np.array(shape, np.int32))
     interpreter.allocate_tensors()
+
+
+def delegated_parts(interpreter: Any) -> int:
+    return sum(each["op_name"] == "DELEGATE" for each in interpreter._get_ops_details())
 
 
 def run_litert(interpreter: Any, feeds: Mapping[int, Any], fetches: Mapping[str, int]) -> dict[str, Any]:

@@ -54,9 +54,10 @@ class TfliteModel(Model):
     format = "tflite"
     has_ordered_ends = False
 
-    def __init__(self, file: TfliteFile) -> None:
+    def __init__(self, file: TfliteFile, *, xnnpack: bool = False) -> None:
+        self._xnnpack, self.is_provable, self._was_delegated = xnnpack, not xnnpack, False
         self.file, self.entry_point, self.signature_names = file, file.entry_point, file.signatures
-        self.label, self.inputs, self.outputs = file.label, file.inputs, file.outputs
+        self.label, self.inputs, self.outputs = file.label + " (on XNNPACK)" * xnnpack, file.inputs, file.outputs
         self._parts: Recent[Part] = Recent(len(file.data), 32)
         self._callers: dict[str, Operator] = {}
         self._subgraphs: dict[str, Subgraphs] = {}
@@ -70,9 +71,18 @@ class TfliteModel(Model):
     def in_turn(self, entered: Mapping[str, Model]) -> Model:
         from graphcheck.formats.tflite_turns import in_turn
 
-        return TfliteModel(
-            in_turn({name: each.file for name, each in entered.items() if isinstance(each, TfliteModel)})
-        )
+        files = {name: each.file for name, each in entered.items() if isinstance(each, TfliteModel)}
+        return TfliteModel(in_turn(files), xnnpack=self._xnnpack)
+
+    def on_xnnpack(self) -> "TfliteModel":
+        def at(name: str) -> Model:
+            entered = self.signatures[name]()
+            assert isinstance(entered, TfliteModel)
+            return TfliteModel(entered.file, xnnpack=True)
+
+        other = TfliteModel(self.file, xnnpack=True)
+        other.signatures = {name: partial(at, name) for name in self.signatures}
+        return other
 
     def find(self, name: str) -> str | None:
         alias = spelt_in(name, self.file.aliases)
@@ -240,15 +250,21 @@ class TfliteModel(Model):
             started[key] = self._start(key, feeds, wanted, forced, shifts)
         session, inputs, outputs = started[key]
         given = {**feeds, **forced, **shifts}
-        return known | session.run({n: self._as_stored(name, given[name]) for name, n in inputs.items()}, outputs)
+        results = session.run({n: self._as_stored(name, given[name]) for name, n in inputs.items()}, outputs)
+        if self._xnnpack and not self._was_delegated and set(wanted) >= set(self.outputs):
+            if not session.is_delegated:
+                raise UnsupportedError(f"{self.file.label}: XNNPACK takes none of its operators; leave --runtime out")
+            self._was_delegated = True
+        return known | results
 
     def _start(self, key: object, feeds: Values, wanted: Sequence[str], forced: Values, shifted: Values) -> _Started:
         whole = feeds.keys() == set(self.inputs) and set(wanted) <= set(self.outputs)
         if whole and not (forced or shifted) and self._runs_whole:
             indexes = {tensor.name: index for index, tensor in enumerate(self.file.by_index)}
-            return Session(self._whole, self.label), {n: indexes[n] for n in feeds}, {n: indexes[n] for n in wanted}
+            fed, fetched = ({name: indexes[name] for name in names} for names in (feeds, wanted))
+            return Session(self._whole, self.label, self._xnnpack), fed, fetched
         part = self._parts.get(key, lambda: self._part(feeds, wanted, forced, shifted))
-        return Session(part.content(forced), self.label), part.inputs, part.outputs
+        return Session(part.content(forced), self.label, self._xnnpack), part.inputs, part.outputs
 
     @cached_property
     def _runs_whole(self) -> bool:

@@ -19,12 +19,17 @@ _HEAD_BYTES, _LONGEST_COMMENT = 4096, 2**18
 _META_GRAPH_FIELDS = (b"meta_info_def", b"graph_def")
 _VARINT, _SIZED = 0, 2
 _KERAS = "which holds no graph; load it in Keras, call model.export(FOLDER) and give that folder"
+_PICKLE = (
+    "whose loading would run a pickle; load it in a function of your own and give FILE.py:FUNCTION, "
+    "or export the model to ONNX"
+)
 _CHECKPOINT = "a checkpoint, which holds weights but no graph; give its .meta file, or export a SavedModel"
 _NOT_MODELS = {
     rb"\Z": "the file is empty; export or download the model again",
     rb"\x89HDF\r\n": f"a Keras or HDF5 file, {_KERAS}",
     rb"PK\x03\x04.{26}(metadata|config)\.json": f"a .keras archive, {_KERAS}",
-    rb"PK\x03\x04.{26}[^\0]*data\.pkl|\x80\x02\x8a\x0a": "a PyTorch file; export the model to ONNX",
+    rb"PK\x03\x04.{26}[^\0]*(data\.pkl|/data/|/archive_format)|\x80\x02\x8a\x0a": f"a PyTorch file, {_PICKLE}",
+    rb"\x80[\x02\x03][c}\]]|\x80[\x04\x05]\x95": f"a Python object, {_PICKLE}",
     rb"PK\x03\x04.{26}[^\0]*\.npy|\x93NUMPY": "NumPy arrays, not a model; give data with the data option",
     rb"PK\x03\x04": "a zip archive; unpack it and give the model inside",
     rb"\x1f\x8b": "compressed with gzip; unpack it and give the model inside",

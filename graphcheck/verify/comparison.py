@@ -134,7 +134,7 @@ def _examined(
     plan = kept_if_small(lambda: samples(pairing, options, count, proved=is_settled))
     first = last = Examination(sides, plan, ledger, terms, count + len(pairing.interface.given))
     first.run(refine=count >= MANY_SAMPLES and not is_settled)
-    budget = search_budget(min(count, affordable)) // (4 if thrifty else 1) * (attempt.question is not None)
+    budget = search_budget(min(count, affordable)) // (4 if thrifty else 1) * attempt.was_asked_for
     budget = budget if options.search is None else options.search
     searched = _search(first, ledger, blank, budget, proved=attempt.is_whole)
     first.close()
@@ -151,7 +151,7 @@ def _examined(
     accuracy, label_accuracy = first.given.accuracy(), first.given.label_accuracy()
     doubts, remarks = unmeasured(accuracy, options.budget)
     ledger.doubts += doubts
-    if options.require_proof and attempt.question and not attempt.is_whole:
+    if options.require_proof and attempt.was_asked_for and not attempt.is_whole:
         ledger.doubts.append(summary.lack_of_proof(attempt.obstacle, blank.regions, blank.rounded))
     ledger.over_budget += over_budget(accuracy, options.budget)
     ledger.over_budget += ruin(ledger, POLICY) if pairing.interface.is_typical else ()

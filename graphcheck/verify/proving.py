@@ -23,8 +23,14 @@ class Attempt(NamedTuple):
     scope: tuple[str, ...] = ()
     """The sizes that AFTER confines the inputs to, in words."""
 
+    @property
+    def was_asked_for(self) -> bool:
+        return bool(self.question or self.obstacle)
+
 
 def attempt_proof(before: Model, after: Model, matched: Matched, options: Options) -> Attempt:
+    if unread := [each.label for each in (before, after) if not each.is_provable]:
+        return Attempt(obstacle=f"{unread[0]} is only known by running it")
     own, shapes = (allowed_shapes(before, options, narrowed) for narrowed in ({}, matched.narrowed))
     scope = tuple(f"{name!r} of the shape {shape_text(shape)}" for name, shape in shapes.items() if shape != own[name])
     links = {link.before: link for link in matched.inputs}

@@ -74,6 +74,10 @@ class Divergence:
     """A few nodes on either side, for a drawing."""
     histogram: tuple[tuple[float, float, int], ...] = ()
     """Of after - before at this tensor: each bin's ends and count."""
+    layer: str = ""
+    """The submodule or Keras layer that it is in, such as `blocks.2.up`."""
+    source: str = ""
+    """Its Python file and line."""
 
 
 @record

@@ -16,7 +16,10 @@ from graphcheck.workflows.settings import Settings
 
 
 def compare_against(before: Model, source: object, settings: Settings, progress: Progress = quiet) -> Entry:
-    return _against(before, source, settings, lambda after: compare_pair(before, after, settings, progress))
+    def check(after: Model) -> Entry:
+        return compare_pair(before, settings.deployed(after), settings, progress)
+
+    return _against(before, source, settings, check)
 
 
 def diff_against(before: Model, source: object, settings: Settings) -> Entry:

@@ -1,8 +1,9 @@
 """The functions that `import graphcheck` offers.
 
-A model is a path (GraphDef, SavedModel folder, ONNX or TFLite), a `Graph`, or a GraphDef or ONNX message. `options`
-are those of a case file: inputs, outputs, data, labels, shapes, ranges, samples, seed, engine, signature, layout,
-fidelity, timeout, require_proof, rtol, atol, reproducer and the budgets.
+A model is a path (GraphDef, SavedModel folder, ONNX, TFLite or Keras), a `Graph`, a GraphDef or ONNX message, a PyTorch
+module, a Keras model, a TensorFlow function or a `blackbox`. `options` are those of a case file: inputs, outputs, data,
+labels, example, shapes, ranges, samples, seed, engine, runtime, signature, layout, fidelity, timeout, require_proof,
+rtol, atol, reproducer and the budgets.
 """
 
 import copy
@@ -26,6 +27,7 @@ from graphcheck.report.text import describe
 from graphcheck.verify.result import Result
 from graphcheck.workflows.against import compare_against, diff_against
 from graphcheck.workflows.keys import KEYS, OF_STRUCTURE
+from graphcheck.workflows.opening import as_program
 from graphcheck.workflows.reproducers import with_reproducer
 from graphcheck.workflows.rewriting import Transforms, check_pipeline, steps_of
 from graphcheck.workflows.running import run_model
@@ -64,7 +66,7 @@ def run(
     """Run a model on `data`, or with none on a generated input, and return its outputs by name."""
     settings = Settings.of(data=data, outputs=outputs, **options)
     with settings.time_limit():
-        return run_model(settings.open(model), settings.options)[0]
+        return run_model(settings.open_to_run(model), settings.options)[0]
 
 
 def transform(model: object, transforms: Transforms, *, verify: bool = True, **options: Any) -> Graph:
@@ -129,6 +131,7 @@ def check(before: object, after: object, settings: Settings) -> Entry:
 
 def _checked(before: object, after: object, settings: Settings) -> Entry:
     __tracebackhide__ = True
+    after = as_program(after) or after
     # A function that is given the path may well write its result there.
     with mapping.from_copies(callable(after)):
         model = settings.open(before)

@@ -43,13 +43,14 @@ _READERS: Mapping[str, Reader] = {
     "baseline": _boolean,
     **{name: key.read for name, key in KEYS.items() if name != "reproducer"},
     "data": text,
+    "example": text,
     "labels": text,
 }
 
 
 def _paths_in(values: Mapping[str, Any]) -> list[str]:
     labels = ["labels"] * is_label_file(values.get("labels"))
-    return [key for key in ("model", "against", "data", *labels) if key in values]
+    return [key for key in ("model", "against", "data", "example", *labels) if key in values]
 
 
 @record

@@ -56,6 +56,10 @@ def _with_baseline(entry: Entry, case: Case, model: Model, settings: Settings, u
     recipe = sorted((name, repr(value)) for name, value in own.items() if name != "data")
     options, path = settings.only(*own).options, nearby(case.baseline_path)
     plain = GraphModel(model.graph) if isinstance(model, GraphModel) else model
+    if model.is_code:
+        from graphcheck.workflows.binding import bound_pair
+
+        plain, _ = bound_pair(model, settings.open(case.against or model), settings)
     new = baselines.measure(plain, options, entry, recipe)
     recording = shell_command(["pytest", nearby(case.path), "--graphcheck-update"])
     if update:

@@ -5,10 +5,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from graphcheck.engines.model import Model
+from graphcheck.engines.model import Model, Place
+from graphcheck.errors import GraphcheckError
 from graphcheck.fidelity import EXACT, ROUNDING
 from graphcheck.progress import Progress, quiet
 from graphcheck.report.entries import Entry, Size, Status
+from graphcheck.verify.diagnose.views import is_located
 from graphcheck.verify.options import Options
 from graphcheck.verify.result import Result, Verdict
 from graphcheck.workflows.keys import REPRODUCER_CASE
@@ -19,7 +21,14 @@ def compare_pair(
     before: Model, after: Model, settings: Settings, progress: Progress = quiet, *, prove: bool = True
 ) -> Entry:
     check = partial(compared, settings=settings, progress=progress, prove=prove)
-    return within_size(_whole(before, after, settings.options, check), settings)
+    if not (before.is_code or after.is_code):
+        if "example" in settings.values:
+            raise GraphcheckError("an example is only for a model that is Python code; give real inputs as the data")
+        return within_size(_whole(before, after, settings.options, check), settings)
+    from graphcheck.workflows.programs import compare_programs
+
+    plainly = partial(compared, settings=Settings(), progress=progress)
+    return within_size(compare_programs(before, after, settings, check, plainly), settings)
 
 
 def _whole(before: Model, after: Model, options: Options, check: Callable[[Model, Model, Options], Entry]) -> Entry:
@@ -32,6 +41,9 @@ def _whole(before: Model, after: Model, options: Options, check: Callable[[Model
 
 def diff_pair(before: Model, after: Model, settings: Settings) -> Entry:
     from graphcheck.verify.comparison import diff_models
+
+    for model in (each for each in (before, after) if each.is_code):
+        raise GraphcheckError(f"{model.label} is Python code, which has no structure to read; use compare")
 
     def check(before: Model, after: Model, options: Options) -> Entry:
         ours, theirs, options = _laid_out(before, after, options)
@@ -49,7 +61,8 @@ def compared(
 
     ours, theirs, options = _laid_out(before, after, options)
     result = compare_models(ours, theirs, options, fidelity=settings.fidelity, progress=progress, prove=prove)
-    entry = entry_for(after.label, _with_unfed(result, ours, options), ours, theirs, settings)
+    result = _in_users_terms(_with_unfed(result, ours, options), before, after)
+    entry = entry_for(after.label, result, ours, theirs, settings)
     return replace(entry, before=Size(*before.size), after=Size(*after.size))
 
 
@@ -66,6 +79,17 @@ def _with_unfed(result: Result, before: Model, options: Options) -> Result:
 
     notes = left_at_defaults(before, options) if result.verdict is Verdict.EQUIVALENT else ()
     return replace(result, notes=(*result.notes, *notes))
+
+
+def _in_users_terms(result: Result, before: Model, after: Model) -> Result:
+    """With the submodule or layer at fault, and its line of Python, from whichever model knows them."""
+    if not (where := result.divergence) or before.is_opaque or after.is_opaque or not is_located(where):
+        return result
+    places = list(filter(None, (before.place_of(where.before.name), after.place_of(where.after.name))))
+    layer, source = (next(filter(None, each), "") for each in zip(Place("", ""), *places, strict=True))
+    words = " ".join(filter(None, (layer and f"in {layer!r}", source and f"at {source}")))
+    reason = f"{result.reason}; the models part {words}" if words else result.reason
+    return replace(result, reason=reason, divergence=replace(where, layer=layer, source=source))
 
 
 def entry_for(name: str, result: Result, before: Model, after: Model, settings: Settings) -> Entry:
@@ -86,6 +110,7 @@ def _write_reproducer(result: Result, before: Model, after: Model, settings: Set
         against=written.after,
         data=written.data,
         layout=written.layout,
+        runtime=settings.get("runtime"),
         fidelity=result.fidelity if result.fidelity in (EXACT, ROUNDING) else None,
         seed=result.seed,
         rtol=settings.get("rtol"),

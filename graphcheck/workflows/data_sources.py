@@ -1,22 +1,20 @@
 """Reading data in whichever form the user has it: a path, arrays, a series of samples, or a function that gives one."""
 
 import os
-import runpy
-import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from graphcheck import deadline, files, limits
-from graphcheck.errors import GraphcheckError, suggestion
+from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array
 from graphcheck.verify.samples.data import ONLY_INPUT, Data, Key, Place, Record, named_arrays, to_array
 from graphcheck.verify.samples.stored import Spool, Stored
 from graphcheck.workflows.array_files import read_arrays
 from graphcheck.workflows.data_folders import read_folder
 from graphcheck.workflows.keys import script_and_name
+from graphcheck.workflows.scripts import defined_in, users_code
 
 _END = object()
 
@@ -32,7 +30,7 @@ def load_data(source: Any, *, without: files.PathLike | None = None) -> Data:
     # TensorFlow's RepresentativeDataset only wraps the function.
     make = getattr(source, "input_gen", source)
     if callable(make) and not isinstance(make, Iterable):
-        with _users_code("the function that gives the data"):
+        with users_code("the function that gives the data"):
             made = make()
         return load_data(made)
     return _from_series(source)
@@ -41,7 +39,8 @@ def load_data(source: Any, *, without: files.PathLike | None = None) -> Data:
 def _from_path(path: str, without: files.PathLike | None) -> Data:
     script, name = script_and_name(path)
     if name:
-        return _from_script(script, name)
+        with defined_in(script, name) as found:
+            return load_data(found)
     if files.expand(path).is_dir():
         return read_folder(Path(path), Spool(), without=without)
     if path.lower().endswith(".py"):
@@ -49,30 +48,6 @@ def _from_path(path: str, without: files.PathLike | None) -> Data:
     if path.lower().endswith(".pb"):
         raise GraphcheckError(f"{path}: give the folder that holds input_0.pb, or an .npz or .npy file")
     return Data([Record(read_arrays(path, Spool()), path)])
-
-
-def _from_script(script: str, name: str) -> Data:
-    files.read_bytes(script)
-    # As when Python runs it, it can import the modules beside it.
-    sys.path.insert(0, folder := str(files.expand(script).resolve().parent))
-    try:
-        with _users_code(script):
-            defined = runpy.run_path(os.fspath(files.expand(script)))
-        if name not in defined:
-            raise GraphcheckError(f"{script} defines no {name!r}{suggestion(name, defined)}")
-        return load_data(defined[name])
-    finally:
-        sys.path.remove(folder)
-
-
-@contextmanager
-def _users_code(what: str) -> Iterator[None]:
-    try:
-        yield
-    except GraphcheckError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise GraphcheckError(f"{what} raised {error!r}; run it alone to see where") from error
 
 
 def _from_series(source: Any) -> Data:
@@ -85,7 +60,7 @@ def _from_series(source: Any) -> Data:
     keep, records = Stored.of if isinstance(source, list | tuple) else Spool().keep, list[Record]()
     for index in count():
         deadline.check("the reader of the data")
-        with _users_code(where := f"item {index} of the data"):
+        with users_code(where := f"item {index} of the data"):
             item = next(items, _END)
         if item is _END:
             break

@@ -127,6 +127,10 @@ def _data(value: Any) -> Any:
     return text(value) if isinstance(value, str | os.PathLike) else value
 
 
+def _example(value: Any) -> Any:
+    return text(value) if isinstance(value, str | os.PathLike) else value
+
+
 def script_and_name(data: str) -> tuple[str, str]:
     """Of `file.py:name`. Any other path has no name."""
     script, _, name = data.rpartition(":")
@@ -176,11 +180,13 @@ KEYS = {
         Key("outputs", "X,Y", _names, "the tensors that matter (default: found from the model)"),
         Key("data", "PATH", _data, "real inputs: an .npz or .npy, a folder of those or of ONNX's, or FILE.py:FUNCTION"),
         Key("labels", "FILE|KEY", _data, "the data's classes, to measure each model's accuracy: a file, or its key"),
+        Key("example", "FILE.py:FUNCTION", _example, "the arguments of one call, for a model that is Python code"),
         Key("shapes", "A=1,224,224,3", _SHAPES, "an input's shape; repeatable"),
         Key("dims", "NAME=1..512", _dims, "a free size or its range, for every input that has it; repeatable"),
         Key("ranges", "A=0,255", _RANGES, "the range of an input's values; repeatable"),
         Key("signature", "NAME", text, "of a SavedModel or TFLite file (default: all of a pair, else serving_default)"),
         Key("layout", "nchw|nhwc", choice("nchw", "nhwc"), "AFTER's image layout, where BEFORE has the other"),
+        Key("runtime", "NAME", text, "run AFTER on onnxruntime[:LEVEL][:PROVIDER], xnnpack or openvino"),
         Key("fidelity", "CLASS", choice(*FIDELITIES), f"hold AFTER to one of {', '.join(FIDELITIES)}"),
         Key("samples", "N", number(int, 1), "how many inputs to try (default: more for a small model)", "check"),
         Key("search", "N", number(int, 0), "how many more inputs to search among, where there is no proof", "check"),

@@ -96,6 +96,8 @@ class Rewriting:
         """Without `calibrate`, the user's data serves only the checks."""
         if not isinstance(model, GraphModel):
             raise GraphcheckError(f"{model.label}: passes rewrite GraphDefs and SavedModels, not {model.format} models")
+        for name in (name for name in ("runtime", "example") if name in settings.values):
+            raise GraphcheckError(f"the option {name} is for comparing two models, not for passes; leave it out")
         self.model, self.settings, self.verify, self.progress = model, settings, verify, progress
         self._calibrate, self._thrifty = calibrate, thrifty
         self._open = lru_cache(maxsize=3)(settings.open)

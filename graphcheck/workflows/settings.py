@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 from graphcheck import deadline
-from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Model
 from graphcheck.fidelity import Fidelity
 from graphcheck.records import record
@@ -16,6 +15,7 @@ from graphcheck.report.plain import shell_command
 from graphcheck.verify.options import Budget, Options
 from graphcheck.verify.samples.data import Data
 from graphcheck.workflows.keys import BUDGETS, as_flags, is_label_file, read_values
+from graphcheck.workflows.opening import open_source
 from graphcheck.workflows.sources import Sources
 
 _DATA = ("data", "labels")
@@ -76,14 +76,32 @@ class Settings:
         return deadline.within(self.get("timeout"))
 
     def open(self, source: object) -> Model:
-        return open_model(source, engine=self.get("engine"), signature=self.get("signature"))
+        return open_source(source, engine=self.get("engine"), signature=self.get("signature"))
+
+    def open_to_run(self, source: object) -> Model:
+        """By itself, on the runtime that was asked for."""
+        model = self.open(source)
+        if model.is_code:
+            from graphcheck.workflows.binding import bound_alone
+
+            model = bound_alone(model, self)
+        return self.deployed(model)
+
+    def deployed(self, model: Model) -> Model:
+        if not (runtime := self.get("runtime")):
+            return model
+        from graphcheck.engines.runtimes import on_runtime
+
+        return on_runtime(model, runtime)
 
     def sources(self, *models: object, transforms: object = None) -> Sources:
         return Sources(models, (), transforms, self.values)
 
     def command(self, *words: object) -> str:
         """The `graphcheck` command with these settings, or nothing if it would need something that is not a file."""
-        if not all(isinstance(word, str | os.PathLike) for word in (*words, *self.only(*_DATA).values.values())):
+        if not all(
+            isinstance(word, str | os.PathLike) for word in (*words, *self.only(*_DATA, "example").values.values())
+        ):
             return ""
         values = self.without("reproducer", "lifelike").values
         return shell_command(["graphcheck", *words, *as_flags({**values, "seed": values.get("seed", 0)})])

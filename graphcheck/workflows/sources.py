@@ -41,7 +41,7 @@ class Sources:
 
     @cached_property
     def _identities(self) -> set[tuple[int, int] | None]:
-        parts = (part for model in _paths(self.models) for part in _parts_of(model))
+        parts = (part for model in _paths(self.models) for part in _parts_of(Path(script_and_name(str(model))[0])))
         others = _paths([*self.others, *_read_by(self.transforms), *_of_the_data(self.settings)])
         return set(map(files.identity, (*parts, *others)))
 
@@ -70,6 +70,8 @@ def _parts_of(model: Path) -> Iterator[Path]:
 def _of_the_data(settings: Mapping[str, object]) -> Iterator[object]:
     if is_label_file(labels := settings.get("labels")):
         yield labels
+    if isinstance(example := settings.get("example"), str):
+        yield script_and_name(example)[0]
     if isinstance(data := settings.get("data"), str):
         yield script_and_name(data)[0]
         if files.expand(data).is_dir():

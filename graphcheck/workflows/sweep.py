@@ -20,6 +20,7 @@ from graphcheck.records import record
 from graphcheck.report.entries import Entry, Status
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface.choosing import choose_ends
+from graphcheck.verify.interface.ends import Ends
 from graphcheck.verify.options import Budget
 from graphcheck.workflows.against import compare_against
 from graphcheck.workflows.comparing import compare_pair, entry_for
@@ -45,6 +46,10 @@ class Check:
 
 
 def sweep_checks(model: Model, settings: Settings) -> list[Check]:
+    if model.is_code:
+        raise GraphcheckError(f"{model.label} is Python code, which no pass rewrites; give --graphcheck-against EXPORT")
+    if runtime := settings.get("runtime"):
+        return [Check(f"runtime[{runtime}]", lambda sweep: sweep.check_against(sweep.source), asked_for=True)]
     budgeted = settings.options.budget != Budget()
     checks = [Check("model", Sweep.check_model)]
     if isinstance(model, GraphModel):
@@ -86,7 +91,8 @@ class Sweep:
         with settings.time_limit():
             self.model = settings.open(source)
             self._runnable = self.model.with_tensor_ends([self.model])
-            self.ends = choose_ends(self._runnable, settings.options)
+            # How Python code is called may only be known once it is beside another model.
+            self.ends = Ends((), ()) if self.model.is_code else choose_ends(self._runnable, settings.options)
 
     @cached_property
     def _feeds(self) -> Values:
@@ -95,6 +101,8 @@ class Sweep:
     @cached_property
     def obstacle(self) -> str:
         """Why nothing can be checked, if the model is invalid or does not run."""
+        if self.model.is_code:
+            return ""
         try:
             with self.settings.time_limit():
                 require_valid(self._runnable, self.ends.inputs, self.ends.outputs)

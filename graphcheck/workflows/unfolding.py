@@ -19,7 +19,11 @@ def unfolded_pair(before: Model, after: Model, options: Options) -> tuple[Model,
     # AFTER may be asked for any of BEFORE's outputs by name, and one of those may write to a variable.
     named = [tensor for name in choose_ends(before, options).outputs if (tensor := after.find(name))]
     fed = [tensor for name in options.also_fed if (tensor := after.find(name))]
-    return unfolded(before, options), unfolded(after, Options(also_fed=fed), named)
+    # The trace of a program is laid out as it is made.
+    return (
+        before if before.is_code else unfolded(before, options),
+        after if after.is_code else unfolded(after, Options(also_fed=fed), named),
+    )
 
 
 def _is_folded(model: Model) -> TypeGuard[GraphModel]:

@@ -11,14 +11,12 @@ from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array, shape_text
 from graphcheck.verify.diagnose.evidence import gather_evidence, gather_layer_evidence
 from graphcheck.verify.diagnose.symptoms import looks_like
-from graphcheck.verify.diagnose.views import view_of
+from graphcheck.verify.diagnose.views import MOST_NODES, view_of
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.measures import difference, finite
 from graphcheck.verify.result import Divergence, Element, Evidence, NodeView, Region
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Sides, Witness
-
-_MOST_NODES = 12
 
 
 def describe(sides: Sides, witness: Witness, changed: Sequence[Region]) -> tuple[Divergence | None, Evidence | None]:
@@ -50,8 +48,8 @@ def describe(sides: Sides, witness: Witness, changed: Sequence[Region]) -> tuple
         deviation=witness.deviation,
         worst=None if expected is None or got is None else _worst(expected, got),
         looks_like="" if expected is None or got is None else looks_like(expected, got),
-        region_before=_views(sides.before, regions[0][:_MOST_NODES], ours),
-        region_after=_views(sides.after, regions[1][:_MOST_NODES], theirs),
+        region_before=_views(sides.before, regions[0][:MOST_NODES], ours),
+        region_after=_views(sides.after, regions[1][:MOST_NODES], theirs),
         around_before=_views(sides.before, _around(sides.before, link.before, regions[0]), ours),
         around_after=_views(sides.after, _around(sides.after, link.after, regions[1]), theirs),
         histogram=() if expected is None or got is None else _histogram(finite(difference(got, expected))),
@@ -108,12 +106,14 @@ def _blamed(side: Side, tensor: str, region: list[Operation], values: Values, ch
     """
     region = [each for each in region if each.name in changed] or region
     computing = [each for each in region if each.role not in (Role.CONVERT, Role.MOVE, Role.PASS)]
-    blamed = computing or [each for each in region if each.role is Role.MOVE] or region
+    # In Python code, what is made from sizes alone is mixed in with the rest.
+    on_values = [each for each in computing if each.outputs[0] in side.follows_values and side.model.is_code]
+    blamed = on_values or computing or [each for each in region if each.role is Role.MOVE] or region
     return _view(side, blamed[0], values, tensor) if blamed else NodeView(tensor, "input", tensor)
 
 
 def _around(side: Side, tensor: str, region: list[Operation]) -> list[Operation]:
-    found = dict.fromkeys(each.name for each in region[: _MOST_NODES // 2])
+    found = dict.fromkeys(each.name for each in region[: MOST_NODES // 2])
     earlier, later = [tensor], [tensor]
     for _ in range(3):
         makers = [side.producers[each] for each in earlier if each in side.producers]
@@ -121,7 +121,7 @@ def _around(side: Side, tensor: str, region: list[Operation]) -> list[Operation]
         found |= dict.fromkeys(each.name for each in (*makers, *readers))
         earlier = [each for operation in makers for each in operation.inputs[:3] if each in side.activations]
         later = [operation.outputs[0] for operation in readers if operation.outputs]
-    nearest = set(list(found)[:_MOST_NODES])
+    nearest = set(list(found)[:MOST_NODES])
     return [each for each in side.operations if each.name in nearest]
 
 

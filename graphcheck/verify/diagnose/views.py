@@ -3,7 +3,14 @@
 from collections.abc import Callable, Iterable
 
 from graphcheck.engines.model import Operation
-from graphcheck.verify.result import NodeView
+from graphcheck.verify.result import Divergence, NodeView
+
+MOST_NODES = 12
+
+
+def is_located(where: Divergence) -> bool:
+    """Whether the stretch in which the models part is short enough for its first node to say much."""
+    return min(len(where.region_before), len(where.region_after)) < MOST_NODES
 
 
 def view_of(

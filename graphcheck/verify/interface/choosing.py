@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import field, replace
 from functools import cache, cached_property
 from itertools import islice
@@ -30,7 +31,19 @@ from graphcheck.verify.interface.shapes import ShapeSearch
 from graphcheck.verify.interface.sizes import Shapes, Sizes, Symbols
 from graphcheck.verify.interface.supplied import Given, Supplied, like
 from graphcheck.verify.options import Options
-from graphcheck.verify.samples.domains import MAIN, Domain, Fixed, Interval, Mask, Probe, Rng, Size, Switch, Usually
+from graphcheck.verify.samples.domains import (
+    MAIN,
+    Domain,
+    Fixed,
+    Integers,
+    Interval,
+    Mask,
+    Probe,
+    Rng,
+    Size,
+    Switch,
+    Usually,
+)
 from graphcheck.verify.samples.resampling import LikeData, NearScalar, WholeRows
 from graphcheck.verify.samples.stored import Stored
 
@@ -271,11 +284,25 @@ def _readings(request: _Request, shapes: Shapes, given: Given) -> dict[str, Read
     return readings
 
 
+def _as_described(model: Model, name: str, own: Domain) -> Domain:
+    """Python code may hide what an input means. Then the other model shows that, or else the example does."""
+    example = model.discovery.example(name)
+    if example is None or not (model.is_opaque or isinstance(own, Integers)):
+        return own
+    if model.described_by:
+        with suppress(GraphcheckError, KeyError):
+            return choose_interface(model.described_by[0], Options()).specs[model.described_by[1][name]].domain
+    if not (isinstance(own, Integers) and example.size):
+        return own
+    return Interval(min(int(example.min()), 0), max(int(example.max()), 1), "like the example", whole=True)
+
+
 def _read_inputs(request: _Request, readings: Mapping[str, Reading], shapes: Shapes, given: Given) -> dict[str, Input]:
     ranges = request.by_input(request.options.ranges, "range")
     specs, supplied = {}, request.data.inputs
     for name, reading in readings.items():
         dtype, domain, read = reading.dtype, fitted(reading, lambda tensor: request.flow.static(tensor).shape), None
+        domain = _as_described(request.model, name, domain)
         if name in ranges:
             domain = _stated_range(reading, *ranges[name], domain)
         elif name in supplied:

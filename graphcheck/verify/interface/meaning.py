@@ -137,6 +137,8 @@ class Reading:
 
     def _decoded(self) -> Domain | None:
         meanings = {self.flow.model.discovery.meaning(self.name), *(use.meaning for use in self.uses)}
+        if Port.PADDING in meanings:
+            return domains.Padding()
         return domains.Audio() if Port.AUDIO in meanings else _RATE if Port.SAMPLE_RATE in meanings else None
 
     def _dropout(self) -> Domain | None:

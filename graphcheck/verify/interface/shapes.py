@@ -144,6 +144,9 @@ class ShapeSearch:
         return [dims for dims in ranked if self._allows(self._declared | {name: dims})]
 
     def _guesses(self, shapes: Shapes) -> Iterator[Sizes]:
+        known = {name: each.shape for name in shapes if (each := self._model.discovery.example(name)) is not None}
+        if known and all(name in known and len(known[name]) == len(shape or ()) for name, shape in shapes.items()):
+            yield _filled(shapes, {(name, axis): known[name][axis] for name, axis in _slots(shapes)})
         if self._model.has_channels_first:
             channels = [(name, 1) for name, shape in shapes.items() if shape and shape[1:] == (None, None, None)]
             for coloured in (_with(shapes, dict.fromkeys(channels, size)) for size in (3, 1)):

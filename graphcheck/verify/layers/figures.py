@@ -1,7 +1,7 @@
 """What the tallies of a coarse model's layers come to, once none of them has failed."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 
 import numpy as np
@@ -60,6 +60,11 @@ class Figures:
             if each.share > POLICY.blurred and is_two_sided and not self._holds_only_noise(link, each, trials):
                 cause = f"the range of {link.before!r} cuts off {each.share:.0%} of its values"
                 yield link, f"{cause}, so these are not the inputs that it was made for; give --data or --range"
+
+    def likeliest_cause(self, links: Sequence[Link], trials: Trials) -> Link:
+        """Among those that clip, the worst first."""
+        clipping = self.clipping()
+        return next((link for link in links if not self._holds_only_noise(link, clipping[link], trials)), links[0])
 
     def _holds_only_noise(self, link: Link, clipping: Clipping, trials: Trials) -> bool:
         """The mean of centred values is zero but for rounding. Its range fits what BEFORE gives when left alone."""

@@ -25,6 +25,8 @@ def slack(side: Side, values: Values, forced: Values, only: Container[str] | Non
     operations = {each.name: each for each in made.values()}.values()
     found = working.kept(each for operation in operations for each in _approximated(side, operation, values))
     found |= {tensor: each for operation in operations for tensor, each in _summed_inside(operation, values)}
+    stated = (each for operation in operations if operation.slack for each in _as_stated(operation, values))
+    found |= working.kept((tensor, np.maximum(each, found.get(tensor, 0))) for tensor, each in stated)
     for tensor in made if side.is_coarse else ():
         if (steps := _steps_at_ties(side, tensor, values, forced)) is not None:
             found[tensor] = working.keep(steps)
@@ -43,6 +45,14 @@ def _approximated(side: Side, operation: Operation, values: Values) -> Iterator[
             saturated = np.abs(finite(result)) / POLICY.approximation if tensor in side.gates else 0
             unit = np.where(size > POLICY.saturation, saturated, unit)
         yield tensor, np.asarray(POLICY.approximation * unit_roundoff(result.dtype) * unit)
+
+
+def _as_stated(operation: Operation, values: Values) -> Iterator[tuple[str, Array]]:
+    operands = [values[name] for name in operation.inputs if name in values and values[name].dtype.kind in "fc"]
+    for tensor in (each for each in operation.outputs if each in values and values[each].dtype.kind == "f"):
+        if operation.slack and operation.inputs[0] in values and operands and operands[0].size * values[tensor].size:
+            roundings = finite(operation.slack(operands, values[tensor]))
+            yield tensor, np.asarray(unit_roundoff(values[tensor].dtype) * roundings, np.float32)
 
 
 def _summed_inside(operation: Operation, values: Values) -> Iterator[tuple[str, Array]]:

@@ -153,6 +153,9 @@ class CoarseCheck(Check):
         ragged = [name for name in self.sides.after.layout.ragged if self.sides.after.is_rounded(name)]
         if unseen := next((each for each in region if each.rounds_unseen or set(ragged) & set(each.outputs)), None):
             return self._unjudged(f"{unseen.name!r} rounds where its tensors cannot be read")
+        agreements = self.agreements.items() if self._without_layers else ()
+        if agreements and not any(self._noise.exceeded(*each, POLICY.propagated_margin) for each in agreements):
+            return self._unjudged(self._without_layers)  # The tests of a layer do not hold for a whole model.
         self.faithful = False
         return iter([self.failure(witness)])
 
@@ -208,14 +211,15 @@ class CoarseCheck(Check):
         """Every layer is faithful, so the error that rounding does not explain is what the ranges cut off."""
         self.clipping = list(self._layers.figures.clipping().values())
         for output in self.sides.outputs if self._owed else ():
-            reason, shown = self._layers.unjudged(output), []
+            reason, shown = self._layers.unjudged(output) or self._without_layers, []
             for end in self.sides.ends_of(output):
                 earlier = self.sides.before.upstream(end.before)
-                cause = next((link for link in self._layers.figures.clipping() if link.before in earlier), None)
+                causes = [link for link in self._layers.figures.clipping() if link.before in earlier]
                 for spread, noise in self._noise.bounds(end, self.agreements[end], POLICY.propagated_margin):
                     slight = POLICY.slight_flips if spread.decisions else POLICY.slight_clipping
-                    bound = max(noise, slight * spread.variation) if cause else noise
-                    if spread.error > bound and cause:
+                    bound = max(noise, slight * spread.variation) if causes else noise
+                    if spread.error > bound and causes:
+                        cause = self._layers.figures.likeliest_cause(causes, self.trials)
                         yield self.failure(self._clipped(cause, end, spread, bound))
                         return
                     if spread.error > bound:
@@ -230,6 +234,13 @@ class CoarseCheck(Check):
                 why = _UNSTEADY if (index, output) in self._layers.unsteady else why
                 outcome = Outcome.UNJUDGED if why else Outcome.EXPLAINED
                 yield Entry(output.before, index, outcome, why, error, bound, left_out[output])
+
+    @property
+    def _without_layers(self) -> str:
+        boxes = [side.model.label for side in (self.sides.before, self.sides.after) if side.model.is_opaque]
+        return "".join(
+            f"{label} is a black box, so rounding this coarse could hide a wrong layer" for label in boxes[:1]
+        )
 
     def _figures(self, spread: Spread, bound: float) -> tuple[float, float]:
         """The error and the tightest limit on it, relative to the output. `decide` applies the ceilings."""

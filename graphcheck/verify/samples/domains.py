@@ -212,6 +212,15 @@ class Mask(Domain):
 
 
 @record
+class Padding(Domain):
+    def __str__(self) -> str:
+        return "a mask that is set at the padding"
+
+    def draw(self, rng: Rng, shape: Size, probe: Probe, turn: int) -> Array:
+        return ~Mask().draw(rng, shape, probe, turn)
+
+
+@record
 class Reals(Domain):
     """Any number."""
 

@@ -52,7 +52,7 @@ def _leads(hunt: Hunt) -> Iterator[Iterator[Lead]]:
             values.from_the_end(hunt),
             tables.looked_up(hunt, knobs),
         )
-        yield from (tables.keyed(hunt, knobs), sizes.other_ranks(hunt))
+        yield from (tables.keyed(hunt, knobs), sizes.other_ranks(hunt), sizes.sides_together(hunt, knobs))
         for source in (marks.marked, marks.forked, boxes.detections):
             yield from (source(hunt, knobs, target) for target in hunt.aim)
         yield steering.steered(hunt)

@@ -186,6 +186,22 @@ def other_ranks(hunt: Hunt) -> Iterator[Lead]:
             yield Lead(f"one more axis for {quoted(group)}", point, plausible=True, lenient=True)
 
 
+def _has_python(hunt: Hunt) -> bool:
+    return any(target.side.model.is_code for target in hunt.aim)
+
+
+def sides_together(hunt: Hunt, knobs: Knobs) -> Iterator[Lead]:
+    """Python code may ask something of both sides of a picture."""
+    sides = [knob for knob in knobs.all if not knob.is_batch]
+    lone = size_like_constants(hunt)[0][:_MOST_CONSTANTS] if len(sides) > 1 and _has_python(hunt) else ()
+    for size in (each + step for each in lone for step in (1, 0)):
+        sizes = knobs.alone(sides[0], size)
+        for knob in sides[1:]:
+            sizes = sizes and knobs.turned(sizes, knob, size)
+        if sizes and knobs.cost(sizes) <= max(POLICY.costly_run, 2 * knobs.cheap):
+            yield Lead(f"{quoted(each.name for each in sides)} of {size}", hunt.space.draw(sizes), plausible=True)
+
+
 def other_sizes(hunt: Hunt, knobs: Knobs, knob: Knob) -> Iterator[Lead]:
     lone, shared = (each[:_MOST_CONSTANTS] for each in size_like_constants(hunt))
     costly = max(POLICY.costly_run * max(1, hunt.budget / POLICY.search_budget), 2 * knobs.cheap)
@@ -193,7 +209,8 @@ def other_sizes(hunt: Hunt, knobs: Knobs, knob: Knob) -> Iterator[Lead]:
     # A limit on a position is only passed by the step after the next, and one behind a stride far later.
     strides = [1, *(knobs.strides(knob) if lone else ())]
     past = [each + 2 if by == 1 else (each + 2) * by + knob.usual for each in lone[:3] for by in strides]
-    telling = [*stated[1:2], *past]
+    # Python code often has a way of its own for one row.
+    telling = [*[1] * _has_python(hunt), *stated[1:2], *past]
     wanted = [*telling, knobs.longest(knob), 1, 3, 2, *stated[:1], *(each + 1 for each in (*lone, *shared)), 0]
     wanted += [*(each + step for each in lone for step in (0, -1)), 5, 8, 7, 4, 6, 9, 16, 17]
     wanted += [each + step for each in shared for step in (0, -1)]
