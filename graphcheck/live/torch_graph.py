@@ -17,16 +17,7 @@ from graphcheck.live import torch_ops
 from graphcheck.live.limits import limits_in
 from graphcheck.live.structures import as_numpy
 from graphcheck.live.torch_slack import slack_of
-from graphcheck.live.torch_watch import (
-    Known,
-    Step,
-    Tensor,
-    Watch,
-    is_plain,
-    may_draw,
-    memory_of,
-    tensors_in,
-)
+from graphcheck.live.torch_watch import Known, Step, Tensor, Watch, is_plain, may_draw, memory_of, tensors_in
 from graphcheck.ops.static import Static
 
 SIZES = "/sizes"
@@ -44,7 +35,6 @@ class Recording(Watch):
         super().__init__(label, shared)
         self.operations: list[Operation] = []
         self.statics: dict[str, Static] = {SIZES: Static(DType.int64, ())}
-        self.stored: dict[str, Tensor] = {}
         self.places: dict[str, Place] = {}
         self.from_python: dict[Hashable, Array] = {}
         """Tensors that were made out of sight, as from NumPy's arrays, by their steps."""
@@ -71,7 +61,7 @@ class Recording(Watch):
         if is_plain(tensor):
             value = as_numpy(tensor).view()
             value.flags.writeable = False
-            self.stored[name], self.statics[name] = tensor, Static.of(value)
+            self.statics[name] = Static.of(value)
 
     def _made(self, name: str, tensor: Tensor) -> None:
         self._makers[tensor] = _Maker(name, len(self.operations))
@@ -154,17 +144,8 @@ class Recording(Watch):
         inputs = [*filter(None, inputs), *writers]
         if self._moving.isdisjoint(inputs) and op not in torch_ops.KEEPS_CONSTANT:
             inputs.append(SIZES)
-        return Operation(
-            name,
-            op,
-            tuple(inputs),
-            (),
-            attrs,
-            role,
-            facts,
-            rounds_unseen="quant" in str(step.op),
-            slack=slack_of(op, attrs),
-        )
+        rounds, slack = "quantiz" in str(step.op), slack_of(op, attrs)
+        return Operation(name, op, tuple(inputs), (), attrs, role, facts, rounds_unseen=rounds, slack=slack)
 
     def _number(self, name: str, value: float) -> str:
         self.statics[name] = Static.of(np.asarray(value, np.float32 if isinstance(value, float) else np.int64))

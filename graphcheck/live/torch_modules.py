@@ -109,14 +109,17 @@ class TorchProgram(Program):
         if self.exported or not any(each.training for each in self.module.modules()):
             return []
 
-        def results(module: Module) -> dict[Any, Array]:
+        def results(*, training: bool) -> dict[Any, Array]:
+            module = copy_of(self._private, self.label)
+            for part in module.modules():
+                part.training &= training  # The module of an ExportedProgram refuses `eval`.
             with self.seeded(0), torch.no_grad():
                 made = calling.call(module, lambda name: to_torch(calling.example(0)[name], self.device))
                 return {at: structures.as_numpy(e) for at, e in structures.leaves(made) if structures.is_tensor(e)}
 
-        resting = results(copy_of(self._private, self.label).eval())
+        resting = results(training=False)
         try:
-            if are_alike(resting, results(copy_of(self._private, self.label))):
+            if are_alike(resting, results(training=True)):
                 return [f"{self.label} is in training mode, which made no difference on an example; .eval() ends it"]
         except InvalidModelError:
             pass  # A batch norm refuses to train on one row.

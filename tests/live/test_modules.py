@@ -132,6 +132,7 @@ def test_an_exported_program_declares_its_inputs_and_keeps_its_submodules(tmp_pa
     model = made(networks.Blocks)
     program = torch.export.export(model, (X,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
     graphcheck.assert_equivalent(model, program, **QUICK)
+    graphcheck.assert_equivalent(model, program.module(), example=X, **QUICK)
     graphcheck.assert_equivalent(program, exported(model, tmp_path), **QUICK)
     result = graphcheck.compare(program, changed(model, lambda each: each.blocks[2].up.weight.mul_(1.001)))
     assert (result.verdict, result.divergence.layer) == ("different", "blocks.2.up")
