@@ -59,6 +59,10 @@ class Discovery:
     def shape(self, tensor: str) -> Shape:
         return self._model.static(tensor).shape
 
+    def sizes_compared(self) -> Sequence[int]:
+        """By Python code, where no operation shows them. The likeliest to matter come first."""
+        return ()
+
     def example(self, tensor: str) -> Array | None:
         """A value of an input on which the model is known to run."""
         return None

@@ -46,15 +46,16 @@ def _is_the_users(file: str) -> bool:
 
 
 @contextmanager
-def sizes_compared() -> Iterator[set[int]]:
-    """The whole ones, in all the user's functions that the block calls. A profiler that is running is left alone."""
-    found, seen = set[int](), set[CodeType]()
+def sizes_compared() -> Iterator[list[int]]:
+    """The whole ones in the functions that the block calls, the likeliest first. A running profiler is left alone."""
+    found, ranked, seen = list[int](), list[tuple[bool, int, int]](), set[CodeType]()
 
     def note(frame: FrameType, event: str, _: object) -> None:
         if event == "call" and frame.f_code not in seen:
             seen.add(frame.f_code)
-            limits = limits_in(frame) if _is_the_users(frame.f_code.co_filename) else ()
-            found.update(each for each in limits if type(each) is int)
+            limits = limits_in(frame) if _is_the_users(file := frame.f_code.co_filename) else ()
+            sizes = (each for each in limits if type(each) is int and each > 1)
+            ranked.extend(("site-packages" in file, at, -each) for at, each in enumerate(sizes))
 
     if sys.getprofile() is not None:
         yield found
@@ -64,3 +65,5 @@ def sizes_compared() -> Iterator[set[int]]:
         yield found
     finally:
         sys.setprofile(None)
+        # Numbers below ten are mostly ranks and axes, and the search tries those sizes anyway.
+        found += dict.fromkeys(-each for *_, each in sorted(ranked, key=lambda each: (each[2] > -10, each)))

@@ -24,13 +24,16 @@ from graphcheck.ops.static import Static
 class _WithExamples(Discovery):
     def __init__(self, model: "LiveModel") -> None:
         super().__init__(model)
-        self._ends, self._meaning = model.ends, model.meaning
+        self._live = model
+
+    def sizes_compared(self) -> Sequence[int]:
+        return self._live.limits
 
     def meaning(self, tensor: str) -> Port | None:
-        return self._meaning(tensor)
+        return self._live.meaning(tensor)
 
     def example(self, tensor: str) -> Array | None:
-        return next(iter(self._ends[tensor].examples), None) if tensor in self._ends else None
+        return next(iter(self._live.ends[tensor].examples), None) if tensor in self._live.ends else None
 
 
 class LiveModel(Model):
@@ -98,13 +101,15 @@ class LiveModel(Model):
         return _WithExamples(self)
 
     @cached_property
-    def limits(self) -> dict[str, int]:
-        """The sizes that its code compares with, as an operation's attributes, where the search looks for those."""
+    def limits(self) -> list[int]:
+        return self.limits_in_code()
+
+    def limits_in_code(self) -> list[int]:
         call = self.program.start()
         # PyTorch's compiler refuses to run under a profiler.
         with sizes_compared() as found, suppress(InvalidModelError):
             self.results(call, self.calling.example(0), seed=0)
-        return {f"_limit_{each}": each for each in sorted(found)}
+        return found
 
     @cached_property
     def _repeats(self) -> tuple[bool, bool]:
@@ -132,7 +137,7 @@ class LiveModel(Model):
 
     def operations(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[Operation]:
         role = Role.OTHER if self._repeats[0] else Role.RANDOM
-        return [Operation(self.label, "black box", self.inputs, self.outputs, self.limits, role)]
+        return [Operation(self.label, "black box", self.inputs, self.outputs, role=role)]
 
     def static(self, tensor: str) -> Static:
         return Static(self.ends[tensor].dtype, self.ends[tensor].shape) if tensor in self.ends else Static()

@@ -167,6 +167,8 @@ class TorchModel(LiveModel):
         self._through_python = {self._recording.known.results[key][0] for key in varying}
         # What has been through NumPy comes back in float32.
         self.has_float64 = not self._through_python
+        self.limits = self.limits_in_code()
+        self.program.drop_private_copy()
         return first
 
     @cached_property
@@ -193,11 +195,7 @@ class TorchModel(LiveModel):
 
     @cached_property
     def _operations(self) -> list[Operation]:
-        sizes = Operation(
-            SIZES, "shape", self.inputs, (SIZES,), self.limits, Role.PASS, Facts(frozenset({Fact.READS_SHAPE}))
-        )
-        found = [sizes]
-        self.program.drop_private_copy()
+        found = [Operation(SIZES, "shape", self.inputs, (SIZES,), {}, Role.PASS, Facts(frozenset({Fact.READS_SHAPE})))]
         for each in self._recording.operations:
             found.append(replace(each, inputs=self.inputs) if each.name in self._through_python else each)
         for path, name in (each for each in self.paths.items() if each[1]):
@@ -213,7 +211,7 @@ class TorchModel(LiveModel):
         """What Python decides by counts for all outputs."""
         needed, found = set(outputs), []
         for each in reversed(self._operations):
-            if each.op in ("python", "shape") or not needed.isdisjoint(each.outputs):
+            if each.op == "python" or not needed.isdisjoint(each.outputs):
                 needed.update(each.inputs)
                 found.append(each)
         return found[::-1]

@@ -13,6 +13,8 @@ from graphcheck.verify.search.findings import Searched
 from graphcheck.verify.search.hunt import Hunt, Lead
 from graphcheck.verify.search.space import Space
 
+_TURNS_FOR_CODE = 4
+
 
 def search(examination: Examination, regions: Sequence[Region], budget: int, seed: int, *, rounds: bool) -> Searched:
     """`rounds` says whether AFTER rounds tensors that BEFORE does not, besides what the `regions` hold."""
@@ -44,7 +46,9 @@ def _leads(hunt: Hunt) -> Iterator[Iterator[Lead]]:
     yield from (values.masked(hunt), values.padded(hunt))
     if precision <= Precision.WIDE:
         yield values.extremes(hunt)
-    yield from (sizes.other_sizes(hunt, knobs, knob) for knob in knobs.all)
+    # Sizes are what tracing freezes most often, so for Python code they get several turns in each round.
+    turns = _TURNS_FOR_CODE if sizes.has_python(hunt) else 1
+    yield from [sizes.other_sizes(hunt, knobs, knob) for knob in knobs.all] * turns
     if not hunt.aim.only_rounds:
         yield from (
             values.long_integers(hunt),

@@ -173,6 +173,8 @@ def size_like_constants(hunt: Hunt) -> tuple[list[int], list[int]]:
     changed = [each for target in hunt.aim for each in numbers(target, list(target.changed.values()))]
     ranked = dict.fromkeys([*sorted(changed, reverse=True), *sorted(ours | theirs, reverse=True)])
     lone = [each for each in ranked if (each in ours) != (each in theirs)]
+    in_code = (each for target in hunt.aim for each in target.side.model.discovery.sizes_compared())
+    lone = list(dict.fromkeys([*(each for each in in_code if each <= _LARGEST_CONSTANT), *lone]))
     return lone, [each for each in ranked if each not in lone]
 
 
@@ -186,14 +188,14 @@ def other_ranks(hunt: Hunt) -> Iterator[Lead]:
             yield Lead(f"one more axis for {quoted(group)}", point, plausible=True, lenient=True)
 
 
-def _has_python(hunt: Hunt) -> bool:
+def has_python(hunt: Hunt) -> bool:
     return any(target.side.model.is_code for target in hunt.aim)
 
 
 def sides_together(hunt: Hunt, knobs: Knobs) -> Iterator[Lead]:
     """Python code may ask something of both sides of a picture."""
     sides = [knob for knob in knobs.all if not knob.is_batch]
-    lone = size_like_constants(hunt)[0][:_MOST_CONSTANTS] if len(sides) > 1 and _has_python(hunt) else ()
+    lone = size_like_constants(hunt)[0][:_MOST_CONSTANTS] if len(sides) > 1 and has_python(hunt) else ()
     for size in (each + step for each in lone for step in (1, 0)):
         sizes = knobs.alone(sides[0], size)
         for knob in sides[1:]:
@@ -210,7 +212,7 @@ def other_sizes(hunt: Hunt, knobs: Knobs, knob: Knob) -> Iterator[Lead]:
     strides = [1, *(knobs.strides(knob) if lone else ())]
     past = [each + 2 if by == 1 else (each + 2) * by + knob.usual for each in lone[:3] for by in strides]
     # Python code often has a way of its own for one row.
-    telling = [*[1] * _has_python(hunt), *stated[1:2], *past]
+    telling = [*[1] * has_python(hunt), *stated[1:2], *past]
     wanted = [*telling, knobs.longest(knob), 1, 3, 2, *stated[:1], *(each + 1 for each in (*lone, *shared)), 0]
     wanted += [*(each + step for each in lone for step in (0, -1)), 5, 8, 7, 4, 6, 9, 16, 17]
     wanted += [each + step for each in shared for step in (0, -1)]
