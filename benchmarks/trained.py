@@ -45,7 +45,7 @@ RECIPES = {
     "uneven_depthwise": Recipe(networks.uneven_depthwise, partial(digits, (32, 32, 3)), 600, 0.003),
     "lstm": Recipe(networks.lstm, partial(digits, (16, 16)), 1500, 0.01, is_recurrent=True),
     "transformer": Recipe(networks.transformer, sentences, 500, 0.002),
-    "mobilenet_v2": Recipe(networks.mobilenet_v2, partial(digits, (32, 32, 3)), 500),
+    "mobilenet_v2": Recipe(networks.mobilenet_v2, partial(digits, (32, 32, 3)), 1000),
     "mobilenet_v3": Recipe(networks.mobilenet_v3, partial(digits, (32, 32, 3)), 500),
     "resnet18": Recipe(networks.resnet18, partial(photographs, 224, (100, 100)), 0),
 }

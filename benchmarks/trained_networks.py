@@ -64,7 +64,7 @@ def lstm(*, unroll: bool = False) -> keras.Model:
     return keras.Model(rows, layers.Dense(_DIGITS)(layers.LSTM(64, unroll=unroll)(rows)))
 
 
-class _Positions(layers.Layer):
+class Positions(layers.Layer):
     def build(self, shape):
         self.table = self.add_weight(shape=shape[1:], initializer="random_normal")
 
@@ -75,7 +75,7 @@ class _Positions(layers.Layer):
 def transformer() -> keras.Model:
     width = 48
     words = keras.Input((SENTENCE_LENGTH,), dtype="int32", name="words")
-    x = _Positions()(layers.Embedding(WORDS, width)(words))
+    x = Positions()(layers.Embedding(WORDS, width)(words))
     for _ in range(2):
         x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, width // 4)(x, x))
         x = layers.LayerNormalization()(x + layers.Dense(width)(layers.Dense(2 * width, activation="gelu")(x)))
