@@ -12,7 +12,7 @@ from graphcheck.formats.tflite_writer.held_state import HELD
 from graphcheck.formats.tflite_writer.subgraph import Subgraph
 from graphcheck.formats.tflite_writer.writer import writes
 from graphcheck.ir import DType, Node
-from graphcheck.ops.lite.recurrent import LSTM_WEIGHTS, RNN_WEIGHTS, cells_of, directions, state_ports, states_of
+from graphcheck.ops.lite.recurrent import GATES, LSTM_WEIGHTS, RNN_WEIGHTS, cells_of, directions, state_ports, states_of
 from graphcheck.ops.lite.svdf import ACTIVATION_FUNCTIONS
 
 _TANH = {"fusedActivationFunction": "TANH"}
@@ -98,7 +98,10 @@ _TWO_CELLS = {
 def _one_cell(node: Node, out: Subgraph) -> None:
     builtin, options = _ONE_CELL[node.op]
     with _in_place(node, out, [node.name]) as operands:
-        out.emit(builtin, [operands[0], *_cell_operands(node, operands)], [node.name], options, **_options(node))
+        # TFLite Micro counts the operands of a sequence LSTM, with the four for layer normalization.
+        unnormalized = [None] * len(GATES) if node.op == "lite.SequenceLstm" else []
+        inputs = [operands[0], *_cell_operands(node, operands), *unnormalized]
+        out.emit(builtin, inputs, [node.name], options, **_options(node))
 
 
 @writes(*_TWO_CELLS)

@@ -105,3 +105,78 @@ def loop_on_lists(g: Sketch) -> list[str]:
     ]
     y = g.StridedSlice(stack, [g.choice(-1, 0)], [0], [1], shrink_axis_mask=1) if g.flag() else stack
     return [y, emitted if g.miss("list fetched") else g.choice(*others)()]
+
+
+def _gates(g: Sketch, body: GraphBuilder, x: str, h: str, kernel: str, units: int) -> list[str]:
+    """Four dense layers on x and h, in one of their spellings. `kernel` has the rows for x and then those for h."""
+    dtype = body.dtype(x)
+    if g.flag():
+        summed = body.MatMul(body.ConcatV2([x, h], g.choice(1, -1)), kernel)
+    else:
+        on_x, on_h = body.outputs(body.SplitV(kernel, [-1, units], 0, num_split=2))
+        on_h = body.MatMul(h, body.Transpose(on_h, [1, 0]), transpose_b=True)
+        summed = body.AddV2(body.MatMul(x, on_x), on_h)
+    if g.miss("bias for each row"):
+        summed = body.AddV2(summed, body.const(g.values((2, 1))))
+    elif g.flag():
+        summed = body.BiasAdd(summed, body.const(g.values([4 * units], dtype=dtype)))
+    summed = body.Relu(summed) if g.miss("activation") else summed
+    if g.flag() and not g.miss("rows reversed") and not g.miss("narrow gate"):
+        return body.outputs(body.Split(g.choice(1, -1), summed, num_split=4))
+    strides, width = [-1 if g.miss("rows reversed") else 1, 1], 1 if g.miss("narrow gate") else units
+    masks = {"begin_mask": 1, "end_mask": 1}
+    return [body.StridedSlice(summed, [0, at * units], [0, at * units + width], strides, **masks) for at in range(4)]
+
+
+@pattern(
+    "fuse_lstm_loops",
+    misses={
+        "relu cell": "",
+        "float64": "compute in float32",
+        "free batch": "needs a fixed batch size",
+        "broadcast state": "state is broadcast",
+        "cell state used": "last cell state is used",
+        "two frames": "exactly one frame",
+        "frame replaced": "not the rows of one tensor",
+        "stops early": "each frame in turn",
+        "counted by an input": "number of turns depends on the inputs",
+        "fed weights": "(MatMul) keeps a gate from being a dense layer",
+        "activation": "(Relu) keeps a gate",
+        "bias for each row": "(AddV2) keeps a gate",
+        "rows reversed": "(StridedSlice) keeps a gate",
+        "narrow gate": "not as wide as the state",
+        "emits c": "neither h nor a list of it",
+        "short list": "outside their list",
+    },
+)
+def lstm_loop(g: Sketch) -> list[str]:
+    dtype = DType.float64 if g.miss("float64") else DType.float32
+    steps, depth, units, last_only = g.size(2, 4), g.size(), g.size(2, 4), g.flag() and not g.miss("short list")
+    batch, held = None if g.miss("free batch") else 2, {"element_dtype": dtype}
+    frames = g.TensorListFromTensor(g.operand((steps, batch, depth), dtype), [-1, depth])
+    frames = g.TensorListSetItem(frames, 0, g.operand((batch, depth))) if g.miss("frame replaced") else frames
+    emitted = g.TensorListReserve([-1, units], 1 if last_only or g.miss("short list") else steps, **held)
+    state = [
+        g.operand((rows, units), dtype) if g.flag() else g.weights((rows, units), dtype=dtype)
+        for rows in (2, 1 if g.miss("broadcast state") else 2)
+    ]
+    shape = (depth + units, 4 * units)
+    kernel = g.operand(shape) if g.miss("fed weights") else g.weights(shape, -1, 1, dtype)
+
+    def turn(body: GraphBuilder, time: str, h: str, c: str, emitted: str, frames: str, kernel: str) -> list[str]:
+        def either_way(op: str, left: str, right: str) -> str:
+            return body.op(op, *g.choice((left, right), (right, left)))
+
+        x = body.TensorListGetItem(frames, time, [-1, depth], **held)
+        x = body.AddV2(x, body.TensorListGetItem(frames, 0, [-1, depth], **held)) if g.miss("two frames") else x
+        gates = _gates(g, body, x, h, kernel, units)
+        i, f, candidate, o = (gates[at] for at in g.choice((0, 1, 2, 3), (0, 2, 1, 3), (3, 2, 1, 0)))
+        kept = either_way("Mul", body.Sigmoid(body.AddV2(f, 1) if g.flag() else f), c)
+        c = either_way("AddV2", kept, either_way("Mul", body.Sigmoid(i), body.Tanh(candidate)))
+        h = either_way("Mul", body.Sigmoid(o), body.Relu(c) if g.miss("relu cell") else body.Tanh(c))
+        emitted = body.TensorListSetItem(emitted, 0 if last_only else time, c if g.miss("emits c") else h)
+        return [body.Identity(h), c, emitted, body.Identity(frames), kernel]
+
+    turns = g.operand((), DType.int32) if g.miss("counted by an input") else steps - g.miss("stops early")
+    h, c, emitted, *_ = counted_loop(g, "lstm", turns, [*state, emitted, frames, kernel], turn)
+    return [g.TensorListStack(emitted, [-1, units], **held), *[h] * g.flag(), *[c] * g.miss("cell state used")]

@@ -49,7 +49,7 @@ def lite() -> list[Step]:
     """The float conversion to TFLite's ops."""
     return [
         *parse_pipeline(f"inline_partitionedcall remove_unused_op resolve_svdf_cluster {_FOLD}"),
-        phase("lite: loops", "unroll_loops"),
+        phase("lite: loops", "fuse_lstm_loops unroll_loops"),
         phase("lite: prepare", _PREPARE),
         *parse_pipeline(_FOLD),
         # Patterns are recognised before the general set rearranges their parts.
