@@ -15,7 +15,7 @@ from graphcheck.errors import GraphcheckError
 from graphcheck.report.plain import printable
 from graphcheck.report.stale import remove_reports, values_of
 
-_COMMANDS = ("compare", "diff", "transform", "convert", "run", "summarize", "passes", "fuzz")
+_COMMANDS = ("compare", "diff", "advise", "transform", "convert", "run", "summarize", "passes", "fuzz")
 _UNUSABLE = 2
 _EPILOG = """\
 examples:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import field
 from pathlib import Path
 
+from graphcheck.advice.result import Advice
 from graphcheck.records import record
 from graphcheck.verify.result import Result
 
@@ -18,6 +19,7 @@ class Status(enum.StrEnum):
     INCONCLUSIVE = "inconclusive"
     KNOWN = "known difference"
     UNVERIFIED = "unverified"
+    ADVISED = "advised"
     EQUIVALENT = "equivalent"
     UNCHANGED = "unchanged"
     SKIPPED = "skipped"
@@ -68,6 +70,8 @@ class Entry:
     """False if its status is not the report's: an inconclusive check of a sweep, which pytest skips."""
     reproduce: Callable[[Path], None] | None = field(default=None, repr=False, compare=False)
     """Writes one into a folder. It is left out of reports."""
+    advice: Advice | None = None
+    """Which layers to keep in float."""
 
 
 @record

@@ -2,7 +2,7 @@
 
 import jinja2
 
-from graphcheck.report import figures, tables
+from graphcheck.report import advice, figures, tables
 from graphcheck.report.entries import Report
 from graphcheck.report.plain import printable
 
@@ -25,7 +25,7 @@ def render(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(figures=figures, tables=tables)
+    environment.globals.update(advice=advice, figures=figures, tables=tables)
     entries = report.by_urgency
     return environment.get_template("page.html").render(
         report=report, entries=entries[:_MOST_CHECKS], overview=tables.overview(entries, _MOST_CHECKS)

@@ -31,7 +31,7 @@ class Table(NamedTuple):
 
 def checks(entries: Sequence[Entry], noun: str) -> Table:
     header = (noun, "rewrites", "nodes", "size", "error", "tolerance", "accuracy", "fidelity", "basis", "verdict")
-    return _used_columns("", header, [_entry_row(entry) for entry in entries], right=range(1, 7))
+    return used_columns("", header, [_entry_row(entry) for entry in entries], right=range(1, 7))
 
 
 def overview(entries: Sequence[Entry], most: int) -> Table:
@@ -67,7 +67,8 @@ def findings(entry: Entry) -> list[Table]:
 
 
 def notes(entry: Entry) -> list[str]:
-    return list(dict.fromkeys([*entry.remarks, *(entry.result.notes if entry.result else ())]))
+    own = (each.notes for each in (entry.result, entry.advice) if each)
+    return list(dict.fromkeys([*entry.remarks, *(note for notes in own for note in notes)]))
 
 
 def commands(entry: Entry) -> list[tuple[str, str]]:
@@ -77,7 +78,7 @@ def commands(entry: Entry) -> list[tuple[str, str]]:
     )
 
 
-def _used_columns(title: str, header: Row, rows: Sequence[Row], *, right: Sequence[int], left_out: int = 0) -> Table:
+def used_columns(title: str, header: Row, rows: Sequence[Row], *, right: Sequence[int], left_out: int = 0) -> Table:
     """A table without the columns that hold nothing but their heading."""
     used = [index for index in range(len(header)) if any(row[index] for row in rows)]
     kept = [[row[index] for index in used] for row in (header, *rows)]
@@ -196,14 +197,14 @@ def _outputs(result: Result) -> Table:
     labels = {name: name for name in names if not (name in accuracy and accuracy[name].fed_to)}
     for worst in fed_back[:1]:
         labels[worst.output] = f"{worst.output} ({f'worst of {len(fed_back)} ' * (len(fed_back) > 1)}fed back)"
-    rows = [(label, *errors[name], *_accuracy(accuracy.get(name))) for name, label in labels.items()]
+    rows = [(label, *errors[name], *accuracy_cells(accuracy.get(name))) for name, label in labels.items()]
     header = ("output", "error", "tolerance", "SNR", "cosine", "top-1", "top-5", "KL", "error on padding")
     title = "Outputs (errors are RMS, relative to the output)"
     shown = rows[:_MOST_OUTPUTS]
-    return _used_columns(title, header, shown, right=range(1, len(header)), left_out=len(rows) - len(shown))
+    return used_columns(title, header, shown, right=range(1, len(header)), left_out=len(rows) - len(shown))
 
 
-def _accuracy(found: Accuracy | None) -> tuple[str, ...]:
+def accuracy_cells(found: Accuracy | None) -> tuple[str, ...]:
     if found is None:
         return ("",) * 6
     snr = "exact" if found.snr_db == math.inf else f"{found.snr_db:.1f} dB"
@@ -221,7 +222,7 @@ def _label_accuracy(found: Sequence[LabelAccuracy]) -> Table:
         for each in found
     ]
     header = ("output", "labels", "before", "after", "top-5 before", "top-5 after")
-    return _used_columns("Accuracy on the labels", header, rows, right=range(1, len(header)))
+    return used_columns("Accuracy on the labels", header, rows, right=range(1, len(header)))
 
 
 def _layers(layers: Sequence[Deviation]) -> Table:

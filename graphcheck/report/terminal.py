@@ -8,7 +8,7 @@ from graphcheck.progress import Progress, quiet
 from graphcheck.report.plain import printable
 
 _BAR_WIDTH = 20
-_STYLES = {"EQUIVALENT": "bold green", "DIFFERENT": "bold red", "INCONCLUSIVE": "bold yellow"}
+_STYLES = {"EQUIVALENT": "bold green", "ADVISED": "bold green", "DIFFERENT": "bold red", "INCONCLUSIVE": "bold yellow"}
 
 
 def show(text: str) -> None:

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from graphcheck.report import tables
+from graphcheck.advice.result import Advice
+from graphcheck.report import advice, tables
 from graphcheck.report.entries import Entry, Report, Status
 from graphcheck.report.plain import printable, table
 
@@ -17,10 +18,17 @@ def describe(entry: Entry) -> str:
         [headline(entry), *_lines(tables.sides(entry))],
         entry_table(entry.steps, "step", indent="  "),
         *([printable(each.title), *_lines(each)] for each in tables.findings(entry)),
+        *(_advice(entry.advice) if entry.advice else ()),
         [f"Note: {printable(note)}" for note in tables.notes(entry)],
         table(tables.commands(entry)),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _advice(found: Advice) -> list[list[str]]:
+    blocks = [[each.title, *_lines(each)] for each in advice.tables(found)]
+    listed = ["Keep in float", f"  {advice.to_paste(found)}"] * bool(found.kept)
+    return [*blocks, listed, [advice.effort(found)] * bool(found.ranking)]
 
 
 def headline(entry: Entry) -> str:

@@ -1,0 +1,132 @@
+"""Both models, cut at the same places into the layers that can be kept in float one by one."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from graphcheck.advice.cuts import Cut
+from graphcheck.engines.facts import Role
+from graphcheck.engines.model import Operation, Values
+from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.side import Side
+from graphcheck.verify.trial import Sides
+
+
+@dataclass(eq=False)
+class Layer:
+    """What makes one cut from earlier ones. That of an input has no operations."""
+
+    cut: Cut
+    starts: list["Layer"]
+    ours: list[Operation]
+    theirs: list[Operation]
+    """The operations of BEFORE and of AFTER, less those on constants alone."""
+    main: Operation | None
+    """The one of BEFORE's that has the most weights."""
+    is_coarse: bool
+    added_bytes: int
+
+    @property
+    def name(self) -> str:
+        return self.main.name if self.main else self.cut.name
+
+
+class Network:
+    def __init__(self, sides: Sides, links: Iterable[Link], ours: Values, theirs: Values) -> None:
+        """`ours` and `theirs` are the two models' tensors on one sample."""
+        self.sides, self._theirs = sides, theirs
+        usable = _distinct(sides, [link for link in links if _can_cross(sides, link, ours, theirs)])
+        while True:
+            others = {link.after for link in usable}
+            self.layers, crossed = self._cut_at([Cut(link, sides.after, theirs, others) for link in usable])
+            if not (crossed := crossed - set(sides.outputs)):
+                break
+            usable = [link for link in usable if link not in crossed]
+        self.readers: dict[Layer, list[Layer]] = {layer: [] for layer in self.layers}
+        for layer in self.layers:
+            for start in layer.starts:
+                self.readers[start].append(layer)
+        self.coarse = [layer for layer in self.layers if layer.is_coarse]
+
+    def rounders(self, layer: Layer) -> list[Layer]:
+        """The layers that all have to be in float if this one's result is not to be rounded."""
+        return [each for each in (layer, *self.readers[layer]) if each.is_coarse]
+
+    def _cut_at(self, cuts: Sequence[Cut]) -> tuple[list[Layer], set[Link]]:
+        """Also the matches that come in another order in AFTER."""
+        before, after = self.sides.before, self.sides.after
+        ours = {cut.name: cut for cut in cuts}
+        theirs = {name: cut for cut in cuts for name in after.with_ranges(cut.chain)}
+        layers: dict[Cut, Layer] = {}
+        crossed = set()
+        for cut in cuts:
+            if cut.name in before.inputs:
+                layers[cut] = Layer(cut, [], [], [], None, False, 0)
+                continue
+            mine, yours = _computing(before, cut.name, ours), _computing(after, cut.entry, theirs)
+            read = [ours[name] for each in mine for name in each.inputs if name in ours]
+            read += [theirs[name] for each in yours for name in each.inputs if name in theirs]
+            crossed |= {each.link for each in read if each not in layers and each is not cut}
+            starts = [layers[each] for each in dict.fromkeys(read) if each in layers]
+            main = max(mine, key=lambda each: self._bytes(before, [each]), default=None)
+            is_coarse = bool(mine) and self._is_coarse(cut, starts, yours, theirs)
+            added = max(self._bytes(before, mine) - self._bytes(after, yours), 0)
+            layers[cut] = Layer(cut, starts, mine, yours, main, is_coarse, added)
+        return list(layers.values()), crossed
+
+    def _is_coarse(self, cut: Cut, starts: list[Layer], operations: list[Operation], cuts: dict[str, Cut]) -> bool:
+        after = self.sides.after
+        inner = {name for each in operations for name in each.inputs if name in after.activations} - cuts.keys()
+        weights = _weights(after, operations)
+        if any(each.rounds_unseen or (after.model.bodies(each) and after.is_coarse) for each in operations):
+            return True
+        if any(after.is_rounded(name) or name in after.lattices for name in (*inner, *weights)):
+            return True
+        return cut.is_rounded and (not cut.enters_as_float or all(each.cut.is_rounded for each in starts))
+
+    def _bytes(self, side: Side, operations: list[Operation]) -> int:
+        def size(name: str) -> int:
+            if not side.holds_codes(name) or side.needs(name):
+                return side.stored[name].nbytes
+            # Codes of fewer than eight bits are unpacked when they are read.
+            steps = side.quantization(name, side.stored).steps_in_all
+            return math.ceil(side.stored[name].size * steps.bit_length() / 8)
+
+        return sum(map(size, _weights(side, operations)))
+
+
+def _computing(side: Side, tensor: str, cuts: Collection[str]) -> list[Operation]:
+    return [each for each in side.region(tensor, cuts) if not side.activations.keys().isdisjoint(each.outputs)]
+
+
+def _weights(side: Side, operations: list[Operation]) -> set[str]:
+    """The stored constants that they depend on, less the scales and zero points that only convert an activation."""
+    reading = (each for each in operations if each.role is not Role.CONVERT)
+    constants = (name for each in reading for name in each.inputs if name not in side.activations)
+    return {source for name in constants for source in side.upstream(name) if source in side.stored}
+
+
+def _can_cross(sides: Sides, link: Link, ours: Values, theirs: Values) -> bool:
+    before, after = sides.before, sides.after
+    if not (before.is_real(link.before, ours) and after.is_real(link.after, theirs)):
+        return False
+    if before.layout.is_inner(link.before) or after.layout.is_inner(link.after) or before.needs(link.before):
+        return False
+    shape = theirs[link.after].shape
+    laid_out = tuple(shape[axis] for axis in link.axes) if link.axes else shape
+    return link.before in before.activations and laid_out == ours[link.before].shape
+
+
+def _distinct(sides: Sides, links: Sequence[Link]) -> list[Link]:
+    """In BEFORE's order. Of matches with the same values of AFTER, an output's stays, or else the last."""
+
+    def preferred() -> Iterator[Link]:
+        yield from (link for link in links if link in sides.outputs)
+        yield from (link for link in links if link.before in sides.before.inputs)
+        yield from reversed(links)
+
+    chosen: dict[str, Link] = {}
+    for link in preferred():
+        chosen.setdefault(sides.after.conversions(link.after)[-1], link)
+    kept = {*chosen.values(), *sides.outputs}
+    return [link for link in links if link in kept]

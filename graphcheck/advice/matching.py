@@ -1,0 +1,43 @@
+"""Finding the layers that the two models share, and making sure that each of AFTER's only rounds."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphcheck.advice.layers import Network
+from graphcheck.ir import DType, is_float
+from graphcheck.verify.layers.coarse import CoarseLayers
+from graphcheck.verify.measures import finite, largest
+from graphcheck.verify.outputs.check import Check
+from graphcheck.verify.outputs.heads import thresholded
+from graphcheck.verify.trial import Sides, Trial
+
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+
+
+class Matched(NamedTuple):
+    network: Network
+    is_suspect: bool
+    """Whether a layer errs by more than its rounding explains, on those few trials."""
+
+
+def matched(check: Check, trials: Sequence[Trial], seed: int, *, overflowing: Sequence[Trial]) -> Matched:
+    """An overflow of half precision is no fault here, but what float is there to cure."""
+    sides = check.sides
+    coarse = CoarseLayers(sides, lambda: trials, abs(seed) * 1000, check.labels, thresholded(sides))
+    # The check also drops the matches that prove wrong.
+    is_suspect = not _overflows(sides, [*overflowing, *trials]) and bool(coarse.check())
+    ours, theirs = sides.before.trace(trials[0].before_feeds), coarse.layers.their_trace(trials[0])
+    return Matched(Network(sides, coarse.layers.links, ours, theirs), is_suspect)
+
+
+def _overflows(sides: Sides, trials: Sequence[Trial]) -> bool:
+    """Whether AFTER has a float16 at the end of its range, masks aside. Converters clip weights to it."""
+    after = sides.after
+    weights = (each for each in after.stored.values() if each.dtype == np.float16 and each.size > 1)
+    if any(largest(finite(each)) == _LARGEST_HALF == each.max() for each in weights):
+        return True
+    halves = [name for name in after.activations if after.static(name).dtype is DType.float16]
+    traces = (after.run(trial.after_feeds, halves) for trial in trials if halves)
+    return any(is_float(each.dtype) and not (each < np.inf).all() for trace in traces for each in trace.values())
