@@ -23,6 +23,7 @@ from graphcheck.verify.interface.choosing import Interface, choose_interface
 from graphcheck.verify.options import Options
 from graphcheck.verify.result import Result
 from graphcheck.verify.samples.plan import given_sample
+from graphcheck.workflows.lite_loops import require_no_loops
 from graphcheck.workflows.lite_quantizing import Spans, after, float_ops, quantized
 
 _INFERENCE_TYPES = ("FLOAT", "QUANTIZED_UINT8")
@@ -133,6 +134,7 @@ def _written(
     notes = [f"TFLite has no run-time checks, so {checks[0].name!r} and its like are left out"] if checks else []
     steps = parse_pipeline("remove_tensorflow_assert(assume_true=true) lite")
     graph = after([step for step in steps if step.name != LSTM_CELLS or not settings.in_eight_bits], graph)
+    require_no_loops(graph)
     if settings.in_eight_bits:
         floats = {name: span for name, span in ranges.items() if graph.dtype(name) is DType.float32}
         graph = quantized(

@@ -12,11 +12,23 @@ from graphcheck.formats.tflite_writer.held_state import HELD
 from graphcheck.formats.tflite_writer.subgraph import Subgraph
 from graphcheck.formats.tflite_writer.writer import writes
 from graphcheck.ir import DType, Node
-from graphcheck.ops.lite.recurrent import GATES, LSTM_WEIGHTS, RNN_WEIGHTS, cells_of, directions, state_ports, states_of
+from graphcheck.ops.lite.quantized_sequences import INTEGER_LSTM, OPERANDS, SUM_SCALE
+from graphcheck.ops.lite.recurrent import (
+    GATES,
+    LSTM_WEIGHTS,
+    RNN_WEIGHTS,
+    STATES,
+    cells_of,
+    directions,
+    state_ports,
+    states_of,
+)
 from graphcheck.ops.lite.svdf import ACTIVATION_FUNCTIONS
 
-_TANH = {"fusedActivationFunction": "TANH"}
+_TANH: dict[str, Any] = {"fusedActivationFunction": "TANH"}
 _AUXILIARY_LSTM_WEIGHTS, _AUXILIARY_RNN_WEIGHTS = 8, 2
+_NO_LAYER_NORM = (None,) * len(GATES)
+"""TFLite Micro refuses a sequence LSTM that leaves these last operands off."""
 
 
 @writes("VariableV2")
@@ -98,10 +110,27 @@ _TWO_CELLS = {
 def _one_cell(node: Node, out: Subgraph) -> None:
     builtin, options = _ONE_CELL[node.op]
     with _in_place(node, out, [node.name]) as operands:
-        # TFLite Micro counts the operands of a sequence LSTM, with the four for layer normalization.
-        unnormalized = [None] * len(GATES) if node.op == "lite.SequenceLstm" else []
+        unnormalized = _NO_LAYER_NORM if node.op == "lite.SequenceLstm" else ()
         inputs = [operands[0], *_cell_operands(node, operands), *unnormalized]
         out.emit(builtin, inputs, [node.name], options, **_options(node))
+
+
+@writes(INTEGER_LSTM)
+def _integer_lstm(node: Node, out: Subgraph) -> None:
+    """The kernel wants five intermediate tensors: one for each gate's sum, and one with the grid of h."""
+    parts = dict(zip(OPERANDS, node.inputs, strict=True))
+    state = [_private(parts[name], node, out) for name in STATES]
+    sums = [out.scratch(f"{node.name}/sum_{gate}", DType.int16, [0]) for gate in GATES]
+    hidden = out.scratch(f"{node.name}/hidden", DType.int8, [0])
+    inputs = [parts["x"], *map(parts.get, LSTM_WEIGHTS), *state, *_NO_LAYER_NORM]
+    builtin, options = _ONE_CELL["lite.SequenceLstm"]
+    out.emit(builtin, inputs, [node.name], options, timeMajor=True, **_TANH)
+    out.intermediates([*sums, hidden])
+    grids = dict(zip(OPERANDS, zip(node["scales"], node["zero_points"], strict=True), strict=True))
+    for name, tensor in [*parts.items(), *zip(STATES, state, strict=True), ("h", hidden), ("h", node.name)]:
+        out.quantized(tensor, *grids[name])
+    for tensor in sums:
+        out.quantized(tensor, SUM_SCALE, 0)
 
 
 @writes(*_TWO_CELLS)

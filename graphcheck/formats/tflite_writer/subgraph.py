@@ -153,6 +153,10 @@ class Subgraph:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, options)
             operator.builtinOptions = _table(options, **{name: _field(name, each) for name, each in fields.items()})
 
+    def intermediates(self, tensors: Sequence[str]) -> None:
+        """Of the last operator: tensors that only tell its kernel the grids of what it computes inside."""
+        self._operators[-1].intermediates = [self.index(tensor) for tensor in tensors]
+
     def emit_custom(self, name: str, inputs: Sequence[str], outputs: Sequence[str], **options: int) -> None:
         packed = flatbuffers.flexbuffers.Dumps(options)
         self._operator(("CUSTOM", name, 1), inputs, outputs).customOptions = np.frombuffer(packed, np.uint8)

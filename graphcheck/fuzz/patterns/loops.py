@@ -37,7 +37,7 @@ def counted_loop(g: GraphBuilder, name: str, turns: str | int, initial: Sequence
     },
 )
 def loop_on_tensors(g: Sketch) -> str:
-    shape, nested, called = (g.choice(2, None), g.size()), g.flag(), g.flag()
+    shape, tiled, nested, called = (g.choice(2, None), g.size()), g.flag(), g.flag(), g.flag()
     g.arguments = {"max_turns": 1} if g.miss("long") else {"max_nodes": 3} if g.miss("large") else {}
 
     def turn(body: GraphBuilder, time: str, x: str, weight: str) -> list[str]:
@@ -45,6 +45,7 @@ def loop_on_tensors(g: Sketch) -> str:
         x = body.AddV2(body.Mul(x, read), body.Cast(time, DstT=DType.float32))
         if g.miss("random"):
             x = body.AddV2(x, body.RandomUniform([1], dtype=DType.float32))
+        x = body.Tile(x, [1, 1]) if tiled else x
         if nested:
             (x,) = counted_loop(body, "inner", time, [x], lambda inner, _, y: [inner.Tanh(y)])
         if called:

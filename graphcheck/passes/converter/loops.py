@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from graphcheck import deadline
 from graphcheck.fidelity import EXACT
-from graphcheck.ir import INTEGERS, DType, Function, Node, execution_order, node_of
+from graphcheck.ir import INTEGERS, Array, DType, Function, Node, execution_order, node_of
 from graphcheck.ir.traversal import CONTROL_FLOW
 from graphcheck.passes.converter.known_lists import LIST_OPS, Value, list_op, results_after, value_before
 from graphcheck.passes.effects import writes_state
@@ -20,7 +20,9 @@ _DEEPEST = 16
 def unroll_loops(node: Node, rw: Rewriter, *, max_turns: int = 1000, max_nodes: int = 30000) -> Replacement:
     """While -> its body once for each turn, if constants and static shapes count them. Lists become Unpack and Pack."""
     initial = [value_before(tensor, rw) for tensor in node.inputs]
-    final = _Unroller(rw, max_turns, max_nodes).loop(node, initial, node.name)
+    # A file holds the name of every tensor of every turn, so the scopes of the calls around the loop are left out.
+    scope = "/".join(node.name.split("/")[-2:])
+    final = _Unroller(rw, max_turns, max_nodes).loop(node, initial, scope)
     return results_after(node, dict(enumerate(final)), rw)
 
 
@@ -43,6 +45,10 @@ def running_nodes(function: Function, rw: Rewriter) -> list[Node]:
         pure = not (node.stateful or writes_state(node) or node.op in CONTROL_FLOW)
         rw.require(pure or node.op in (*LOOPS, *_CALLS), f"{node.name} ({node.op}) does more than compute a value")
     return nodes
+
+
+def _is_all_ones(value: Array | None) -> bool:
+    return value is not None and bool((value == 1).all())
 
 
 class _Unroller:
@@ -91,6 +97,9 @@ class _Unroller:
         tensors = tuple(each for each in operands if isinstance(each, str))
         plain = len(tensors) == len(operands) and DType.variant not in (node.output_dtypes or ())
         rw.require(plain, f"{node.name} ({node.op}) works on a list, and has no plain form")
+        if node.op == "Tile" and _is_all_ones(rw.find_constant(tensors[1])):
+            # Keras does this to a mask in every turn, and TFLite Micro has no TILE.
+            return tensors[:1]
         key = (function.name, node.name, tensors)
         if key not in self._copies:
             copy = node.with_attrs(_class=None, _output_shapes=None)

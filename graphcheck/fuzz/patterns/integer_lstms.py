@@ -1,0 +1,38 @@
+"""The pattern of quantize_sequence_lstm."""
+
+import numpy as np
+
+from graphcheck.fuzz.patterns.recurrent import cell, recurrent_op
+from graphcheck.fuzz.sketch import Sketch, pattern
+from graphcheck.ir import DType, Range
+
+
+@pattern(
+    "quantize_sequence_lstm",
+    misses={
+        "not for int8": "",
+        "peephole": "peepholes",
+        "clip": "or a clip",
+        "state used": "last state is used",
+        "no range": "has no range",
+        "large c": "cell state starts beyond 64",
+        "large bias": "does not fit in int32",
+        "infinite weight": "is not finite",
+    },
+)
+def lstm_with_ranges(g: Sketch) -> list[str]:
+    batch, depth, units = g.size(1, 3), g.size(), g.size(2, 6)
+    parts = cell(g, "Lstm", batch, depth, units, *["peephole"] * g.miss("peephole"))
+    x = g.operand((g.size(2, 5), batch, depth))
+    for tensor in (parts["h"], parts["c"], *[x] * (not g.miss("no range"))):
+        g.annotate(tensor, range=Range(-4, 4), storage=DType.int8)
+    if g.flag() or g.miss("large c"):
+        parts["h"] = g.weights((batch, units), -1, 1)
+        parts["c"] = g.weights((batch, units), *((70, 80) if g.miss("large c") else (-2, 2)))
+    if g.miss("large bias"):
+        parts["bias_f"] = g.weights([units], 1e7, 2e7)
+    if g.miss("infinite weight"):
+        parts["recurrent_g"] = g.const(np.full((units, units), np.inf, np.float32))
+    y, _, c = g.outputs(recurrent_op(g, "lite.SequenceLstm", x, parts, cell_clip=float(g.miss("clip"))))
+    g.annotate(y, range=Range(-1, 1), storage=DType.uint8 if g.miss("not for int8") else DType.int8)
+    return [y, *[c] * g.miss("state used")]
