@@ -37,6 +37,13 @@ def open_model(source: object, *, engine: str | None = None, signature: str | No
     return model
 
 
+def open_tflite(content: bytes, label: str) -> Model:
+    """A file that is not written yet, with all its signatures."""
+    model = _tflite(content, label, None)
+    model.signatures = {name: partial(_tflite, content, label, name) for name in model.signature_names}
+    return model
+
+
 def _on_engine(graph: Graph, engine: str | None) -> Model:
     if engine == "onnxruntime":
         _start_early("onnxruntime")

@@ -126,6 +126,6 @@ class Annotation:
     shape: Shape = None
     range: Range | None = None
     storage: DType | None = None
-    """The integer type that a float tensor is to be quantized to."""
+    """The integer type that a float tensor is to be quantized to, or float32 if its op is to stay in float."""
     quantization: Quantization | None = None
     """Set on a tensor that holds integer codes."""

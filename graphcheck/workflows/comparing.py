@@ -24,14 +24,16 @@ def compare_pair(
     if not (before.is_code or after.is_code):
         if "example" in settings.values:
             raise GraphcheckError("an example is only for a model that is Python code; give real inputs as the data")
-        return within_size(_whole(before, after, settings.options, check), settings)
+        return within_size(with_signatures(before, after, settings.options, check), settings)
     from graphcheck.workflows.programs import compare_programs
 
     plainly = partial(compared, settings=Settings(), progress=progress)
     return within_size(compare_programs(before, after, settings, check, plainly), settings)
 
 
-def _whole(before: Model, after: Model, options: Options, check: Callable[[Model, Model, Options], Entry]) -> Entry:
+def with_signatures(
+    before: Model, after: Model, options: Options, check: Callable[[Model, Model, Options], Entry]
+) -> Entry:
     if not before.signatures:
         return check(before, after, options)
     from graphcheck.workflows.signatures import each_signature
@@ -50,7 +52,7 @@ def diff_pair(before: Model, after: Model, settings: Settings) -> Entry:
         result = _with_unfed(diff_models(ours, theirs, options), ours, options)
         return entry_for(after.label, result, before, after, settings)
 
-    return _whole(before, after, settings.options, check)
+    return with_signatures(before, after, settings.options, check)
 
 
 def compared(

@@ -7,15 +7,18 @@ from graphcheck import files
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
 from graphcheck.engines.onnx_model import OnnxModel
+from graphcheck.errors import GraphcheckError
 from graphcheck.formats import onnx_files
 from graphcheck.formats.loading import load_graph
 from graphcheck.formats.onnx_lowering import lower
-from graphcheck.ir import Shape
-from graphcheck.ir.validation import validate
+from graphcheck.ir import Graph, Shape
+from graphcheck.progress import Progress, quiet
 from graphcheck.verify.comparison import compare_models
-from graphcheck.verify.interface.choosing import Interface, choose_interface
 from graphcheck.verify.options import Options
 from graphcheck.verify.result import Result
+from graphcheck.workflows.conversion import Conversion, Converted
+from graphcheck.workflows.convert_settings import LiteSettings
+from graphcheck.workflows.lite_quantizing import after
 
 
 def convert_to_onnx(
@@ -25,24 +28,54 @@ def convert_to_onnx(
     *,
     signature: str | None = None,
     compare: Callable[[Model, Model, Options], Result] = compare_models,
+    settings: LiteSettings | None = None,
+    progress: Progress = quiet,
 ) -> Result:
     """Nothing is written unless the verdict is *equivalent*."""
+    settings = settings or LiteSettings()
+    if settings.in_uint8:
+        raise GraphcheckError("quantizing to uint8 is only for .tflite output; use --int8")
     before = GraphModel(load_graph(model_path, signature=signature))
-    interface = choose_interface(before, options)
-    validate(before.graph, interface.outputs, interface.inputs)
-    shapes = {name: _exported_shape(before, interface, options, name) for name in interface.inputs}
-    data = lower(before.graph, interface.inputs, interface.outputs, shapes).SerializeToString()
-    after = OnnxModel(onnx_files.from_bytes(data, str(out_path)))
-    result = compare(before, after, replace(options, inputs=interface.inputs, outputs=interface.outputs))
+    conversion = Conversion(before, options, settings, progress)
+    interface = conversion.interface
+    shapes = {name: _exported_shape(conversion, name) for name in interface.inputs}
+
+    def content(made: Converted) -> bytes:
+        return lower(made.graph, made.graph.inputs, made.graph.outputs, shapes, _names(made)).SerializeToString()
+
+    def opened(data: bytes) -> Model:
+        return OnnxModel(onnx_files.from_bytes(data, str(out_path)))
+
+    if settings.in_int8:
+        made = conversion.in_lite_ops(shapes, lambda each: opened(content(each)), for_tflite=False)
+    elif _has_loops(before.graph):
+        made = conversion.converted(after("unroll_loops", conversion.laid_out(shapes)))
+    else:
+        made = conversion.converted(before.graph.but(inputs=interface.inputs, outputs=interface.outputs))
+    data = content(made)
+    chosen = options if made.entry_point else replace(options, inputs=interface.inputs, outputs=interface.outputs)
+    result = compare(before, opened(data), chosen)
     if result.equivalent:
         files.write_file(out_path, data)
-    return result
+    return replace(result, notes=(*made.notes, *result.notes))
 
 
-def _exported_shape(model: GraphModel, interface: Interface, options: Options, name: str) -> Shape:
+def _has_loops(graph: Graph) -> bool:
+    bodies = (graph, *(function.body for function in graph.functions.values()))
+    return any(node.op in ("While", "StatelessWhile") for body in bodies for node in body)
+
+
+def _names(made: Converted) -> dict[str, str]:
+    """ONNX has no signatures, so the inputs and outputs take the keys as their names, where those are all different."""
+    entry = made.entry_point
+    keys = {tensor: key for side in (entry.inputs, entry.outputs) for key, tensor in side.items()} if entry else {}
+    return keys if entry and len({*keys.values()}) == len(entry.inputs) + len(entry.outputs) else dict(made.names)
+
+
+def _exported_shape(conversion: Conversion, name: str) -> Shape:
     """A free size stays free unless the user fixes it. ONNX wants a rank, so an unknown one is that of the samples."""
-    sampled = interface.specs[name].shape
-    stated = next((shape for key, shape in options.shapes.items() if model.graph.resolve(key) == name), None)
+    model, sampled = conversion.model, conversion.interface.specs[name].shape
+    stated = next((shape for key, shape in conversion.options.shapes.items() if model.graph.resolve(key) == name), None)
     declared = model.static(name).shape or (None,) * len(sampled)
     if stated is None:
         return declared

@@ -1,6 +1,6 @@
 """Giving a float lite graph its ranges, and putting it on integer kernels."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from graphcheck.errors import GraphcheckError, UnsupportedError
 from graphcheck.ir import Annotation, Array, DType, Graph, Range, execution_order
 from graphcheck.ir.traversal import CONTROL_FLOW
 from graphcheck.passes.converter import phases
-from graphcheck.passes.converter.quantization import CODES, NO_RANGE
+from graphcheck.passes.converter.grids import CODES, NO_RANGE
 from graphcheck.passes.converter.ranges import activations
 from graphcheck.passes.driver import Step
 from graphcheck.passes.pipeline import run_pipeline
@@ -18,9 +18,11 @@ from graphcheck.passes.transforms.naming import rewired
 
 Spans = Mapping[str, tuple[float, float]]
 
+_NO_ARITHMETIC = {"lite.Dequantize", "Identity", "IdentityN"}
 
-def after(steps: str | Iterable[Step], graph: Graph) -> Graph:
-    for applied in run_pipeline(steps, graph):
+
+def after(steps: str | Iterable[Step], graph: Graph, data: Sequence[Mapping[str, Array]] = ()) -> Graph:
+    for applied in run_pipeline(steps, graph, data=data):
         graph = applied.graph
     return graph
 
@@ -34,6 +36,13 @@ def quantized(
     integer_interface: bool,
 ) -> Graph:
     """A tensor takes the first range on offer: the user's, a FakeQuant's, the data's, its op's, or the default."""
+    graph = with_given_ranges(graph, stated)
+    graph = after(phases.remaining_ranges(default), _with_ranges(graph, _observed(graph, samples)))
+    return on_integer_kernels(graph, integer_interface=integer_interface)
+
+
+def with_given_ranges(graph: Graph, stated: Spans) -> Graph:
+    """The user's, and those of FakeQuant ops."""
     if gated := next(
         (node for node in execution_order(graph, graph.outputs, graph.inputs) if node.op in CONTROL_FLOW), None
     ):
@@ -41,8 +50,11 @@ def quantized(
             f"{graph.label}: graphcheck cannot write control flow to TFLite, such as node {gated.name!r} ({gated.op}); "
             "choose --inputs and --outputs that leave it out"
         )
-    graph = after(phases.ranges_from_fake_quants(), _with_ranges(graph, stated))
-    graph = after(phases.remaining_ranges(default), _with_ranges(graph, _observed(graph, samples)))
+    floats = {name: span for name, span in stated.items() if graph.dtype(name) is DType.float32}
+    return after(phases.ranges_from_fake_quants(), _with_ranges(graph, floats))
+
+
+def on_integer_kernels(graph: Graph, *, integer_interface: bool) -> Graph:
     for applied in run_pipeline(phases.integer_kernels(integer_interface=integer_interface), graph):
         if lacking := [reason for reason in applied.refusals if reason.endswith(NO_RANGE)]:
             others = f", nor have {len(set(lacking)) - 1} more" if len(set(lacking)) > 1 else ""
@@ -57,7 +69,7 @@ def quantized(
 def float_ops(graph: Graph) -> list[str]:
     """The ops that still compute on floats."""
     computed = (node for node in execution_order(graph, graph.outputs, graph.inputs) if node.inputs)
-    return sorted({node.op for node in computed if graph.dtype(node.name) is DType.float32} - {"lite.Dequantize"})
+    return sorted({node.op for node in computed if graph.dtype(node.name) is DType.float32} - _NO_ARITHMETIC)
 
 
 def _with_ranges(graph: Graph, spans: Spans) -> Graph:

@@ -36,12 +36,13 @@ def each_signature(before: Model, after: Model, options: Options, check: Check) 
     if len(after.signatures) < 2 and main not in theirs and (len(ours) < 2 or are_different_formats(before, after)):
         theirs = theirs or {main: after}  # A converter that writes one signature may give it any name.
     may_be_copies = ours.keys() - theirs.keys() if main in theirs and are_different_formats(before, after) else ()
-    copies = [name for name in ours if name in may_be_copies and _is_copy(ours[name], ours[main])]
+    copies = [name for name in ours if name in may_be_copies and is_copy(ours[name], ours[main])]
     notes = [f"the signature {quoted(copies)} is a copy of {main!r}, which AFTER leaves out"] * bool(copies)
     if lost := [name for name in ours if name not in theirs and name not in copies]:
         reason = f"{after.label} has lost the signature {quoted(lost)}; {_WAY_OUT}"
         return _without_a_check(before, after, options, Verdict.DIFFERENT, reason)
-    ours = {name: ours[name] for name in theirs}
+    repeated = [name for name in theirs if name != main and _repeats(name, main, ours, theirs, options)]
+    ours = {name: ours[name] for name in theirs if name not in repeated}
     entry = (
         check(ours[main], theirs[main], options)
         if len(ours) == 1
@@ -50,7 +51,22 @@ def each_signature(before: Model, after: Model, options: Options, check: Check) 
     return _noted(entry, notes)
 
 
-def _is_copy(model: Model, main: Model) -> bool:
+def _repeats(name: str, main: str, ours: Mapping[str, Model], theirs: Mapping[str, Model], options: Options) -> bool:
+    """Whether its check would be that of the main signature over again."""
+    has_own_data = any(each.signature == name for each in options.data.records)
+    if has_own_data or main not in theirs or any(each.writes_variables for each in (*ours.values(), *theirs.values())):
+        return False
+    return all(has_the_keys(side[name], side[main]) and is_copy(side[name], side[main]) for side in (theirs, ours))
+
+
+def has_the_keys(model: Model, main: Model) -> bool:
+    ours, theirs = model.entry_point, main.entry_point
+    return bool(
+        ours and theirs and (ours.inputs.keys(), ours.outputs.keys()) == (theirs.inputs.keys(), theirs.outputs.keys())
+    )
+
+
+def is_copy(model: Model, main: Model) -> bool:
     """Keras exports its function under two names, and a converter need not keep both."""
     try:
         return diff_models(*unfolded_pair(main, model, Options()), Options()).proved
@@ -61,7 +77,7 @@ def _is_copy(model: Model, main: Model) -> bool:
 def _entries(ours: dict[str, Model], theirs: dict[str, Model], options: Options, check: Check) -> dict[str, Entry]:
     """By the words for what each is about. It stops at the first difference."""
     main, entries = next(iter(ours)), dict[str, Entry]()
-    stated = dict(_options_of_each(ours, options))
+    stated = dict(options_of_each(ours, options))
     for name, model in ours.items():
         arguments = model, theirs[name], stated[name]
         entries[repr(name)] = check(*arguments) if name == main else _tried(check, *arguments)
@@ -129,7 +145,7 @@ def _without_a_check(before: Model, after: Model, options: Options, verdict: Ver
     return Entry(after.label, before.label, Status(verdict), reason, result, Size(*before.size), Size(*after.size))
 
 
-def _options_of_each(models: Mapping[str, Model], options: Options) -> Iterator[tuple[str, Options]]:
+def options_of_each(models: Mapping[str, Model], options: Options) -> Iterator[tuple[str, Options]]:
     """What is said of an input of the first signature also holds for those with its key, type and shape."""
     (main, first), *others = models.items()
     records = options.data.records

@@ -9,9 +9,10 @@ import graphcheck.fuzz.patterns  # noqa: F401
 from graphcheck.engines.loading import open_model
 from graphcheck.errors import UnsupportedError
 from graphcheck.formats import tflite_writer
+from graphcheck.formats.onnx_lowering import lower
 from graphcheck.fuzz.sketch import registered_patterns
 from graphcheck.ir import Annotation, GraphBuilder, Range
-from graphcheck.ops.lite.quantized import INTEGER_OP
+from graphcheck.ops.lite.quantized import INT8_ONLY, INTEGER_OP
 from tests.passes.rewrites import feeds_for, on_pattern, run, transformed
 
 rng = np.random.default_rng(0)
@@ -122,14 +123,42 @@ def test_float_op(op):
     assert_agrees(built(BUILDS[op]))
 
 
-@pytest.mark.parametrize("op", INTEGER_OP)
-def test_integer_kernel_is_within_a_step_of_litert(op):
-    graph = built(WITH_INTEGER_KERNELS[op])
+WITH_INT8_KERNELS = {
+    **WITH_INTEGER_KERNELS,
+    **{op: call(op, weights(2, 4, 4, 3)) for op in ("BatchMatMul", "BatchMatMulV2")},
+    "lite.TransposeConv": lambda g, x: g.op(
+        "lite.TransposeConv", [2, 8, 12, 3], weights(3, 3, 3, 4), x, strides=(2, 2), padding="SAME"
+    ),
+    "lite.Gelu": call("lite.Gelu"),
+    "MatMul": lambda g, x: g.MatMul(g.Reshape(x, [-1, 4]), weights(3, 4), transpose_b=True),
+    "Pack": lambda g, x: g.Pack([x, weights(2, 4, 6, 4)], axis=1),
+    "ReverseV2": call("ReverseV2", [2]),
+    "Sum": call("Sum", [3]),
+    "Elu": call("Elu"),
+}
+
+
+def on_integer_kernels(op, steps="quantize"):
+    graph = built(WITH_INT8_KERNELS[op])
     ranges = {"x": Range(-2, 2), graph.outputs[0]: Range(-3, 3.5)}
-    graph = transformed("quantize", graph.but(annotations={k: Annotation(range=v) for k, v in ranges.items()})).graph
-    assert INTEGER_OP[op] in graph.compute_ops()
-    step = next(node["scales"][-1] for node in graph if node.op == INTEGER_OP[op])
+    graph = transformed(steps, graph.but(annotations={k: Annotation(range=v) for k, v in ranges.items()})).graph
+    return graph, next(node["scales"][-1] for node in graph if node.op == INTEGER_OP[op])
+
+
+@pytest.mark.parametrize("op", [op for op in INTEGER_OP if op not in INT8_ONLY])
+def test_uint8_kernel_is_within_a_step_of_litert(op):
+    graph, step = on_integer_kernels(op)
     assert_agrees(graph, atol=1.01 * step)
+
+
+@pytest.mark.parametrize("op", INTEGER_OP)
+def test_int8_kernel_is_within_a_step_of_litert_and_of_its_qdq_form(op):
+    graph, step = on_integer_kernels(op, "choose_int8_storage quantize")
+    assert {node["Tresult"].name for node in graph if node.op == INTEGER_OP[op]} == {"int8"}
+    assert_agrees(graph, atol=1.01 * step)
+    feeds, qdq = feeds_for(graph), open_model(lower(graph, graph.inputs, graph.outputs))
+    for got, expected in zip(qdq.run(feeds, graph.outputs).values(), run(graph, feeds), strict=True):
+        np.testing.assert_allclose(got, expected, atol=1.01 * step)
 
 
 def test_shuffled_weights():

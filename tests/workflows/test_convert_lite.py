@@ -118,11 +118,13 @@ def test_ranges_that_clip_the_signal_leave_no_file(out):
 
 
 def test_a_faulty_conversion_leaves_the_old_file(out, monkeypatch):
-    def with_wrong_bias(graph, sizes, write=tflite_writer.to_bytes):
+    def with_wrong_bias(parts, write=tflite_writer.parts_to_bytes):
+        graph = parts[0].graph
         bias = graph[graph["y"].inputs[2]]
-        return write(graph.with_node(bias.with_attrs(value=Literal.of(bias.literal.array + np.float32(0.01)))), sizes)
+        wrong = graph.with_node(bias.with_attrs(value=Literal.of(bias.literal.array + np.float32(0.01))))
+        return write([tflite_writer.Part(wrong)])
 
-    monkeypatch.setattr(tflite_writer, "to_bytes", with_wrong_bias)
+    monkeypatch.setattr(tflite_writer, "parts_to_bytes", with_wrong_bias)
     out.write_text("old")
     assert convert(dense(), out).verdict == "different"
     assert out.read_text() == "old"

@@ -6,11 +6,13 @@ import numpy as np
 from onnx import ModelProto
 
 from graphcheck.errors import UnsupportedError
-from graphcheck.formats.onnx_lowering.builder import RULES, OnnxNode
+from graphcheck.formats.onnx_lowering.builder import RULES, Builder, OnnxNode
 from graphcheck.formats.onnx_lowering.fusion import fold_into_convolutions
+from graphcheck.formats.onnx_lowering.lite import LITE_RULES
 from graphcheck.formats.onnx_lowering.lowering import Lowering, assemble, needed_nodes
 from graphcheck.ir import FLOATS, INTEGERS, PLACEHOLDERS, DType, Graph, Literal, Node, Shape, execution_order
 from graphcheck.ir.flattening import flatten, writes_variables
+from graphcheck.ir.names import NameSupply
 from graphcheck.ir.traversal import CONTROL_FLOW, gated_nodes
 from graphcheck.ops.inference import KERNEL_FAULTS, as_outputs, infer, is_pure
 from graphcheck.ops.registry import GROWS, OPS
@@ -21,15 +23,22 @@ _CHECKS = ("CheckNumerics", "CheckNumericsV2", "EnsureShape", "Print")
 
 
 def lower(
-    graph: Graph, inputs: Sequence[str], outputs: Sequence[str], shapes: Mapping[str, Shape] | None = None
+    graph: Graph,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    shapes: Mapping[str, Shape] | None = None,
+    names: Mapping[str, str] | None = None,
 ) -> ModelProto:
     """The part between those tensors, under the same tensor names. `shapes` override what the inputs declare.
 
-    Assertions and logging are left out, and constant expressions are computed.
+    Inputs and outputs can be given other `names`. Assertions and logging are left out, and constant expressions are
+    computed.
     """
     statics = infer(graph, wanted=inputs, fed=inputs)
     given = {name: Static(statics[name].dtype, (shapes or {}).get(name, statics[name].shape)) for name in inputs}
-    lowering = Lowering(_for_inference(flatten(graph, inputs, outputs), inputs, outputs), given, outputs)
+    lowering = Lowering(
+        _for_inference(flatten(graph, inputs, outputs), inputs, outputs), given, outputs, RULES | LITE_RULES
+    )
     _refuse_declined(lowering)
     for name in (*inputs, *outputs):
         if (dtype := lowering.values.get(name, Static()).dtype) not in _INTERFACE_TYPES:
@@ -51,7 +60,15 @@ def lower(
             b.nodes.append(OnnxNode("Identity", (value.name,), (tensor,), {}))
         results[name] = value.shape
     nodes = fold_into_convolutions(b, needed_nodes(b.nodes, results), results)
-    return assemble(b, nodes, {name: static.shape for name, static in given.items()}, results, renamed)
+    spelt = _with_names(b, renamed, names or {})
+    return assemble(b, nodes, {name: static.shape for name, static in given.items()}, results, spelt)
+
+
+def _with_names(b: Builder, renamed: Mapping[str, str], names: Mapping[str, str]) -> dict[str, str]:
+    """An inner tensor steps aside for an input or an output that is to have its name."""
+    spelt = {name: renamed.get(name, name) for name in b.dtypes}
+    supply, wanted = NameSupply({*spelt.values(), *names.values()}), set(names.values())
+    return {own: names.get(name) or (supply.fresh(name) if name in wanted else name) for own, name in spelt.items()}
 
 
 def _for_inference(graph: Graph, inputs: Sequence[str], outputs: Sequence[str]) -> Graph:

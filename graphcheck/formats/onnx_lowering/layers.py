@@ -31,7 +31,7 @@ def _flat(pads: Pads) -> list[int]:
     return [pair[side] for side in (0, 1) for pair in pads]
 
 
-def _geometry(window: Window, sizes: Dims) -> dict[str, Any]:
+def geometry_of(window: Window, sizes: Dims) -> dict[str, Any]:
     attrs = {"kernel_shape": window.sizes, "strides": window.strides}
     axes = list(zip(sizes, window.spans, window.strides, strict=True))
     if window.padding != "SAME" or all(size is not None or 1 in (span, stride) for size, span, stride in axes):
@@ -61,7 +61,7 @@ def _convolve(b: Builder, x: Value, filters: Value, attrs: dict[str, Any], group
     def layer(stored: Value) -> Value:
         channels, (depth,) = stored.dims[1], _known(filters.dims[-2:-1])
         count = groups or (channels or depth) // depth
-        geometry = _geometry(window, stored.dims[2:])
+        geometry = geometry_of(window, stored.dims[2:])
         return b.Conv(stored, _onnx_filters(b, filters), group=count, dilations=window.dilations, **geometry)
 
     result = channels_first(b, x, attrs["data_format"], layer)
@@ -121,7 +121,7 @@ def _pool(b: Builder, op: str, x: Value, attrs: dict[str, Any]) -> Value:
     sizes = layout.spatial_part(attrs["ksize"], "ksize", 1)
     window = Window.of(sizes, attrs["strides"], attrs["padding"], layout, (), attrs.get("explicit_paddings", ()))
     return channels_first(
-        b, x, attrs["data_format"], lambda stored: b.op(op, stored, **_geometry(window, stored.dims[2:]))
+        b, x, attrs["data_format"], lambda stored: b.op(op, stored, **geometry_of(window, stored.dims[2:]))
     )
 
 

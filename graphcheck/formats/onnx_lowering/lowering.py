@@ -12,7 +12,7 @@ from graphcheck.ir import INTEGERS, DType, Graph, Node, Shape, execution_order
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.traversal import CONTROL_FLOW, gated_nodes
 from graphcheck.ops.inference import KERNEL_FAULTS, infer_node
-from graphcheck.ops.registry import Refusal
+from graphcheck.ops.registry import Keyworded, Refusal
 from graphcheck.ops.static import Static, Unknown
 
 _IR_VERSION = 8
@@ -23,8 +23,10 @@ _FOR_ANY_TYPE = ("Identity", "IdentityN", "Assert", "DisableCopyOnRead")
 class Lowering:
     """The outputs of a node that is declined enter the ONNX nodes from outside, as the `given` tensors do."""
 
-    def __init__(self, graph: Graph, given: Mapping[str, Static], wanted: Sequence[str]) -> None:
-        self.graph, self.given = graph, given
+    def __init__(
+        self, graph: Graph, given: Mapping[str, Static], wanted: Sequence[str], rules: Mapping[str, Keyworded] = RULES
+    ) -> None:
+        self.graph, self.given, self._rules = graph, given, rules
         self.outside = set(given)
         self.builder = Builder(NameSupply({*graph.nodes, *given}))
         self.values = {name: self.builder.outside(name, static) for name, static in given.items()}
@@ -58,11 +60,11 @@ class Lowering:
     def _lower(self, node: Node, inputs: list[Value], statics: list[Static]) -> list[Value]:
         if statics and not node.stateful and all(static.value is not None for static in statics):
             return [self.builder.const(static.value, static.dtype) for static in statics]
-        only_if(node.op in RULES, "it has no lowering")
+        only_if(node.op in self._rules, "it has no lowering")
         if node.op not in _FOR_ANY_TYPE:
             for dtype in {each.dtype for each in (*inputs, *statics)} - _TYPES:
                 raise Declined(f"it has no lowering for {dtype}")
-        rule = RULES[node.op]
+        rule = self._rules[node.op]
         results = rule.function(self.builder, *inputs, **rule.select(node.all_attrs))
         return [results] if isinstance(results, Value) else list(results)
 

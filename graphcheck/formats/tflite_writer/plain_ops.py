@@ -18,7 +18,6 @@ class _Builtin:
     """The attribute that each option is taken from."""
     int32: tuple[int, ...] = ()
     """The operands that TensorFlow also allows as int64."""
-    version: int = 1
     takes: Callable[[Node, Subgraph], bool] = lambda node, out: True
     """Whether LiteRT's kernel does all that this node asks of TensorFlow's."""
 
@@ -27,7 +26,7 @@ class _Builtin:
             raise UnsupportedError("in this form")
         inputs = [out.as_int32(tensor) if at in self.int32 else tensor for at, tensor in enumerate(node.inputs)]
         fields = {name: node[attribute] for name, attribute in self.fields.items()}
-        out.emit(self.name, inputs, node.outputs, self.options, version=self.version, **fields)
+        out.emit(self.name, inputs, node.outputs, self.options, **fields)
 
 
 _BARE = """
@@ -80,7 +79,7 @@ _BUILTINS: Mapping[str, _Builtin] = {
     "ArgMax": _Builtin("ARG_MAX", "ArgMaxOptions", {"outputType": "output_type"}),
     "ArgMin": _Builtin("ARG_MIN", "ArgMinOptions", {"outputType": "output_type"}),
     "BatchToSpaceND": _Builtin("BATCH_TO_SPACE_ND", int32=(1, 2), takes=_blocks_are_spatial),
-    "BroadcastTo": _Builtin("BROADCAST_TO", version=2),
+    "BroadcastTo": _Builtin("BROADCAST_TO"),
     "Bucketize": _Builtin("BUCKETIZE", "BucketizeOptions", {"boundaries": "boundaries"}),
     "Cumsum": _Builtin("CUMSUM", "CumsumOptions", {"exclusive": "exclusive", "reverse": "reverse"}, (1,)),
     "DepthToSpace": _Builtin("DEPTH_TO_SPACE", "DepthToSpaceOptions", {"blockSize": "block_size"}),
@@ -90,6 +89,7 @@ _BUILTINS: Mapping[str, _Builtin] = {
         {"min": "min", "max": "max", "numBits": "num_bits", "narrowRange": "narrow_range"},
     ),
     "Gather": _Builtin("GATHER", "GatherOptions"),
+    "lite.Gelu": _Builtin("GELU", "GeluOptions", {"approximate": "approximate"}),
     "LeakyRelu": _Builtin("LEAKY_RELU", "LeakyReluOptions", {"alpha": "alpha"}),
     "LRN": _Builtin(
         "LOCAL_RESPONSE_NORMALIZATION",

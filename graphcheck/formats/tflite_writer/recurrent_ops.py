@@ -91,7 +91,7 @@ def _lstm_cell(node: Node, out: Subgraph) -> None:
     x, h, weights, bias, c = node.inputs
     inputs = [x, _private(h, node, out), weights, bias, _private(c, node, out)]
     workspace = [out.scratch(f"{node.name}/workspace", out.static(t).dtype or DType.float32, None) for t in (h, c)]
-    out.emit("LSTM", inputs, [*node.outputs, *workspace], "LSTMOptions", version=2, kernelType="BASIC", **_TANH)
+    out.emit("LSTM", inputs, [*node.outputs, *workspace], "LSTMOptions", kernelType="BASIC", **_TANH)
     _state_grids(node, inputs, out)
 
 

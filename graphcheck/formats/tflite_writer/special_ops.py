@@ -9,7 +9,7 @@ from graphcheck.errors import UnsupportedError
 from graphcheck.formats.tflite_writer.subgraph import Subgraph
 from graphcheck.formats.tflite_writer.writer import writes
 from graphcheck.ir import DType, Node
-from graphcheck.ops.lite.quantized import FLOAT_OP, INTEGER_OP
+from graphcheck.ops.lite.quantized import FLOAT_OP, INTEGER_OP, conversion_grid
 
 _POOLS = {
     **dict.fromkeys(("AvgPool", "lite.AveragePool"), "AVERAGE_POOL_2D"),
@@ -51,7 +51,8 @@ def _requantize(node: Node, out: Subgraph) -> None:
 def _conversion(node: Node, out: Subgraph) -> None:
     encodes = node.op == "lite.Quantize"
     out.emit("QUANTIZE" if encodes else "DEQUANTIZE", node.inputs, node.outputs)
-    out.quantized(node.name if encodes else node.inputs[0], node["scale"], node["zero_point"])
+    grid = conversion_grid(node.all_attrs)
+    out.quantized(node.name if encodes else node.inputs[0], grid.scale, grid.zero_point, grid.axis)
 
 
 def _spatial(node: Node, name: str) -> Sequence[int]:
@@ -82,8 +83,7 @@ def _conv(node: Node, out: Subgraph) -> None:
 def _depthwise_conv(node: Node, out: Subgraph) -> None:
     inner, outer = ((out.static(tensor).shape or (None,))[-1] for tensor in node.inputs[:2])
     fields = {**_sliding(node), "depthMultiplier": outer // inner if inner and outer else 0}
-    version = 1 if set(node["dilations"]) == {1} else 2
-    out.emit("DEPTHWISE_CONV_2D", node.inputs, node.outputs, "DepthwiseConv2DOptions", version=version, **fields)
+    out.emit("DEPTHWISE_CONV_2D", node.inputs, node.outputs, "DepthwiseConv2DOptions", **fields)
 
 
 @writes("lite.TransposeConv")
@@ -102,7 +102,7 @@ def _fully_connected(node: Node, out: Subgraph) -> None:
     inputs, outputs = [*node.inputs, None][:3], node.outputs
     fields: dict[str, Any] = {"fusedActivationFunction": node["activation"]}
     if node.get("shuffled"):
-        fields |= {"weightsFormat": "SHUFFLED4x16INT8", "version": 2}
+        fields |= {"weightsFormat": "SHUFFLED4x16INT8"}
         outputs.append(out.scratch(f"{node.name}/workspace", DType.uint8, out.static(node.inputs[0]).shape))
     out.emit("FULLY_CONNECTED", inputs, outputs, "FullyConnectedOptions", **fields)
 

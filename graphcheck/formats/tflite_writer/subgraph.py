@@ -1,4 +1,4 @@
-"""The tables of a TFLite file, filled in an operator at a time. Tensors go by their names in the graph."""
+"""A subgraph of a TFLite file, filled in an operator at a time. Tensors go by their names in the graph."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,13 +8,13 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from graphcheck.errors import UnsupportedError
+from graphcheck.formats.tflite_writer.tables import File, table
+from graphcheck.formats.tflite_writer.versions import version_of
 from graphcheck.ir import Array, DType, Graph, Literal, execution_order
 from graphcheck.ir.names import NameSupply
 from graphcheck.ops.static import Static
 
-_SCHEMA_VERSION = 3
 _OMITTED = -1
-_ALIGNMENT = 16
 _STORABLE = frozenset(DType[name] for name in ["float32", "int8", "int16", "int32", "int64", "uint8", "bool"])
 _FLOAT_KERNELS = """
     AVERAGE_POOL_2D BATCH_MATMUL CONV_3D MAX_POOL_2D RELU RELU6 RESIZE_NEAREST_NEIGHBOR ROUND SQUARE
@@ -51,18 +51,11 @@ def _field(name: str, value: Any) -> Any:
     return getattr(_ENUMERATIONS[name], value) if isinstance(value, str) else value
 
 
-class _AlignedBuffer(schema.BufferT):  # type: ignore[misc]
-    """Kernels read weights in place, so they have to start on a boundary."""
-
-    def Pack(self, builder: Any) -> Any:
-        builder.Prep(_ALIGNMENT, 0 if self.data is None else len(self.data))
-        return super().Pack(builder)
-
-
 class Subgraph:
     """`statics` leave free sizes open. `examples` fill them in, for the shapes that the model starts with."""
 
-    def __init__(self, graph: Graph, statics: Mapping[str, Static], examples: Mapping[str, Static]) -> None:
+    def __init__(self, graph: Graph, statics: Mapping[str, Static], examples: Mapping[str, Static], file: File) -> None:
+        self._file = file
         self._statics, self._examples = dict(statics), examples
         self._names = NameSupply(graph.nodes)
         self._constants = {node.name: node.literal for node in graph if node.literal and node.name not in graph.inputs}
@@ -72,8 +65,8 @@ class Subgraph:
         self._indices: dict[str, int] = {}
         self._tensors: list[Any] = []
         self._operators: list[Any] = []
-        self._codes: dict[tuple[str, str, int], int] = {}
-        self._buffers: dict[bytes, int] = {b"": 0}
+        self._kinds: list[tuple[str, str]] = []
+        """The builtin and the custom name of each operator."""
 
     def _fresh(self, stem: str) -> str:
         return self._names.fresh(stem.replace(":", "_"))
@@ -129,9 +122,11 @@ class Subgraph:
         """`tensor` needs no operator, because it is `source`."""
         self._same_as[tensor] = self._same_as.get(source, source)
 
-    def quantized(self, tensor: str, scale: float, zero_point: int) -> None:
-        self._tensors[self.index(tensor)].quantization = _table(
-            "QuantizationParameters", scale=[scale], zeroPoint=[zero_point]
+    def quantized(self, tensor: str, scale: Array | float, zero_point: Array | float, axis: int | None = 0) -> None:
+        scales = np.ravel(scale).astype(np.float32)
+        zero_points = np.full(scales.size, zero_point, np.int64)
+        self._tensors[self.index(tensor)].quantization = table(
+            "QuantizationParameters", scale=scales, zeroPoint=zero_points, quantizedDimension=axis or 0
         )
 
     def emit(
@@ -140,18 +135,16 @@ class Subgraph:
         inputs: Sequence[str | None],
         outputs: Sequence[str],
         options: str = "",
-        *,
-        version: int = 1,
         **fields: Any,
     ) -> None:
         """Names are the schema's. An input of None is omitted, and an enumerated field is given as its name."""
         dtype = self._statics[inputs[0]].dtype if inputs and inputs[0] else None
         if dtype and builtin in _NO_KERNEL.get(dtype, ()):
             raise UnsupportedError(f"on {dtype}")
-        operator = self._operator((builtin, "", version), inputs, outputs)
+        operator = self._operator((builtin, ""), inputs, outputs)
         if options:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, options)
-            operator.builtinOptions = _table(options, **{name: _field(name, each) for name, each in fields.items()})
+            operator.builtinOptions = table(options, **{name: _field(name, each) for name, each in fields.items()})
 
     def intermediates(self, tensors: Sequence[str]) -> None:
         """Of the last operator: tensors that only tell its kernel the grids of what it computes inside."""
@@ -159,16 +152,16 @@ class Subgraph:
 
     def emit_custom(self, name: str, inputs: Sequence[str], outputs: Sequence[str], **options: int) -> None:
         packed = flatbuffers.flexbuffers.Dumps(options)
-        self._operator(("CUSTOM", name, 1), inputs, outputs).customOptions = np.frombuffer(packed, np.uint8)
+        self._operator(("CUSTOM", name), inputs, outputs).customOptions = np.frombuffer(packed, np.uint8)
 
-    def _operator(self, code: tuple[str, str, int], inputs: Sequence[str | None], outputs: Sequence[str]) -> Any:
-        operator = _table(
+    def _operator(self, kind: tuple[str, str], inputs: Sequence[str | None], outputs: Sequence[str]) -> Any:
+        operator = table(
             "Operator",
-            opcodeIndex=self._codes.setdefault(code, len(self._codes)),
             inputs=[_OMITTED if tensor is None else self.index(tensor) for tensor in inputs],
             outputs=[self.index(tensor) for tensor in outputs],
         )
         self._operators.append(operator)
+        self._kinds.append(kind)
         return operator
 
     def index(self, tensor: str) -> int:
@@ -180,13 +173,13 @@ class Subgraph:
 
     def _tensor(self, name: str) -> Any:
         static, literal = self._statics[name], self._constants.get(name)
-        table = _table("Tensor", name=name, type=_type_code(static.dtype), hasRank=static.shape is not None)
-        table.shape = [1 if size is None else size for size in self._examples.get(name, static).shape or ()]
-        if static.shape and None in static.shape and len(static.shape) == len(table.shape):
-            table.shapeSignature = [-1 if size is None else size for size in static.shape]
+        made = table("Tensor", name=name, type=_type_code(static.dtype), hasRank=static.shape is not None)
+        made.shape = [1 if size is None else size for size in self._examples.get(name, static).shape or ()]
+        if static.shape and None in static.shape and len(static.shape) == len(made.shape):
+            made.shapeSignature = [-1 if size is None else size for size in static.shape]
         if literal:
-            table.buffer = self._buffers.setdefault(literal.array.tobytes(), len(self._buffers))
-        return table
+            made.buffer = self._file.buffer(literal.array.tobytes())
+        return made
 
     # The whole
 
@@ -211,48 +204,20 @@ class Subgraph:
         self.emit("SHAPE", [tensor], [shape], "ShapeOptions", outType=DType.int32)
         return shape
 
-    def to_bytes(self, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
-        fed = [self.index(name) for name in inputs]
-        taken = [*fed, *(self.index(name) for name in outputs if name not in self._same_as)]
-        fetched: list[int] = []
-        for name in outputs:
-            fetched.append(self._output(name, [*taken, *fetched]))
-        main = _table(
-            "SubGraph", name="main", tensors=self._tensors, operators=self._operators, inputs=fed, outputs=fetched
+    def finish(self, name: str, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> dict[str, int]:
+        """Adds it to the file, with these names for its inputs and outputs. Gives the index of each."""
+        fed = {tensor: self.index(tensor) for tensor in inputs}
+        taken = [*fed.values(), *(self.index(tensor) for tensor in outputs if tensor not in self._same_as)]
+        fetched: dict[str, int] = {}
+        for tensor in outputs:
+            fetched[tensor] = self._output(tensor, [*taken, *fetched.values()])
+        ends = fed | fetched
+        for tensor, spelt in {**inputs, **outputs}.items():
+            self._tensors[ends[tensor]].name = spelt
+        for operator, (builtin, custom) in zip(self._operators, self._kinds, strict=True):
+            operator.opcodeIndex = self._file.code(builtin, custom, version_of(builtin, operator, self._tensors))
+        sides = {"inputs": list(fed.values()), "outputs": list(fetched.values())}
+        self._file.subgraphs.append(
+            table("SubGraph", name=name, tensors=self._tensors, operators=self._operators, **sides)
         )
-        ends = {"inputs": zip(inputs, fed, strict=True), "outputs": zip(outputs, fetched, strict=True)}
-        maps = {side: [_table("TensorMap", name=n, tensorIndex=i) for n, i in pairs] for side, pairs in ends.items()}
-        model = _table(
-            "Model",
-            version=_SCHEMA_VERSION,
-            description="graphcheck",
-            subgraphs=[main],
-            operatorCodes=[_operator_code(*code) for code in self._codes],
-            buffers=[_buffer(content) for content in self._buffers],
-            signatureDefs=[_table("SignatureDef", signatureKey="serving_default", **maps)],
-        )
-        builder = flatbuffers.Builder(sum(map(len, self._buffers)) + 1024)
-        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-        return bytes(builder.Output())
-
-
-def _table(kind: str, /, **fields: Any) -> Any:
-    table = getattr(schema, f"{kind}T")()
-    if unknown := fields.keys() - vars(table).keys():
-        raise LookupError(f"the table {kind} has no field {min(unknown)}")
-    vars(table).update(fields)
-    return table
-
-
-def _buffer(content: bytes) -> Any:
-    buffer = _AlignedBuffer()
-    buffer.data = np.frombuffer(content, np.uint8) if content else None
-    return buffer
-
-
-def _operator_code(builtin: str, custom: str, version: int) -> Any:
-    number = getattr(schema.BuiltinOperator, builtin)
-    legacy = min(number, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
-    return _table(
-        "OperatorCode", builtinCode=number, deprecatedBuiltinCode=legacy, customCode=custom or None, version=version
-    )
+        return ends

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphcheck.ir import Array, Computed
 from graphcheck.ir.signatures import declare
-from graphcheck.ops.registry import ELEMENTWISE, op, require
+from graphcheck.ops.registry import ELEMENTWISE, OPS, op, require
 from graphcheck.ops.static import broadcast, same_as_input
 
 CLAMPS: Mapping[str, tuple[float, float]] = {
@@ -20,6 +20,7 @@ CLAMPS: Mapping[str, tuple[float, float]] = {
 
 ACTIVATION_OPS: Mapping[str, str] = {"RELU": "Relu", "RELU_N1_TO_1": "lite.Relu1", "RELU6": "Relu6"}
 ACTIVATION = ("string", "NONE")
+GELU_CUBIC = 0.044715
 
 _ARITHMETIC = {"lite.Add": np.add, "lite.Sub": np.subtract, "lite.Mul": np.multiply, "lite.Div": np.divide}
 _SMOOTHING: Mapping[str, np.ufunc] = {"ADD": np.add, "MAXIMUM": np.maximum}
@@ -43,6 +44,7 @@ for _name, _function in _ARITHMETIC.items():
 
 declare("lite.Relu1", "x:T", "y:T", T="type")
 declare("lite.HardSwish", "x:T", "y:T", T="type")
+declare("lite.Gelu", "x:T", "y:T", T="type", approximate=("bool", False))
 declare("lite.PRelu", "x:T alpha:T", "y:T", T="type")
 declare("lite.L2Normalization", "x:T", "y:T", T="type", form=("string", "MAXIMUM"), epsilon=("float", 1e-12))
 
@@ -55,6 +57,13 @@ def relu1(x: Array) -> Computed:
 @op("lite.HardSwish", shape=same_as_input, traits={ELEMENTWISE})
 def hard_swish(x: Array) -> Computed:
     return x * activate(x + x.dtype.type(3), "RELU6") / x.dtype.type(6)
+
+
+@op("lite.Gelu", shape=same_as_input, traits={ELEMENTWISE})
+def gelu(x: Array, *, approximate: bool) -> Computed:
+    if approximate:
+        return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + GELU_CUBIC * x * x * x))) / 2
+    return x * np.asarray(OPS["Erfc"].kernel.function(x * -math.sqrt(0.5))) / 2
 
 
 @op("lite.PRelu", shape=broadcast, traits={ELEMENTWISE})

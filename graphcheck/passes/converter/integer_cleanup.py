@@ -9,8 +9,8 @@ from graphcheck.fidelity import APPROXIMATE, EXACT
 from graphcheck.ir import Array, DType, Node
 from graphcheck.ops.lite.pointwise import ACTIVATION_OPS, CLAMPS
 from graphcheck.ops.lite.quantized import FLOAT_OP, INTEGER_OP, shuffle
+from graphcheck.passes.converter.grids import Grid
 from graphcheck.passes.converter.lite_forms import acts_as_scalar, either_order, some_constant
-from graphcheck.passes.converter.quantization import Grid
 from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 

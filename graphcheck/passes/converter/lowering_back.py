@@ -1,5 +1,6 @@
 """Turning float lite ops back into TensorFlow's, so that a GraphDef can hold them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from graphcheck.errors import UnsupportedError
 from graphcheck.fidelity import ROUNDING
 from graphcheck.ir import DType, Node
+from graphcheck.ops.lite.pointwise import GELU_CUBIC
 from graphcheck.ops.lite.quantized import FLOAT_OP
 from graphcheck.passes.converter.lite_forms import activated, reshaped, transposed
 from graphcheck.passes.registry import rule
@@ -129,3 +131,12 @@ def unfused_prelu(node: Node, rw: Rewriter) -> str:
 @in_tensorflow("lite.HardSwish")
 def _hard_swish(node: Node, rw: Rewriter) -> str:
     return rw.RealDiv(rw.Mul(*node.inputs, rw.Relu6(rw.AddV2(*node.inputs, 3))), 6)
+
+
+@in_tensorflow("lite.Gelu")
+def _gelu(node: Node, rw: Rewriter) -> str:
+    x = node.inputs[0]
+    if not node["approximate"]:
+        return rw.Mul(rw.Mul(x, 0.5), rw.Erfc(rw.Mul(x, -math.sqrt(0.5))))
+    cubic = rw.AddV2(x, rw.Mul(rw.Mul(rw.Square(x), x), GELU_CUBIC))
+    return rw.Mul(rw.Mul(x, 0.5), rw.AddV2(rw.Tanh(rw.Mul(cubic, math.sqrt(2 / math.pi))), 1))

@@ -1,5 +1,7 @@
 """The order in which the converter's passes run. Each phase is a set that runs until none of its passes fires."""
 
+from dataclasses import replace
+
 from graphcheck.passes.driver import Step
 from graphcheck.passes.pipeline import named_pipeline, parse_pipeline
 
@@ -11,7 +13,7 @@ _PREPARE = """
 """
 _IDENTIFY = """
     identify_dilated_conv identify_l2_normalization identify_l2_pool identify_relu1 identify_prelu
-    unpartition_embedding_lookup
+    unpartition_embedding_lookup identify_gelu
 """
 _GENERAL = """
     convert_expand_dims_to_reshape convert_squeeze_to_reshape convert_trivial_addn_to_add
@@ -31,13 +33,16 @@ _GENERAL = """
     resolve_pad_v2_attributes resolve_space_to_batch_nd_attributes resolve_batch_to_space_nd_attributes
     expand_for_tflite
 """
+_KERAS_LAYERS = """
+    identify_hard_swish simplify_centred_variance remove_trivial_transpose resolve_reshape_target
+    convert_batch_matmul_to_dense move_binary_operator_before_split
+"""
 _FINISH = "fuse_activation_functions convert_pure_conv_to_depthwise ensure_bias_vectors"
 _GROUP = """
     group_bidirectional_sequence_lstm group_bidirectional_sequence_rnn
     group_dynamic_bidirectional_sequence_lstm group_dynamic_bidirectional_sequence_rnn
 """
-LSTM_CELLS = "lite: LSTM cells"
-"""The name of a phase that an eight-bit conversion leaves out: a cell's separate ops quantize on any ranges."""
+_CELLS = "identify_lstm_cell split_lstm_cell_inputs"
 
 
 def phase(name: str, passes: str) -> Step:
@@ -54,11 +59,29 @@ def lite() -> list[Step]:
         *parse_pipeline(_FOLD),
         # Patterns are recognised before the general set rearranges their parts.
         phase("lite: identify", _IDENTIFY),
-        phase("lite: lower and simplify", _GENERAL),
-        phase(LSTM_CELLS, "identify_lstm_cell split_lstm_cell_inputs"),
+        phase("lite: Keras layers", _KERAS_LAYERS),
+        phase("lite: lower and simplify", f"{_GENERAL} remove_trivial_transpose resolve_reshape_target"),
+        phase("lite: LSTM cells", _CELLS),
         phase("lite: fuse activations", _FINISH),
         phase("lite: group directions", _GROUP),
     ]
+
+
+def _lite_without(passes: str) -> list[Step]:
+    left_out = passes.split()
+    kept = [(step, tuple(each for each in step.invocations if each.pass_.name not in left_out)) for step in lite()]
+    return [replace(step, invocations=invocations) for step, invocations in kept if invocations]
+
+
+def lite_for_uint8() -> list[Step]:
+    """A cell's separate ops quantize on any ranges. One scale for each tensor is too coarse for attention's weights."""
+    return _lite_without(f"{_CELLS} {_KERAS_LAYERS}")
+
+
+def lite_for_int8(*, recurrent_ops: bool) -> list[Step]:
+    """A batch of products has an int8 kernel of its own, and so has a product where a quotient has none."""
+    steps = _lite_without(f"{_CELLS} unroll_batch_matmul {'' if recurrent_ops else f'resolve_svdf_cluster {_GROUP}'}")
+    return [*steps, *parse_pipeline("convert_division_to_product merge_duplicate_nodes")]
 
 
 def ranges_from_fake_quants() -> list[Step]:

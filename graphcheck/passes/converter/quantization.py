@@ -1,133 +1,48 @@
 """Passes that put a graph with ranges on integer kernels, and take it off them again."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-
 import numpy as np
 
 from graphcheck.fidelity import EXACT, QUANTIZING
-from graphcheck.ir import Annotation, DType, Graph, Node, Origin, Quantization, Range
+from graphcheck.ir import Annotation, DType, Graph, Node, Origin
 from graphcheck.ir.names import NameSupply
 from graphcheck.ops.lite.pointwise import ACTIVATION_OPS
-from graphcheck.ops.lite.quantized import FLOAT_OP, INTEGER_OP, KEEP_THE_GRID, float_form, grid_of
+from graphcheck.ops.lite.quantized import FLOAT_OP, INT8_ONLY, INTEGER_OP, KEEP_THE_GRID, float_form
+from graphcheck.passes.converter.grids import (
+    CODES,
+    KERNEL_RANGES,
+    NO_RANGE,
+    Grid,
+    Operand,
+    as_codes,
+    coded,
+    integer_op,
+    recorded_grid,
+    storage_of,
+)
+from graphcheck.passes.converter.int8_kernels import on_int8_kernel
 from graphcheck.passes.converter.lite_forms import AFFINE
-from graphcheck.passes.converter.ranges import FAKE_QUANT, FIXED_RANGES, range_of
+from graphcheck.passes.converter.ranges import FAKE_QUANT
 from graphcheck.passes.converter.state_routes import carries_state
 from graphcheck.passes.job import Job
 from graphcheck.passes.registry import graph_pass, rule
-from graphcheck.passes.rewriter import Declined, Replacement, Rewriter
-from graphcheck.records import record
+from graphcheck.passes.rewriter import Replacement, Rewriter
 
-NO_RANGE = "has no range"
-CODES = "/codes"
-"""Ends the name of the integer tensor that stands for a float one."""
-
-_FIXED_RANGES: Mapping[str, Range] = {**FIXED_RANGES, "LogSoftmax": Range(-255 / 16, 0)}
 _COMPARE_CODES = ("Minimum", "Maximum")
 
 
-@record
-class Grid:
-    """One scale and zero point, as the attributes of a lite op hold them."""
-
-    scale: float
-    zero_point: int
-    dtype: DType = DType.uint8
-
-    @staticmethod
-    def covering(span: Range, dtype: DType = DType.uint8) -> "Grid":
-        """Real 0 is always a code. Sixteen-bit grids are symmetric."""
-        low, high = min(span.low, 0), max(span.high, 0)
-        if dtype is DType.int16:
-            return Grid(float(np.float32(max(-low, high) / 2**15)) or 1.0, 0, dtype)
-        scale = float(np.float32((high - low) / (255 - span.narrow))) or 1 / 255
-        return Grid(scale, min(int(span.narrow - low / scale + 0.5), 255), dtype)
-
-    @staticmethod
-    def of_conversion(node: Node) -> "Grid":
-        return Grid(node["scale"], node["zero_point"], node["T"])
-
-    @staticmethod
-    def of_operand(node: Node, position: int) -> "Grid":
-        return Grid(node["scales"][position], node["zero_points"][position], node["Tcodes"][position])
-
-    @staticmethod
-    def of_result(node: Node) -> "Grid":
-        return Grid(node["scales"][-1], node["zero_points"][-1], node["Tresult"])
-
-    @property
-    def quantization(self) -> Quantization:
-        return grid_of(self.scale, self.zero_point, self.dtype)
-
-    def convert(self, op: str, tensor: str, rw: Rewriter) -> str:
-        name = f"{tensor.replace(':', '_')}{CODES}" if op == "lite.Quantize" else None
-        return rw.op(op, tensor, name=name, scale=self.scale, zero_point=self.zero_point, T=self.dtype)
-
-
-@record
-class _Operand:
-    tensor: str
-    grid: Grid = Grid(0, 0)
-
-
-def _coded(tensor: str, grid: Grid, rw: Rewriter) -> _Operand:
-    rw.annotate(tensor, quantization=grid.quantization)
-    return _Operand(tensor, grid)
-
-
-def _integer_op(node: Node, operands: list[_Operand], grid: Grid, rw: Rewriter) -> list[str]:
-    grids = [*(each.grid for each in operands), grid]
-    made = rw.op(
-        INTEGER_OP[node.op],
-        [each.tensor for each in operands],
-        name=f"{node.name}{CODES}",
-        Tresult=grid.dtype,
-        results=len(node.outputs),
-        scales=[each.scale for each in grids],
-        zero_points=[each.zero_point for each in grids],
-        **{name: value for name, value in node.all_attrs.items() if not name.startswith("_")},
-    )
-    return [_coded(tensor, grid, rw).tensor for tensor in rw.outputs(made)]
-
-
-def _recorded_grid(tensor: str, rw: Rewriter) -> Grid:
-    span, note = range_of(tensor, rw), rw.annotation(tensor)
-    if span is None:
-        raise Declined(f"{tensor} {NO_RANGE}")
-    # Weights that are free to choose avoid code 0, which some fast kernels cannot take twice in a row.
-    return Grid.covering(span if note.range else replace(span, narrow=True), note.storage or DType.uint8)
-
-
-def _as_codes(tensor: str, rw: Rewriter, wanted: Grid | None = None) -> _Operand:
-    if rw.dtype(tensor) is not DType.float32:
-        return _Operand(tensor)
-    if decoded := rw.find_producer(tensor, "lite.Dequantize"):
-        held = _Operand(decoded.inputs[0], Grid.of_conversion(decoded))
-        if wanted in (None, held.grid):
-            return held
-        change = Node(f"{rw.root.name}/operand", "Identity", attrs={"T": DType.float32})
-        return _Operand(_integer_op(change, [held], wanted or held.grid, rw)[0], wanted or held.grid)
-    grid = wanted or _recorded_grid(tensor, rw)
-    if (value := rw.find_constant(tensor)) is not None:
-        codes = grid.quantization.encode(value.astype(np.float64), grid.dtype)
-        return _coded(rw.const(codes, name=f"{tensor.replace(':', '_')}{CODES}"), grid, rw)
-    done = (each for each in rw.readers(tensor) if each.op == "lite.Quantize" and Grid.of_conversion(each) == grid)
-    return _coded(next((each.name for each in done), "") or grid.convert("lite.Quantize", tensor, rw), grid, rw)
-
-
-def _bias_codes(tensor: str, x: Grid, weights: Grid, rw: Rewriter) -> _Operand:
+def _bias_codes(tensor: str, x: Grid, weights: Grid, rw: Rewriter) -> Operand:
     grid = Grid(float(np.float32(x.scale * weights.scale)), 0, DType.int32)
     bias = rw.constant(tensor).astype(np.float64)
     rw.require((np.abs(bias) < grid.scale * 2**30).all(), "the bias does not fit in int32 at this scale")
-    return _coded(rw.const(grid.quantization.encode(bias, grid.dtype), name=f"{tensor}{CODES}"), grid, rw)
+    return coded(rw.const(grid.quantization.encode(bias, grid.dtype), name=f"{tensor}{CODES}"), grid, rw)
 
 
-def _result_grid(node: Node, operands: list[_Operand], rw: Rewriter) -> Grid:
-    if node.op in _FIXED_RANGES:
-        return Grid.covering(_FIXED_RANGES[node.op])
+def _result_grid(node: Node, operands: list[Operand], rw: Rewriter) -> Grid:
+    if node.op in KERNEL_RANGES:
+        return Grid.covering(KERNEL_RANGES[node.op])
     if node.op in KEEP_THE_GRID or (node.op in ACTIVATION_OPS.values() and not rw.annotation(node.name).range):
         return next(each.grid for each in operands if each.grid.scale)
-    return _recorded_grid(node.name, rw)
+    return recorded_grid(node.name, rw)
 
 
 @rule(roots={*INTEGER_OP, FAKE_QUANT}, fidelity=QUANTIZING, aliases=("Quantize",))
@@ -135,22 +50,27 @@ def quantize(node: Node, rw: Rewriter) -> Replacement:
     """op(x) -> Dequantize(the integer op on the codes of x), with constants rounded to their ranges."""
     rw.match(rw.dtype(node.name) is node.get("T", node.get("Tparams", DType.float32)) is DType.float32)
     rw.match(not carries_state(node, rw))
+    storage = rw.annotation(node.name).storage
+    rw.require(storage is not DType.float32, "it is kept in float")
+    if storage is DType.int8 and node.op != FAKE_QUANT:
+        return on_int8_kernel(node, rw)
+    rw.match(node.op not in INT8_ONLY)
     if node.op == FAKE_QUANT:
         rw.require(node["num_bits"] == 8 and not node["narrow_range"], "its grid is not that of uint8")
-        grid = _recorded_grid(node.name, rw)
-        return grid.convert("lite.Dequantize", _as_codes(node.inputs[0], rw, grid).tensor, rw)
+        grid = recorded_grid(node.name, rw)
+        return grid.convert("lite.Dequantize", as_codes(node.inputs[0], rw, grid).tensor, rw)
     # Rounding a variance on its way into a square root would ruin it, and constants are folded anyway.
     rw.require(any(rw.find_constant(tensor) is None for tensor in node.inputs), "it only reads constants")
-    shared = _recorded_grid(node.name, rw) if node.op in _COMPARE_CODES else None
+    shared = recorded_grid(node.name, rw) if node.op in _COMPARE_CODES else None
     tensors = node.inputs[: 2 if node.op in AFFINE else None]
-    coded = {tensor: _as_codes(tensor, rw, shared) for tensor in dict.fromkeys(tensors)}
-    operands = [coded[tensor] for tensor in tensors]
+    made = {tensor: as_codes(tensor, rw, shared) for tensor in dict.fromkeys(tensors)}
+    operands = [made[tensor] for tensor in tensors]
     grid = _result_grid(node, operands, rw)
     narrow = {each.grid.dtype for each in operands} == {DType.uint8}
     rw.require(narrow and (grid.dtype is DType.uint8 or node.op == "lite.FullyConnected"), "it has no 16-bit kernel")
     if node.op in AFFINE and node["N"]:
         operands.append(_bias_codes(node.inputs[2], operands[0].grid, operands[1].grid, rw))
-    return [grid.convert("lite.Dequantize", codes, rw) for codes in _integer_op(node, operands, grid, rw)]
+    return [grid.convert("lite.Dequantize", codes, rw) for codes in integer_op(node, operands, grid, rw)]
 
 
 @rule(roots={*FLOAT_OP, "lite.Dequantize"}, fidelity=QUANTIZING, aliases=("Dequantize",))
@@ -183,7 +103,7 @@ def make_initial_dequantize_operator(graph: Graph, job: Job) -> Graph:
         if not note.range:
             job.declined(node.name, f"{node.name} {NO_RANGE}")
             continue
-        grid = Grid.covering(note.range, note.storage or DType.uint8)
+        grid = Grid.covering(note.range, storage_of(note))
         attrs = {"scale": grid.scale, "zero_point": grid.zero_point, "T": grid.dtype}
         origin = Origin(job.pass_name, (node.name,))
         decoded = Node(names.fresh(f"{node.name}/real"), "lite.Dequantize", (node.name,), attrs, origin=origin)

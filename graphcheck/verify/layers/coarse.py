@@ -13,6 +13,7 @@ from graphcheck import cores, working
 from graphcheck.engines.model import Values
 from graphcheck.ir import Array, is_float
 from graphcheck.verify.interface.pairing import Link
+from graphcheck.verify.layers.corrections import corrected
 from graphcheck.verify.layers.figures import Figures
 from graphcheck.verify.layers.forcing import Forced, Layers
 from graphcheck.verify.layers.measuring import Measured, Measurer, fitted, their_cuts
@@ -68,6 +69,8 @@ class CoarseLayers:
         """Of the layers on branches that only probes have taken."""
         self._unreached: dict[Link, str] = {}
         """Tables with rows that are not their source's, and that no sample looks up."""
+        self._corrections: dict[Link, float] = {}
+        """By how much each layer's bias makes up for the rounding of its weights."""
         self._resized: Witness | None = None
         self.unsteady: set[tuple[int, Link]] = set()
         """The samples and outputs whose size flips within the rounding of their last layer."""
@@ -183,7 +186,7 @@ class CoarseLayers:
         return any(np.isnan(each).any() or largest(unmasked(as_numbers(each))) > POLICY.largest_root for each in values)
 
     def _check(self, trials: Trials, tallies: dict[Link, Tally], rare: Collection[Link] | None) -> Witness | None:
-        """Each round that does not end it drops a wrong match.
+        """Each round that does not end it drops a wrong match, or weights that should not stand in for BEFORE's.
 
         For a probe, `rare` has the layers that no main trial has run. Only those are held to the sharp tests there.
         """
@@ -205,8 +208,30 @@ class CoarseLayers:
                 self._dither_more(suspects, trials, tallies)
             if not (failing := outcomes()):
                 return self._resized
+            if not probe and self._forget_corrected(failing, trials):
+                continue
             if witness := self._settle(failing, tallies, trials):
                 return witness
+
+    def _forget_corrected(self, failing: Iterable[Link], trials: Trials) -> bool:
+        """The weights whose rounding a bias makes up for. Their layers are judged again, against BEFORE's own."""
+        regions = {
+            link: self._before.region(link.before, self.layers.cuts()[0])
+            for link in failing
+            if link not in self._labels
+        }
+        rounded = {name for name, each in self._weights.items() if each.substitute.ndim > 1}
+        read = {link: [n for each in region for n in each.inputs if n in rounded] for link, region in regions.items()}
+        suspects = {link: names for link, names in read.items() if names}
+        runs = map(
+            partial(self.layers.force, whole=self._before.is_coarse), islice(trials(), _CONFIRMING) if suspects else ()
+        )
+        found = dict(corrected(self.layers, self._measurer, suspects, runs))
+        self._corrections |= found
+        names = {name for link in found for name in suspects[link]}
+        for name in names:
+            self._forget(self._weights[name])
+        return bool(names)
 
     def _measure_roundings(self, tallies: dict[Link, Tally], trials: Trials) -> None:
         """Of the layers with a slope or a shift, which until then have the benefit of the doubt."""
@@ -342,6 +367,7 @@ class CoarseLayers:
         signal, error, clipped, ranges, grid, blurred, slack_taken, clamped, raised = measured
         tally.add(signal, error, noise, grid, index % _REPLICATES)
         tally.blurred += blurred
+        tally.correction = 0.0 if run.trial.sample.main else self._corrections.get(link, 0.0)
         tally.slack_taken += slack_taken
         if (rough := self._measurer.rough_parts(run).get(link)) is not None:
             tally.rough_squares += dot(rough, rough)
