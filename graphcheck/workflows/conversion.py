@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
+from functools import cache
 from typing import Any
 
+from graphcheck.advice.result import Advice
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError
@@ -15,10 +17,11 @@ from graphcheck.passes.converter import phases
 from graphcheck.progress import Progress, quiet
 from graphcheck.records import record
 from graphcheck.verify.interface.choosing import Interface, choose_interface
-from graphcheck.verify.options import Options
+from graphcheck.verify.options import Budget, Options
 from graphcheck.verify.samples.plan import given_sample
 from graphcheck.workflows.convert_settings import LiteSettings
 from graphcheck.workflows.int8 import Int8
+from graphcheck.workflows.lite_loops import require_no_loops
 from graphcheck.workflows.lite_quantizing import after, float_ops, quantized
 
 
@@ -56,6 +59,8 @@ class Conversion:
         validate(model.graph, self.interface.outputs, self.interface.inputs)
         self.ranges = {model.graph.resolve(name): span for name, span in options.ranges.items()}
         self.ranges |= settings.input_ranges(self.interface.inputs)
+        self.advice: Advice | None = None
+        """On which layers to keep in float, once a budget has called for it."""
 
     def laid_out(self, shapes: Mapping[str, Shape]) -> Graph:
         """The part to convert, with its variables as constants and its calls in place."""
@@ -75,6 +80,7 @@ class Conversion:
             graph = after(phases.lite_for_int8(recurrent_ops=for_tflite), graph)
         else:
             graph = after(phases.lite_for_uint8() if settings.in_uint8 else phases.lite(), graph)
+        require_no_loops(graph)
         if settings.in_uint8:
             samples, coded = _Samples(self.interface), settings.integer_interface
             graph = quantized(graph, self.ranges, samples, settings.default_ranges, integer_interface=coded)
@@ -88,12 +94,26 @@ class Conversion:
 
     def _in_int8(self, graph: Graph, opened: Callable[[Converted], Model]) -> Converted:
         int8 = Int8(graph, self.ranges, _Samples(self.interface), self._progress)
-        kept = [
-            graph.entry_point.outputs.get(name, name) if graph.entry_point else name
-            for name in self.settings.keep_float
-        ]
-        made = int8.quantized(kept, integer_interface=self.settings.integer_interface)
-        return self.converted(made, int8.names, int8.notes)
+        outputs = graph.entry_point.outputs if graph.entry_point else {}
+        by_hand = [outputs.get(name, name) for name in self.settings.keep_float]
+
+        @cache
+        def mixture(kept: tuple[str, ...] = ()) -> Converted:
+            made = int8.quantized([*by_hand, *kept], integer_interface=self.settings.integer_interface)
+            return self.converted(made, int8.names, int8.notes)
+
+        if self.options.budget == Budget():
+            return mixture()
+        from graphcheck.workflows.advising import advised
+
+        self.advice = advised(
+            GraphModel(int8.ranged.but(outputs=graph.outputs)),
+            opened(mixture()),
+            self.options,
+            rebuild=lambda kept: opened(mixture(tuple(kept))),
+            progress=self._progress,
+        )
+        return mixture(self.advice.kept)
 
     def converted(self, graph: Graph, names: Mapping[str, str] | None = None, notes: Sequence[str] = ()) -> Converted:
         entry, names = self.model.entry_point, names or {}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphcheck import files
+from graphcheck.advice.result import Advice
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.loading import open_model, open_tflite
 from graphcheck.engines.model import Model
@@ -35,6 +36,7 @@ def convert_to_tflite(
     *,
     compare: Callable[[Model, Model, Options], Result] = compare_models,
     progress: Progress = quiet,
+    on_advice: Callable[[Advice], None] = lambda advice: None,
 ) -> Result:
     """The file is written only if the verdict is *equivalent*."""
     if importlib.util.find_spec("ai_edge_litert") is None:
@@ -46,6 +48,8 @@ def convert_to_tflite(
         conversion = Conversion(entered, own, settings, progress)
         part, remarks = _part(conversion, copies)
         parts.append(part)
+        if conversion.advice:
+            on_advice(conversion.advice)
         notes += [each for each in remarks if each not in notes]
         options = replace(options, ranges=conversion.ranges) if len(parts) == 1 and not options.data else options
     content = tflite_writer.parts_to_bytes(parts)

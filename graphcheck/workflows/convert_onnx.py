@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from graphcheck import files
+from graphcheck.advice.result import Advice
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
 from graphcheck.engines.onnx_model import OnnxModel
@@ -30,6 +31,7 @@ def convert_to_onnx(
     compare: Callable[[Model, Model, Options], Result] = compare_models,
     settings: LiteSettings | None = None,
     progress: Progress = quiet,
+    on_advice: Callable[[Advice], None] = lambda advice: None,
 ) -> Result:
     """Nothing is written unless the verdict is *equivalent*."""
     settings = settings or LiteSettings()
@@ -52,6 +54,8 @@ def convert_to_onnx(
         made = conversion.converted(after("unroll_loops", conversion.laid_out(shapes)))
     else:
         made = conversion.converted(before.graph.but(inputs=interface.inputs, outputs=interface.outputs))
+    if conversion.advice:
+        on_advice(conversion.advice)
     data = content(made)
     chosen = options if made.entry_point else replace(options, inputs=interface.inputs, outputs=interface.outputs)
     result = compare(before, opened(data), chosen)

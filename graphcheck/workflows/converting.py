@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from graphcheck import files
+from graphcheck.advice.result import Advice
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError
 from graphcheck.progress import Progress, quiet
@@ -22,6 +24,7 @@ def convert_model(
     if suffix not in (".tflite", ".onnx"):
         raise GraphcheckError(f"{out}: the output's name must end in .tflite or .onnx")
     entries: list[Entry] = []
+    advice: list[Advice] = []
 
     def compare(before: Model, after: Model, options: Options) -> Result:
         """The converters write the file only if this finds it equivalent, so the size budgets count too."""
@@ -32,20 +35,12 @@ def convert_model(
         return entries[-1].result
 
     progress(f"converting {source}")
+    hooks: dict[str, Any] = {"compare": compare, "progress": progress, "on_advice": advice.append}
     if suffix == ".tflite":
-        result = convert_lite.convert_to_tflite(
-            settings.open(source), out, settings.options, lite, compare=compare, progress=progress
-        )
+        result = convert_lite.convert_to_tflite(settings.open(source), out, settings.options, lite, **hooks)
     else:
         from graphcheck.workflows.convert_onnx import convert_to_onnx
 
-        result = convert_to_onnx(
-            source,
-            out,
-            settings.options,
-            signature=settings.get("signature"),
-            compare=compare,
-            settings=lite,
-            progress=progress,
-        )
-    return replace(entries[-1], result=result)
+        signature = settings.get("signature")
+        result = convert_to_onnx(source, out, settings.options, signature=signature, settings=lite, **hooks)
+    return replace(entries[-1], result=result, advice=next(iter(advice), None))

@@ -8,8 +8,8 @@ from graphcheck.fidelity import QUANTIZING
 from graphcheck.ir import Array, DType, Node, Range
 from graphcheck.ops.lite.quantized_sequences import CELL_EXPONENTS, INTEGER_LSTM, OPERANDS
 from graphcheck.ops.lite.recurrent import GATES, cells_of
+from graphcheck.passes.converter.grids import CODES, NO_RANGE, Grid
 from graphcheck.passes.converter.known_lists import is_used
-from graphcheck.passes.converter.quantization import CODES, NO_RANGE, Grid
 from graphcheck.passes.converter.ranges import range_of
 from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter

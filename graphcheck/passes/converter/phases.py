@@ -80,7 +80,8 @@ def lite_for_uint8() -> list[Step]:
 
 def lite_for_int8(*, recurrent_ops: bool) -> list[Step]:
     """A batch of products has an int8 kernel of its own, and so has a product where a quotient has none."""
-    steps = _lite_without(f"{_CELLS} unroll_batch_matmul {'' if recurrent_ops else f'resolve_svdf_cluster {_GROUP}'}")
+    recurrent = "" if recurrent_ops else f"fuse_lstm_loops resolve_svdf_cluster {_GROUP}"
+    steps = _lite_without(f"{_CELLS} unroll_batch_matmul {recurrent}")
     return [*steps, *parse_pipeline("convert_division_to_product merge_duplicate_nodes")]
 
 
