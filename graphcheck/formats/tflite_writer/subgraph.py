@@ -125,9 +125,7 @@ class Subgraph:
     def quantized(self, tensor: str, scale: Array | float, zero_point: Array | float, axis: int | None = 0) -> None:
         scales = np.ravel(scale).astype(np.float32)
         zero_points = np.full(scales.size, zero_point, np.int64)
-        self._tensors[self.index(tensor)].quantization = table(
-            "QuantizationParameters", scale=scales, zeroPoint=zero_points, quantizedDimension=axis or 0
-        )
+        self._tensors[self.index(tensor)].quantization = self._file.quantization(scales, zero_points, axis or 0)
 
     def emit(
         self,

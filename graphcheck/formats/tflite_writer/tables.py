@@ -7,6 +7,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from graphcheck.ir import Array
 from graphcheck.ir.graph import EntryPoint
 
 _SCHEMA_VERSION = 3
@@ -21,12 +22,34 @@ class _AlignedBuffer(schema.BufferT):  # type: ignore[misc]
         return super().Pack(builder)
 
 
+class _Quantization(schema.QuantizationParametersT):  # type: ignore[misc]
+    """A zero point takes eight bytes for each channel, so tensors with the same ones share them."""
+
+    packed: dict[bytes, int]
+
+    def Pack(self, builder: Any) -> Any:
+        scales = builder.CreateNumpyVector(self.scale)
+        if (key := self.zeroPoint.tobytes()) not in self.packed:
+            self.packed[key] = builder.CreateNumpyVector(self.zeroPoint)
+        schema.QuantizationParametersStart(builder)
+        schema.QuantizationParametersAddScale(builder, scales)
+        schema.QuantizationParametersAddZeroPoint(builder, self.packed[key])
+        schema.QuantizationParametersAddQuantizedDimension(builder, self.quantizedDimension)
+        return schema.QuantizationParametersEnd(builder)
+
+
 class File:
     def __init__(self) -> None:
         self.subgraphs: list[Any] = []
         self._signatures: list[Any] = []
         self._codes: dict[tuple[str, str, int], int] = {}
         self._buffers: dict[bytes, int] = {b"": 0}
+        self._zero_points: dict[bytes, int] = {}
+
+    def quantization(self, scales: Array, zero_points: Array, axis: int) -> Any:
+        made = _Quantization()
+        made.scale, made.zeroPoint, made.quantizedDimension, made.packed = scales, zero_points, axis, self._zero_points
+        return made
 
     def buffer(self, content: bytes) -> int:
         return self._buffers.setdefault(content, len(self._buffers))
@@ -44,6 +67,7 @@ class File:
         self._signatures.append(table("SignatureDef", signatureKey=entry.name, subgraphIndex=last, **maps))
 
     def to_bytes(self) -> bytes:
+        self._zero_points.clear()
         model = table(
             "Model",
             version=_SCHEMA_VERSION,

@@ -100,3 +100,17 @@ def division_by_a_constant(g: Sketch) -> str:
     return g.RealDiv(
         x, g.Exp(x) if g.miss("computed") else 1e-39 if g.miss("tiny") else g.values(g.choice((), (3,)), 0.5, 7)
     )
+
+
+@pattern("fuse_pad_into_same_padding", misses={"other side": "would pad otherwise", "free": "not static"})
+def padded_strided_layer(g: Sketch) -> str:
+    x = g.operand((g.choice(1, None), None if g.miss("free") else 6, 5, 2))
+    padded = g.Pad(x, [[0, 0], [1, 0] if g.miss("other side") else [0, 1], [1, 1], [0, 0]])
+    kind, shape = g.choice(("Conv", (3, 3, 3, 2)), ("DepthwiseConv", (1, 3, 3, 2)))
+    return g.op(f"lite.{kind}", padded, g.weights(shape), [], strides=(2, 2), padding="VALID")
+
+
+@pattern("remove_trivial_mean", misses={"wide": "", "drops its axes": ""})
+def mean_of_one_pixel(g: Sketch) -> str:
+    x = g.operand((g.choice(2, None), 1, 2 if g.miss("wide") else 1, 3))
+    return g.Neg(g.Mean(x, g.choice([1, 2], [-2]), keep_dims=not g.miss("drops its axes")))

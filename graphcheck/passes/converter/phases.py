@@ -33,9 +33,10 @@ _GENERAL = """
     resolve_pad_v2_attributes resolve_space_to_batch_nd_attributes resolve_batch_to_space_nd_attributes
     expand_for_tflite
 """
-_KERAS_LAYERS = """
-    identify_hard_swish simplify_centred_variance remove_trivial_transpose resolve_reshape_target
-    convert_batch_matmul_to_dense move_binary_operator_before_split
+_KERAS_FORMS = "identify_hard_swish simplify_centred_variance"
+_KERAS_CLUTTER = """
+    remove_trivial_transpose remove_trivial_mean resolve_reshape_target convert_batch_matmul_to_dense
+    move_binary_operator_before_split fuse_pad_into_same_padding
 """
 _FINISH = "fuse_activation_functions convert_pure_conv_to_depthwise ensure_bias_vectors"
 _GROUP = """
@@ -59,8 +60,8 @@ def lite() -> list[Step]:
         *parse_pipeline(_FOLD),
         # Patterns are recognised before the general set rearranges their parts.
         phase("lite: identify", _IDENTIFY),
-        phase("lite: Keras layers", _KERAS_LAYERS),
-        phase("lite: lower and simplify", f"{_GENERAL} remove_trivial_transpose resolve_reshape_target"),
+        phase("lite: Keras layers", _KERAS_FORMS),
+        phase("lite: lower and simplify", f"{_KERAS_CLUTTER} {_GENERAL}"),
         phase("lite: LSTM cells", _CELLS),
         phase("lite: fuse activations", _FINISH),
         phase("lite: group directions", _GROUP),
@@ -75,7 +76,7 @@ def _lite_without(passes: str) -> list[Step]:
 
 def lite_for_uint8() -> list[Step]:
     """A cell's separate ops quantize on any ranges. One scale for each tensor is too coarse for attention's weights."""
-    return _lite_without(f"{_CELLS} {_KERAS_LAYERS}")
+    return _lite_without(f"{_CELLS} {_KERAS_FORMS} {_KERAS_CLUTTER}")
 
 
 def lite_for_int8(*, recurrent_ops: bool) -> list[Step]:

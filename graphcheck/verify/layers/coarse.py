@@ -367,7 +367,6 @@ class CoarseLayers:
         signal, error, clipped, ranges, grid, blurred, slack_taken, clamped, raised = measured
         tally.add(signal, error, noise, grid, index % _REPLICATES)
         tally.blurred += blurred
-        tally.correction = 0.0 if run.trial.sample.main else self._corrections.get(link, 0.0)
         tally.slack_taken += slack_taken
         if (rough := self._measurer.rough_parts(run).get(link)) is not None:
             tally.rough_squares += dot(rough, rough)
@@ -395,6 +394,9 @@ class CoarseLayers:
             wanted, others = [link.before for link in numeric], (seed + _OTHER_SEEDS for seed in seeds)
             moved = ditherer.moves(run.trial.before_feeds, run.ours, run.forced, wanted, *others)
             noises = working.kept((link, noise + moved[link.before]) for link, noise in noises.items())
+        for link in self._corrections.keys() & noises.keys() if not run.trial.sample.main else ():
+            # On other inputs than it was fitted to, a correction undoes nothing and is one more error.
+            noises[link] = np.copysign(np.hypot(noises[link], self._corrections[link]), noises[link])
         return noises | {link: np.zeros(run.got[link].shape) for link in links if link not in noises}
 
     def unjudged(self, output: Link) -> str:

@@ -66,8 +66,6 @@ class Tally:
         """Its signal is 1 where a range has raised a value to zero, and its error is by how much."""
         self.slack_taken = 0.0
         """The sum of what was left out of the errors, as a shift of the grid that kernels may make."""
-        self.correction = 0.0
-        """What its bias adds so as to undo the weights' mean error on real inputs. On a probe that is noise."""
         self.clipped_count = self.blurred = 0
         self.saturates = False
         """Whether a probe has reached the end of a range inside the layer."""
@@ -155,9 +153,7 @@ class Tally:
     def noise(self) -> float:
         ditherings = self._noises.values()
         variance = ratio(sum(each.error_squares for each in ditherings), sum(each.count for each in ditherings))
-        return math.hypot(
-            math.sqrt(variance + self._rounding_squares / self.errors.count), self._float_noise, self.correction
-        )
+        return math.hypot(math.sqrt(variance + self._rounding_squares / self.errors.count), self._float_noise)
 
     @property
     def _float_noise(self) -> float:
