@@ -44,6 +44,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--keep-signatures", action="store_true", help="write a SavedModel's signatures and keys, as --int8 does"
     )
+    parser.add_argument("--fuse-lstms", action="store_true", help="with --int8: one TFLite op for each LSTM")
     parser.add_argument("--quantize", action="store_true", help="compute in uint8, TFLite's older scheme")
     add_report(parser)
     add_settings(parser, [name for name in KEYS if name not in ("engine", "layout", "fidelity", "runtime", "example")])
@@ -101,4 +102,5 @@ def _lite_settings(arguments: argparse.Namespace) -> "LiteSettings":
         arguments.int8,
         tuple(name.strip() for listed in arguments.keep_float for name in listed.split(",") if name.strip()),
         arguments.keep_signatures,
+        arguments.fuse_lstms,
     )

@@ -77,7 +77,7 @@ class Conversion:
         notes = [f"TFLite has no run-time checks, so {each.name!r} and its like are left out" for each in checks[:1]]
         graph = after("remove_tensorflow_assert(assume_true=true)", graph)
         if settings.in_int8:
-            graph = after(phases.lite_for_int8(recurrent_ops=for_tflite), graph)
+            graph = after(phases.lite_for_int8(recurrent_ops=for_tflite, fuse_lstms=settings.fuse_lstms), graph)
         else:
             graph = after(phases.lite_for_uint8() if settings.in_uint8 else phases.lite(), graph)
         require_no_loops(graph)

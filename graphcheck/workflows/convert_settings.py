@@ -25,6 +25,8 @@ class LiteSettings:
     """Compute in int8, with float inputs and outputs."""
     keep_float: Sequence[str] = ()
     keep_signatures: bool = False
+    fuse_lstms: bool = False
+    """In int8, write even a short LSTM as one op."""
 
     def __post_init__(self) -> None:
         if self.inference_type not in _INFERENCE_TYPES:
@@ -36,6 +38,8 @@ class LiteSettings:
             raise GraphcheckError("--int8 takes ranges from --data and --range; leave out means and default ranges")
         if self.keep_float and not self.in_int8:
             raise GraphcheckError("--keep-float names the layers that --int8 is to leave out; add --int8")
+        if self.fuse_lstms and not self.in_int8:
+            raise GraphcheckError("--fuse-lstms is for --int8, since an LSTM in float is fused anyway; add --int8")
         if has_uint8_ranges and not self.in_uint8:
             raise GraphcheckError("means, deviations and default ranges are for quantizing; add --quantize")
         if not all(0 <= mean <= 255 for mean in self.mean_values):

@@ -50,6 +50,7 @@ class Int8:
 
     def quantized(self, keep_float: Sequence[str] = (), *, integer_interface: bool = False) -> Graph:
         graph = after([Step.of(choose_int8_storage(keep_float=tuple(keep_float)))], self.ranged)
+        graph = after("share_ranges_of_tied_layers", graph)
         if integer_interface:
             notes = {name: graph.annotations[name] for name in graph.outputs if graph.dtype(name) is DType.float32}
             coded = {name: replace(note, storage=DType.int8) for name, note in notes.items()}

@@ -1,4 +1,4 @@
-"""The pattern of quantize_sequence_lstm."""
+"""Patterns of the passes that put recurrent layers in int8."""
 
 import numpy as np
 
@@ -36,3 +36,16 @@ def lstm_with_ranges(g: Sketch) -> list[str]:
     y, _, c = g.outputs(recurrent_op(g, "lite.SequenceLstm", x, parts, cell_clip=float(g.miss("clip"))))
     g.annotate(y, range=Range(-1, 1), storage=DType.uint8 if g.miss("not for int8") else DType.int8)
     return [y, *[c] * g.miss("state used")]
+
+
+@pattern("share_ranges_of_tied_layers", misses={"own weights": "", "narrow": "less than half as wide", "fed": ""})
+def layers_with_one_matrix(g: Sketch) -> list[str]:
+    shape = (g.size(), g.size())
+    shared = g.weights(shape)
+    spans = [Range(-1.5, 1.5), Range(-0.5, 0.5) if g.miss("narrow") else Range(-1, 1)]
+    operands = [g.operand((2, shape[1])) for _ in spans]
+    read = [x if g.miss("fed") else g.Mul(g.Tanh(x), span.high) for x, span in zip(operands, spans, strict=True)]
+    for x, span in zip(read, spans, strict=True):
+        g.annotate(x, range=span)
+    layers = [g.op("lite.FullyConnected", x, g.weights(shape) if g.miss("own weights") else shared, []) for x in read]
+    return [*layers, g.annotate(g.Pack(read), range=spans[0])] if g.flag() else layers

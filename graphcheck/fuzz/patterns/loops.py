@@ -133,6 +133,7 @@ def _gates(g: Sketch, body: GraphBuilder, x: str, h: str, kernel: str, units: in
     "fuse_lstm_loops",
     misses={
         "relu cell": "",
+        "few steps": "fewer than 5 steps",
         "float64": "compute in float32",
         "free batch": "needs a fixed batch size",
         "broadcast state": "state is broadcast",
@@ -153,6 +154,7 @@ def _gates(g: Sketch, body: GraphBuilder, x: str, h: str, kernel: str, units: in
 def lstm_loop(g: Sketch) -> list[str]:
     dtype = DType.float64 if g.miss("float64") else DType.float32
     steps, depth, units, last_only = g.size(2, 4), g.size(), g.size(2, 4), g.flag() and not g.miss("short list")
+    g.arguments = {"min_steps": 5} if g.miss("few steps") else {}
     batch, held = None if g.miss("free batch") else 2, {"element_dtype": dtype}
     frames = g.TensorListFromTensor(g.operand((steps, batch, depth), dtype), [-1, depth])
     frames = g.TensorListSetItem(frames, 0, g.operand((batch, depth))) if g.miss("frame replaced") else frames

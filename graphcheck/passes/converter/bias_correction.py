@@ -27,11 +27,13 @@ def _sums(graph: Graph, job: Job, tensors: list[str]) -> dict[str, Sums]:
     return sums
 
 
-def _mean_result(layer: Node, weights: Array, sums: Sums) -> Array:
+def _mean_result(layer: Node, weights: Array, sums: list[Sums]) -> Array:
     """For each channel. The layer is linear, so one run on the sum of its inputs serves for all of them."""
     kernel = OPS[layer.op].kernel
     attrs = kernel.select({**layer.all_attrs, "activation": "NONE"})
-    results = [(np.asarray(kernel.function(total, weights, **attrs)), count) for total, count in sums.values()]
+    results = [
+        (np.asarray(kernel.function(total, weights, **attrs)), count) for each in sums for total, count in each.values()
+    ]
     places = sum(count * (y.size // y.shape[-1]) for y, count in results)
     return np.asarray(sum(y.reshape(-1, y.shape[-1]).sum(0) for y, _ in results) / max(places, 1))
 
@@ -48,11 +50,15 @@ def correct_biases(graph: Graph, job: Job) -> Graph:
                 job.declined(node.name, "its weights or its bias are not finite constants")
     sums, names = _sums(graph, job, [layer.inputs[0] for layer, _, _ in layers]), NameSupply(graph.nodes)
     notes, made = dict(graph.annotations), dict[str, list[Node]]()
+    # Layers with the same weights get the same correction, so that a file still holds their bias once.
+    inputs: dict[tuple[str, ...], list[Sums]] = {}
+    for layer, _, _ in layers:
+        inputs.setdefault((layer.op, *layer.inputs[1:]), []).append(sums[layer.inputs[0]])
     for layer, weights, bias in layers:
         span = notes.get(layer.inputs[0], Annotation()).range
         grid = weight_grid(layer, weights, bias, Grid.covering(span).scale if span else 1)
         codes = grid.quantization.encode(weights.astype(np.float64), DType.int8)
-        shift = _mean_result(layer, grid.quantization.decode(codes) - weights, sums[layer.inputs[0]])
+        shift = _mean_result(layer, grid.quantization.decode(codes) - weights, inputs[layer.op, *layer.inputs[1:]])
         stored, corrected = (
             Node(names.fresh(f"{layer.name}/{role}"), "Const", (), {"dtype": literal.dtype, "value": literal})
             for role, literal in (

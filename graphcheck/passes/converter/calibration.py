@@ -55,7 +55,7 @@ def _joined(graph: Graph, ranges: Mapping[str, Range], job: Job) -> dict[str, Ra
     return joined
 
 
-def _ranges_hold_most(graph: Graph, values: Mapping[str, Array]) -> Iterator[str]:
+def ranges_hold_most(graph: Graph, values: Mapping[str, Array]) -> Iterator[str]:
     for tensor, value in values.items():
         if span := _range(graph, tensor):
             outside = np.count_nonzero((value < span.low) | (value > span.high))
@@ -63,7 +63,7 @@ def _ranges_hold_most(graph: Graph, values: Mapping[str, Array]) -> Iterator[str
                 yield f"most values of {tensor} lie outside its range"
 
 
-@graph_pass(fidelity=ANNOTATION, calibrated=True, postcondition=_ranges_hold_most)
+@graph_pass(fidelity=ANNOTATION, calibrated=True, postcondition=ranges_hold_most)
 def measure_ranges(graph: Graph, job: Job) -> Graph:
     """Record the extremes on the given data of each float tensor that has no range."""
     ranges: dict[str, Range] = {}
@@ -97,7 +97,7 @@ def _least_error(counts: Array, span: Range, clipping_weight: float) -> Range:
     return Range(float(lows[low]), float(highs[high]))
 
 
-@graph_pass(fidelity=ANNOTATION, calibrated=True, once=True, postcondition=_ranges_hold_most)
+@graph_pass(fidelity=ANNOTATION, calibrated=True, once=True, postcondition=ranges_hold_most)
 def narrow_ranges_by_error(graph: Graph, job: Job, *, clipping_weight: float = 4.0) -> Graph:
     """Narrow each recorded range to where rounding and clipping together err least on the given data.
 

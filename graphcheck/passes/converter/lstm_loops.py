@@ -22,7 +22,7 @@ _Turn = Mapping[str, Static]
 
 
 @rule(roots=LOOPS, fidelity=ROUNDING)
-def fuse_lstm_loops(node: Node, rw: Rewriter) -> Replacement:
+def fuse_lstm_loops(node: Node, rw: Rewriter, *, min_steps: int = 1) -> Replacement:
     """While(one LSTM step on each frame in turn) -> SequenceLstm, where the batch size is fixed."""
     function = function_of(node, "body", rw)
     body = function.body
@@ -38,6 +38,7 @@ def fuse_lstm_loops(node: Node, rw: Rewriter) -> Replacement:
     }
     x = _sequence(unchanged.get(source(reads[0].inputs[0], body)), rw)
     steps, batch, depth = rw.static_shape(x)
+    rw.require(steps >= min_steps, f"it has fewer than {min_steps} steps")
     h, c = node.inputs[cell.h], node.inputs[cell.c]
     units = rw.static_shape(h)[-1]
     rw.require(rw.dims(h) == rw.dims(c) == (batch, units), "its state is broadcast")

@@ -43,6 +43,8 @@ _GROUP = """
     group_bidirectional_sequence_lstm group_bidirectional_sequence_rnn
     group_dynamic_bidirectional_sequence_lstm group_dynamic_bidirectional_sequence_rnn
 """
+_LOOPS = "lite: loops"
+_MOST_UNROLLED_INT8_STEPS = 100
 _CELLS = "identify_lstm_cell split_lstm_cell_inputs"
 
 
@@ -55,7 +57,7 @@ def lite() -> list[Step]:
     """The float conversion to TFLite's ops."""
     return [
         *parse_pipeline(f"inline_partitionedcall remove_unused_op resolve_svdf_cluster {_FOLD}"),
-        phase("lite: loops", "fuse_lstm_loops unroll_loops"),
+        phase(_LOOPS, "fuse_lstm_loops unroll_loops"),
         phase("lite: prepare", _PREPARE),
         *parse_pipeline(_FOLD),
         # Patterns are recognised before the general set rearranges their parts.
@@ -79,10 +81,14 @@ def lite_for_uint8() -> list[Step]:
     return _lite_without(f"{_CELLS} {_KERAS_FORMS} {_KERAS_CLUTTER}")
 
 
-def lite_for_int8(*, recurrent_ops: bool) -> list[Step]:
+def lite_for_int8(*, recurrent_ops: bool, fuse_lstms: bool = False) -> list[Step]:
     """A batch of products has an int8 kernel of its own, and so has a product where a quotient has none."""
     recurrent = "" if recurrent_ops else f"fuse_lstm_loops resolve_svdf_cluster {_GROUP}"
     steps = _lite_without(f"{_CELLS} unroll_batch_matmul {recurrent}")
+    if recurrent_ops and not fuse_lstms:
+        # XNNPACK runs an unrolled int8 LSTM many times faster than LiteRT's kernel runs the fused one.
+        loops = phase(_LOOPS, f"fuse_lstm_loops(min_steps={_MOST_UNROLLED_INT8_STEPS + 1}) unroll_loops")
+        steps = [loops if step.name == _LOOPS else step for step in steps]
     return [*steps, *parse_pipeline("convert_division_to_product merge_duplicate_nodes")]
 
 
@@ -101,7 +107,8 @@ def remaining_ranges(default: tuple[float, float] | None) -> list[Step]:
 def integer_kernels(*, integer_interface: bool) -> list[Step]:
     first, last = ("make_initial_dequantize_operator", "remove_final_dequantize_op") if integer_interface else ("", "")
     return [
-        *parse_pipeline(f"{first} quantize"),
+        *parse_pipeline(first),
+        phase("quantize", "quantize quantize_sequence_lstm"),
         phase("lite: simplify", "remove_trivial_quantized_activation_func remove_trivial_quantized_min_max"),
         *parse_pipeline(f"{last} shuffle_fc_weights"),
     ]
