@@ -6,8 +6,8 @@ from dataclasses import fields, replace
 
 from graphcheck.advice import choosing
 from graphcheck.advice.choosing import Step, Tried
-from graphcheck.advice.costs import Costs
-from graphcheck.advice.layers import Layer, Network
+from graphcheck.advice.costs import Costs, Source
+from graphcheck.advice.layers import Network
 from graphcheck.advice.matching import matched
 from graphcheck.advice.metering import Meter
 from graphcheck.advice.portions import Portions
@@ -88,12 +88,12 @@ class Adviser:
         return Advice(
             reason,
             met=chosen is not None,
-            kept=_names(tool, kept),
+            kept=tool.listed(kept),
             option=tool.option,
             ranking=ranking(sources, set(kept)),
             mixtures=tuple(self._mixtures(order)),
             chosen=chosen,
-            notes=(*notes, *remarks, *(tool.notes(kept) if kept else ())),
+            notes=(*notes, *remarks, *_pinned(sources if chosen is None else ()), *(tool.notes(kept) if kept else ())),
         )
 
     def _confirmed_fault(self) -> str:
@@ -128,7 +128,7 @@ class Adviser:
         if chosen is None:
             most = max(self._scores)
             miss = next(over_budget(self._scores[most], self._budget))
-            how = f"with {len(order[most].kept):,} of {_layers(total)} in float"
+            how = f"with {len(order[most].kept):,} of {_layers(total)} in float" if most else "as AFTER is"
             return None, f"the budget cannot be met short of a float model: {how}, {miss}", []
         notes = [] if is_first else ["a few layers less may do; the search stopped before it had tried them"]
         return chosen, f"keep {len(order[chosen].kept):,} of {_layers(total)} in float to meet the budget", notes
@@ -142,7 +142,7 @@ class Adviser:
         with self._meter.as_passes(1 if self._scorer.remembers_before else 2):
             if not self._rebuild:
                 return self._scorer.of_splice(Splice(network, step.kept, rounds_for_all=tool.rounds_for_all))
-            built = self._rebuild(_names(tool, [layer for layer in network.coarse if layer in step.kept]))
+            built = self._rebuild(tool.listed([layer for layer in network.coarse if layer in step.kept]))
             self._sizes[at] = built.size[1]
             ends = match_ends(self._pairing.before, built, self._options)
             for lost in ends.lost:
@@ -161,8 +161,12 @@ class Adviser:
             )
 
 
-def _names(tool: Tool, kept: Sequence[Layer]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for layer in kept for name in tool.names(layer)))
+def _pinned(sources: Sequence[Source]) -> Iterator[str]:
+    for source in (each for each in sources if each.is_result and each.layer.cut.is_pinned and each.cost):
+        yield (
+            f"{source.layer.cut.name!r} is rounded in AFTER's interface, which costs an error of "
+            f"{math.sqrt(source.cost):.1e} whatever stays in float; give AFTER float inputs and outputs"
+        )
 
 
 def _layers(count: int) -> str:

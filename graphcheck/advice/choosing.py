@@ -30,6 +30,8 @@ def steps(sources: Sequence[Source], layers: Sequence[Layer]) -> list[Step]:
         for layer in source.removed_by:
             touching[layer].append(source)
 
+    own = {source.layer: source.cost for source in sources if not source.is_result}
+
     def worth(added: frozenset[Layer]) -> tuple[float, int]:
         removed = dict.fromkeys(each for layer in added for each in touching[layer] if needs[each] <= added)
         return math.fsum(each.cost for each in removed) / len(added), -sum(layer.added_bytes for layer in added)
@@ -49,6 +51,12 @@ def steps(sources: Sequence[Source], layers: Sequence[Layer]) -> list[Step]:
             else:
                 worths.pop(source, None)
         found.append(Step(found[-1].kept | added, left()))
+    if len(found) > 1:
+        # All in float is no answer, so the last step is taken a layer at a time, for the sake of their weights.
+        *rest, _ = sorted((e for e in layers if e not in found[-2].kept), key=lambda each: -own.get(each, 0.0))
+        for layer in rest:
+            earlier = found[-2]
+            found.insert(-1, Step(earlier.kept | {layer}, math.sqrt(max(earlier.estimate**2 - own.get(layer, 0.0), 0))))
     return found
 
 

@@ -1,7 +1,7 @@
 """Both models, cut at the same places into the layers that can be kept in float one by one."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from graphcheck.advice.cuts import Cut
@@ -18,9 +18,11 @@ class Layer:
 
     cut: Cut
     starts: list["Layer"]
+    needs: list["Layer"]
+    """The layers whose values it reads, and those together with the ones whose shapes it reads."""
     ours: list[Operation]
     theirs: list[Operation]
-    """The operations of BEFORE and of AFTER, less those on constants alone."""
+    """The operations of BEFORE and of AFTER, less those on constants or shapes alone."""
     main: Operation | None
     """The one of BEFORE's that has the most weights."""
     is_coarse: bool
@@ -34,18 +36,22 @@ class Layer:
 class Network:
     def __init__(self, sides: Sides, links: Iterable[Link], ours: Values, theirs: Values) -> None:
         """`ours` and `theirs` are the two models' tensors on one sample."""
-        self.sides, self._theirs = sides, theirs
+        self.sides = sides
         usable = _distinct(sides, [link for link in links if _can_cross(sides, link, ours, theirs)])
         while True:
             others = {link.after for link in usable}
-            self.layers, crossed = self._cut_at([Cut(link, sides.after, theirs, others) for link in usable])
-            if not (crossed := crossed - set(sides.outputs)):
+            self.layers, wrong = self._cut_at([Cut(link, sides.after, theirs, others) for link in usable])
+            if not (wrong := wrong - set(sides.outputs)):
                 break
-            usable = [link for link in usable if link not in crossed]
+            usable = [link for link in usable if link not in wrong]
         self.readers: dict[Layer, list[Layer]] = {layer: [] for layer in self.layers}
         for layer in self.layers:
             for start in layer.starts:
                 self.readers[start].append(layer)
+        for layer in (e for e in self.layers if e.cut.is_rounded and not (e.cut.is_pinned or self.rounders(e))):
+            # The tool rounded it for the sake of some node, though none of them shows it otherwise.
+            for each in self.readers[layer] or [layer]:
+                each.is_coarse = bool(each.ours)
         self.coarse = [layer for layer in self.layers if layer.is_coarse]
 
     def rounders(self, layer: Layer) -> list[Layer]:
@@ -53,26 +59,37 @@ class Network:
         return [each for each in (layer, *self.readers[layer]) if each.is_coarse]
 
     def _cut_at(self, cuts: Sequence[Cut]) -> tuple[list[Layer], set[Link]]:
-        """Also the matches that come in another order in AFTER."""
+        """Also the matches that must be wrong, such as those that come in another order in AFTER."""
         before, after = self.sides.before, self.sides.after
         ours = {cut.name: cut for cut in cuts}
         theirs = {name: cut for cut in cuts for name in after.with_ranges(cut.chain)}
         layers: dict[Cut, Layer] = {}
-        crossed = set()
+        wrong = set()
         for cut in cuts:
             if cut.name in before.inputs:
-                layers[cut] = Layer(cut, [], [], [], None, False, 0)
+                layers[cut] = Layer(cut, [], [], [], [], None, False, 0)
                 continue
-            mine, yours = _computing(before, cut.name, ours), _computing(after, cut.entry, theirs)
-            read = [ours[name] for each in mine for name in each.inputs if name in ours]
-            read += [theirs[name] for each in yours for name in each.inputs if name in theirs]
-            crossed |= {each.link for each in read if each not in layers and each is not cut}
-            starts = [layers[each] for each in dict.fromkeys(read) if each in layers]
+            whole = _computing(before, cut.name, ours), _computing(after, cut.entry, theirs)
+            mine, yours = _for_values(before, cut.name, whole[0]), _for_values(after, cut.entry, whole[1])
+            needed = [*_read(whole[0], ours), *_read(whole[1], theirs)]
+            wrong |= {each.link for each in needed if each not in layers and each is not cut}
+            needs, starts = (
+                [layers[each] for each in dict.fromkeys(read) if each in layers]
+                for read in (needed, [*_read(mine, ours), *_read(yours, theirs)])
+            )
+            if self._has_lost_its_weights(mine, yours):
+                wrong |= {cut.link, *(each.cut.link for each in starts if each.ours)}
             main = max(mine, key=lambda each: self._bytes(before, [each]), default=None)
-            is_coarse = bool(mine) and self._is_coarse(cut, starts, yours, theirs)
+            is_coarse = bool(mine and yours) and self._is_coarse(cut, starts, yours, theirs)
             added = max(self._bytes(before, mine) - self._bytes(after, yours), 0)
-            layers[cut] = Layer(cut, starts, mine, yours, main, is_coarse, added)
-        return list(layers.values()), crossed
+            layers[cut] = Layer(cut, starts, needs, mine, yours, main, is_coarse, added)
+        return list(layers.values()), wrong
+
+    def _has_lost_its_weights(self, mine: list[Operation], yours: list[Operation]) -> bool:
+        """A bias that is smaller than the noise can be matched on the wrong side of AFTER's reshape."""
+        before, only_moves = self.sides.before, all(each.role in (Role.MOVE, Role.CONVERT) for each in yours)
+        weights = _weights(before, [each for each in mine if each.role is Role.OTHER])
+        return bool(yours) and only_moves and any(before.is_real(name, before.stored) for name in weights)
 
     def _is_coarse(self, cut: Cut, starts: list[Layer], operations: list[Operation], cuts: dict[str, Cut]) -> bool:
         after = self.sides.after
@@ -97,6 +114,20 @@ class Network:
 
 def _computing(side: Side, tensor: str, cuts: Collection[str]) -> list[Operation]:
     return [each for each in side.region(tensor, cuts) if not side.activations.keys().isdisjoint(each.outputs)]
+
+
+def _for_values(side: Side, tensor: str, operations: list[Operation]) -> list[Operation]:
+    """Those of them that it depends on for more than a shape."""
+    wanted, found = {tensor}, []
+    for operation in reversed(operations):
+        if any(name in wanted and name in side.follows_values for name in operation.outputs):
+            wanted.update(operation.inputs)
+            found.append(operation)
+    return found[::-1]
+
+
+def _read(operations: list[Operation], cuts: Mapping[str, Cut]) -> list[Cut]:
+    return [cuts[name] for each in operations for name in each.inputs if name in cuts]
 
 
 def _weights(side: Side, operations: list[Operation]) -> set[str]:

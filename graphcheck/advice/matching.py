@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphcheck.advice.layers import Network
+from graphcheck.advice.namesakes import namesakes
 from graphcheck.ir import DType, is_float
+from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.coarse import CoarseLayers
 from graphcheck.verify.measures import finite, largest
 from graphcheck.verify.outputs.check import Check
@@ -25,11 +27,18 @@ class Matched(NamedTuple):
 def matched(check: Check, trials: Sequence[Trial], seed: int, *, overflowing: Sequence[Trial]) -> Matched:
     """An overflow of half precision is no fault here, but what float is there to cure."""
     sides = check.sides
-    coarse = CoarseLayers(sides, lambda: trials, abs(seed) * 1000, check.labels, thresholded(sides))
-    # The check also drops the matches that prove wrong.
-    is_suspect = not _overflows(sides, [*overflowing, *trials]) and bool(coarse.check())
-    ours, theirs = sides.before.trace(trials[0].before_feeds), coarse.layers.their_trace(trials[0])
-    return Matched(Network(sides, coarse.layers.links, ours, theirs), is_suspect)
+    ours, theirs = sides.before.trace(trials[0].before_feeds), sides.after.trace(trials[0].after_feeds)
+    named = list(namesakes(sides.before, sides.after, ours, theirs))
+    may_check = not _overflows(sides, [*overflowing, *trials])
+
+    def matched_from(likely: list[Link]) -> Matched:
+        coarse = CoarseLayers(sides, lambda: trials, abs(seed) * 1000, check.labels, [*thresholded(sides), *likely])
+        is_suspect = may_check and bool(coarse.check())  # It also drops the matches that prove wrong.
+        return Matched(Network(sides, coarse.layers.links, ours, theirs), is_suspect)
+
+    by_names = matched_from(named)
+    by_values = matched_from([]) if by_names.is_suspect and named else by_names
+    return by_names if by_values.is_suspect else by_values
 
 
 def _overflows(sides: Sides, trials: Sequence[Trial]) -> bool:

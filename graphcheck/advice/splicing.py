@@ -30,7 +30,11 @@ class Splice:
         rounded = [layer for layer in network.layers if layer.cut.is_rounded]
         needed = {each for each in rounded if any(other not in kept for other in network.rounders(each))}
         self._freed = {each for each in rounded if each not in needed and network.rounders(each)}
-        self._rounded = {each for each in rounded if each.cut.is_pinned or (rounds_for_all and each not in self._freed)}
+        self._rounded = {
+            each
+            for each in rounded
+            if each.cut.is_pinned or not network.rounders(each) or (rounds_for_all and each in needed)
+        }
         self._inputs = [layer for layer in network.layers if layer.cut.name in self._before.inputs]
         self._stages = self._staged(kept)
 
@@ -71,7 +75,7 @@ class Splice:
     def _read_by(self, stages: Sequence[_Stage]) -> set[Layer]:
         if any(stage.outputs for stage in stages):
             return set(self._network.layers)
-        return {start for stage in stages for layer in stage.layers for start in layer.starts}
+        return {start for stage in stages for layer in stage.layers for start in layer.needs}
 
     def _seen(self, layer: Layer, reals: Reals) -> Array:
         return layer.cut.rounded(reals[layer]) if layer in self._rounded else reals[layer]
@@ -97,8 +101,10 @@ class Splice:
         after, feeds = self._after, dict(trial.after_feeds)
         for layer in (each for each in self._starts(stage, reals) if each not in self._inputs):
             feeds |= layer.cut.entering(reals[layer])
-        values = after.run(feeds, [*(each.cut.exit for each in wanted), *(link.after for link in stage.outputs)])
-        made = {each: each.cut.read(each.cut.exit, values) for each in wanted if each.cut.exit in values}
+        # The result of a layer that AFTER has in float is only rounded for the readers that need it.
+        exits = {each: each.cut.exit if each.is_coarse else each.cut.entry for each in wanted}
+        values = after.run(feeds, [*exits.values(), *(link.after for link in stage.outputs)])
+        made = {each: each.cut.read(name, values) for each, name in exits.items() if name in values}
         others = {link: after.reals(link.after, values) for link in stage.outputs if link.after in values}
         return made, {link: laid_out(each, link) for link, each in others.items()}
 

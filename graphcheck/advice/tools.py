@@ -27,6 +27,12 @@ class Tool:
         self._before, self._after = network.sides.before, network.sides.after
         self._has_codes = any(map(self._after.holds_codes, (*self._after.activations, *self._after.stored)))
 
+    def listed(self, kept: Sequence[Layer]) -> tuple[str, ...]:
+        """A node in a loop or a branch goes by its own name, without the path to it."""
+        own = {name for side in (self._before, self._after) for name in _outer_names(side)}
+        names = (name for layer in kept for name in self.names(layer))
+        return tuple(dict.fromkeys(name if name in own else name.rpartition(" > ")[2] for name in names))
+
     def names(self, layer: Layer) -> list[str]:
         return [each.name for each in _working(layer.ours)]
 
@@ -48,9 +54,7 @@ class _LiteDebugger(Tool):
     option = "denylisted_nodes"
 
     def names(self, layer: Layer) -> list[str]:
-        """It goes by the results of the float model's operators. A quantized output has had to give up its name."""
-        if self._before.model.format == "tflite":
-            return [each.outputs[0] for each in _working(layer.ours)]
+        """AFTER's, since the converter names a plain float model differently. An output has its name when decoded."""
         ends = [name for name in layer.cut.chain if name in self._after.outputs]
         results = [each.outputs[0] for each in _working(layer.theirs)]
         return [ends[0] if ends and name == layer.cut.entry else name for name in results]
@@ -104,6 +108,11 @@ def tool_for(network: Network) -> Tool:
 
 def _working(operations: Sequence[Operation]) -> list[Operation]:
     return [each for each in operations if each.role is not Role.CONVERT]
+
+
+def _outer_names(side: Side) -> Iterator[str]:
+    outer = (each for each in side.operations if not any(map(side.layout.is_inner, each.outputs)))
+    return (name for each in outer for name in (each.name, *each.outputs))
 
 
 def _has_matrix(side: Side, operation: Operation) -> bool:

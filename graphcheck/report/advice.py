@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import takewhile
 
 from graphcheck.advice.result import Advice, LayerCost, Mixture
 from graphcheck.records import record
@@ -11,6 +12,7 @@ from graphcheck.report.tables import Row, Table, accuracy_cells, used_columns
 
 _FEWEST_RANKED, _MOST_RANKED = 8, 40
 _MOST_OUTPUTS = 4
+_LONGEST_SCOPE_SHOWN = 16
 _LEAST_DECIBELS, _MOST_DECIBELS = -20.0, 140.0
 
 
@@ -33,20 +35,28 @@ def effort(advice: Advice) -> str:
 
 def _ranking(layers: Sequence[LayerCost]) -> Table:
     shown = [each for at, each in enumerate(layers) if at < _FEWEST_RANKED or each.is_kept][:_MOST_RANKED]
+    scope = _common_scope([each.name for each in shown])
     rows = [
         (
-            each.name,
+            each.name.removeprefix(scope),
             each.op,
             f"{each.error:.1e}",
             f"{each.share:.1%}",
             f"+{byte_count(each.added_bytes)}" if each.added_bytes else "",
-            f"keep: it reads {each.kept_for}" if each.kept_for else "keep" if each.is_kept else "",
+            f"keep: it reads {each.kept_for.removeprefix(scope)}" if each.kept_for else "keep" if each.is_kept else "",
         )
         for each in shown
     ]
     header = ("layer", "op", "error", "share", "in float", "advice")
-    title = "What each layer costs at the outputs"
+    title = "What each layer costs at the outputs" + (f" (in {scope})" if scope else "")
     return used_columns(title, header, rows, right=(2, 3, 4), left_out=len(layers) - len(shown))
+
+
+def _common_scope(names: Sequence[str]) -> str:
+    """Where it is long enough to crowd the table."""
+    levels = zip(*(name.split("/")[:-1] for name in names), strict=False)
+    scope = "".join(f"{level[0]}/" for level in takewhile(lambda level: len(set(level)) == 1, levels))
+    return scope if len(scope) > _LONGEST_SCOPE_SHOWN else ""
 
 
 def _mixtures(advice: Advice) -> Table:

@@ -13,6 +13,7 @@ LOSSY = ("approximate", "quantizing")
 """The fidelities at which an error is more than rounding."""
 
 _DULL_ATTRS = ("T", "use_cudnn_on_gpu")
+_ADVISE = "a layer's own error is not its cost at the outputs; `graphcheck advise` finds the layers to keep in float"
 _MOST_ROWS = 5
 _MOST_OUTPUTS = 12
 _MOST_REGIONS, _MOST_SAMPLED_REGIONS = 50, 2
@@ -68,7 +69,10 @@ def findings(entry: Entry) -> list[Table]:
 
 def notes(entry: Entry) -> list[str]:
     own = (each.notes for each in (entry.result, entry.advice) if each)
-    return list(dict.fromkeys([*entry.remarks, *(note for notes in own for note in notes)]))
+    result = entry.result
+    is_too_coarse = result and result.over_budget and result.faithful and result.fidelity == "quantizing"
+    hint = [_ADVISE] if is_too_coarse and not (entry.advice or entry.steps) else []
+    return list(dict.fromkeys([*entry.remarks, *(note for notes in own for note in notes), *hint]))
 
 
 def commands(entry: Entry) -> list[tuple[str, str]]:

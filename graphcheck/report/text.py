@@ -26,7 +26,7 @@ def describe(entry: Entry) -> str:
 
 
 def _advice(found: Advice) -> list[list[str]]:
-    blocks = [[each.title, *_lines(each)] for each in advice.tables(found)]
+    blocks = [[printable(each.title), *_lines(each)] for each in advice.tables(found)]
     listed = ["Keep in float", f"  {advice.to_paste(found)}"] * bool(found.kept)
     return [*blocks, listed, [advice.effort(found)] * bool(found.ranking)]
 
