@@ -1,7 +1,7 @@
 """Runs a set of passes to a fixed point."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from graphcheck import deadline
 from graphcheck.errors import GraphcheckError
@@ -26,6 +26,8 @@ class Step:
     invocations: tuple[Invocation, ...]
     name: str
     ignore_errors: bool = False
+    shortfall: Callable[[Applied], str] | None = None
+    """For a pipeline's main step: says what it was there to do and did not, or gives an empty string."""
 
     @staticmethod
     def of(*passes: Pass | Invocation, name: str = "", ignore_errors: bool = False) -> "Step":

@@ -167,8 +167,10 @@ class Recorder:
         if entries := self.log.own_entries():
             from graphcheck.report.entries import Report
             from graphcheck.report.text import closing_table
+            from graphcheck.workflows.shortfalls import warnings_for
 
             lines = closing_table(Report(tuple(entries)))
+            lines += [f"Note: {printable(warning)}" for entry in entries for warning in warnings_for(entry)]
             if any(entry.reproducer for entry in entries):
                 lines.append(f"Reproducers: {printable(self.request.failures)}")
         lines += map(printable, self._last_words)

@@ -7,6 +7,7 @@ rtol, atol, reproducer and the budgets.
 """
 
 import copy
+import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -32,6 +33,7 @@ from graphcheck.workflows.reproducers import with_reproducer
 from graphcheck.workflows.rewriting import Transforms, check_pipeline, steps_of
 from graphcheck.workflows.running import run_model
 from graphcheck.workflows.settings import Settings
+from graphcheck.workflows.shortfalls import warnings_for
 from graphcheck.workflows.transforming import save_for_tensorflow, transform_model
 
 GraphDefLike = TypeVar("GraphDefLike")
@@ -76,6 +78,7 @@ def transform(model: object, transforms: Transforms, *, verify: bool = True, **o
     with settings.time_limit():
         entry, graph = transform_model(settings.open(model), transforms, settings, verify=verify)
     _require_equivalent(with_reproducer(entry, settings.get("reproducer"), settings.sources(model)))
+    _log_shortfalls(entry)
     return graph
 
 
@@ -116,6 +119,7 @@ def TransformGraph(
     spec = transforms if isinstance(transforms, str) else " ".join(transforms)
     entry, graph = transform_model(settings.open(input_graph_def), spec, settings, verify=verify, for_tensorflow=True)
     _require_equivalent(entry)
+    _log_shortfalls(entry)
     kind: Any = type(input_graph_def)
     made: GraphDefLike = kind.FromString(graphdef.to_bytes(graph)) if hasattr(kind, "FromString") else graph  # type: ignore[assignment]
     return made
@@ -163,6 +167,12 @@ def _rewritten(before: object, model: Model, rewrite: Callable[[Any], object]) -
     if after is None:
         raise GraphcheckError(f"{name} returned None; it must return the rewritten model")
     return after.but(label=f"the result of {name}") if isinstance(after, Graph) else after
+
+
+def _log_shortfalls(entry: Entry) -> None:
+    """Not through `warnings`, which a caller's filters could turn into an error."""
+    for warning in warnings_for(entry):
+        logging.getLogger("graphcheck").warning("%s", warning)
 
 
 def _result_of(entry: Entry) -> Result:

@@ -26,6 +26,7 @@ from graphcheck.verify.options import Budget, Options
 from graphcheck.verify.result import Result, Verdict, basis
 from graphcheck.workflows.comparing import entry_for, failing, within_size
 from graphcheck.workflows.settings import Settings
+from graphcheck.workflows.shortfalls import with_shortfall, with_shortfalls_in_reason
 
 if TYPE_CHECKING:
     from graphcheck.verify.samples.pictures import Pictures
@@ -168,7 +169,8 @@ class Rewriting:
             entry = self._judge(stage, applied)
             messages = tuple(map(str, applied.messages[:_MOST_MESSAGES]))
             remarks = (*applied.remarks, *entry.remarks)
-            self._checked[key] = replace(entry, fired=applied.times_fired, messages=messages, remarks=remarks)
+            entry = replace(entry, fired=applied.times_fired, messages=messages, remarks=remarks)
+            self._checked[key] = with_shortfall(entry, step.shortfall(applied) if step.shortfall else "")
         return self._checked[key]
 
     def forget(self, stage: Stage, step: Step) -> None:
@@ -240,7 +242,7 @@ class Rewriting:
             if entries[-1].status.failed:
                 return self._with_ruin(self._whole(name, entries, start, stage), start, stage), stage.graph
         entry = self._with_accuracy(self._whole(name, entries, start, stage), start, stage)
-        return within_size(entry, self.settings), stage.graph
+        return with_shortfalls_in_reason(within_size(entry, self.settings)), stage.graph
 
     def _whole(self, name: str, entries: Sequence[Entry], start: Stage, end: Stage) -> Entry:
         """A pipeline's entry takes its result from the step that failed, or else from the one with the most error."""

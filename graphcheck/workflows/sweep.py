@@ -30,6 +30,7 @@ from graphcheck.workflows.running import main_feeds, require_valid
 from graphcheck.workflows.settings import Settings
 from graphcheck.workflows.unfolding import unfolded
 
+_INLINE = "inline_partitionedcall"
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 12
 _WORK_OF_A_NODE, _WORK_OF_A_CHECK = 30_000, 100_000_000
 """Work is counted in tensor elements."""
@@ -150,6 +151,18 @@ class Sweep:
         return stage
 
     @cached_property
+    def _inlined(self) -> Stage:
+        """A SavedModel is otherwise one call, in which no single pass finds anything to do."""
+        with suppress(GraphcheckError):
+            return self._rewriting.apply(self._frozen, *steps_of(_INLINE))[1]
+        return self._frozen
+
+    def _stage_for(self, pass_: Pass) -> Stage:
+        if pass_.name == FREEZE:
+            return self._rewriting.start
+        return self._frozen if pass_.name == _INLINE else self._inlined
+
+    @cached_property
     def _unbudgeted(self) -> Settings:
         return self._thrifty.without(*BUDGETS)
 
@@ -193,14 +206,15 @@ class Sweep:
             return self._skipped(pass_.name, f"needs {', '.join(needed)}: use --graphcheck-transforms")
         if pass_.assumption:
             return self._skipped(pass_.name, f"holds only under an assumption: {pass_.assumption}")
-        step, stage = Step.of(pass_), self._rewriting.start if pass_.name == FREEZE else self._frozen
+        step, stage = Step.of(pass_), self._stage_for(pass_)
         refusal = self._refusal([step], stage)
         entry = self._skipped(pass_.name, refusal) if refusal else self._rewriting.check(stage, step)
-        if pass_.name != FREEZE:
+        if pass_.name not in (FREEZE, _INLINE):
             self._rewriting.forget(stage, step)
         if entry.status is Status.DIFFERENT and entry.result and entry.result.fidelity == EDITING:
             return self._skipped(pass_.name, entry.reason)
-        return self._repeatable(_unless_unsuited(entry), pass_.name)
+        is_inlined = stage is self._inlined and stage is not self._frozen
+        return self._repeatable(_unless_unsuited(entry), f"{_INLINE} {pass_.name}" if is_inlined else pass_.name)
 
     def check_named_pipeline(self, name: str) -> Entry:
         steps = PIPELINES[name].steps()

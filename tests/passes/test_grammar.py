@@ -41,7 +41,7 @@ def test_every_step_takes_ignore_errors():
 )
 def test_named_pipeline_stands_for_its_steps(name, quantizing):
     names = [step.name for step in parse_pipeline(name)]
-    assert names[:3] == ["strip_unused_nodes", "remove_nodes", "fold_constants"]
+    assert names[:4] == ["strip_unused_nodes", "inline_partitionedcall", "remove_nodes", "fold_constants"]
     assert [each for each in names if each.startswith("quantize")] == quantizing
 
 

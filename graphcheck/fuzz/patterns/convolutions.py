@@ -65,6 +65,82 @@ def scaled_matmul(g: Sketch) -> list[str]:
     return [scaled]
 
 
+def _layer_of_any_kind(g: Sketch) -> tuple[str, int]:
+    """A result with its three channels last, and its rank."""
+    kind = g.choice("plain", "rows", "transposed", "dilated", "volume", "dense", "batched", "channels first")
+    if kind == "rows":
+        return g.Squeeze(_convolution(g, g.operand((g.choice(2, None), 1, 3, 3))), squeeze_dims=[g.choice(1, -3)]), 3
+    if kind == "transposed":
+        operands = [2, 3, 3, 3], g.weights((2, 2, 3, 3)), g.operand((2, 3, 3, 3))
+        return g.Conv2DBackpropInput(*operands, strides=_ONES, padding="SAME"), 4
+    if kind == "dilated":
+        return g.BatchToSpaceND(_convolution(g, g.operand((4, 3, 3, 3))), [2, 2], [[0, 3], [2, 1]]), 4
+    if kind == "volume":
+        return g.Conv3D(g.operand((1, 3, 3, 3, 3)), g.weights((2, 1, 2, 3, 3)), strides=(1,) * 5, padding="SAME"), 5
+    if kind == "dense":
+        return g.Reshape(g.MatMul(g.operand((9, 3)), g.weights((3, 3))), [-1, 3, 3]), 3
+    if kind == "batched":
+        return g.BatchMatMulV2(g.operand((2, 3, 3)), g.weights((3, 3)), adj_y=g.flag()), 3
+    if kind == "channels first":
+        return g.Transpose(_convolution(g, _image(g), data_format="NCHW"), [0, 2, 3, 1]), 4
+    return _convolution(g, _image(g)), 4
+
+
+def _with_bias(g: Sketch, x: str, rank: int) -> str:
+    """In any of the ways that Keras has written it."""
+    if g.flag():
+        return g.BiasAdd(x, g.weights((3,)))
+    bias = g.Reshape(g.weights((3,)), [1] * (rank - 1) + [3]) if g.flag() else g.weights((3,))
+    return g.op(g.choice("Add", "AddV2"), *g.choice((x, bias), (bias, x)))
+
+
+_BIAS_MISSES = {
+    "bias over columns": "bias varies on more than the channels",
+    "bias on other axis": "bias is on another axis",
+    "bias adds axes": "bias adds axes",
+    "flattened": "Reshape rearranges the channels",
+    "channel blocks": "BatchToSpaceND rearranges the channels",
+    "huge bias": "bias would not be finite",
+    "fetched": "is an output",
+}
+
+
+def _biased_layer(g: Sketch) -> str:
+    if g.miss("flattened"):
+        return g.BiasAdd(g.Reshape(g.MatMul(g.operand((3, 3)), g.weights((3, 4))), [4, 3]), g.weights((3,)))
+    if g.miss("channel blocks"):
+        layer = _convolution(g, g.operand((2, 3, 3, 3)))
+        return g.BiasAdd(g.BatchToSpaceND(layer, [1, 1, 2], [[0, 0], [0, 0], [1, 2]]), g.weights((3,)))
+    if g.miss("bias on other axis"):
+        return g.BiasAdd(_convolution(g, _image(g)), g.weights((3,)), data_format="NCHW")
+    layer, rank = _layer_of_any_kind(g)
+    if g.miss("bias over columns") or g.miss("bias adds axes"):
+        return g.AddV2(layer, g.weights((3, 1) if g.miss("bias over columns") else (1,) * rank + (3,)))
+    return g.BiasAdd(layer, g.weights((3,), 3e38, 3.3e38)) if g.miss("huge bias") else _with_bias(g, layer, rank)
+
+
+@pattern("fold_batch_norms", misses=_BIAS_MISSES)
+def scaled_after_a_bias(g: Sketch) -> list[str]:
+    biased = _biased_layer(g)
+    return _with_fetched(g, _product(g, biased, g.weights((3,), 2 if g.miss("huge bias") else -2, 3)), biased)
+
+
+@pattern("fold_biases", misses={name: why for name, why in _BIAS_MISSES.items() if "bias" in name or name == "fetched"})
+def two_biases(g: Sketch) -> list[str]:
+    if g.miss("fetched"):
+        biased = g.BiasAdd(_layer_of_any_kind(g)[0], g.weights((3,)))
+        return [g.AddV2(biased, g.weights((3,))), biased]
+    return [g.AddV2(_biased_layer(g), g.weights((3,), 3e38, 3.3e38) if g.miss("huge bias") else g.weights((3,)))]
+
+
+@pattern("fold_biases", misses={"middle axis": "cannot add along that axis"})
+def bias_as_a_sum(g: Sketch) -> str:
+    layer = _convolution(g, _image(g), data_format="NCHW")
+    if g.miss("middle axis"):
+        return g.AddV2(g.Transpose(layer, [0, 2, 1, 3]), g.weights((3, 1)))
+    return g.AddV2(layer, g.weights(g.choice((3, 1, 1), (1, 3, 1, 1))))
+
+
 def _batch_norm(g: Sketch, x: str, channels: int = 3, layout: str = "NHWC") -> str:
     gamma, beta, mean = (g.weights((channels,)) for _ in range(3))
     variance = g.const(-np.ones(channels, np.float32)) if g.miss("negative") else g.weights((channels,), 0.001, 2)

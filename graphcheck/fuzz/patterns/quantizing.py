@@ -53,8 +53,17 @@ def dense_layer(g: Sketch) -> str:
     return g.MatMul(x, g.const(weights), transpose_b=transposed)
 
 
+@pattern("quantize_nodes", misses={"float layer": "its operand is in float"})
+def biased_layer(g: Sketch) -> str:
+    g.arguments["precise"] = True
+    op, depth = ("DepthwiseConv2dNative", 1) if g.miss("float layer") else ("Conv2D", 6)
+    y = g.op(op, g.operand((g.choice(1, None), 4, 4, 6)), g.weights((2, 2, 6, depth)), strides=[1] * 4, padding="SAME")
+    return g.op(g.choice("Relu", "Relu6"), g.BiasAdd(y, g.weights((6,))))
+
+
 @pattern("quantize_nodes")
 def chain_of_layers(g: Sketch) -> str:
+    g.arguments["precise"] = g.flag()
     y = g.operand((g.size(2, 4), 6))
     for _ in range(g.size(1, 2)):
         y = g.MatMul(y, g.weights((6, 6), -1, 1))

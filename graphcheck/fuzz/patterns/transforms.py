@@ -136,6 +136,16 @@ def checked_first(g: Sketch) -> str:
     return g.Tanh(x, controls=[g.CheckNumerics(x, message="x")])
 
 
+@pattern("shorten_control_dependencies", misses={"check": "waits for an effect", "branch": "a branch or a loop"})
+def waiting_for_arithmetic(g: Sketch) -> str:
+    if g.miss("branch"):
+        return checked_first(g)
+    x = g.operand((3,))
+    checked = g.CheckNumerics(x, message="x") if g.miss("check") or g.flag() else x
+    awaited = checked if g.miss("check") else g.NoOp(controls=[g.Square(checked)])
+    return g.Tanh(x, controls=[awaited])
+
+
 @pattern("obfuscate_names", "add_default_attributes")
 def colocated_layer(g: Sketch) -> str:
     y = _layer(g)
@@ -211,6 +221,16 @@ def nested_calls(g: Sketch) -> list[str]:
     x = outer.input("a", None)
     g.function("outer", outer.build(outer.Tanh(call(outer, "inner", x, 1)), x))
     return g.outputs(call(g, "outer", g.operand(g.shape()), 2))
+
+
+@pattern("remove_unused_functions", misses={"called": ""})
+def spare_function(g: Sketch) -> str:
+    for name in ("used", "spare"):
+        body = GraphBuilder()
+        y = body.Tanh(body.input("a", None))
+        is_calling = name == "used" and g.miss("called")
+        g.function(name, body.build(body.PartitionedCall([y], Tout=["float32"], f="spare") if is_calling else y))
+    return g.PartitionedCall([g.operand(g.shape())], Tout=["float32"], f="used")
 
 
 @pattern(

@@ -1,79 +1,82 @@
-"""Folding a scale per channel into the weights of the layer before it."""
+"""Folding a scale and an offset for each channel into the layer before them."""
+
+from itertools import dropwhile
 
 import numpy as np
 
-from graphcheck import cores
 from graphcheck.fidelity import ROUNDING
-from graphcheck.ir import FLOATS, Array, Node
-from graphcheck.ops.parts import cuts
+from graphcheck.ir import Array, Node
 from graphcheck.passes.registry import rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
+from graphcheck.passes.transforms.layer_outputs import (
+    PLANAR_CONVOLUTIONS,
+    SUMS,
+    LayerOutput,
+    channel_axis,
+    channel_count,
+    scaled_layer,
+)
 
-_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
-_WEIGHTS_IN_A_PART = 100_000
 _GLOBAL = "BatchNormWithGlobalNormalization"
+BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", _GLOBAL)
 
 
-def _channel_axis(node: Node) -> int:
-    """Counted from the end, for a matrix or a batch of images."""
-    return -3 if node.get("data_format") == "NCHW" else -1
-
-
-def _channel_shape(layer: Node, weights: Array) -> tuple[int, ...]:
-    """The shape in which one number for each output channel broadcasts over the weights."""
-    if layer.op == "DepthwiseConv2dNative":
-        return weights.shape[2:]
-    return (weights.shape[0], 1) if layer.get("transpose_b") else weights.shape[-1:]
-
-
-def _weights(layer: Node, rw: Rewriter) -> Array:
-    weights = rw.constant(layer.inputs[1])
-    rw.match(layer["T"] in FLOATS and weights.ndim == (2 if layer.op == "MatMul" else 4))
-    return weights
-
-
-def _channels(layer: Node, rw: Rewriter) -> int:
-    return int(np.prod(_channel_shape(layer, _weights(layer, rw))))
-
-
-def _scaled_layer(layer: Node, scale: Array, rw: Rewriter) -> str:
-    weights = _weights(layer, rw)
-    factors = scale.reshape(_channel_shape(layer, weights)).astype(np.float64 if weights.itemsize == 8 else np.float32)
-    scaled, factors = np.empty(weights.shape, weights.dtype), np.broadcast_to(factors, weights.shape)
-
-    def is_finite_once_scaled(part: slice) -> bool:
-        np.multiply(weights[..., part, :], factors[..., part, :], out=scaled[..., part, :], casting="unsafe")
-        return bool(np.isfinite(scaled[..., part, :]).all())
-
+def _stored_bias(bias: Array, node: Node, rw: Rewriter) -> str:
     with np.errstate(all="ignore"):
-        finite = cores.spread(is_finite_once_scaled, cuts(weights.shape[-2], weights.size / _WEIGHTS_IN_A_PART))
-    rw.require(all(finite), "the scaled weights would not be finite")
-    return rw.copy_with_input(layer, 1, rw.const(scaled, name=f"{layer.name}_scaled_weights"))
+        narrowed = bias.astype(node["T"].numpy)
+    rw.require(np.isfinite(narrowed).all(), "the new bias would not be finite")
+    return rw.const(narrowed, node["T"], name=f"{node.name}/bias")
 
 
 @rule(roots={"Mul"}, fidelity=ROUNDING)
 def fold_batch_norms(node: Node, rw: Rewriter) -> Replacement:
-    """layer(x, w) * c -> layer(x, w * c), for a convolution or MatMul and one c for each output channel."""
-    side, layer = rw.operand_made_by(node, *_CONVOLUTIONS, "MatMul")
-    multiplier = rw.constant(node.inputs[1 - side])
-    channels, axis = _channels(layer, rw), _channel_axis(layer)
-    rw.require(multiplier.ndim <= _weights(layer, rw).ndim, "the multiplier adds axes to the result")
-    along = multiplier.shape[axis] if multiplier.ndim >= -axis else 1
-    rw.require(multiplier.size == along and along in (1, channels), "the multiplier varies on more than the channels")
-    rw.require_private(layer)
-    rw.require(rw.reader_count(layer.inputs[1]) == 1, "the weights are shared, and would be stored twice")
-    return _scaled_layer(layer, np.broadcast_to(multiplier.ravel(), channels), rw)
+    """(layer(x, w) + b) * c -> layer(x, w * c) + b * c, for a convolution or MatMul and one c for each channel."""
+    side, output = LayerOutput.read_by(node, rw)
+    scale = output.channels.vector(rw.constant(node.inputs[1 - side]), "multiplier", rw)
+    rw.require_private(output.layer, *(link.node for link in output.links))
+    rw.require(rw.reader_count(output.layer.inputs[1]) == 1, "the weights are shared, and would be stored twice")
+    y = scaled_layer(output.layer, scale, rw)
+    for link in output.links:
+        inputs = list(link.node.inputs)
+        inputs[link.side] = y
+        if link.bias is not None:
+            with np.errstate(all="ignore"):
+                bias = (link.bias * scale).reshape(-1, *[1] * link.axes_after_channels)
+            inputs[1 - link.side] = _stored_bias(bias, link.node, rw)
+        y = rw.copy(link.node, inputs)
+    return y
 
 
-@rule(roots={"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", _GLOBAL}, fidelity=ROUNDING)
+@rule(roots=SUMS, fidelity=ROUNDING)
+def fold_biases(node: Node, rw: Rewriter) -> Replacement:
+    """(layer(x, w) + b) + c -> BiasAdd(layer(x, w), b + c), with or without b, for one c for each channel."""
+    side, output = LayerOutput.read_by(node, rw)
+    channels, links = output.channels, list(dropwhile(lambda link: link.bias is None, output.links))
+    added = rw.find_constant(node.inputs[1 - side])
+    rw.match(added is not None and (links or (node.op != "BiasAdd" and added.size == channels.count)))
+    biases = [channels.added_by(node, side, rw), *(link.bias for link in links if link.bias is not None)]
+    is_last = channels.axis == -1
+    rw.require(
+        channels.rank > 1 and (is_last or channels.axis == 1 - channels.rank), "BiasAdd cannot add along that axis"
+    )
+    rw.require_private(*(link.node for link in links))
+    y = links[0].node.inputs[links[0].side] if links else node.inputs[side]
+    for link in links:
+        y = rw.copy_with_input(link.node, 0, y) if link.bias is None else y
+    with np.errstate(all="ignore"):
+        bias = _stored_bias(np.sum(biases, 0), node, rw)
+    return rw.BiasAdd(y, bias, data_format="NHWC" if is_last else "NCHW")
+
+
+@rule(roots=BATCH_NORMS, fidelity=ROUNDING)
 def fold_old_batch_norms(node: Node, rw: Rewriter) -> Replacement:
     """BatchNorm(conv(x, w)) -> conv(x, w * s) + (beta - mean * s), where s = gamma / sqrt(variance + epsilon)."""
-    source = rw.producer(node.inputs[0], *_CONVOLUTIONS, "BatchToSpaceND", "ConcatV2", "BiasAdd")
+    source = rw.producer(node.inputs[0], *PLANAR_CONVOLUTIONS, "BatchToSpaceND", "ConcatV2", "BiasAdd")
     rw.require(not node.get("is_training"), "it is in training mode, so its statistics come from the batch")
     scale, offset = scale_and_offset(node, rw)
-    axis, between = _channel_axis(node), []
+    axis, between = channel_axis(node), []
     if source.op == "BiasAdd":
-        rw.require(_channel_axis(source) == axis, "the bias is on another axis")
+        rw.require(channel_axis(source) == axis, "the bias is on another axis")
         bias = rw.constant(source.inputs[1])
         rw.match(bias.shape == scale.shape)
         offset = offset + bias.astype(np.float64) * scale
@@ -81,7 +84,7 @@ def fold_old_batch_norms(node: Node, rw: Rewriter) -> Replacement:
     scaled, channels = _scaled(source.inputs[0] if between else source.name, scale, axis, between, rw)
     rw.match(channels == scale.size)
     rw.require_private(*between)
-    bias_name = f"{next(each.name for each in between if each.op in _CONVOLUTIONS)}_bn_offset"
+    bias_name = f"{next(each.name for each in between if each.op in PLANAR_CONVOLUTIONS)}_bn_offset"
     return rw.BiasAdd(scaled, rw.const(offset, node["T"], name=bias_name), data_format=node.get("data_format", "NHWC"))
 
 
@@ -101,14 +104,14 @@ def scale_and_offset(node: Node, rw: Rewriter) -> tuple[Array, Array]:
 
 def _scaled(tensor: str, scale: Array, axis: int, between: list[Node], rw: Rewriter) -> tuple[str, int]:
     """`tensor` times as much of `scale` as it has channels, and how many those are."""
-    node = rw.producer(tensor, *_CONVOLUTIONS, "BatchToSpaceND", "ConcatV2")
+    node = rw.producer(tensor, *PLANAR_CONVOLUTIONS, "BatchToSpaceND", "ConcatV2")
     rw.match(node not in between)
     between.append(node)
-    if node.op in _CONVOLUTIONS:
-        rw.require(_channel_axis(node) == axis, "the convolution has its channels on another axis")
-        channels = _channels(node, rw)
+    if node.op in PLANAR_CONVOLUTIONS:
+        rw.require(channel_axis(node) == axis, "the convolution has its channels on another axis")
+        channels = channel_count(node, rw)
         rw.match(channels <= scale.size)
-        return _scaled_layer(node, scale[:channels], rw), channels
+        return scaled_layer(node, scale[:channels], rw), channels
     if node.op == "BatchToSpaceND":
         rw.require(rw.constant(node.inputs[1]).size < axis % 4, "BatchToSpaceND rearranges the channels")
         scaled, channels = _scaled(node.inputs[0], scale, axis, between, rw)

@@ -16,9 +16,7 @@ from graphcheck.errors import GraphcheckError, suggestion
 from graphcheck.fidelity import QUANTIZING
 from graphcheck.ir import QUANTIZED, Graph, Node, execution_order, is_float
 from graphcheck.ops.codes import INT32, UINT8, Span, centred_grid
-from graphcheck.passes.driver import Step
 from graphcheck.passes.job import Job
-from graphcheck.passes.pipeline import named_pipeline, parse_pipeline
 from graphcheck.passes.registry import graph_pass
 from graphcheck.passes.rewriter import Replacement, Rewriter
 from graphcheck.passes.transforms.logging import PRINT_SUFFIX
@@ -205,9 +203,3 @@ def calibrate_requantization_ranges(
             f"{len(left)} left dynamic, for want of a usable range in the data; the first is {left[0].name}"
         )
     return frozen
-
-
-@named_pipeline
-def calibrated() -> list[Step]:
-    """`eight_bit`, with its ranges fixed from the given data."""
-    return parse_pipeline("eight_bit calibrate_requantization_ranges strip_unused_nodes sort_by_execution_order")

@@ -48,7 +48,7 @@ def _inference_outputs(graph: Graph) -> list[str]:
     """Where no outputs were named: the last nodes that have no part in training or in checkpoints."""
 
     def is_upkeep(node: Node) -> bool:
-        called = (inner for function in _reachable(graph.functions, [node]).values() for inner in function.body)
+        called = (inner for each in reachable_functions(graph.functions, [node]).values() for inner in each.body)
         return writes_variable(node) or any(each.op.startswith(_CHECKPOINT_OPS) for each in (node, *called))
 
     upkeep: set[str] = set()
@@ -58,7 +58,7 @@ def _inference_outputs(graph: Graph) -> list[str]:
     return [tensor for name in terminals(graph) if name not in upkeep for tensor in graph[name].outputs]
 
 
-def _reachable(functions: Mapping[str, Function], nodes: Iterable[Node]) -> dict[str, Function]:
+def reachable_functions(functions: Mapping[str, Function], nodes: Iterable[Node]) -> dict[str, Function]:
     found: dict[str, Function] = {}
     pending = list(nodes)
     while pending:
@@ -91,7 +91,7 @@ class _Freezer:
         frozen = self._rewrite(self._graph, held)
         self._keep([held.get(t) for t in wanted if self._graph.dtype(t) is DType.resource], "its handle is an output")
         variables = {name: value for name, value in frozen.variables.items() if name not in self._values}
-        return frozen.but(functions=_reachable(self._functions, frozen), variables=variables)
+        return frozen.but(functions=reachable_functions(self._functions, frozen), variables=variables)
 
     def _is_resource(self, variable: str | None) -> bool:
         return variable is not None and self._graph[variable].op == "VarHandleOp"

@@ -1,13 +1,15 @@
-"""inline_partitionedcall: a call becomes the nodes of its function."""
+"""A call becomes the nodes of its function, which can then leave the library."""
 
 from collections.abc import Mapping
 
 from graphcheck.fidelity import EXACT
-from graphcheck.ir import Function, Node
+from graphcheck.ir import Function, Graph, Node
 from graphcheck.ir.names import renamed_tensor
 from graphcheck.ir.traversal import ENTERS
-from graphcheck.passes.registry import rule
+from graphcheck.passes.job import Job
+from graphcheck.passes.registry import graph_pass, rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
+from graphcheck.passes.transforms.freezing import reachable_functions
 from graphcheck.passes.transforms.naming import recolocated
 
 
@@ -71,3 +73,13 @@ def _is_recursive(function: Function, functions: Mapping[str, Function]) -> bool
         pending += [functions[name] for name in called - reached]
         reached |= called
     return function.name in reached
+
+
+@graph_pass(fidelity=EXACT)
+def remove_unused_functions(graph: Graph, job: Job) -> Graph:
+    """Drop the functions that no node calls, directly or through another."""
+    used = reachable_functions(graph.functions, graph)
+    for name in graph.functions:
+        if name not in used:
+            job.fired(name)
+    return graph.but(functions={name: each for name, each in graph.functions.items() if name in used})

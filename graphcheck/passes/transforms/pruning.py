@@ -16,9 +16,9 @@ from graphcheck.ir import (
     node_of,
     shape_text,
 )
-from graphcheck.ir.cutting import cut, without_lost_colocation
-from graphcheck.ir.traversal import SWITCHES, gated_nodes
-from graphcheck.ops.inference import infer
+from graphcheck.ir.cutting import cut, prune, without_lost_colocation
+from graphcheck.ir.traversal import CONTROL_FLOW, SWITCHES, gated_nodes
+from graphcheck.ops.inference import infer, is_pure
 from graphcheck.ops.registry import PASSES_THROUGH, RANDOM, Refusal, has_trait
 from graphcheck.ops.static import Static, merge_shapes
 from graphcheck.passes.effects import writes_state
@@ -30,6 +30,7 @@ from graphcheck.passes.transforms.naming import rewired
 _TYPE_NAMES = {"float": DType.float32, "double": DType.float64, "half": DType.float16, **DType.__members__}
 _HINTS = ("_class", "_output_shapes")
 _SAMPLED_ELEMENTS = 4096
+_REFERENCES = ("Variable", "VariableV2", "TemporaryVariable")
 
 
 @graph_pass(fidelity=EXACT)
@@ -181,3 +182,33 @@ def remove_control_dependencies(graph: Graph, job: Job) -> Graph:
         return node.but(controls=kept)
 
     return graph.with_nodes(map(freed, graph))
+
+
+@graph_pass(fidelity=EXACT)
+def shorten_control_dependencies(graph: Graph, job: Job) -> Graph:
+    """A control edge from plain arithmetic starts instead from the effects that lead to it, if there are any.
+
+    Inlined calls leave such edges, and they would keep a layer running after it has been folded into a new one.
+    """
+    gated, fed = gated_nodes(graph), set(map(node_of, job.inputs))
+    # Reading a reference variable is no op of its own, so whatever follows from one may be what a write waits for.
+    from_reference: set[str] = set()
+    effects: dict[str, dict[str, None]] = {}
+    for node in execution_order(graph):
+        if node.op in _REFERENCES or not from_reference.isdisjoint(node.predecessors()):
+            from_reference.add(node.name)
+        is_plain = node.op in ("NoOp", "Placeholder") or (is_pure(node) and node.name not in fed)
+        if is_plain and node.op not in CONTROL_FLOW and node.name not in gated and node.name not in from_reference:
+            effects[node.name] = {each: None for name in node.predecessors() for each in effects.get(name, [name])}
+
+    def shortened(node: Node) -> Node:
+        controls = tuple({each: None for name in node.controls for each in effects.get(name, [name])})
+        if controls == node.controls:
+            if controls:
+                job.declined(node.name, "it waits for an effect, a branch or a loop")
+            return node
+        job.fired(node.name)
+        return node.but(controls=controls)
+
+    result = graph.with_nodes(map(shortened, graph))
+    return prune(result, [*job.wanted(graph), *fed]) if list(result) != list(graph) else graph

@@ -25,9 +25,11 @@ from graphcheck.passes.transforms.eight_bit_ops import EIGHT_BIT_OPS
 from graphcheck.passes.transforms.emptiness import Emptiness
 from graphcheck.passes.transforms.precision import Hazards, Limits, has_outliers, is_mask
 from graphcheck.passes.transforms.sweeping import sweep_once
+from graphcheck.passes.transforms.weights import stored_as_codes
 
 _FAKE_QUANTS = ("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxArgs")
 _COMMUTE_WITH_ROUNDING = frozenset({"Relu", "Relu6", "MaxPool", "Reshape", "Identity"})
+_ENDS_OF_A_LAYER = frozenset({"BiasAdd", "Relu", "Relu6"})
 _NARROWEST_RANGE = 0.01
 """QuantizeV2 widens a range that is narrower than this."""
 _LEAST_MAXIMUM = 1e-6
@@ -95,6 +97,7 @@ class _Quantizer:
     hazards: Hazards
     emptiness: Emptiness
     fallback: Limits | None
+    precise: bool
     _shared: dict[Hashable, str] = field(default_factory=dict)
     _fixed_ranges: dict[str, Limits] = field(default_factory=dict)
     """The codes that are known to lie on a FakeQuant's grid."""
@@ -132,6 +135,8 @@ class _Quantizer:
         return rw.QuantizeV2(tensor, low, high, T=DType.quint8, mode="MIN_FIRST", name=f"{prefix}/quantize")
 
     def _coded(self, tensor: str, rw: Rewriter) -> Coded:
+        if self.precise and rw.reader_count(tensor) == 1 and (literal := rw.find_literal(tensor)):
+            return Coded(*stored_as_codes(literal.array, tensor, rw))
         return _existing_codes(tensor, rw) or Coded.made_by(self._once(tensor, rw, lambda: self._measured(tensor, rw)))
 
     def _require_bearable(self, node: Node, operands: Sequence[str], rw: Rewriter) -> None:
@@ -162,6 +167,11 @@ class _Quantizer:
         rw.match(node["T"] is DType.float32)
         form.require(node, rw)
         self._require_bearable(node, operands, rw)
+        if self.precise and node.op in _ENDS_OF_A_LAYER:
+            rw.require(_existing_codes(operands[0], rw), "its operand is in float, and would be rounded for it alone")
+        if self.precise and node.op == "BiasAdd" and not self.emptiness.is_possible(operands[0]):
+            # QuantizedBiasAdd widens its operands in float32, which shifts its whole result by up to four steps.
+            form = EIGHT_BIT_OPS["Add"]
         if form.op == "QuantizedConcat":
             self._require_no_gap(node, operands, rw)
 
@@ -204,9 +214,9 @@ class _Quantizer:
         # If no result is positive, the measured range is empty or leaves out zero. QuantizedMatMul would then refuse
         # it, and QuantizedRelu would give negative numbers. Only QuantizedBiasAdd is safe from that.
         # With no results at all, the maximum is below the minimum.
-        if self.emptiness.is_possible(node.name) or any(
-            each.op in EIGHT_BIT_OPS and each.op != "BiasAdd" for each in _readers_past_identities(node.name, rw)
-        ):
+        readers = {each.op for each in _readers_past_identities(node.name, rw)}
+        is_at_risk = any(op in EIGHT_BIT_OPS and (self.precise or op != "BiasAdd") for op in readers)
+        if is_at_risk or self.emptiness.is_possible(node.name):
             least = self._const(_LEAST_MAXIMUM, f"{wide.codes}/least_max", rw)
             high = rw.Maximum(high, least, name=f"{wide.codes}/positive_max")
         return low, high
@@ -282,8 +292,12 @@ def quantize_nodes(
     input_max: float | None = None,
     fallback_min: float | None = None,
     fallback_max: float | None = None,
+    precise: bool = False,
 ) -> Graph:
-    """Op(x) -> Dequantize(QuantizedOp(Quantize(x))), with codes passed straight from one such op to the next."""
+    """Op(x) -> Dequantize(QuantizedOp(Quantize(x))), with codes passed straight from one such op to the next.
+
+    With `precise`, it departs from the original tool's graph where that shifts a tensor or rounds it needlessly.
+    """
     for op in set(ignore_op) - known_ops() - {node.op for node in graph}:
         raise GraphcheckError(f"quantize_nodes: there is no op {op!r} to ignore{suggestion(op, EIGHT_BIT_OPS)}")
     fallback, hazards = _given_limits("fallback", fallback_min, fallback_max), Hazards.of(graph)
@@ -292,5 +306,5 @@ def quantize_nodes(
     if input_limits := _given_limits("input", input_min, input_max):
         graph = _with_quantized_inputs(graph, job, hazards, input_limits)
     roots = {*EIGHT_BIT_OPS, *_FAKE_QUANTS} - set(ignore_op)
-    quantizer = _Quantizer(hazards, Emptiness.of(graph, job.inputs), fallback)
+    quantizer = _Quantizer(hazards, Emptiness.of(graph, job.inputs), fallback, precise)
     return sweep_once(graph, job, roots, quantizer) if roots else graph

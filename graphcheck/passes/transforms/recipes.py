@@ -1,27 +1,56 @@
 """The customary sequences of transforms, under names of their own."""
 
-from graphcheck.passes.driver import Step
-from graphcheck.passes.pipeline import named_pipeline, parse_pipeline
+from collections.abc import Callable
+from dataclasses import replace
 
-_FOLD = (
-    "strip_unused_nodes remove_nodes(op=Identity, op=CheckNumerics) fold_constants "
-    "fold_batch_norms fold_old_batch_norms merge_duplicate_nodes"
-)
+from graphcheck.passes.driver import Step
+from graphcheck.passes.job import Applied
+from graphcheck.passes.pipeline import named_pipeline, parse_pipeline
+from graphcheck.passes.transforms import goals
+
+
+def _main(text: str, shortfall: Callable[[Applied], str]) -> Step:
+    (step,) = parse_pipeline(text)
+    return replace(step, shortfall=shortfall)
+
+
+def _folding() -> list[Step]:
+    return [
+        *parse_pipeline("strip_unused_nodes inline_partitionedcall remove_nodes(op=Identity, op=CheckNumerics)"),
+        *parse_pipeline("fold_constants shorten_control_dependencies"),
+        _main("fold_batch_norms", goals.scales_left),
+        *parse_pipeline("fold_biases"),
+        _main("fold_old_batch_norms", goals.batch_norms_left),
+        *parse_pipeline("merge_duplicate_nodes remove_unused_functions"),
+    ]
 
 
 @named_pipeline
 def deploy() -> list[Step]:
-    """Drop what inference does not need, and fold constants and batch norms."""
-    return parse_pipeline(f"{_FOLD} sort_by_execution_order")
+    """Inline calls, drop what inference does not need, and fold constants and batch norms."""
+    return [*_folding(), *parse_pipeline("sort_by_execution_order")]
 
 
 @named_pipeline
 def shrink() -> list[Step]:
     """`deploy`, with the weights stored in eight bits."""
-    return parse_pipeline(f"{_FOLD} quantize_weights sort_by_execution_order")
+    quantizing = _main("quantize_weights", goals.weights_left_in_float)
+    return [*_folding(), quantizing, *parse_pipeline("sort_by_execution_order")]
 
 
 @named_pipeline
 def eight_bit() -> list[Step]:
     """`deploy`, with weights and arithmetic in eight bits."""
-    return parse_pipeline(f"{_FOLD} quantize_weights quantize_nodes strip_unused_nodes sort_by_execution_order")
+    return [
+        *_folding(),
+        *parse_pipeline("quantize_weights"),
+        _main("quantize_nodes(precise=true)", goals.arithmetic_left_in_float),
+        *parse_pipeline("strip_unused_nodes sort_by_execution_order"),
+    ]
+
+
+@named_pipeline
+def calibrated() -> list[Step]:
+    """`eight_bit`, with its ranges fixed from the given data."""
+    calibrating = _main("calibrate_requantization_ranges", goals.ranges_left_dynamic)
+    return [*eight_bit(), calibrating, *parse_pipeline("strip_unused_nodes sort_by_execution_order")]

@@ -29,6 +29,19 @@ def _weights(node: Node, rw: Rewriter, hazards: Hazards, minimum_size: int, step
     return values
 
 
+def stored_as_codes(values: Array, name: str, rw: Rewriter) -> tuple[str, str, str]:
+    """Three constants: eight-bit codes, and the ends of their range."""
+    span = Span.of(values.min(initial=0), values.max(initial=0) if values.any() else _WIDTH_FOR_ZEROS, UINT8)
+    rw.require(span.step >= np.finfo(np.float32).tiny, "its step would be too small for a float")
+    # Rounding against the grid that Dequantize will use keeps every element within half a step.
+    codes = span.grid.quantization(UINT8).encode(values, DType.quint8)
+    return (
+        rw.const(codes, DType.quint8, name=f"{name}_quantized_const"),
+        rw.const(span.low, name=f"{name}_quantized_min"),
+        rw.const(span.high, name=f"{name}_quantized_max"),
+    )
+
+
 @graph_pass(fidelity=QUANTIZING, once=True)
 def quantize_weights(graph: Graph, job: Job, *, minimum_size: int = 1024) -> Graph:
     """Const -> Dequantize(eight-bit Const, min, max), for float constants of at least `minimum_size` elements."""
@@ -36,16 +49,7 @@ def quantize_weights(graph: Graph, job: Job, *, minimum_size: int = 1024) -> Gra
 
     def quantize(node: Node, rw: Rewriter) -> Replacement:
         values = _weights(node, rw, hazards, minimum_size, 256)
-        span = Span.of(values.min(initial=0), values.max(initial=0) if values.any() else _WIDTH_FOR_ZEROS, UINT8)
-        rw.require(span.step >= np.finfo(np.float32).tiny, "its step would be too small for a float")
-        # Rounding against the grid that Dequantize will use keeps every element within half a step.
-        codes = span.grid.quantization(UINT8).encode(values, DType.quint8)
-        return rw.Dequantize(
-            rw.const(codes, DType.quint8, name=f"{node.name}_quantized_const"),
-            rw.const(span.low, name=f"{node.name}_quantized_min"),
-            rw.const(span.high, name=f"{node.name}_quantized_max"),
-            mode="MIN_FIRST",
-        )
+        return rw.Dequantize(*stored_as_codes(values, node.name, rw), mode="MIN_FIRST")
 
     return sweep_once(graph, job, {"Const"}, quantize)
 
