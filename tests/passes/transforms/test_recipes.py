@@ -88,13 +88,14 @@ def test_eight_bit_does_not_shift_a_layer_as_the_original_bias_kernel_does():
     rng, g = np.random.default_rng(1), GraphBuilder()
     layer = g.Conv2D(g.input("x", (None, 4, 4, 4)), rng.normal(size=(3, 3, 4, 4)).astype(np.float32), **WINDOW)
     graph = g.build(y=g.BiasAdd(layer, np.float32([1, -2, 0.5, 3])))
-    samples = [{"x": x} for x in rng.normal(size=(20, 16, 4, 4, 4)).astype(np.float32)]
+    samples = [{"x": x} for x in rng.normal(size=(40, 16, 4, 4, 4)).astype(np.float32)]
 
-    def shift(pipeline):
+    def worst_shift_in_steps(pipeline):
         result = transformed(pipeline, graph).graph
-        return np.mean([abs(np.mean(run(result, feeds)[0] - run(graph, feeds)[0])) for feeds in samples])
+        runs = ((*run(result, feeds), *run(graph, feeds)) for feeds in samples)
+        return max(abs(np.mean(got - expected)) * 255 / np.ptp(expected) for got, expected in runs)
 
-    assert shift("eight_bit") < shift("quantize_nodes") / 2
+    assert worst_shift_in_steps("eight_bit") < 1.25 < 2 < worst_shift_in_steps("quantize_nodes")
 
 
 @pytest.mark.parametrize(
