@@ -52,6 +52,8 @@ def convert_to_tflite(
             on_advice(conversion.advice)
         notes += [each for each in remarks if each not in notes]
         options = replace(options, ranges=conversion.ranges) if len(parts) == 1 and not options.data else options
+    if model.entry_point and not settings.goes_by_keys and not (options.inputs or options.outputs):
+        notes.append("the file's keys are the tensors' names; --keep-signatures keeps the model's own signatures")
     content = tflite_writer.parts_to_bytes(parts)
     result = compare(model, open_tflite(content, str(out_path)), options)
     if result.equivalent:

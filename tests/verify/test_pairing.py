@@ -2,9 +2,13 @@ import numpy as np
 import pytest
 
 from graphcheck.engines.graph_model import GraphModel
+from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Encoding
 from graphcheck.errors import GraphcheckError, InvalidModelError
+from graphcheck.formats.onnx_lowering import lower
 from graphcheck.ir import GraphBuilder, Quantization
+from graphcheck.ir.graph import EntryPoint
+from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface.pairing import LostInterface, pair
 from graphcheck.verify.options import Options
 from tests.verify.interfaces import as_file, drawn, model_of, onnx_model, values_of, weights
@@ -168,3 +172,13 @@ def test_an_after_that_starts_inside_before_names_the_option():
 def test_a_saved_model_matches_the_graph_that_tensorflow_froze_from_it():
     saved = parallel(["serving_default_x"], ["StatefulPartitionedCall"], [(2, 8)])
     assert links(pair(saved, model_of(), Options())) == {"serving_default_x": "x", "StatefulPartitionedCall": "y"}
+
+
+@pytest.mark.parametrize(("order", "verdict"), [(1, "equivalent"), (-1, "different")])
+def test_onnx_outputs_that_are_named_as_the_keys_are_paired_by_them(order, verdict):
+    g = GraphBuilder()
+    x = g.input("x", (2, 3))
+    keys = EntryPoint("serving_default", {"x": x}, {"a": g.Tanh(x), "b": g.Sin(x)})
+    graph = g.build(*keys.outputs.values()).but(entry_point=keys)
+    exported = lower(graph, graph.inputs, graph.outputs, names=dict(zip(graph.outputs, "ab"[::order], strict=True)))
+    assert compare_models(open_model(graph), open_model(exported), Options()).verdict == verdict
