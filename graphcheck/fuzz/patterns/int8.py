@@ -1,5 +1,7 @@
 """Patterns of the passes that calibrate a graph of lite ops, and put it on int8 kernels."""
 
+from typing import Any
+
 import numpy as np
 
 from graphcheck.fuzz.patterns.lite_lowering import image, lite_layer, some_kind
@@ -57,10 +59,12 @@ def range_with_room_to_spare(g: Sketch) -> str:
 @pattern("correct_biases", misses={"infinite": "not finite constants", "in float": ""})
 def layer_on_positive_inputs(g: Sketch) -> str:
     g.needs_data = True
-    x = g.Sigmoid(image(g, 3))
-    if g.miss("infinite"):
-        return _in_int8(g, g.op("lite.FullyConnected", x, np.full((2, 3), np.inf, np.float32), []), 16)
-    layer, _ = lite_layer(g, x, 3, some_kind(g), activation=g.choice("NONE", "RELU"))
+    # With only a few channels, the checker cannot tell a correction from a wrong bias.
+    x = g.AddV2(g.Sigmoid(image(g, 16)), 1.0)
+    kind, shape = g.choice(("FullyConnected", (16, 16)), ("Conv", (16, 2, 1, 16)), ("DepthwiseConv", (1, 3, 3, 16)))
+    weights = np.full(shape, np.inf, np.float32) if g.miss("infinite") else g.values(shape, -0.5, 0.5)
+    attrs: dict[str, Any] = {} if kind == "FullyConnected" else {"padding": "VALID"}
+    layer = g.op(f"lite.{kind}", x, weights, [g.weights([16])] * g.flag(), activation=g.choice("NONE", "RELU"), **attrs)
     return layer if g.miss("in float") else _in_int8(g, layer, 40)
 
 

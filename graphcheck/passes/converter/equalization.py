@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphcheck.fidelity import ROUNDING
-from graphcheck.ir import Annotation, Array, DType, Graph, Literal, Node, Origin
+from graphcheck.ir import Annotation, Array, DType, Graph, Node
 from graphcheck.ir.names import NameSupply
 from graphcheck.ops.inference import infer
 from graphcheck.ops.lite.layers import OUTPUT_AXIS
@@ -17,7 +17,7 @@ from graphcheck.ops.static import Static
 from graphcheck.passes.converter.int8_kernels import by_channel
 from graphcheck.passes.converter.lite_forms import ADDS, AFFINE
 from graphcheck.passes.converter.observing import observed, running
-from graphcheck.passes.converter.stored import constants_of, without_unread
+from graphcheck.passes.converter.stored import constant_node, constants_of, with_layers
 from graphcheck.passes.job import Job
 from graphcheck.passes.registry import graph_pass
 
@@ -153,23 +153,21 @@ def _rescaled(
     layer: Node, stored: Sequence[Array], widened: Array | None, undone: Array | None, names: NameSupply
 ) -> Iterator[Node]:
     """A Relu6 becomes a Relu and, last, a Minimum with a ceiling for each channel, which quantizing makes idle."""
-
-    def constant(role: str, value: Array) -> Node:
-        literal = Literal.of(value, DType.float32)
-        return Node(names.fresh(f"{layer.name}/{role}"), "Const", (), {"dtype": literal.dtype, "value": literal})
-
     weights, bias = (each.astype(np.float64) for each in stored)
     weights = weights if undone is None else _undone(weights, undone)
     if widened is not None:
         weights, bias = weights * widened.reshape(-1, *[1] * (weights.ndim - 1 - OUTPUT_AXIS[layer.op])), bias * widened
-    made = constant("weights", weights), constant("bias", bias)
+    made = [
+        constant_node(names.fresh(f"{layer.name}/{role}"), value)
+        for role, value in (("weights", weights), ("bias", bias))
+    ]
     yield from made
     changed = layer.with_attrs(N=1).but(inputs=(layer.inputs[0], *(each.name for each in made)))
     if widened is None or layer["activation"] != "RELU6":
         yield changed
         return
     yield changed.with_attrs(activation="RELU")
-    yield (ceilings := constant("ceilings", 6 * widened))
+    yield (ceilings := constant_node(names.fresh(f"{layer.name}/ceilings"), 6 * widened))
     yield Node(names.fresh(f"{layer.name}/capped"), "Minimum", (layer.name, ceilings.name), {"T": DType.float32})
 
 
@@ -197,24 +195,8 @@ def equalize_channel_ranges(graph: Graph, job: Job) -> Graph:
             widened |= {each.name: scales for each in stretch.makers}
             undone |= {each.name: scales for each in stretch.readers}
             job.fired(stretch.tensors[0], f"widened its channels up to {scales.max():.3g} times")
-    return _rebuilt(graph, [each for each in layers if each.name in {*widened, *undone}], widened, undone, job)
-
-
-def _rebuilt(
-    graph: Graph, layers: Sequence[Node], widened: Mapping[str, Array], undone: Mapping[str, Array], job: Job
-) -> Graph:
     names, made = NameSupply(graph.nodes), dict[str, list[Node]]()
-    for layer in layers:
-        origin = Origin(job.pass_name, layer.origin.sources if layer.origin else (layer.name,))
+    for layer in (each for each in layers if each.name in widened or each.name in undone):
         stored = constants_of(layer, graph, job) or ()
-        nodes = _rescaled(layer, stored, widened.get(layer.name), undone.get(layer.name), names)
-        made[layer.name] = [node.but(origin=origin) for node in nodes]
-    results = {name: nodes[-1].name for name, nodes in made.items()}
-
-    def rewired(node: Node) -> Node:
-        return node.but(
-            inputs=tuple(each if results.get(each) == node.name else results.get(each, each) for each in node.inputs)
-        )
-
-    result = graph.with_nodes(rewired(new) for node in graph for new in made.get(node.name, [node]))
-    return without_unread(result, [tensor for layer in layers for tensor in layer.inputs[1:]], job) if layers else graph
+        made[layer.name] = list(_rescaled(layer, stored, widened.get(layer.name), undone.get(layer.name), names))
+    return with_layers(graph, made, job) if made else graph

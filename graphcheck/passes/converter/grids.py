@@ -64,10 +64,15 @@ class Grid:
             return channel_grid(self.channels, self.axis, self.dtype)
         return grid_of(self.scale, self.zero_point, self.dtype)
 
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """Of a conversion to it or from it."""
+        channels = {"channel_scales": self.channels, "axis": self.axis} if self.channels else {}
+        return {"scale": self.scale, "zero_point": self.zero_point, "T": self.dtype, **channels}
+
     def convert(self, op: str, tensor: str, rw: Rewriter) -> str:
         name = f"{tensor.replace(':', '_')}{CODES}" if op == "lite.Quantize" else None
-        channels: dict[str, Any] = {"channel_scales": self.channels, "axis": self.axis} if self.channels else {}
-        return rw.op(op, tensor, name=name, scale=self.scale, zero_point=self.zero_point, T=self.dtype, **channels)
+        return rw.op(op, tensor, name=name, **self.attrs)
 
 
 @record

@@ -104,9 +104,8 @@ def make_initial_dequantize_operator(graph: Graph, job: Job) -> Graph:
             job.declined(node.name, f"{node.name} {NO_RANGE}")
             continue
         grid = Grid.covering(note.range, storage_of(note))
-        attrs = {"scale": grid.scale, "zero_point": grid.zero_point, "T": grid.dtype}
         origin = Origin(job.pass_name, (node.name,))
-        decoded = Node(names.fresh(f"{node.name}/real"), "lite.Dequantize", (node.name,), attrs, origin=origin)
+        decoded = Node(names.fresh(f"{node.name}/real"), "lite.Dequantize", (node.name,), grid.attrs, origin=origin)
         replaced[node.name] = node.with_attrs(dtype=grid.dtype), decoded
         annotations |= {node.name: Annotation(quantization=grid.quantization), decoded.name: note}
         job.fired(node.name)
