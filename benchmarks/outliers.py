@@ -38,15 +38,15 @@ def classifier(
     `weights`, one weight is that much larger, and reads a channel that is always zero.
     """
     rng, width, is_conv = np.random.default_rng([2, seed]), _WIDTHS[kind], kind == "conv"
-    stored = {}
+    stored, change = {}, min(12 / depth, 1)
     for at in range(depth):
         fan_in = width if at else SHAPES[kind][0]
         kernel = rng.normal(size=(width, fan_in, *[3, 3] * is_conv)) / np.sqrt(fan_in * (9 if is_conv else 1))
         if at:
             # Near the identity, so that the classes stay apart at any depth.
-            kernel *= 0.4
-            kernel[(range(width), range(width), *[1, 1] * is_conv)] += 0.9
-        stored[f"w{at}"], stored[f"b{at}"] = kernel, 0.1 + 0.05 * rng.normal(size=width)
+            kernel *= 0.4 * change
+            kernel[(range(width), range(width), *[1, 1] * is_conv)] += 0.9**change
+        stored[f"w{at}"], stored[f"b{at}"] = kernel, change * (0.1 + 0.05 * rng.normal(size=width))
         stored[f"w{at}"][-1], stored[f"b{at}"][-1] = 0, -0.1
     train = examples(kind, 1000, 1000 + seed)
     features = run(_model(kind, depth, stored, "features"), train).astype(np.float64)

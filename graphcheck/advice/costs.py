@@ -94,11 +94,11 @@ class Costs:
     def _settle(self) -> None:
         for source in self.sources:
             source.cost = self._tallies[source].cost(self._outputs)
-        results = {each.layer: each.cost for each in self.sources if each.is_result}
+        results = {each.layer: each.cost for each in self.sources if each.is_result and each.cost < _RUINOUS}
         for source in self.sources:
             if not (source.is_result or source.layer.cut.enters_as_float or source.cost == _RUINOUS):
                 # A kernel that gives codes does not show its result before it is rounded.
-                source.cost = max(source.cost - results.get(source.layer, 0) % _RUINOUS, 0)
+                source.cost = max(source.cost - results.get(source.layer, 0), 0)
 
     def _try(self, trial: Trial, sources: Sequence[Source], progress: Progress) -> None:
         before, ends = self._before, [end.before for end in self._ends]

@@ -189,9 +189,9 @@ def test_evaluations_are_few_at_any_depth_and_all_are_counted(tmp_path, monkeypa
     monkeypatch.setattr(OnnxModel, "run", counted)
     advice = pair.advice(min_top1=0.9)
 
-    assert advice.met
+    assert advice.kept == ("layer2", "relu2", "layer3", "relu3")
     assert sum(rows) / 512 <= advice.evaluations
-    assert advice.evaluations <= 10
+    assert advice.evaluations <= 8
 
 
 @pytest.mark.parametrize("transforms", ["eight_bit", "calibrated"])
