@@ -5,6 +5,7 @@ import json
 import logging
 import re
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -20,7 +21,7 @@ from graphcheck.report import html, json_report, markdown
 from graphcheck.verify.options import Budget, Options
 from graphcheck.workflows.advising import advised
 
-DEMO = "cases/demo"
+DEMO = Path(__file__).parents[2] / "cases/demo"
 classifier = cache(outliers.classifier)
 
 
@@ -199,11 +200,13 @@ def test_a_graphdef_with_ranges_as_tensors_is_mixed_too(transforms):
     data = dict(np.load(f"{DEMO}/calibration.npz"))
     ends = {"inputs": ["image"], "outputs": ["probabilities"]}
     after = open_model(graphcheck.transform(f"{DEMO}/digits.pb", transforms, verify=False, data=data, **ends))
-    advice = advised(open_model(f"{DEMO}/digits.pb"), after, Options(data=data, budget=Budget(min_snr_db=51), **ends))
+    before = open_model(f"{DEMO}/digits.pb")
+    error = advised(before, after, Options(data=data, **ends)).mixtures[0].accuracy[0].error
+    advice = advised(before, after, Options(data=data, budget=Budget(max_error=0.7 * error), **ends))
 
     assert advice.met
     assert 0 < advice.mixtures[advice.chosen].layers < advice.mixtures[-1].layers
-    assert measured_error(advice) < advice.mixtures[0].accuracy[0].error
+    assert measured_error(advice) <= 0.7 * error
 
 
 def test_the_list_is_ready_to_paste_and_in_every_report(tmp_path, capsys):
