@@ -7,8 +7,10 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from graphcheck.engines.graph_model import GraphModel
-from graphcheck.errors import UnsupportedError
+from graphcheck.errors import GraphcheckError, UnsupportedError
 from graphcheck.formats.tflite_reader import TfliteFile
+from graphcheck.fuzz.patterns.loops import counted_loop
+from graphcheck.ir import GraphBuilder
 from graphcheck.verify.options import Options
 from graphcheck.workflows.convert_lite import LiteSettings, convert_to_tflite
 from tests.loop_models import bidirectional, gru_step, lstm_step, stack
@@ -77,8 +79,10 @@ def test_quantize_leaves_a_fused_lstm_in_float(out):
 
 
 def test_a_loop_that_stays_is_refused_with_the_reason(out):
+    g = GraphBuilder()
+    (y,) = counted_loop(g, "loop", 1001, [g.input("x", (2,))], lambda body, _, x: [body.Neg(x)])
     with pytest.raises(UnsupportedError, match="cannot unroll 'While': it takes more than 1000 turns"):
-        converted(GraphModel(stack(gru_step, steps=1001)), out)
+        converted(GraphModel(g.build(y=y)), out)
 
 
 def exported(tf, model, batch, folder):
@@ -107,3 +111,37 @@ def test_masked_keras_layers_are_unrolled(tf, out, tmp_path):
     assert ops["TANH"] >= 9
     assert "SELECT_V2" in ops
     assert Interpreter(str(out)).get_input_details()[0]["shape_signature"].tolist() == [-1, 3]
+
+
+def in_int8(graph, out, **settings):
+    options = Options(data={"x": np.concatenate([feeds_for(graph, seed)["x"] for seed in range(24)])}, samples=2)
+    return converted(GraphModel(graph), out, options, int8=True, **settings)
+
+
+@pytest.mark.parametrize("graph", [stack(gru_step), bidirectional(lstm_step)], ids=["GRU", "bidirectional LSTM"])
+def test_int8_unrolls_a_short_loop_and_computes_nothing_in_float(out, graph):
+    ops = in_int8(graph, out)
+    assert FUSED not in ops
+    assert ops["DEQUANTIZE"] == 1
+    assert_every_call_agrees(on_micro(out), graph, 0.05)
+
+
+def test_the_turns_of_an_int8_loop_share_their_weights_and_biases(out):
+    in_int8(stack(lstm_step, steps=5), out)
+    layers = [each for each in TfliteFile(out.read_bytes(), str(out)).operators if each.op == "FULLY_CONNECTED"]
+    # The first turn has a bias of its own, which holds the product with the initial state.
+    assert len(layers) == 9
+    assert len({tuple(operand.name for operand in each.operands[1:]) for each in layers}) <= 3
+
+
+@pytest.mark.parametrize("runtime", [on_litert, on_micro])
+def test_a_fused_int8_lstm_starts_every_call_afresh(out, runtime):
+    graph = bidirectional(lstm_step)
+    ops = in_int8(graph, out, fuse_lstms=True)
+    assert (ops[FUSED], ops["DEQUANTIZE"]) == (2, 1)
+    assert_every_call_agrees(runtime(out), graph, 0.03)
+
+
+def test_fusing_is_an_option_of_int8():
+    with pytest.raises(GraphcheckError, match="add --int8"):
+        LiteSettings(fuse_lstms=True)

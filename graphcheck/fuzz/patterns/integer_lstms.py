@@ -38,14 +38,15 @@ def lstm_with_ranges(g: Sketch) -> list[str]:
     return [y, *[c] * g.miss("state used")]
 
 
-@pattern("share_ranges_of_tied_layers", misses={"own weights": "", "narrow": "less than half as wide", "fed": ""})
+@pattern("share_ranges_of_tied_layers", misses={"own weights": "", "narrow": "far narrower", "fed": ""})
 def layers_with_one_matrix(g: Sketch) -> list[str]:
     shape = (g.size(), g.size())
-    shared = g.weights(shape)
+    shared, squashed = g.weights(shape), g.flag() and not g.miss("narrow") and not g.miss("fed")
     spans = [Range(-1.5, 1.5), Range(-0.5, 0.5) if g.miss("narrow") else Range(-1, 1)]
     operands = [g.operand((2, shape[1])) for _ in spans]
     read = [x if g.miss("fed") else g.Mul(g.Tanh(x), span.high) for x, span in zip(operands, spans, strict=True)]
     for x, span in zip(read, spans, strict=True):
         g.annotate(x, range=span)
     layers = [g.op("lite.FullyConnected", x, g.weights(shape) if g.miss("own weights") else shared, []) for x in read]
+    layers = [g.annotate(g.Tanh(y), range=Range(-1, 2 - at)) for at, y in enumerate(layers)] if squashed else layers
     return [*layers, g.annotate(g.Pack(read), range=spans[0])] if g.flag() else layers

@@ -183,3 +183,25 @@ def lstm_loop(g: Sketch) -> list[str]:
     turns = g.operand((), DType.int32) if g.miss("counted by an input") else steps - g.miss("stops early")
     h, c, emitted, *_ = counted_loop(g, "lstm", turns, [*state, emitted, frames, kernel], turn)
     return [g.TensorListStack(emitted, [-1, units], **held), *[h] * g.flag(), *[c] * g.miss("cell state used")]
+
+
+@pattern(
+    "move_bias_into_summand",
+    misses={
+        "fed bias": "",
+        "has a bias": "",
+        "activation": "has a fused activation",
+        "sum read": "is an output",
+        "narrow product": "is broadcast",
+    },
+)
+def bias_after_two_products(g: Sketch) -> list[str]:
+    depth, units = g.size(), g.size(2, 4)
+    weights = g.weights((1 if g.miss("narrow product") else units, depth))
+    own = [g.weights([units])] if g.miss("has a bias") else []
+    activation = "RELU" if g.miss("activation") else "NONE"
+    product = g.op("lite.FullyConnected", g.operand((2, depth)), weights, own, activation=activation)
+    other = g.operand((2, units))
+    total = g.AddV2(*g.choice((product, other), (other, product)))
+    bias = g.operand([units]) if g.miss("fed bias") else g.weights([units])
+    return [g.BiasAdd(total, bias), *[total] * g.miss("sum read")]

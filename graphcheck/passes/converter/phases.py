@@ -36,7 +36,7 @@ _GENERAL = """
 _KERAS_FORMS = "identify_hard_swish simplify_centred_variance"
 _KERAS_CLUTTER = """
     remove_trivial_transpose remove_trivial_mean resolve_reshape_target convert_batch_matmul_to_dense
-    move_binary_operator_before_split fuse_pad_into_same_padding
+    move_binary_operator_before_split move_bias_into_summand fuse_pad_into_same_padding
 """
 _FINISH = "fuse_activation_functions convert_pure_conv_to_depthwise ensure_bias_vectors"
 _GROUP = """

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from graphcheck.fuzz.patterns.loops import FLOAT, counted_loop
-from graphcheck.ir import GraphBuilder
+from graphcheck.ir import Annotation, GraphBuilder, Range
 from graphcheck.ops.inference import infer
-from tests.loop_models import UNITS, gru_step, lstm_step, stack
+from graphcheck.passes.converter.phases import lite_for_int8
+from tests.loop_models import UNITS, gru_step, lstm_step, stack, weights
 from tests.passes.rewrites import assert_same_values, feeds_for, run, transformed
 
 
@@ -66,3 +67,27 @@ def test_an_lstm_too_long_to_unroll_is_still_fused():
     applied = transformed("fuse_lstm_loops", stack(lstm_step, steps=1200))
     assert counts(applied)["lite.SequenceLstm"] == 1
     assert "While" not in counts(applied)
+
+
+@pytest.mark.parametrize(("steps", "fused"), [(100, 0), (101, 1)])
+def test_for_int8_only_a_long_lstm_is_fused(steps, fused):
+    applied = transformed(lite_for_int8(recurrent_ops=True), stack(lstm_step, steps=steps))
+    assert counts(applied)["lite.SequenceLstm"] == fused
+
+
+def test_a_cells_bias_ends_up_in_a_dense_layer():
+    g = GraphBuilder()
+    x, h = (g.MatMul(g.input(name, (2, 3)), weights(g, 3, 4)) for name in "xh")
+    ops = transformed("lite", g.build(y=g.BiasAdd(g.AddV2(x, h), weights(g, 4)))).graph.compute_ops()
+    assert sorted(ops) == ["AddV2", "lite.FullyConnected", "lite.FullyConnected"]
+
+
+def test_a_tensor_gets_one_range_in_all_turns_unless_that_is_far_too_wide():
+    g = GraphBuilder()
+    state, shared, ranges = g.input("x", (1, 3)), weights(g, 3, 3), {}
+    for turn, limit in enumerate([1, 3, 4]):
+        dense = g.op("lite.FullyConnected", g.Tanh(state), shared, [])
+        state = g.AddV2(dense, state, name=f"state_{turn}")
+        ranges[state] = Annotation(range=Range(-limit, limit))
+    notes = transformed("share_ranges_of_tied_layers", g.build(state).but(annotations=ranges)).graph.annotations
+    assert [notes[tensor].range.high for tensor in ranges] == [1, 4, 4]
