@@ -208,7 +208,7 @@ class CoarseLayers:
                 self._dither_more(suspects, trials, tallies)
             if not (failing := outcomes()):
                 return self._resized
-            if not probe and self._forget_corrected(failing, trials):
+            if self._forget_corrected(failing, trials):
                 continue
             if witness := self._settle(failing, tallies, trials):
                 return witness
