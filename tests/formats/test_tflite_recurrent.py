@@ -43,8 +43,9 @@ def carried(graph):
 def test_fed_state_agrees_with_litert_over_several_steps(op):
     for graph in drawn(op):
         ours, theirs = GraphModel(graph), exported(graph)
-        assert set(builtins(theirs)) == {"MAXIMUM", KERNELS[op]}
-        assert_agree_over_steps(ours, theirs, steps_of(ours, 6, carried(graph)))
+        assert set(builtins(theirs)) - {"RESHAPE", "SLICE", "EQUAL", "SELECT_V2"} == {"MAXIMUM", KERNELS[op]}
+        for runtime in (theirs, theirs.on_xnnpack()):
+            assert_agree_over_steps(ours, runtime, steps_of(ours, 6, carried(graph)))
 
 
 @pytest.mark.parametrize("op", KERNELS)

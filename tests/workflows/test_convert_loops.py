@@ -2,15 +2,19 @@
 
 from collections import Counter
 
+import flatbuffers
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from graphcheck.engines.graph_model import GraphModel
+from graphcheck.engines.loading import open_model
 from graphcheck.errors import GraphcheckError, UnsupportedError
 from graphcheck.formats.tflite_reader import TfliteFile
 from graphcheck.fuzz.patterns.loops import counted_loop
 from graphcheck.ir import GraphBuilder
+from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Options
 from graphcheck.workflows.convert_lite import LiteSettings, convert_to_tflite
 from tests.loop_models import bidirectional, gru_step, lstm_step, stack
@@ -145,3 +149,15 @@ def test_a_fused_int8_lstm_starts_every_call_afresh(out, runtime):
 def test_fusing_is_an_option_of_int8():
     with pytest.raises(GraphcheckError, match="add --int8"):
         LiteSettings(fuse_lstms=True)
+
+
+def test_an_unrolled_loop_whose_last_turn_clips_passes_unless_a_turn_is_wrong(out):
+    graph = stack(gru_step, batch=None, steps=4)
+    options = Options(data={"x": np.random.default_rng(3).normal(size=(24, 4, 4)).astype(np.float32)}, search=0)
+    converted(GraphModel(graph), out, options, int8=True)
+    model = schema.ModelT.InitFromPackedBuf(bytearray(out.read_bytes()), 0)
+    (candidate,) = (each for each in model.subgraphs[0].tensors if each.name.endswith(b"3/AddV2_3"))
+    candidate.quantization.zeroPoint = candidate.quantization.zeroPoint * 0 - 128
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    assert not compare_models(GraphModel(graph), open_model(bytes(builder.Output())), options).equivalent

@@ -24,6 +24,7 @@ from graphcheck.ops.lite.recurrent import (
     states_of,
 )
 from graphcheck.ops.lite.svdf import ACTIVATION_FUNCTIONS
+from graphcheck.ops.static import product
 
 _TANH: dict[str, Any] = {"fusedActivationFunction": "TANH"}
 _AUXILIARY_LSTM_WEIGHTS, _AUXILIARY_RNN_WEIGHTS = 8, 2
@@ -41,6 +42,21 @@ def _variable(node: Node, out: Subgraph) -> None:
 def _copy(source: str, target: str, out: Subgraph) -> None:
     # LiteRT may let a RESHAPE share its operand's memory, or fold it when that is a constant.
     out.emit("MAXIMUM", [source, source], [target])
+
+
+def _copy_after(result: str, state: str, target: str, out: Subgraph) -> None:
+    """With XNNPACK an op runs as soon as its operands are made, so the copy must also read a `result` of the kernel."""
+    if out.static(state).dtype is not DType.float32:
+        _copy(state, target, out)
+        return
+    dims = out.static(result).shape
+    flat = out.scratch(f"{target}/result", DType.float32, None if dims is None else [product(dims)])
+    first, either = (out.scratch(f"{target}/first", dtype, [1]) for dtype in (DType.float32, DType.bool))
+    every, zero, one = (out.constant(f"{target}/index", [value], DType.int32) for value in (-1, 0, 1))
+    out.emit("RESHAPE", [result, every], [flat])
+    out.emit("SLICE", [flat, zero, one], [first])
+    out.emit("EQUAL", [first, first], [either])
+    out.emit("SELECT_V2", [either, state, state], [target])
 
 
 def _state_grids(node: Node, operands: Sequence[str], out: Subgraph) -> None:
@@ -68,7 +84,7 @@ def _in_place(node: Node, out: Subgraph, given: Sequence[str] = ()) -> Iterator[
     yield operands
     for at, port in state_ports(node):
         if results[port] not in given and out.is_needed(results[port]):
-            _copy(operands[at], results[port], out)
+            _copy_after(node.name, operands[at], results[port], out)
 
 
 def _cell_operands(node: Node, operands: Sequence[str]) -> list[str | None]:

@@ -42,7 +42,6 @@ def fuse_lstm_loops(node: Node, rw: Rewriter, *, min_steps: int = 1) -> Replacem
     h, c = node.inputs[cell.h], node.inputs[cell.c]
     units = rw.static_shape(h)[-1]
     rw.require(rw.dims(h) == rw.dims(c) == (batch, units), "its state is broadcast")
-    # The kernel leaves its state in variable tensors, and XNNPACK may run a reader of those before the kernel.
     rw.require(not is_used(node.outputs[cell.c], rw), "its last cell state is used, which the kernel does not give")
 
     writes = _writes(body, cell)

@@ -164,6 +164,8 @@ class Layers:
         """
         if crossed := self._crossing(link):
             return crossed if link in self.ends else link
+        if last_turn := self._last_turn_apart(link):
+            return last_turn
         if link not in self.ends and (
             self._is_matched_again(link)
             or not self.carries_on(link, faults(), failing)
@@ -221,6 +223,24 @@ class Layers:
         later = self.before.downstream([link.before])
         crossed = (each for each in self.links if each.after in read and each.before in later)
         return next((each for each in crossed if each != link and each not in self.ends), None)
+
+    def _last_turn_apart(self, link: Link) -> Link | None:
+        """A match with a loop's last state, from which an unrolled AFTER stacks its turns and BEFORE does not.
+
+        AFTER's layer would start behind that turn's roundings, while BEFORE's still had the turn to compute.
+        """
+        before, (ours, theirs) = self.before, self.cuts()
+
+        def looped(tensor: str) -> set[str]:
+            return {
+                name for each in before.region(tensor, ours) for name in each.outputs if before.layout.has_turns(name)
+            }
+
+        if not (own := looped(link.before)):
+            return None
+        read = {tensor for each in self.after.region(link.after, theirs) for tensor in each.inputs}
+        apart = (each for each in self.links if each.after in read and each not in self.ends and each != link)
+        return next((each for each in apart if not self.is_in_loops(each) and own & looped(each.before)), None)
 
     def is_empty_in_after(self, link: Link) -> bool:
         """Whether its layer starts at a match with the same tensor, as that of a resize to the same size may."""
