@@ -29,8 +29,8 @@ def by_key(before: Model, after: Model, names: Sequence[str], role: str) -> dict
     if ours and theirs is None and are_different_formats(before, after):
         # A format that has no signatures may have taken the keys as its names.
         declared = after.inputs if role == "input" else after.outputs
-        has_all = ours.side(role).keys() <= set(declared)
-        return {tensor: key for key, tensor in reversed([*ours.side(role).items()]) if has_all and tensor in names}
+        named = [(tensor, key) for key, tensor in ours.side(role).items() if key in declared and tensor in names]
+        return dict(reversed(named))
     if ours is None or theirs is None or ours is theirs:
         return {}
     found: dict[str, str | None] = {}

@@ -121,7 +121,7 @@ def graph_for_any_tool(pick: Pick) -> Graph:
 
 def can_run_anywhere(pass_: Pass) -> bool:
     """Whether it needs no arguments and promises the same model, whatever came before it."""
-    conditional = pass_.required_parameters or pass_.assumption or pass_.changes_interface
+    conditional = pass_.required_parameters or pass_.assumption or pass_.changes_interface or pass_.calibrated
     return pass_.fidelity in (EXACT, ROUNDING, ANNOTATION) and not conditional
 
 

@@ -12,7 +12,7 @@ _OPENING = re.compile(
     | \#\#\ graphcheck:
     | \s*<!doctype\ html>.*<title>graphcheck:
     | ==\ [^\n]*:\ [^\n]*\n(?i:%(status)b):\ """
-    % {b"status": rb"different|error|inconclusive|known\ difference|unverified|equivalent|unchanged|skipped"},
+    % {b"status": rb"different|error|inconclusive|known\ difference|unverified|equivalent|unchanged|skipped|advised"},
     re.VERBOSE | re.DOTALL,
 )
 _OPENING_BYTES = 8192

@@ -66,7 +66,9 @@ class Conversion:
         """The part to convert, with its variables as constants and its calls in place."""
         graph, specs = self.model.graph, self.interface.specs
         inputs = {name: (graph.dtype(name) or specs[name].dtype, shape) for name, shape in shapes.items()}
-        return after("freeze_variables inline_partitionedcall", cut(graph, inputs, self.interface.outputs))
+        graph = after("freeze_variables inline_partitionedcall", cut(graph, inputs, self.interface.outputs))
+        # Users know a layer by these nodes, and not by the call that they came from.
+        return graph.with_nodes(node.but(origin=None) for node in graph)
 
     def in_lite_ops(
         self, shapes: Mapping[str, Shape], opened: Callable[[Converted], Model], *, for_tflite: bool

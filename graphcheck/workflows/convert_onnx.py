@@ -13,6 +13,7 @@ from graphcheck.formats import onnx_files
 from graphcheck.formats.loading import load_graph
 from graphcheck.formats.onnx_lowering import lower
 from graphcheck.ir import Graph, Shape
+from graphcheck.ir.names import NameSupply
 from graphcheck.progress import Progress, quiet
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Options
@@ -70,10 +71,14 @@ def _has_loops(graph: Graph) -> bool:
 
 
 def _names(made: Converted) -> dict[str, str]:
-    """ONNX has no signatures, so the inputs and outputs take the keys as their names, where those are all different."""
-    entry = made.entry_point
-    keys = {tensor: key for side in (entry.inputs, entry.outputs) for key, tensor in side.items()} if entry else {}
-    return keys if entry and len({*keys.values()}) == len(entry.inputs) + len(entry.outputs) else dict(made.names)
+    """ONNX has no signatures, so its inputs and outputs take the keys as their names. No two can have the same."""
+    if not (entry := made.entry_point):
+        return dict(made.names)
+    supply = NameSupply({*entry.inputs, *entry.outputs})
+    outputs = {
+        tensor: supply.fresh(f"{key}_out") if key in entry.inputs else key for key, tensor in entry.outputs.items()
+    }
+    return outputs | {tensor: key for key, tensor in entry.inputs.items()}
 
 
 def _exported_shape(conversion: Conversion, name: str) -> Shape:

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphcheck.engines.reference import Interpreter, Session
 from graphcheck.ir import Array, DType, Graph, Node
+from graphcheck.ir.cutting import with_interface_names
 from graphcheck.ir.names import NameSupply
 from graphcheck.passes.converter.int8_storage import choose_int8_storage
 from graphcheck.passes.driver import Step
@@ -56,7 +57,7 @@ class Int8:
             coded = {name: replace(note, storage=DType.int8) for name, note in notes.items()}
             graph = graph.but(annotations={**graph.annotations, **coded})
         graph = on_integer_kernels(self._step("correct_biases", graph), integer_interface=integer_interface)
-        return after("merge_duplicate_nodes", graph)
+        return _with_short_constants(after("merge_duplicate_nodes", graph))
 
     def _outputs(self, graph: Graph) -> Iterator[list[Array]]:
         interpreter, session = Interpreter(graph), Session(log=lambda line: None)
@@ -94,3 +95,12 @@ def _with_output_nodes(graph: Graph) -> Graph:
     ]
     graph = graph.with_nodes([*(node.but(controls=()) for node in graph), *ends])
     return graph.but(outputs=tuple(node.name for node in ends))
+
+
+def _with_short_constants(graph: Graph) -> Graph:
+    """The scopes in their names are a tenth of a small model's file, and nobody asks for a constant by name."""
+    supply = NameSupply(graph.nodes)
+    scoped = (
+        node.name for node in graph if node.literal and node.name.count("/") > 1 and node.name not in graph.outputs
+    )
+    return with_interface_names(graph, {name: supply.fresh(name.rpartition("/")[2]) for name in scoped})

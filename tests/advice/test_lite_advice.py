@@ -9,10 +9,8 @@ from graphcheck.verify.options import Budget, Options
 from graphcheck.workflows.advising import advised
 
 
-@pytest.mark.oracle
 @pytest.mark.filterwarnings("ignore")
-def test_the_debugger_gives_what_the_advice_measured(tmp_path):
-    pytest.importorskip("tensorflow")
+def test_the_debugger_gives_what_the_advice_measured(tf, tmp_path):
     from benchmarks import lite_outliers as lite
 
     inputs = outliers.examples("dense", 64, 1)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from graphcheck.verify.search import coverage, steering
 from tests.search.searched import assert_only_a_search_finds, searched
 from tests.verify.nets import normal
 from tests.verify.written import ROWS, WEIGHTS, assert_different, assert_equivalent, judged, written
@@ -127,3 +128,16 @@ def test_a_clamp_that_only_a_searched_input_reaches_is_judged_in_a_quantized_mod
     before, inside = written(ROWS, "h = MatMul(x, w) r = Relu(h) y = Min(r, top)", w=WEIGHTS, top=6.0), {"x": (-2, 2)}
     assert_equivalent(searched(before, quantized(6.0), ranges=inside))
     assert_different(searched(before, quantized(60.0), ranges=inside), "found outside the main samples")
+
+
+def test_steering_does_not_start_from_a_huge_input(monkeypatch):
+    sizes, moved = [], steering._moved
+    monkeypatch.setattr(coverage, "_LARGE_POINT", 0)
+    monkeypatch.setattr(steering, "_moved", lambda *given: sizes.append(len(given[1]["x"])) or moved(*given))
+    rows = "(float[n,12] x) => (float[n,1] y)"
+    before, after = (
+        written(rows, f"u = MatMul(x, w) s = Sin(u) y = {last}", w=FIRST, top=6.0)
+        for last in ("Min(s, top)", "Identity(s)")
+    )
+    assert_equivalent(searched(before, after))
+    assert 0 < max(sizes) <= 32

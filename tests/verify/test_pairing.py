@@ -178,7 +178,9 @@ def test_a_saved_model_matches_the_graph_that_tensorflow_froze_from_it():
 def test_onnx_outputs_that_are_named_as_the_keys_are_paired_by_them(order, verdict):
     g = GraphBuilder()
     x = g.input("x", (2, 3))
-    keys = EntryPoint("serving_default", {"x": x}, {"a": g.Tanh(x), "b": g.Sin(x)})
+    keys = EntryPoint("serving_default", {"x": x}, {"a": g.Tanh(x), "b": g.Sin(x), "renamed": g.Cos(x)})
     graph = g.build(*keys.outputs.values()).but(entry_point=keys)
-    exported = lower(graph, graph.inputs, graph.outputs, names=dict(zip(graph.outputs, "ab"[::order], strict=True)))
+    exported = lower(
+        graph, graph.inputs, graph.outputs, names=dict(zip(graph.outputs, [*"ab"[::order], "c"], strict=True))
+    )
     assert compare_models(open_model(graph), open_model(exported), Options()).verdict == verdict

@@ -142,6 +142,11 @@ def test_layers_can_be_kept_in_float_by_hand(convert):
     assert dense == ["int8", "float32", "int8"]
 
 
+def test_a_layer_also_goes_by_a_node_that_was_folded_into_it(convert):
+    out, _ = convert(separable(), IMAGES, "--int8", "--keep-float", "Conv2D")
+    assert [each.results[0].type_name for each in operators(out) if each.op == "CONV_2D"] == ["float32"]
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

@@ -171,7 +171,7 @@ def _rescaled(
     yield Node(names.fresh(f"{layer.name}/capped"), "Minimum", (layer.name, ceilings.name), {"T": DType.float32})
 
 
-@graph_pass(fidelity=ROUNDING, once=True)
+@graph_pass(fidelity=ROUNDING, once=True, calibrated=True)
 def equalize_channel_ranges(graph: Graph, job: Job) -> Graph:
     """affine(affine(x, w), v) -> affine(affine(x, w s), v / s), where s evens out the channels on the data."""
     order = running(graph, job)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from graphcheck.errors import GraphcheckError, suggestion
 from graphcheck.fidelity import ANNOTATION
 from graphcheck.ir import Annotation, Array, DType, Graph, Node, canonical, split_name
-from graphcheck.ops.lite.quantized import INTEGER_OP
+from graphcheck.ops.lite.quantized import CHANNEL_AXIS, INTEGER_OP
 from graphcheck.passes.converter.int8_kernels import ONE_GRID
 from graphcheck.passes.converter.lite_forms import ADDS, DIVISIONS
 from graphcheck.passes.converter.observing import running
@@ -65,9 +65,20 @@ def _is_mask(node: Node) -> bool:
     return bool(literal and literal.dtype is DType.float32 and literal.array.min(initial=0) <= _MASK)
 
 
+def _goes_by(name: str, node: Node) -> bool:
+    """Reports leave out the scopes that all their names share."""
+    return any(f"/{each}".endswith(f"/{name}") for each in (node.name, *(node.origin.sources if node.origin else ())))
+
+
 def _layer_named(name: str, graph: Graph, computed: Sequence[str]) -> str:
-    """An output may be another name for a layer's result."""
+    """By its result, by an output that is another name for that, or by a node that was folded into it."""
     tensor = canonical(name)
+    if tensor not in computed:
+        found = [each for each in computed if _goes_by(tensor, graph[each])]
+        layers = [each for each in found if graph[each].op in CHANNEL_AXIS] or found
+        if len(layers) > 1:
+            raise GraphcheckError(f"{name!r} could be the layer {layers[0]!r} or {layers[1]!r}; give the whole name")
+        tensor = layers[0] if layers else tensor
     if tensor not in computed or not graph[tensor].inputs:
         hint = suggestion(tensor, computed) or "; `graphcheck advise` lists the layers' names"
         raise GraphcheckError(f"{graph.label} has no layer {name!r} to keep in float{hint}")

@@ -203,18 +203,40 @@ class Measurer:
         self, link: Link, run: Forced, saturated: list[tuple[str, Grid, Array]]
     ) -> Iterator[Array]:
         """The elements that stand where a value was cut off, and those that move when stray ones are pushed back."""
-        after, pushes, like = self._after, {}, run.got[link]
+        like, strays = run.got[link], []
         for tensor, grid, hit in saturated:
             if hit.shape == run.theirs[link.after].shape:
                 yield fitted(link, hit, like)
             usual = POLICY.stray * hit.size
             if hit.sum() <= usual + 3 * usual**0.5 + 2 or tensor in self._region(link).moved:
-                push = np.where(hit, (grid.low + grid.high) / 2 - after.reals(tensor, run.theirs), 0) / 2
-                pushes[tensor] = np.rint(push / grid.step) if after.holds_codes(tensor) else push
-        if pushes:
-            cuts = their_cuts(self._layers, run)
-            pushed = after.run(run.trial.after_feeds, [link.after], forced=cuts, shifted=pushes)
-            yield fitted(link, noise_in(after, link.after, run.theirs, pushed) != 0, like)
+                strays.append((tensor, grid, hit))
+        # A Relu further on may swallow the push of one channel, but hardly that of all the channels at its place.
+        places = [
+            (name, grid, hit.any(self._channel_axis(hit), keepdims=True)) for name, grid, hit in strays if hit.ndim > 1
+        ]
+        few_places = [each for each in places if each[2].mean() <= POLICY.stray]
+        for pushed in filter(None, (strays, few_places)):
+            moved = self._moved_by_pushing(link, run, pushed)
+            yield fitted(link, moved | self._held_beside(link.after, run.theirs, moved), like)
+
+    def _moved_by_pushing(self, link: Link, run: Forced, pushed: list[tuple[str, Grid, Array]]) -> Array:
+        after, pushes = self._after, {}
+        for tensor, grid, where in pushed:
+            push = np.where(where, (grid.low + grid.high) / 2 - after.reals(tensor, run.theirs), 0) / 2
+            pushes[tensor] = np.rint(push / grid.step) if after.holds_codes(tensor) else push
+        values = after.run(run.trial.after_feeds, [link.after], forced=their_cuts(self._layers, run), shifted=pushes)
+        return np.asarray(noise_in(after, link.after, run.theirs, values) != 0)
+
+    def _held_beside(self, tensor: str, values: Values, moved: Array) -> Array:
+        """A push cannot move an element that it drives further into a Relu. The other channels of its place show it."""
+        grid = self._after.grid(tensor, values)
+        if not (grid and grid.is_bounded and moved.ndim > 1 and moved.shape == values[tensor].shape):
+            return np.zeros((), bool)
+        is_at_floor = self._after.reals(tensor, values) < grid.low + grid.step / 2
+        return np.asarray(is_at_floor & moved.any(self._channel_axis(moved), keepdims=True))
+
+    def _channel_axis(self, values: Array) -> int:
+        return 1 if self._after.model.has_channels_first and values.ndim > 3 else -1
 
     def saturates(self, link: Link, run: Forced) -> bool:
         return bool(self._saturation(link, run))

@@ -12,6 +12,7 @@ from graphcheck.verify.search.space import Point
 
 _MOST_SIGHTINGS = 32
 _MOST_MARGINS = 2**16
+_LARGE_POINT = 2**20
 
 
 class Sighting(NamedTuple):
@@ -44,9 +45,16 @@ class Coverage:
         for goal, score in scores.items():
             if score > 0:
                 self.reaching[goal] = point
-            elif score > self.closest.get(goal, (-math.inf,))[0]:
+            elif score > self.closest.get(goal, (-math.inf,))[0] and not self._is_too_large(point, goal):
                 self.closest[goal] = score, point
         return [goal for goal, score in scores.items() if score > 0]
+
+    def _is_too_large(self, point: Point, goal: Goal) -> bool:
+        """To steer from. A huge input comes closer to any limit by chance alone, and every step from it takes long."""
+        if not (goal.gate.follows_values and goal in self.closest):
+            return False
+        own, earlier = (sum(value.size for value in each.values()) for each in (point, self.closest[goal][1]))
+        return own > max(_LARGE_POINT, 2 * earlier)
 
     def reject(self, goals: list[Goal]) -> None:
         for goal in goals:
