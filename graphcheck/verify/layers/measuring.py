@@ -203,7 +203,7 @@ class Measurer:
         self, link: Link, run: Forced, saturated: list[tuple[str, Grid, Array]]
     ) -> Iterator[Array]:
         """The elements that stand where a value was cut off, and those that move when stray ones are pushed back."""
-        like, strays = run.got[link], []
+        like, strays = run.got[link], list[tuple[str, Grid, Array]]()
         for tensor, grid, hit in saturated:
             if hit.shape == run.theirs[link.after].shape:
                 yield fitted(link, hit, like)
@@ -215,7 +215,7 @@ class Measurer:
             (name, grid, hit.any(self._channel_axis(hit), keepdims=True)) for name, grid, hit in strays if hit.ndim > 1
         ]
         few_places = [each for each in places if each[2].mean() <= POLICY.stray]
-        for pushed in filter(None, (strays, few_places)):
+        for pushed in (each for each in (strays, few_places) if each):
             moved = self._moved_by_pushing(link, run, pushed)
             yield fitted(link, moved | self._held_beside(link.after, run.theirs, moved), like)
 
