@@ -67,9 +67,11 @@ class Deployed:
 
 
 def row_for(name: str, work: Path) -> str:
-    folder = trained.trained(name, FOLDER)
-    source, out = folder / "saved_model", work / f"{name}.tflite"
-    command = ["graphcheck", "convert", source, out, "--int8", "--data", folder / "calibration.npz"]
+    """The name may be followed by flags."""
+    model_name, *flags = name.split()
+    folder = trained.trained(model_name, FOLDER)
+    source, out = folder / "saved_model", work / "ours.tflite"
+    command = ["graphcheck", "convert", source, out, "--int8", "--data", folder / "calibration.npz", *flags]
     start = time.perf_counter()
     converted = subprocess.run([sys.executable, "-m", *command], capture_output=True, text=True)
     if converted.returncode:
@@ -92,7 +94,7 @@ def row_for(name: str, work: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(trained.RECIPES))
+    parser.add_argument("names", nargs="*", default=[*trained.RECIPES, "lstm --fuse-lstms"])
     print("Each pair of figures is graphcheck / TensorFlow, and each ratio is graphcheck's over TensorFlow's.\n")
     print(
         "| Model | Signal-to-noise, dB | Top-1 agreement | Size | Latency | TFLite Micro | Converted and checked in |"

@@ -52,10 +52,10 @@ class Conversion:
     def __init__(self, model: Model, options: Options, settings: LiteSettings, progress: Progress = quiet) -> None:
         if not isinstance(model, GraphModel):
             raise GraphcheckError(f"{model.label}: only GraphDefs and SavedModels convert, not {model.format} models")
-        if settings.in_int8 and not options.data:
-            raise GraphcheckError("--int8 calibrates on real inputs; give a hundred or more with --data FILE.npz")
         self.model, self.options, self.settings, self._progress = model, options, settings, progress
         self.interface = choose_interface(model, options)
+        if settings.in_int8 and not self.interface.given:
+            raise GraphcheckError("--int8 calibrates on real inputs; give a hundred or more with --data FILE.npz")
         validate(model.graph, self.interface.outputs, self.interface.inputs)
         self.ranges = {model.graph.resolve(name): span for name, span in options.ranges.items()}
         self.ranges |= settings.input_ranges(self.interface.inputs)

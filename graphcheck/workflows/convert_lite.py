@@ -43,9 +43,9 @@ def convert_to_tflite(
         raise GraphcheckError("converting to TFLite needs LiteRT: pip install ai-edge-litert")
     from graphcheck.formats import tflite_writer
 
-    model, parts, notes = open_model(source), [], []
+    model, parts, notes = open_model(source), list[tflite_writer.Part](), list[str]()
     for entered, own, copies in _signatures(model, options, settings):
-        conversion = Conversion(entered, own, settings, progress)
+        conversion = Conversion(entered, own, replace(settings, keep_float=()) if parts else settings, progress)
         part, remarks = _part(conversion, copies)
         parts.append(part)
         if conversion.advice:

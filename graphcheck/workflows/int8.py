@@ -93,7 +93,8 @@ def _with_output_nodes(graph: Graph) -> Graph:
         Node(names.fresh(f"{tensor.replace(':', '_')}/output"), "Identity", (tensor,), {"T": graph.dtype(tensor)})
         for tensor in graph.outputs
     ]
-    graph = graph.with_nodes([*(node.but(controls=()) for node in graph), *ends])
+    # Without state, a control edge would only keep a float op running beside its integer one.
+    graph = graph.with_nodes([*(node if graph.variables else node.but(controls=()) for node in graph), *ends])
     return graph.but(outputs=tuple(node.name for node in ends))
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from graphcheck.passes.driver import Step
 from graphcheck.passes.pipeline import named_pipeline, parse_pipeline
+from graphcheck.passes.transforms.goals import layers_left_unlowered
 
 # A FakeQuant on weights is left for the pass that keeps its range.
 _FOLD = "fold_constants(exclude_op=FakeQuantWithMinMaxArgs, exclude_op=FakeQuantWithMinMaxVars)"
@@ -63,7 +64,7 @@ def lite() -> list[Step]:
         # Patterns are recognised before the general set rearranges their parts.
         phase("lite: identify", _IDENTIFY),
         phase("lite: Keras layers", _KERAS_FORMS),
-        phase("lite: lower and simplify", f"{_KERAS_CLUTTER} {_GENERAL}"),
+        replace(phase("lite: lower and simplify", f"{_KERAS_CLUTTER} {_GENERAL}"), shortfall=layers_left_unlowered),
         phase("lite: LSTM cells", _CELLS),
         phase("lite: fuse activations", _FINISH),
         phase("lite: group directions", _GROUP),

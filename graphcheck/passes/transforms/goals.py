@@ -69,3 +69,11 @@ def arithmetic_left_in_float(applied: Applied) -> str:
 
 def ranges_left_dynamic(applied: Applied) -> str:
     return "" if applied.changed else "fixed no range"
+
+
+def layers_left_unlowered(applied: Applied) -> str:
+    """Of the kinds that have a lite op."""
+    layers = {node.name for node in applied.graph if node.op in ("Conv2D", "DepthwiseConv2dNative", "MatMul")}
+    if not layers or any(node.op.startswith("lite.") for node in applied.graph):
+        return ""
+    return f"lowered no convolution or dense layer{_first_refusal(applied, layers)}"

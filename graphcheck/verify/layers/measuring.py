@@ -1,6 +1,6 @@
 """The error of one coarse layer in one run, less what its ranges cut off and the decisions that rounding flips."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -211,15 +211,13 @@ class Measurer:
             if hit.sum() <= usual + 3 * usual**0.5 + 2 or tensor in self._region(link).moved:
                 strays.append((tensor, grid, hit))
         # A Relu further on may swallow the push of one channel, but hardly that of all the channels at its place.
-        places = [
-            (name, grid, hit.any(self._channel_axis(hit), keepdims=True)) for name, grid, hit in strays if hit.ndim > 1
-        ]
+        places = [(name, grid, self._at_places(hit)) for name, grid, hit in strays if hit.ndim > 1]
         few_places = [each for each in places if each[2].mean() <= POLICY.stray]
         for pushed in (each for each in (strays, few_places) if each):
             moved = self._moved_by_pushing(link, run, pushed)
             yield fitted(link, moved | self._held_beside(link.after, run.theirs, moved), like)
 
-    def _moved_by_pushing(self, link: Link, run: Forced, pushed: list[tuple[str, Grid, Array]]) -> Array:
+    def _moved_by_pushing(self, link: Link, run: Forced, pushed: Iterable[tuple[str, Grid, Array]]) -> Array:
         after, pushes = self._after, {}
         for tensor, grid, where in pushed:
             push = np.where(where, (grid.low + grid.high) / 2 - after.reals(tensor, run.theirs), 0) / 2
@@ -233,10 +231,12 @@ class Measurer:
         if not (grid and grid.is_bounded and moved.ndim > 1 and moved.shape == values[tensor].shape):
             return np.zeros((), bool)
         is_at_floor = self._after.reals(tensor, values) < grid.low + grid.step / 2
-        return np.asarray(is_at_floor & moved.any(self._channel_axis(moved), keepdims=True))
+        return np.asarray(is_at_floor & self._at_places(moved))
 
-    def _channel_axis(self, values: Array) -> int:
-        return 1 if self._after.model.has_channels_first and values.ndim > 3 else -1
+    def _at_places(self, marks: Array) -> Array:
+        """Where any channel is marked."""
+        channels = 1 if self._after.model.has_channels_first and marks.ndim > 3 else -1
+        return np.asarray(marks.any(channels, keepdims=True))
 
     def saturates(self, link: Link, run: Forced) -> bool:
         return bool(self._saturation(link, run))

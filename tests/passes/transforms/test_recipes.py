@@ -98,12 +98,18 @@ def test_eight_bit_does_not_shift_a_layer_as_the_original_bias_kernel_does():
     assert worst_shift_in_steps("eight_bit") < 1.25 < 2 < worst_shift_in_steps("quantize_nodes")
 
 
+def in_float64():
+    g = GraphBuilder()
+    return g.build(y=g.MatMul(g.Identity(g.input("x", (2, 3), "float64")), RNG.normal(size=(3, 4))))
+
+
 @pytest.mark.parametrize(
     ("pipeline", "graph", "shortfall"),
     [
         ("deploy", exported(read_twice=True), "left 1 batch norm after a convolution"),
         ("shrink", exported(), "quantized no weights"),
         ("eight_bit", exported("depthwise"), "quantized no arithmetic"),
+        ("lite", in_float64(), "lowered no convolution or dense layer"),
     ],
 )
 def test_a_pipeline_that_falls_short_says_so_and_still_holds(pipeline, graph, shortfall, caplog):
