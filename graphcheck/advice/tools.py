@@ -95,6 +95,11 @@ class _OnnxRuntime(Tool):
                 "some of these nodes have no name, and are listed by their results; name them so in the float model "
                 "first: for node in model.graph.node: node.name = node.name or node.output[0]"
             )
+        if any(layer.cut.is_rounded for layer in kept) and self._has_codes:
+            yield (
+                "ONNX Runtime quantizes a float layer between two quantized ones as it loads the model; prevent that "
+                "with InferenceSession(..., disabled_optimizers=['WeightBiasQuantization'])"
+            )
         if not self._has_codes:
             yield (
                 "give the list to OnnxModel(model).convert_float_to_float16 of onnxruntime.transformers.onnx_model; "

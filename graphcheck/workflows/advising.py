@@ -15,7 +15,7 @@ from graphcheck.report.entries import Entry, Size, Status
 from graphcheck.verify.interface.choosing import choose_ends
 from graphcheck.verify.interface.optional_ends import with_shared_inputs, with_shared_outputs
 from graphcheck.verify.interface.pairing import pair
-from graphcheck.verify.options import Options
+from graphcheck.verify.options import Budget, Options
 from graphcheck.verify.result import Result
 from graphcheck.workflows.running import require_valid
 from graphcheck.workflows.settings import Settings
@@ -33,6 +33,10 @@ def advised(
 
 
 def advise_pair(before: Model, after: Model, settings: Settings, progress: Progress = quiet) -> Entry:
+    if settings.get("max_bytes") is not None and settings.options.budget == Budget():
+        raise GraphcheckError(
+            "--max-bytes limits the mixture that meets an accuracy budget; add one, such as --min-top1"
+        )
     advice, fault = _advised(before, after, settings.options, None, progress)
     advice = _within_size(advice, settings.get("max_bytes"))
     sizes = Size(*before.size), Size(*after.size)

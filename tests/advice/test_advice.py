@@ -238,6 +238,7 @@ def test_the_list_is_ready_to_paste_and_in_every_report(tmp_path, capsys):
         ("--min-snr-db 90", 1, "cannot be met short of a float model: with 7 of 8 layers"),
         ("--min-cosine logits=0.98", 0, "keep 2 of 8 layers"),
         ("--min-top5 0.99 --max-bytes 1000", 1, "more than the budget of 1,000"),
+        ("--max-bytes 1000", 2, "add one, such as --min-top1"),
         ("--max-error x=0.1", 2, "the outputs are 'logits'"),
     ],
 )

@@ -92,14 +92,15 @@ def test_the_file_follows_tflites_int8_scheme(convert):
     assert decibels(separable(), out, normal(32, 6, 6, 3, seed=1)) > 30
 
 
-def test_onnx_runtime_fuses_the_qdq_form_into_integer_kernels(convert, tmp_path):
-    out, _ = convert(separable(), IMAGES, "--int8", suffix="onnx")
+@pytest.mark.parametrize("kept", [[], ["--keep-float=Relu"]])
+def test_onnx_runtime_fuses_the_qdq_form_into_integer_kernels_but_for_a_kept_layer(convert, tmp_path, kept):
+    out, _ = convert(separable(), IMAGES, "--int8", *kept, suffix="onnx")
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     onnxruntime.InferenceSession(out, options)
     ops = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
-    assert (ops["QLinearConv"], ops["Conv"]) == (2, 0)
+    assert (ops["QLinearConv"], ops["Conv"] + ops["FusedConv"]) == (2 - len(kept), len(kept))
     assert decibels(separable(), out, normal(32, 6, 6, 3, seed=1)) > 30
 
 

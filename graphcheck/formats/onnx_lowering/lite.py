@@ -22,6 +22,7 @@ from graphcheck.ops.windows import Window
 
 Rule = Callable[..., Any]
 
+_ENDS_OF_A_LAYER = ("Conv", "ConvTranspose", "Gemm", "Relu", "Clip")
 _WEIGHT_ORDER = {"lite.Conv": (0, 3, 1, 2), "lite.DepthwiseConv": (3, 0, 1, 2), "lite.TransposeConv": (3, 0, 1, 2)}
 """From TFLite's order of axes to ONNX's. Runtimes fuse a layer only if nothing stands between it and its codes."""
 
@@ -46,6 +47,14 @@ def _encoded(b: Builder, x: Value, grid: Quantization, dtype: DType) -> Value:
     return in_stored_layout(
         b, [x], lambda stored: b.QuantizeLinear(stored, *_parameters(b, grid, dtype), dtype=dtype).shaped(stored.shape)
     )
+
+
+def _quantize(b: Builder, x: Value, **attrs: Any) -> Value:
+    """On loading, ONNX Runtime quantizes a float layer between two conversions, unless an op is in the way."""
+    stored = x.transposes[0] if x.transposes else x
+    if any(stored.name in node.outputs and node.op in _ENDS_OF_A_LAYER for node in b.nodes):
+        x = in_stored_layout(b, [x], lambda each: b.Max(each, -np.inf).shaped(each.shape))
+    return _encoded(b, x, conversion_grid(attrs), attrs["T"])
 
 
 def _on_codes(name: str, b: Builder, *operands: Value, **attrs: Any) -> list[Value]:
@@ -130,7 +139,7 @@ _RULES: dict[str, Rule] = {
     **{integer: partial(_on_codes, name) for integer, name in FLOAT_OP.items()},
     **{name: partial(_convolution, name) for name in ("lite.Conv", "lite.DepthwiseConv")},
     **{f"lite.{op}": partial(_arithmetic, op) for op in ("Add", "Sub", "Mul", "Div")},
-    "lite.Quantize": lambda b, x, **attrs: _encoded(b, x, conversion_grid(attrs), attrs["T"]),
+    "lite.Quantize": _quantize,
     "lite.Dequantize": lambda b, codes, **attrs: _decoded(b, codes, conversion_grid(attrs)),
     "lite.FullyConnected": _dense,
     "lite.TransposeConv": _transposed_convolution,

@@ -135,6 +135,8 @@ def two_biases(g: Sketch) -> list[str]:
 
 @pattern("fold_biases", misses={"middle axis": "cannot add along that axis"})
 def bias_as_a_sum(g: Sketch) -> str:
+    if g.flag() and not g.miss("middle axis"):
+        return g.AddV2(_convolution(g, _image(g)), g.weights(g.choice((3,), (1, 1, 1, 3))))
     layer = _convolution(g, _image(g), data_format="NCHW")
     if g.miss("middle axis"):
         return g.AddV2(g.Transpose(layer, [0, 2, 1, 3]), g.weights((3, 1)))
