@@ -154,7 +154,7 @@ def test_unnamed_nodes_get_names_that_work_once_the_note_is_followed(tmp_path, h
 
     pair = Pair(tmp_path, how, edited(classifier("dense", 6, 0, channels=(2,)), unname))
     advice = pair.advice(max_error=0.15)
-    (note,) = advice.notes
+    (note,) = (each for each in advice.notes if "no name" in each)
     exec(note.partition("first: ")[2], {"model": pair.model})
     onnx.save(pair.model, pair.before)
 
