@@ -147,6 +147,8 @@ class Policy:
     at the widest, and a flip needs a margin of less than about 3."""
     stray: float = 0.02
     """Values at the end of a range inside a layer are outliers up to this share. More are a bound such as Relu6's."""
+    followed: float = 0.1
+    """Of a layer's result, the most that such outliers are followed to through Relus. Equalized layers show 2%."""
     rectified: float = 0.05
     """A range that starts at zero is taken for a Relu if it raises this share of the values. A tensor that was never
     negative in calibration has few such values on other inputs."""

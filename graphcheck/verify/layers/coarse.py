@@ -186,7 +186,7 @@ class CoarseLayers:
         return any(np.isnan(each).any() or largest(unmasked(as_numbers(each))) > POLICY.largest_root for each in values)
 
     def _check(self, trials: Trials, tallies: dict[Link, Tally], rare: Collection[Link] | None) -> Witness | None:
-        """Each round that does not end it drops a wrong match, or weights that should not stand in for BEFORE's.
+        """Each round that does not end it drops a wrong match, or learns more of a failing layer's noise.
 
         For a probe, `rare` has the layers that no main trial has run. Only those are held to the sharp tests there.
         """
@@ -208,10 +208,18 @@ class CoarseLayers:
                 self._dither_more(suspects, trials, tallies)
             if not (failing := outcomes()):
                 return self._resized
-            if self._forget_corrected(failing, trials):
+            if self._follow_clipping(failing, tallies) or self._forget_corrected(failing, trials):
                 continue
             if witness := self._settle(failing, tallies, trials):
                 return witness
+
+    def _follow_clipping(self, failing: dict[Link, Outcome], tallies: dict[Link, Tally]) -> bool:
+        """Further, in the layers that are wrong in only a few elements, which a clipped value may have reached."""
+        peaks = (link for link, outcome in failing.items() if outcome.test == "peak" and self._measurer.can_clip(link))
+        slight = {link for link in peaks if tallies[link].error <= POLICY.size_margin * tallies[link].noise}
+        is_new = not slight <= self._measurer.followed_further
+        self._measurer.followed_further |= slight
+        return is_new
 
     def _forget_corrected(self, failing: Iterable[Link], trials: Trials) -> bool:
         """The weights whose rounding a bias makes up for. Their layers are judged again, against BEFORE's own."""

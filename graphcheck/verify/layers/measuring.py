@@ -61,6 +61,8 @@ class Measurer:
         self._layers, self._before, self._after = layers, layers.before, layers.after
         self._labels, self._doubts = labels, doubts
         self._regions: dict[tuple[Link, int], _Region] = {}
+        self.followed_further: set[Link] = set()
+        """The layers in which clipped values are also followed through Relus. That leaves less of them to test."""
 
     def _region(self, link: Link) -> _Region:
         after, key, cuts = self._after, (link, self._layers.version), self._layers.cuts()
@@ -210,12 +212,20 @@ class Measurer:
             usual = POLICY.stray * hit.size
             if hit.sum() <= usual + 3 * usual**0.5 + 2 or tensor in self._region(link).moved:
                 strays.append((tensor, grid, hit))
-        # A Relu further on may swallow the push of one channel, but hardly that of all the channels at its place.
+        if strays:
+            yield fitted(link, moved := self._moved_by_pushing(link, run, strays), like)
+            if link in self.followed_further:
+                yield from (fitted(link, each, like) for each in self._behind_shut_relus(link, run, strays, moved))
+
+    def _behind_shut_relus(
+        self, link: Link, run: Forced, strays: list[tuple[str, Grid, Array]], moved: Array
+    ) -> Iterator[Array]:
+        """A Relu further on may swallow the push of one channel, but hardly that of all the channels at its place."""
         places = [(name, grid, self._at_places(hit)) for name, grid, hit in strays if hit.ndim > 1]
-        few_places = [each for each in places if each[2].mean() <= POLICY.stray]
-        for pushed in (each for each in (strays, few_places) if each):
-            moved = self._moved_by_pushing(link, run, pushed)
-            yield fitted(link, moved | self._held_beside(link.after, run.theirs, moved), like)
+        if few_places := [each for each in places if each[2].mean() <= POLICY.stray]:
+            moved = moved | self._moved_by_pushing(link, run, few_places)
+        if (reached := moved | self._held_beside(link.after, run.theirs, moved)).mean() <= POLICY.followed:
+            yield reached
 
     def _moved_by_pushing(self, link: Link, run: Forced, pushed: Iterable[tuple[str, Grid, Array]]) -> Array:
         after, pushes = self._after, {}
@@ -237,6 +247,10 @@ class Measurer:
         """Where any channel is marked."""
         channels = 1 if self._after.model.has_channels_first and marks.ndim > 3 else -1
         return np.asarray(marks.any(channels, keepdims=True))
+
+    def can_clip(self, link: Link) -> bool:
+        """Inside its layer."""
+        return bool(self._region(link).ranges)
 
     def saturates(self, link: Link, run: Forced) -> bool:
         return bool(self._saturation(link, run))
