@@ -1,8 +1,9 @@
 """Plants outliers in one, two and three layers, and gives the list that `advise` prints to the real quantizer.
 
 The budget is 98% top-1 agreement, and a signal-to-noise ratio within 3 dB of that of the same network without outliers.
-The advice is *exact* if it keeps the planted layers, those that read an outlier channel, and no other. The budget is
-then checked on held-out data, with the model that the tool makes from the list.
+The advice is *exact* if it keeps the planted layers, those that read an outlier channel, and no more others than it
+takes to stop ONNX Runtime from quantizing one of those again, which is found by trying. The budget is then checked on
+held-out data, with the model that the tool makes from the list. ONNX Runtime runs it in a default session.
 
     python -m benchmarks.advice [TOOL ...] [--seeds 3] [--depth 12] [--rows 512]
 """
@@ -15,7 +16,7 @@ import math
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from itertools import combinations, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -104,7 +105,7 @@ def judged(case: Case, folder: Path, rows: int) -> tuple[str, bool, bool, int]:
     advice = advised(open_model(str(models.before)), open_model(str(after)), options)
     kept = [at for at in range(case.depth) if any(f"layer{at}" in _words(name) for name in advice.kept)]
     wanted = sorted({*case.channels, *case.weights, *(at + 1 for at in case.channels)})
-    is_exact = kept == wanted and not any("head" in name for name in advice.kept)
+    is_exact = _is_exact(case, models, inputs, kept, wanted) and not any("head" in name for name in advice.kept)
     was, (top1, decibels) = accuracy(models, after, held_out), accuracy(models, models.quantize(advice.kept), held_out)
     holds = advice.met and top1 >= _TOP1 and decibels >= least_db
     row = (
@@ -113,6 +114,20 @@ def judged(case: Case, folder: Path, rows: int) -> tuple[str, bool, bool, int]:
         f"{advice.evaluations:2} evaluations{'' if is_exact else '  NOT EXACT'}{'' if holds else '  MISSED'}"
     )
     return row, is_exact, holds, advice.evaluations
+
+
+def _is_exact(case: Case, models: Made, inputs: Array, kept: list[int], wanted: list[int]) -> bool:
+    """The real quantizer and runtime say which neighbours are needed, and the advice has no say in it."""
+    if case.tool not in ("QDQ", "QOperator"):
+        return kept == wanted
+
+    def stays_in_float(layers: Sequence[int]) -> bool:
+        names = [f"{node}{at}" for at in layers for node in ("layer", "relu")]
+        return not outliers.is_quantized_again(models.quantize(names), inputs)
+
+    beside = sorted({at + side for at in wanted for side in (-1, 1)} & set(range(case.depth)) - set(wanted))
+    fewer = (others for count in range(len(kept) - len(wanted)) for others in combinations(beside, count))
+    return set(wanted) <= set(kept) and stays_in_float(kept) and not any(stays_in_float([*wanted, *e]) for e in fewer)
 
 
 def _words(name: str) -> list[str]:

@@ -85,12 +85,18 @@ def _model(kind: str, depth: int, stored: dict[str, Array], output: str) -> onnx
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
 
 
-def run(model: onnx.ModelProto, inputs: Array) -> Array:
-    """As the file says, with no fusions."""
+def run(model: onnx.ModelProto, inputs: Array, *, without: Sequence[str] = ()) -> Array:
+    """With the optimizers of a default session, as users run it, less any that it is to do `without`."""
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return np.asarray(onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"x": inputs})[0])
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, disabled_optimizers=list(without))
+    return np.asarray(session.run(None, {"x": inputs})[0])
+
+
+def is_quantized_again(path: Path, inputs: Array) -> bool:
+    """Whether a default session quantizes a layer that the file has in float."""
+    model = onnx.load(path)
+    return not np.array_equal(run(model, inputs), run(model, inputs, without=["WeightBiasQuantization"]))
 
 
 class _Reader:

@@ -1,17 +1,18 @@
 """From a pair of models to advice: measure AFTER, rank its layers, and run mixtures until one meets the budget."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 
 from graphcheck.advice import choosing
 from graphcheck.advice.choosing import Step, Tried
 from graphcheck.advice.costs import Costs, Source
-from graphcheck.advice.layers import Network
+from graphcheck.advice.layers import Layer, Network
 from graphcheck.advice.matching import matched
 from graphcheck.advice.metering import Meter
 from graphcheck.advice.portions import Portions
 from graphcheck.advice.ranking import ranking
+from graphcheck.advice.requantizing import Hazard
 from graphcheck.advice.result import Advice, Mixture
 from graphcheck.advice.scoring import Accuracies, Scorer, shortfall
 from graphcheck.advice.splicing import Splice
@@ -81,16 +82,18 @@ class Adviser:
         if is_suspect and (fault := self._confirmed_fault()):
             return Advice(f"AFTER is faulty, and float layers would only hide that: {fault}", is_faulty=True)
         sources = Costs(network, self._limited(), self._check.labels).measure(self._portions, self._progress)
-        order = choosing.steps(sources, network.coarse)
         tool = Rebuilder(network) if self._rebuild else tool_for(network)
+        order = choosing.shielded(choosing.steps(sources, network.coarse), tool.hazards, sources)
         chosen, reason, remarks = self._choice(network, order, tool)
-        kept = [layer for layer in network.coarse if chosen and layer in order[chosen].kept]
+        step = order[chosen or 0]
+        kept = [layer for layer in network.coarse if layer in step.kept]
+        remarks += _on_loading(step, tool.hazards)
         return Advice(
             reason,
             met=chosen is not None,
             kept=tool.listed(kept),
             option=tool.option,
-            ranking=ranking(sources, set(kept)),
+            ranking=ranking(sources, step),
             mixtures=tuple(self._mixtures(order)),
             chosen=chosen,
             notes=(*notes, *remarks, *_pinned(sources if chosen is None else ()), *(tool.notes(kept) if kept else ())),
@@ -122,12 +125,13 @@ class Adviser:
             for at in choosing.halvings(order, _RUN_WITHOUT_A_BUDGET):
                 attempt(at)
             return None, "the layers are ranked; give a budget, such as --min-top1 0.99, for a list to keep", []
-        if self._tried(0).met:
+        # AFTER was run as its file says, which is not how it is loaded if a hazard strikes.
+        if self._tried(0).met and not any(each.remedies and each.strikes(frozenset()) for each in tool.hazards):
             return 0, "AFTER meets the budget as it is, so no layer has to stay in float", []
         chosen, is_first = choosing.first_that_meets(order, self._tried(0), attempt)
         if chosen is None:
             most = max(self._scores)
-            miss = next(over_budget(self._scores[most], self._budget))
+            miss = next(over_budget(self._scores[most], self._budget), "ONNX Runtime quantizes its float layers again")
             how = f"with {len(order[most].kept):,} of {_layers(total)} in float" if most else "as AFTER is"
             return None, f"the budget cannot be met short of a float model: {how}, {miss}", []
         notes = [] if is_first else ["a few layers less may do; the search stopped before it had tried them"]
@@ -159,6 +163,22 @@ class Adviser:
                 tuple(filter(None, self._scores.get(at, {}).values())),
                 at in self._scores and self._budget != Budget() and self._tried(at).met,
             )
+
+
+def _on_loading(step: Step, hazards: Sequence[Hazard]) -> Iterator[str]:
+    def named(layers: Iterable[Layer]) -> str:
+        return ", ".join(sorted({repr(each.name) for each in layers}))
+
+    if step.shields:
+        yield (
+            f"the list has {named(step.shields)} only for the sake of {named(step.shields.values())}: as it loads a "
+            "model, ONNX Runtime quantizes a float layer that stands alone between quantized ones"
+        )
+    if struck := [each.layer for each in hazards if each.strikes(step.kept)]:
+        yield (
+            f"ONNX Runtime will quantize {named(struck)} again as it loads the model, so these figures only hold "
+            "with InferenceSession(..., disabled_optimizers=['WeightBiasQuantization'])"
+        )
 
 
 def _pinned(sources: Sequence[Source]) -> Iterator[str]:

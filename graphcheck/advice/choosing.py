@@ -1,11 +1,13 @@
 """In which order to keep layers in float, and how far to go. It runs no model itself."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from graphcheck.advice.costs import Source
 from graphcheck.advice.layers import Layer
+from graphcheck.advice.requantizing import Hazard, shields
 
 _GUIDED_TRIES, _MOST_TRIES = 4, 7
 _LAST_FEW = 3
@@ -15,6 +17,8 @@ class Step(NamedTuple):
     kept: frozenset[Layer]
     estimate: float
     """Of the relative error that is left."""
+    shields: Mapping[Layer, Layer] = MappingProxyType({})
+    """Those of them that are only kept so that the runtime leaves another in float, each with that other."""
 
 
 class Tried(NamedTuple):
@@ -58,6 +62,22 @@ def steps(sources: Sequence[Source], layers: Sequence[Layer]) -> list[Step]:
             earlier = found[-2]
             found.insert(-1, Step(earlier.kept | {layer}, math.sqrt(max(earlier.estimate**2 - own.get(layer, 0.0), 0))))
     return found
+
+
+def shielded(order: Sequence[Step], hazards: Sequence[Hazard], sources: Sequence[Source]) -> list[Step]:
+    """The same steps, each with the neighbours that it needs. A later step may do without those of an earlier one."""
+    first, *later = order
+    is_undone = any(each.strikes(first.kept) for each in hazards)
+    found = {first.kept: first}
+    for step in order if is_undone else later:
+        added = shields(hazards, step.kept)
+        kept = step.kept.union(added)
+        gone = (each for each in sources if not added.keys().isdisjoint(each.removed_by))
+        gain = math.fsum(each.cost for each in gone if kept.issuperset(each.removed_by))
+        found.setdefault(kept, Step(kept, math.sqrt(max(step.estimate**2 - gain, 0)), added))
+    # Neighbours can fill a step up to all the layers, and that has to stay the last.
+    found[order[-1].kept] = found.pop(order[-1].kept)
+    return list(found.values())
 
 
 def first_that_meets(order: Sequence[Step], first: Tried, attempt: Callable[[int], Tried]) -> tuple[int | None, bool]:

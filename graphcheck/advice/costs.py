@@ -142,7 +142,7 @@ class Costs:
             if source.is_result:
                 errors[source] = _error(cut.rounded(reals[cut], theirs), reals[cut])
             elif cut.name in alike and cut.entry in theirs:
-                got = cut.read(cut.entry if cut.enters_as_float else cut.exit, theirs)
+                got = cut.read(cut.entry, theirs)  # The rest of the chain only shows what was forced.
                 # The range may stand in for an activation, and what it cuts off otherwise belongs to the result.
                 expected = cut.held(before.reals(cut.name, alike))
                 if got.shape == expected.shape == reals[cut].shape:

@@ -19,6 +19,8 @@ class LayerCost:
     is_kept: bool = False
     kept_for: str = ""
     """The layer whose result would still be rounded if this one, which reads it, were not kept."""
+    shields: str = ""
+    """The layer that ONNX Runtime would quantize again on loading if this one, its neighbour, were not kept."""
 
 
 @record
@@ -48,7 +50,7 @@ class Advice:
     ranking: tuple[LayerCost, ...] = ()
     """The costliest first."""
     mixtures: tuple[Mixture, ...] = ()
-    """From AFTER as it is to all layers in float. Each keeps what the one before it does, and more."""
+    """From AFTER as it is to all layers in float. Each keeps what the one before it does, shields aside, and more."""
     chosen: int | None = None
     """The index of the mixture that is advised."""
     has_budget: bool = True

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, cast
 
 from graphcheck.advice.layers import Layer, Network
+from graphcheck.advice.requantizing import Hazard, Hazards
 from graphcheck.engines.facts import Role
 from graphcheck.engines.model import Model, Operation
 from graphcheck.verify.side import Side
@@ -22,6 +23,8 @@ class Tool:
     option = ""
     rounds_for_all = False
     """Whether a tensor that it rounds for one reader is rounded for the others too."""
+    hazards: Sequence[Hazard] = ()
+    """Where its runtime would quantize a kept layer again."""
 
     def __init__(self, network: Network) -> None:
         self._before, self._after = network.sides.before, network.sides.after
@@ -70,6 +73,8 @@ class _OnnxRuntime(Tool):
         self.option = "nodes_to_exclude" if self._has_codes else "node_block_list"
         self.rounds_for_all = not any(_RENAMED_BY_QUANTIZER.fullmatch(each.name) for each in self._after.operations)
         self.rounds_for_all &= not any(each.op.startswith(("QLinear", "QGemm")) for each in self._after.operations)
+        if self._has_codes:
+            self.hazards = list(Hazards(network, rounds_for_all=self.rounds_for_all))
         self._known = {each.name for each in self._before.operations} if self._before.model.format == "onnx" else set()
 
     def names(self, layer: Layer) -> list[str]:
@@ -94,11 +99,6 @@ class _OnnxRuntime(Tool):
             yield (
                 "some of these nodes have no name, and are listed by their results; name them so in the float model "
                 "first: for node in model.graph.node: node.name = node.name or node.output[0]"
-            )
-        if any(layer.cut.is_rounded for layer in kept) and self._has_codes:
-            yield (
-                "ONNX Runtime quantizes a float layer between two quantized ones as it loads the model; prevent that "
-                "with InferenceSession(..., disabled_optimizers=['WeightBiasQuantization'])"
             )
         if not self._has_codes:
             yield (

@@ -43,13 +43,21 @@ def _ranking(layers: Sequence[LayerCost]) -> Table:
             f"{each.error:.1e}",
             f"{each.share:.1%}",
             f"+{byte_count(each.added_bytes)}" if each.added_bytes else "",
-            f"keep: it reads {each.kept_for.removeprefix(scope)}" if each.kept_for else "keep" if each.is_kept else "",
+            _advice_on(each, scope),
         )
         for each in shown
     ]
     header = ("layer", "op", "error", "share", "in float", "advice")
     title = "What each layer costs at the outputs" + (f" (in {scope})" if scope else "")
     return used_columns(title, header, rows, right=(2, 3, 4), left_out=len(layers) - len(shown))
+
+
+def _advice_on(layer: LayerCost, scope: str) -> str:
+    if layer.shields:
+        return f"keep: it shields {layer.shields.removeprefix(scope)}"
+    if layer.kept_for:
+        return f"keep: it reads {layer.kept_for.removeprefix(scope)}"
+    return "keep" if layer.is_kept else ""
 
 
 def _common_scope(names: Sequence[str]) -> str:

@@ -49,7 +49,10 @@ class Pair:
 
     def error(self, path):
         expected = outliers.run(self.model, self.inputs)
-        got = open_model(path).on_a_device.run({"x": self.inputs}, ["logits"])["logits"]
+        if self.how == "float16":
+            got = open_model(path).on_a_device.run({"x": self.inputs}, ["logits"])["logits"]
+        else:
+            got = outliers.run(onnx.load(path), self.inputs)
         return np.linalg.norm(got - expected) / np.linalg.norm(expected)
 
     def command(self, capsys, *flags):
@@ -98,8 +101,20 @@ def test_an_outlier_channel_is_ranked_far_above_healthy_layers_and_needs_its_rea
 
 def test_outliers_in_three_layers_are_all_found(tmp_path):
     pair = Pair(tmp_path, model=classifier("dense", 12, 0, channels=(5,), weights=(1, 9)))
-    kept = {each.name for each in pair.advice(max_error=0.16).ranking if each.is_kept}
-    assert kept == {"layer1", "layer5", "layer6", "layer9"}
+    kept = [each for each in pair.advice(max_error=0.16).ranking if each.is_kept]
+    assert {each.name for each in kept if not each.shields} == {"layer1", "layer5", "layer6", "layer9"}
+    assert sorted(each.shields for each in kept if each.shields) == ["layer1", "layer9"]
+
+
+def test_an_outlier_weight_is_seen_in_an_integer_kernel_that_makes_the_output(tmp_path):
+    def plant(graph):
+        (head,) = (each for each in graph.initializer if each.name == "wh")
+        weights = numpy_helper.to_array(head).copy()
+        weights[:, -1] = 300 * weights.std()
+        head.CopyFrom(numpy_helper.from_array(weights, "wh"))
+
+    pair = Pair(tmp_path, "QOperator", edited(classifier("dense", 3, 0), plant))
+    assert pair.advice(max_error=0.1).kept == ("head",)
 
 
 def test_an_overflow_on_a_few_rows_is_cured_by_the_block_list(tmp_path):
