@@ -21,6 +21,7 @@ from graphcheck.ir import FLOATS, Array, DType, Graph, Node, Shape, canonical, e
 from graphcheck.ir.cutting import cut, with_interface_names
 from graphcheck.ir.traversal import CONTROL_FLOW, ENTERS, EXITS, MERGES, NEXT_ITERATIONS, SWITCHES
 from graphcheck.ir.validation import problems
+from graphcheck.ir.variables import writes_variable
 from graphcheck.ops.inference import infer
 from graphcheck.ops.registry import MOVES, PASSES_THROUGH, RANDOM, has_trait
 from graphcheck.ops.static import Static
@@ -45,7 +46,6 @@ _ROLES = {
 }
 _AXIS_OPERAND = {"GatherV2": 2, "ArgMax": 1, "ArgMin": 1}
 _FIRST_ARGUMENT = {"PartitionedCall": 0, "While": 0, "If": 1, "Case": 1}
-_WRITES = ("Assign", "ResourceScatter", "Scatter")
 
 
 class GraphModel(Model):
@@ -239,10 +239,7 @@ class GraphModel(Model):
         return partial(self._interpreters[precise].run, session=self._session(seed), tap=tap)
 
     def is_stateful(self, inputs: Sequence[str], outputs: Sequence[str]) -> bool:
-        return any(
-            node.op.startswith(_WRITES) and node.op != "ScatterNd"
-            for node in nodes_that_run(self.graph, outputs, inputs)
-        )
+        return any(map(writes_variable, nodes_that_run(self.graph, outputs, inputs)))
 
     def unexercised(self, inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
         branches: dict[str, bool] = {}

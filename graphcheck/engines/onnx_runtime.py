@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager
 from types import MappingProxyType
 from typing import Any
 
@@ -159,10 +158,13 @@ class Session:
             content = content or self._model.SerializeToString()
             return worker.current().keep(self._label, runtime_calls.open_onnx, content, *self._settings)
 
+    def _refusals_to_run(self) -> AbstractContextManager[None]:
+        return _refusals(self._label, "run")
+
     def _call(self, function: Callable[..., object], *arguments: object) -> Any:
         if self._session.worker is not worker.current():
             self._session = self._load()
-        with _refusals(self._label, "run"):
+        with self._refusals_to_run():
             return self._session.worker.call(self._label, function, self._session, *arguments)
 
     def run(self, feeds: Mapping[str, Array], fetches: Sequence[str]) -> list[Array]:
@@ -197,11 +199,11 @@ class OpenVinoSession(Session):
             return worker.current().keep(self._label, runtime_calls.open_openvino, content, cores.usable())
 
     def run(self, feeds: Mapping[str, Array], fetches: Sequence[str]) -> list[Array]:
-        if self._session.worker is not worker.current():
-            self._session = self._load()
-        with self._refusals("run", InvalidModelError):
-            run = partial(self._session.worker.call, self._label, runtime_calls.run_openvino, self._session)
-            return list(run({name: np.asarray(value, order="C") for name, value in feeds.items()}, list(fetches)))
+        given = {name: np.asarray(value, order="C") for name, value in feeds.items()}
+        return list(self._call(runtime_calls.run_openvino, given, list(fetches)))
+
+    def _refusals_to_run(self) -> AbstractContextManager[None]:
+        return self._refusals("run", InvalidModelError)
 
     @contextmanager
     def _refusals(self, action: str, kind: type[GraphcheckError]) -> Iterator[None]:

@@ -6,9 +6,9 @@ from graphcheck import limits
 from graphcheck.ir import DType, Function, Graph, Literal, Node, execution_order, node_of, split_name, tensor_name
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.traversal import ENTERS, SWITCHES, gated_nodes, initializers_for
+from graphcheck.ir.variables import writes_variable
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-_WRITES = ("Assign", "ResourceScatter", "ResourceApply", "ResourceStridedSliceAssign", "Scatter", "Apply", "CountUpTo")
 
 
 def flatten(graph: Graph, fed: Collection[str], wanted: Sequence[str]) -> Graph:
@@ -34,7 +34,7 @@ def writes_variables(graph: Graph, node: Node) -> bool:
     pending, entered = [node], set[str]()
     while pending:
         node = pending.pop()
-        if node.op.startswith(_WRITES) and node.op != "ScatterNd":
+        if writes_variable(node):
             return True
         for name in {node.op, *node.function_names()} & graph.functions.keys() - entered:
             entered.add(name)

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from graphcheck.ir import Array
+from graphcheck.ir.dtypes import BFLOAT16
 from graphcheck.verify.samples.data import to_array
 
 
@@ -129,7 +129,7 @@ def as_numpy(tensor: Any) -> Array:
     if hasattr(tensor, "resolve_conj"):
         tensor = tensor.detach().resolve_conj().resolve_neg().cpu()
         if str(tensor.dtype) == "torch.bfloat16":
-            return np.asarray(tensor.float().numpy().astype(ml_dtypes.bfloat16))
+            return np.asarray(tensor.float().numpy().astype(BFLOAT16))
     return to_array(tensor, f"a {type(tensor).__name__}")
 
 

@@ -49,7 +49,7 @@ def mish(x: Array) -> Computed:
 
 _COMPOSITE_ACTIVATIONS: dict[str, Callable[[Array], Computed]] = {
     "GeluExact": lambda x: x * (1 + _run("Erf", x * math.sqrt(0.5))) / 2,
-    "GeluApproximate": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))) / 2,
+    "GeluApproximate": lambda x: _run("lite.Gelu", x, approximate=True),
     "_FusedHardSwish": lambda x: x * activation.relu6(x + 3) / 6,
     "Mish": mish,
 }

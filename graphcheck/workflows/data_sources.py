@@ -9,6 +9,7 @@ from typing import Any
 from graphcheck import deadline, files, limits
 from graphcheck.errors import GraphcheckError
 from graphcheck.ir import Array
+from graphcheck.live.structures import is_tensor
 from graphcheck.verify.samples.data import ONLY_INPUT, Data, Key, Place, Record, named_arrays, to_array
 from graphcheck.verify.samples.stored import Spool, Stored
 from graphcheck.workflows.array_files import read_arrays
@@ -25,7 +26,7 @@ def load_data(source: Any, *, without: files.PathLike | None = None) -> Data:
         return _from_path(os.fspath(source), without)
     if isinstance(source, Mapping):
         return Data.of(source)
-    if _is_tensor(source) or (isinstance(source, list | tuple) and _is_table(source)):
+    if is_tensor(source) or (isinstance(source, list | tuple) and _is_table(source)):
         return Data([Record({ONLY_INPUT: Stored.of(to_array(source, "the data"))})])
     # TensorFlow's RepresentativeDataset only wraps the function.
     make = getattr(source, "input_gen", source)
@@ -87,13 +88,9 @@ def _arrays(item: object, where: str) -> Iterable[tuple[Key, Array]]:
         return named_arrays(item, where).items()
     if isinstance(item, list | tuple) and any(isinstance(each, Mapping) for each in item):
         raise GraphcheckError(f"{where} holds a dict among other things; give the dict alone, and labels with --labels")
-    if isinstance(item, list | tuple) and any(map(_is_tensor, item)):
+    if isinstance(item, list | tuple) and any(map(is_tensor, item)):
         return [(Place(at), to_array(each, f"{where}: array {at}")) for at, each in enumerate(item)]
     return [(ONLY_INPUT, to_array(item, where))]
-
-
-def _is_tensor(value: object) -> bool:
-    return hasattr(value, "__array__")
 
 
 def _is_table(rows: list[Any] | tuple[Any, ...]) -> bool:

@@ -29,6 +29,7 @@ class Int8:
         self._plain = _with_output_nodes(with_given_ranges(graph, stated))
         self.names = dict(zip(self._plain.outputs, graph.outputs, strict=True))
         self._trials = [samples[index] for index in range(0, len(samples), math.ceil(len(samples) / _TRIAL_SAMPLES))]
+        self._noises: dict[Graph, float] = {}
         self.notes: list[str] = []
 
     def _step(self, name: str, graph: Graph) -> Graph:
@@ -68,10 +69,6 @@ class Int8:
     @cached_property
     def _exact(self) -> list[list[Array]]:
         return list(self._outputs(self._plain))
-
-    @cached_property
-    def _noises(self) -> dict[Graph, float]:
-        return {}
 
     def _noise(self, ranged: Graph) -> float:
         """The power of each output's error over that of its values, summed."""

@@ -1,18 +1,15 @@
 """Giving a float lite graph its ranges, and putting it on integer kernels."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
-import numpy as np
-
-from graphcheck.engines.reference import Interpreter, Session
 from graphcheck.errors import GraphcheckError, UnsupportedError
 from graphcheck.ir import Annotation, Array, DType, Graph, Range, execution_order
 from graphcheck.ir.traversal import CONTROL_FLOW
 from graphcheck.passes.converter import phases
+from graphcheck.passes.converter.calibration import extremes, with_ranges
 from graphcheck.passes.converter.grids import CODES, NO_RANGE
-from graphcheck.passes.converter.ranges import activations
 from graphcheck.passes.driver import Step
+from graphcheck.passes.job import Job
 from graphcheck.passes.pipeline import run_pipeline
 from graphcheck.passes.transforms.naming import rewired
 
@@ -30,14 +27,15 @@ def after(steps: str | Iterable[Step], graph: Graph, data: Sequence[Mapping[str,
 def quantized(
     graph: Graph,
     stated: Spans,
-    samples: Iterable[Mapping[str, Array]],
+    samples: Sequence[Mapping[str, Array]],
     default: tuple[float, float] | None,
     *,
     integer_interface: bool,
 ) -> Graph:
     """A tensor takes the first range on offer: the user's, a FakeQuant's, the data's, its op's, or the default."""
     graph = with_given_ranges(graph, stated)
-    graph = after(phases.remaining_ranges(default), _with_ranges(graph, _observed(graph, samples)))
+    observed = extremes(graph, Job(graph.inputs, graph.outputs, samples)) if samples else {}
+    graph = after(phases.remaining_ranges(default), with_ranges(graph, observed))
     return on_integer_kernels(graph, integer_interface=integer_interface)
 
 
@@ -50,8 +48,9 @@ def with_given_ranges(graph: Graph, stated: Spans) -> Graph:
             f"{graph.label}: graphcheck cannot write control flow to TFLite, such as node {gated.name!r} ({gated.op}); "
             "choose --inputs and --outputs that leave it out"
         )
-    floats = {name: span for name, span in stated.items() if graph.dtype(name) is DType.float32}
-    return after(phases.ranges_from_fake_quants(), _with_ranges(graph, floats))
+    floats = (name for name in stated if graph.dtype(name) is DType.float32)
+    given = {name: Range(*stated[name]) for name in floats if not graph.annotations.get(name, Annotation()).range}
+    return after(phases.ranges_from_fake_quants(), with_ranges(graph, given))
 
 
 def on_integer_kernels(graph: Graph, *, integer_interface: bool) -> Graph:
@@ -70,24 +69,6 @@ def float_ops(graph: Graph) -> list[str]:
     """The ops that still compute on floats."""
     computed = (node for node in execution_order(graph, graph.outputs, graph.inputs) if node.inputs)
     return sorted({node.op for node in computed if graph.dtype(node.name) is DType.float32} - _NO_ARITHMETIC)
-
-
-def _with_ranges(graph: Graph, spans: Spans) -> Graph:
-    notes = {tensor: graph.annotations.get(tensor, Annotation()) for tensor in spans}
-    added = {tensor: replace(note, range=Range(*spans[tensor])) for tensor, note in notes.items() if not note.range}
-    return graph.but(annotations={**graph.annotations, **added})
-
-
-def _observed(graph: Graph, samples: Iterable[Mapping[str, Array]]) -> Spans:
-    needed = {node.name for node in execution_order(graph, graph.outputs, graph.inputs)}
-    tensors = [tensor for tensor in activations(graph) if graph[tensor].name in needed or tensor in graph.inputs]
-    spans: dict[str, tuple[float, float]] = {}
-    interpreter, session = Interpreter(graph), Session(log=lambda line: None)
-    for sample in samples:
-        for tensor, value in interpreter.run(sample, tensors, session=session).items():
-            finite, (low, high) = np.isfinite(value), spans.get(tensor, (0, 0))
-            spans[tensor] = float(value.min(initial=low, where=finite)), float(value.max(initial=high, where=finite))
-    return spans
 
 
 def _under_float_names(graph: Graph) -> Graph:

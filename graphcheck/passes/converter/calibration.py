@@ -22,13 +22,18 @@ _FEW = 16
 _NEED_THEIR_EXTREMES = frozenset({"Softmax", "LogSoftmax", "ArgMax", "ArgMin", "TopKV2", "Max", "Min"})
 
 
-def _with_ranges(graph: Graph, ranges: Mapping[str, Range], job: Job) -> Graph:
-    notes = dict(graph.annotations)
-    for tensor, span in ranges.items():
-        if (note := notes.get(tensor, Annotation())).range != span:
-            notes[tensor] = replace(note, range=span)
-            job.fired(graph[tensor].name)
-    return graph.but(annotations=notes)
+def with_ranges(graph: Graph, ranges: Mapping[str, Range]) -> Graph:
+    notes = {
+        tensor: replace(graph.annotations.get(tensor, Annotation()), range=span) for tensor, span in ranges.items()
+    }
+    return graph.but(annotations={**graph.annotations, **notes})
+
+
+def _recorded(graph: Graph, ranges: Mapping[str, Range], job: Job) -> Graph:
+    changed = {tensor: span for tensor, span in _joined(graph, ranges, job).items() if _range(graph, tensor) != span}
+    for tensor in changed:
+        job.fired(graph[tensor].name)
+    return with_ranges(graph, changed)
 
 
 def _range(graph: Graph, tensor: str) -> Range | None:
@@ -66,12 +71,17 @@ def ranges_hold_most(graph: Graph, values: Mapping[str, Array]) -> Iterator[str]
 @graph_pass(fidelity=ANNOTATION, calibrated=True, postcondition=ranges_hold_most)
 def measure_ranges(graph: Graph, job: Job) -> Graph:
     """Record the extremes on the given data of each float tensor that has no range."""
+    return _recorded(graph, extremes(graph, job), job)
+
+
+def extremes(graph: Graph, job: Job) -> dict[str, Range]:
+    """On the job's data, of each float tensor that has no range."""
     ranges: dict[str, Range] = {}
     for tensor, value in observed(graph, job, (each for each in _needed(graph, job) if not _range(graph, each))):
         finite, seen = np.isfinite(value), ranges.get(tensor, Range(0, 0))
         low, high = value.min(initial=seen.low, where=finite), value.max(initial=seen.high, where=finite)
         ranges[tensor] = Range(float(low), float(high))
-    return _with_ranges(graph, _joined(graph, ranges, job), job)
+    return ranges
 
 
 def _extremes_matter(graph: Graph, job: Job) -> set[str]:
@@ -117,4 +127,4 @@ def narrow_ranges_by_error(graph: Graph, job: Job, *, clipping_weight: float = 4
         bins = ((values - low) * (_BINS / (high - low))).clip(0, _BINS - 1).astype(np.intp)
         counts[tensor] += np.bincount(bins, minlength=_BINS)
     ranges = {tensor: _least_error(counts[tensor], span, clipping_weight) for tensor, span in spans.items()}
-    return _with_ranges(graph, _joined(graph, ranges, job), job)
+    return _recorded(graph, ranges, job)

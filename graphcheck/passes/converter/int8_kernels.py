@@ -44,7 +44,6 @@ def layer_input(layer: Node) -> str:
 
 
 def on_int8_kernel(node: Node, rw: Rewriter) -> list[str]:
-    rw.require(any(rw.find_constant(tensor) is None for tensor in node.inputs), "it only reads constants")
     if node.op in JOINING:
         grid = recorded_grid(node.name, rw, DType.int8)
         if (kept := _beside_an_idle_bound(node, grid, rw)) is not None:
@@ -53,7 +52,7 @@ def on_int8_kernel(node: Node, rw: Rewriter) -> list[str]:
     elif node.op in CHANNEL_AXIS:
         made = _layer_operands(node, rw)
     else:
-        made = {tensor: _codes(tensor, rw) for tensor in dict.fromkeys(node.inputs)}
+        made = {tensor: int8_codes(tensor, rw) for tensor in dict.fromkeys(node.inputs)}
     operands = [made[tensor] for tensor in node.inputs]
     if node.op in KERNEL_RANGES:
         grid = Grid.covering(KERNEL_RANGES[node.op], DType.int8)
@@ -64,7 +63,7 @@ def on_int8_kernel(node: Node, rw: Rewriter) -> list[str]:
     return [grid.convert("lite.Dequantize", codes, rw) for codes in integer_op(node, operands, grid, rw)]
 
 
-def _codes(tensor: str, rw: Rewriter) -> Operand:
+def int8_codes(tensor: str, rw: Rewriter) -> Operand:
     if rw.dtype(tensor) is not DType.float32:
         return Operand(tensor)
     held = rw.find_producer(tensor, "lite.Dequantize")
@@ -82,21 +81,22 @@ def _beside_an_idle_bound(node: Node, grid: Grid, rw: Rewriter) -> str | None:
 
 def _layer_operands(layer: Node, rw: Rewriter) -> dict[str, Operand]:
     weights, biases = layer.inputs[1], layer.inputs[2:] if layer.get("N") else ()
-    made = {tensor: _codes(tensor, rw) for tensor in layer.inputs if tensor not in (weights, *biases)}
+    made = {tensor: int8_codes(tensor, rw) for tensor in layer.inputs if tensor not in (weights, *biases)}
     x = made[layer_input(layer)].grid if layer_input(layer) != weights else rw.decline("its input is its weights")
     bias = rw.constant(biases[0]).astype(np.float64) if biases else np.zeros(())
     rw.require(np.isfinite(bias).all(), "the bias is not finite")
     made[weights] = _weight_codes(layer, bias, x, rw)
-    for tensor in biases:
-        scale = made[weights].grid
-        grid = Grid(float(np.float32(x.scale * scale.scale)), 0, DType.int32)
-        if scale.channels:
-            grid = Grid.by_channel(bias_scales(x.scale, scale.channels), 0, DType.int32)
-        rw.require(
-            (np.abs(bias) < grid.quantization.step(1) * 1.9 * _LARGEST_BIAS).all(), "the bias does not fit in int32"
-        )
-        made[tensor] = coded(rw.const(grid.quantization.encode(bias, grid.dtype), name=f"{tensor}{CODES}"), grid, rw)
-    return made
+    return made | {tensor: bias_codes(tensor, x, made[weights].grid, rw, most=1.9 * _LARGEST_BIAS) for tensor in biases}
+
+
+def bias_codes(tensor: str, x: Grid, weights: Grid, rw: Rewriter, *, most: float = _LARGEST_BIAS) -> Operand:
+    """On the grid of the layer's sums. No code may be as large as `most`."""
+    grid = Grid(float(np.float32(x.scale * weights.scale)), 0, DType.int32)
+    if weights.channels:
+        grid = Grid.by_channel(bias_scales(x.scale, weights.channels), 0, DType.int32)
+    bias = rw.constant(tensor).astype(np.float64)
+    rw.require((np.abs(bias) < grid.quantization.step(1) * most).all(), "the bias does not fit in int32 at this scale")
+    return coded(rw.const(grid.quantization.encode(bias, grid.dtype), name=f"{tensor}{CODES}"), grid, rw)
 
 
 def _weight_codes(layer: Node, bias: Array, x: Grid, rw: Rewriter) -> Operand:

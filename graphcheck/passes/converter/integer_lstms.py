@@ -8,7 +8,8 @@ from graphcheck.fidelity import QUANTIZING
 from graphcheck.ir import Array, DType, Node, Range
 from graphcheck.ops.lite.quantized_sequences import CELL_EXPONENTS, INTEGER_LSTM, OPERANDS
 from graphcheck.ops.lite.recurrent import GATES, cells_of
-from graphcheck.passes.converter.grids import CODES, NO_RANGE, Grid, Operand, as_codes, coded, recorded_grid
+from graphcheck.passes.converter.grids import CODES, NO_RANGE, Grid, Operand, as_codes, coded
+from graphcheck.passes.converter.int8_kernels import int8_codes
 from graphcheck.passes.converter.known_lists import is_used
 from graphcheck.passes.converter.ranges import range_of
 from graphcheck.passes.registry import rule
@@ -28,7 +29,11 @@ def quantize_sequence_lstm(node: Node, rw: Rewriter) -> Replacement:
     rw.require(not any(is_used(tensor, rw) for tensor in node.outputs[1:]), "its last state is used")
     emitted, first = _range(node.name, rw), _range(cell["h"], rw)
     hidden = Grid.covering(Range(min(emitted.low, first.low), max(emitted.high, first.high)), DType.int8)
-    parts = {"x": _frames(x, rw), "h": as_codes(cell["h"], rw, hidden), "c": _cell_state(cell["c"], rw.dims(x)[0], rw)}
+    parts = {
+        "x": int8_codes(x, rw),
+        "h": as_codes(cell["h"], rw, hidden),
+        "c": _cell_state(cell["c"], rw.dims(x)[0], rw),
+    }
     for gate in GATES:
         parts |= {name: _weights(cell[name], rw) for name in (f"input_{gate}", f"recurrent_{gate}")}
         bias, scale = cell[f"bias_{gate}"], float(np.float32(parts["x"].grid.scale * parts[f"input_{gate}"].grid.scale))
@@ -51,12 +56,6 @@ def _range(tensor: str, rw: Rewriter) -> Range:
 
 def _peak(value: Array) -> float:
     return float(np.abs(value).max(initial=0))
-
-
-def _frames(x: str, rw: Rewriter) -> Operand:
-    decoded = rw.find_producer(x, "lite.Dequantize")
-    is_usable = decoded and decoded["T"] is DType.int8 and not decoded["channel_scales"]
-    return as_codes(x, rw, None if is_usable else recorded_grid(x, rw, DType.int8))
 
 
 def _cell_state(c: str, steps: int | None, rw: Rewriter) -> Operand:

@@ -44,7 +44,6 @@ _GROUP = """
     group_bidirectional_sequence_lstm group_bidirectional_sequence_rnn
     group_dynamic_bidirectional_sequence_lstm group_dynamic_bidirectional_sequence_rnn
 """
-_LOOPS = "lite: loops"
 _MOST_UNROLLED_INT8_STEPS = 100
 _CELLS = "identify_lstm_cell split_lstm_cell_inputs"
 
@@ -56,9 +55,13 @@ def phase(name: str, passes: str) -> Step:
 @named_pipeline
 def lite() -> list[Step]:
     """The float conversion to TFLite's ops."""
-    return [
+    return _lite()
+
+
+def _lite(*, without: str = "", fuse_loops: str = "fuse_lstm_loops") -> list[Step]:
+    steps = [
         *parse_pipeline(f"inline_partitionedcall remove_unused_op resolve_svdf_cluster {_FOLD}"),
-        phase(_LOOPS, "fuse_lstm_loops unroll_loops"),
+        phase("lite: loops", f"{fuse_loops} unroll_loops"),
         phase("lite: prepare", _PREPARE),
         *parse_pipeline(_FOLD),
         # Patterns are recognised before the general set rearranges their parts.
@@ -69,27 +72,22 @@ def lite() -> list[Step]:
         phase("lite: fuse activations", _FINISH),
         phase("lite: group directions", _GROUP),
     ]
-
-
-def _lite_without(passes: str) -> list[Step]:
-    left_out = passes.split()
-    kept = [(step, tuple(each for each in step.invocations if each.pass_.name not in left_out)) for step in lite()]
+    left_out = without.split()
+    kept = [(step, tuple(each for each in step.invocations if each.pass_.name not in left_out)) for step in steps]
     return [replace(step, invocations=invocations) for step, invocations in kept if invocations]
 
 
 def lite_for_uint8() -> list[Step]:
     """A cell's separate ops quantize on any ranges. One scale for each tensor is too coarse for attention's weights."""
-    return _lite_without(f"{_CELLS} {_KERAS_FORMS} {_KERAS_CLUTTER}")
+    return _lite(without=f"{_CELLS} {_KERAS_FORMS} {_KERAS_CLUTTER}")
 
 
 def lite_for_int8(*, recurrent_ops: bool, fuse_lstms: bool = False) -> list[Step]:
     """A batch of products has an int8 kernel of its own, and so has a product where a quotient has none."""
     recurrent = "" if recurrent_ops else f"fuse_lstm_loops resolve_svdf_cluster {_GROUP}"
-    steps = _lite_without(f"{_CELLS} unroll_batch_matmul {recurrent}")
-    if recurrent_ops and not fuse_lstms:
-        # XNNPACK runs an unrolled int8 LSTM many times faster than LiteRT's kernel runs the fused one.
-        loops = phase(_LOOPS, f"fuse_lstm_loops(min_steps={_MOST_UNROLLED_INT8_STEPS + 1}) unroll_loops")
-        steps = [loops if step.name == _LOOPS else step for step in steps]
+    # XNNPACK runs an unrolled int8 LSTM many times faster than LiteRT's kernel runs the fused one.
+    fuse_loops = "fuse_lstm_loops" if fuse_lstms else f"fuse_lstm_loops(min_steps={_MOST_UNROLLED_INT8_STEPS + 1})"
+    steps = _lite(without=f"{_CELLS} unroll_batch_matmul {recurrent}", fuse_loops=fuse_loops)
     return [*steps, *parse_pipeline("convert_division_to_product merge_duplicate_nodes")]
 
 

@@ -1,25 +1,21 @@
 """Passes that put a graph with ranges on integer kernels, and take it off them again."""
 
-import numpy as np
-
 from graphcheck.fidelity import EXACT, QUANTIZING
 from graphcheck.ir import Annotation, DType, Graph, Node, Origin
 from graphcheck.ir.names import NameSupply
 from graphcheck.ops.lite.pointwise import ACTIVATION_OPS
 from graphcheck.ops.lite.quantized import FLOAT_OP, INT8_ONLY, INTEGER_OP, KEEP_THE_GRID, float_form
 from graphcheck.passes.converter.grids import (
-    CODES,
     KERNEL_RANGES,
     NO_RANGE,
     Grid,
     Operand,
     as_codes,
-    coded,
     integer_op,
     recorded_grid,
     storage_of,
 )
-from graphcheck.passes.converter.int8_kernels import on_int8_kernel
+from graphcheck.passes.converter.int8_kernels import bias_codes, on_int8_kernel
 from graphcheck.passes.converter.lite_forms import AFFINE
 from graphcheck.passes.converter.ranges import FAKE_QUANT
 from graphcheck.passes.converter.state_routes import carries_state
@@ -28,13 +24,6 @@ from graphcheck.passes.registry import graph_pass, rule
 from graphcheck.passes.rewriter import Replacement, Rewriter
 
 _COMPARE_CODES = ("Minimum", "Maximum")
-
-
-def _bias_codes(tensor: str, x: Grid, weights: Grid, rw: Rewriter) -> Operand:
-    grid = Grid(float(np.float32(x.scale * weights.scale)), 0, DType.int32)
-    bias = rw.constant(tensor).astype(np.float64)
-    rw.require((np.abs(bias) < grid.scale * 2**30).all(), "the bias does not fit in int32 at this scale")
-    return coded(rw.const(grid.quantization.encode(bias, grid.dtype), name=f"{tensor}{CODES}"), grid, rw)
 
 
 def _result_grid(node: Node, operands: list[Operand], rw: Rewriter) -> Grid:
@@ -52,15 +41,15 @@ def quantize(node: Node, rw: Rewriter) -> Replacement:
     rw.match(not carries_state(node, rw))
     storage = rw.annotation(node.name).storage
     rw.require(storage is not DType.float32, "it is kept in float")
-    if storage is DType.int8 and node.op != FAKE_QUANT:
-        return on_int8_kernel(node, rw)
-    rw.match(node.op not in INT8_ONLY)
+    rw.match(storage is DType.int8 or node.op not in INT8_ONLY)
     if node.op == FAKE_QUANT:
         rw.require(node["num_bits"] == 8 and not node["narrow_range"], "its grid is not that of uint8")
         grid = recorded_grid(node.name, rw)
         return grid.convert("lite.Dequantize", as_codes(node.inputs[0], rw, grid).tensor, rw)
     # Rounding a variance on its way into a square root would ruin it, and constants are folded anyway.
     rw.require(any(rw.find_constant(tensor) is None for tensor in node.inputs), "it only reads constants")
+    if storage is DType.int8:
+        return on_int8_kernel(node, rw)
     shared = recorded_grid(node.name, rw) if node.op in _COMPARE_CODES else None
     tensors = node.inputs[: 2 if node.op in AFFINE else None]
     made = {tensor: as_codes(tensor, rw, shared) for tensor in dict.fromkeys(tensors)}
@@ -69,7 +58,7 @@ def quantize(node: Node, rw: Rewriter) -> Replacement:
     narrow = {each.grid.dtype for each in operands} == {DType.uint8}
     rw.require(narrow and (grid.dtype is DType.uint8 or node.op == "lite.FullyConnected"), "it has no 16-bit kernel")
     if node.op in AFFINE and node["N"]:
-        operands.append(_bias_codes(node.inputs[2], operands[0].grid, operands[1].grid, rw))
+        operands.append(bias_codes(node.inputs[2], operands[0].grid, operands[1].grid, rw))
     return [grid.convert("lite.Dequantize", codes, rw) for codes in integer_op(node, operands, grid, rw)]
 
 
