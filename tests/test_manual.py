@@ -6,7 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from graphcheck.cli import main
+from graphcheck.engines.loading import open_model
 from graphcheck.passes.rewriter import Rewriter
+from graphcheck.workflows.settings import Settings
+from graphcheck.workflows.sweep import sweep_checks
 from scripts.generate_docs import pages
 
 ROOT = Path(__file__).parent.parent
@@ -42,3 +46,11 @@ def test_listed_methods_of_the_rewriter_exist():
     methods = set(re.findall(r"`(\w+)\(", " ".join(cells)))
     assert "require" in methods
     assert methods <= set(dir(Rewriter))
+
+
+def test_the_table_of_onnx_tools_has_the_tests_of_the_sweep(pytester):
+    page = (ROOT / "docs/onnx-optimisers.md").read_text(encoding="utf-8")
+    assert main(["convert", str(ROOT / "cases/demo/digits.pb"), str(pytester.path / "digits.onnx")]) == 0
+    checks = sweep_checks(open_model(pytester.path / "digits.onnx"), Settings())
+    listed = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`\w+`.*?) \|", page, re.MULTILINE)))
+    assert [f"onnxruntime{name}" if name[0] == "_" else name for name in listed] == [each.name for each in checks]

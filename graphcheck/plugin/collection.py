@@ -11,7 +11,7 @@ import pytest
 
 from graphcheck import files
 from graphcheck.errors import GraphcheckError
-from graphcheck.plugin.recorder import Recorder
+from graphcheck.plugin.recorder import OWN_TEST, Recorder
 from graphcheck.report.entries import Entry, Status
 from graphcheck.report.plain import printable, shell_command
 from graphcheck.report.text import describe
@@ -33,6 +33,7 @@ class CheckItem(pytest.Item):
         super().__init__(**keywords)
         self.add_marker("graphcheck")
         self.recorder = Recorder.of(self.config)
+        self.stash[OWN_TEST] = ""
 
     def sources(self) -> Sources:
         raise NotImplementedError
@@ -132,6 +133,7 @@ class ModelItem(CheckItem):
     def __init__(self, *, check: Check, **keywords: Any) -> None:
         super().__init__(**keywords)
         self._check, self.asked_for, self.budgeted = check, check.asked_for, check.budgeted
+        self.stash[OWN_TEST] = "" if check.asked_for else self.parent.nodeid
 
     def sources(self) -> Sources:
         return self.recorder.named_sources

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from graphcheck.workflows.settings import Settings
     from graphcheck.workflows.sources import Sources
 
+OWN_TEST = pytest.StashKey[str]()
+"""On each test that graphcheck collected: the node of its model if it is part of a sweep, and otherwise empty."""
+
 
 class Recorder:
     NAME = "graphcheck-recorder"
@@ -95,13 +98,12 @@ class Recorder:
         report = yield
         if not (self._noted or self._read):
             return report
-        from graphcheck.plugin.collection import CheckItem
         from graphcheck.report.entries import Status
 
         entries, self._noted = list(self._noted.values()), {}
         read, self._read = tuple(self._read), set()
-        sweep = item.parent.nodeid if isinstance(item, CheckItem) and item.parent and not item.asked_for else ""
-        if not isinstance(item, CheckItem):
+        own, sweep = OWN_TEST in item.stash, item.stash.get(OWN_TEST, "")
+        if not own:
             kept = (entry for entry in entries if not (report.passed and entry.status.failed))
             entries = [replace(entry, name=f"{item.name}: {entry.name}") for entry in kept]
         elif report.skipped and isinstance(report.longrepr, tuple):
@@ -111,8 +113,20 @@ class Recorder:
         report.user_properties += properties
         if hasattr(report, "wasxfail"):
             entries = [replace(each, status=Status.KNOWN) if each.status.failed else each for each in entries]
-        Attachment.of(entries, own=isinstance(item, CheckItem), sweep=sweep, read=read).put_on(report)
+        Attachment.of(entries, own=own, sweep=sweep, read=read).put_on(report)
         return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        """Most of a sweep's passes have nothing to do. They are skipped without a letter, which would bury the rest."""
+        attachment = Attachment.on(report)
+        if report.skipped and attachment.sweep and all(entry.is_idle for entry in attachment.parsed()):
+            return "skipped", "s" if self._is_selection else "", "SKIPPED"
+        return None
+
+    @property
+    def _is_selection(self) -> bool:
+        return bool(self._config.getoption("keyword"))
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -169,7 +183,7 @@ class Recorder:
             from graphcheck.report.text import closing_table
             from graphcheck.workflows.shortfalls import warnings_for
 
-            lines = closing_table(Report(tuple(entries)))
+            lines = closing_table(Report(tuple(entries)), is_selection=self._is_selection)
             lines += [f"Note: {printable(warning)}" for entry in entries for warning in warnings_for(entry)]
             if any(entry.reproducer for entry in entries):
                 lines.append(f"Reproducers: {printable(self.request.failures)}")

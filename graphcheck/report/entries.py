@@ -72,6 +72,12 @@ class Entry:
     """Writes one into a folder. It is left out of reports."""
     advice: Advice | None = None
     """Which layers to keep in float."""
+    notable: bool = False
+    """Whether it was skipped for a reason that the user should read, such as a tool that cannot handle the model."""
+
+    @property
+    def is_idle(self) -> bool:
+        return self.status in (Status.UNCHANGED, Status.SKIPPED) and not self.notable
 
 
 @record

@@ -20,6 +20,8 @@ def render(report: Report) -> str:
     blocks = [f"## graphcheck: {report.status.upper()}", _code(only.reason) if only else report.tally]
     if entries:
         blocks.append(_table(tables.overview(entries, _MOST_CHECKS)))
+    if notable := [entry for entry in entries if entry.notable and not only][:_MOST_CHECKS]:
+        blocks.append("\n".join(f"- {_code(e.model)}: {_code(e.name)}: {_code(e.reason)}" for e in notable))
     detailed = [entry for entry in entries if entry.status.failed or only]
     for shown, entry in enumerate(detailed):
         details = _details(entry)

@@ -8,6 +8,9 @@ from graphcheck.report import advice, tables
 from graphcheck.report.entries import Entry, Report, Status
 from graphcheck.report.plain import printable, table
 
+_IDLE_WORDS = {Status.UNCHANGED: "changed nothing", Status.SKIPPED: "did not apply"}
+_MOST_REASONS = 10
+
 
 def render(report: Report) -> str:
     return "\n\n".join(f"== {printable(e.model)}: {printable(e.name)}\n{describe(e)}" for e in report.entries) + "\n"
@@ -44,18 +47,24 @@ def _lines(found: tables.Table, indent: str = "  ") -> list[str]:
     return [*lines, f"{indent}and {found.left_out:,} more"] if found.left_out else lines
 
 
-def closing_table(report: Report) -> list[str]:
-    """For each model, a row for each check that did something, and a count of the others."""
+def closing_table(report: Report, *, is_selection: bool = False) -> list[str]:
+    """For each model, a row for each check that did something, and a count of the others.
+
+    A user who selected a few checks is told why each of them did nothing.
+    """
     by_model: dict[str, list[Entry]] = {}
     for entry in report.entries:
         by_model.setdefault(entry.model, []).append(entry)
     lines = []
     for model, entries in by_model.items():
-        idle: Counter[Status] = Counter(
-            entry.status for entry in entries if entry.status in (Status.UNCHANGED, Status.SKIPPED)
-        )
-        lines += [printable(model), *entry_table([e for e in entries if e.status not in idle], "check", indent="  ")]
-        words = {Status.UNCHANGED: "changed nothing", Status.SKIPPED: "did not apply"}
-        if idle:
-            lines.append(f"  {', '.join(f'{idle[s]} {words[s]}' for s in words if idle[s])} (-rs says why)")
+        unjudged = [each for each in entries if each.status in _IDLE_WORDS]
+        tells_all = is_selection and len(unjudged) <= _MOST_REASONS
+        lines += [
+            printable(model),
+            *entry_table([e for e in entries if e.status not in _IDLE_WORDS], "check", indent="  "),
+        ]
+        lines += [printable(f"  {each.name}: {each.reason}") for each in unjudged if each.notable or tells_all]
+        idle = Counter(each.status for each in entries if each.is_idle and not tells_all)
+        if counts := [f"{idle[status]} {words}" for status, words in _IDLE_WORDS.items() if idle[status]]:
+            lines.append(f"  {', '.join(counts)} (-rs says why)")
     return lines

@@ -1,9 +1,10 @@
-"""Everything that can be checked of one model without being told what: itself, each pass and each pipeline."""
+"""Everything that can be checked of one model without being told what: itself, each pass, pipeline or tool."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from graphcheck import effort
 from graphcheck.engines.graph_model import GraphModel
@@ -29,6 +30,9 @@ from graphcheck.workflows.rewriting import FREEZE, Rewriting, Stage, steps_of
 from graphcheck.workflows.running import main_feeds, require_valid
 from graphcheck.workflows.settings import Settings
 from graphcheck.workflows.unfolding import unfolded
+
+if TYPE_CHECKING:
+    from graphcheck.workflows.onnx_tools import OnnxTools
 
 _INLINE = "inline_partitionedcall"
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 12
@@ -58,8 +62,12 @@ def sweep_checks(model: Model, settings: Settings) -> list[Check]:
         checks += [Check(name, partial(Sweep.check_named_pipeline, name=name), budgeted=budgeted) for name in PIPELINES]
     if model.format == "onnx":
         from graphcheck.engines.onnx_runtime import OPTIMIZATION_LEVELS
+        from graphcheck.engines.optimisers import OPTIMISERS
+        from graphcheck.engines.optimisers.quantizers import QUANTIZERS
 
         checks += [Check(f"onnxruntime_{n}", partial(Sweep.check_level, level=n)) for n in OPTIMIZATION_LEVELS]
+        checks += [Check(n, partial(Sweep.check_optimiser, name=n)) for n in OPTIMISERS if n != "onnxruntime"]
+        checks += [Check(n, partial(Sweep.check_quantizer, name=n), budgeted=budgeted) for n in QUANTIZERS]
     return checks
 
 
@@ -76,10 +84,10 @@ def pipeline_checks(spec: str, settings: Settings) -> list[Check]:
     return checks + [Check(name, partial(Sweep.check_pipeline, spec=spec), True)] * has_whole
 
 
-def _unless_unsuited(entry: Entry) -> Entry:
+def _unless_unsuited(entry: Entry, *, notable: bool = False) -> Entry:
     """That eight bits ruin a model is no fault of a pass that nobody asked for."""
     is_unsuited = entry.result and entry.result.faithful and entry.result.over_budget
-    return replace(entry, status=Status.SKIPPED, result=None) if is_unsuited else entry
+    return replace(entry, status=Status.SKIPPED, result=None, notable=notable) if is_unsuited else entry
 
 
 class Sweep:
@@ -196,6 +204,21 @@ class Sweep:
         assert isinstance(self.model, OnnxModel)
         entry = compare_pair(self.model, self.model.optimized(level), self._unbudgeted, prove=False)
         return replace(entry, reproduce=None)
+
+    @cached_property
+    def _tools(self) -> "OnnxTools":
+        from graphcheck.engines.onnx_model import OnnxModel
+        from graphcheck.workflows.onnx_tools import OnnxTools
+
+        assert isinstance(self.model, OnnxModel)
+        return OnnxTools(self.model, self.ends, self.settings)
+
+    def check_optimiser(self, name: str) -> Entry:
+        return self._tools.check_optimiser(name)
+
+    def check_quantizer(self, name: str) -> Entry:
+        entry = self._tools.check_quantizer(name)
+        return entry if self.settings.has_budget else _unless_unsuited(entry, notable=True)
 
     def check_against(self, after: str) -> Entry:
         entry = compare_against(self.model, after, self.settings)

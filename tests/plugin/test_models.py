@@ -31,6 +31,20 @@ def test_the_sweep_has_a_test_for_the_model_each_pass_and_each_pipeline(project)
     )
 
 
+def test_passes_with_nothing_to_do_take_no_room_but_are_still_reported(project):
+    result = project.runpytest("--graphcheck=model.pb", "--graphcheck-samples=2", "--junitxml=junit.xml")
+    counts = result.parseoutcomes()
+    result.stdout.re_match_lines(
+        [rf"model\.pb \.{{{counts['passed']}}} +\[100%\]", r"  \d+ changed nothing, \d+ did not"]
+    )
+    assert counts["skipped"] == len(list(ElementTree.parse("junit.xml").iter("skipped"))) > len(PASSES) / 2
+
+
+def test_a_selected_pass_says_why_it_was_skipped(project):
+    result = project.runpytest("--graphcheck=model.pb", "-k", "rename_op or fold_old_batch_norms")
+    result.stdout.fnmatch_lines(["  fold_old_batch_norms: changed nothing", "  rename_op: needs old_op_name*"])
+
+
 def test_named_paths_run_beside_the_model(project):
     project.makepyfile(test_other="def test_other(): pass")
     project.runpytest("--graphcheck=model.pb", "test_other.py", "-k", "other or deploy").assert_outcomes(passed=2)
@@ -85,8 +99,9 @@ def test_engines_that_disagree_are_an_engine_fault(project, monkeypatch):
 
 
 def test_an_onnx_model_is_checked_at_each_optimisation_level(project):
-    assert main(["convert", "model.pb", "model.onnx"]) == 0
-    found = outcomes(project.runpytest("--graphcheck=model.onnx", "--graphcheck-samples=4", "-v"))
+    assert main(["convert", "model.pb", "net.onnx"]) == 0
+    selected = "model or onnxruntime"
+    found = outcomes(project.runpytest("--graphcheck=net.onnx", "--graphcheck-samples=4", "-v", "-k", selected))
     assert found == dict.fromkeys(["model", "onnxruntime_basic", "onnxruntime_extended", "onnxruntime_all"], "PASSED")
 
 

@@ -20,6 +20,8 @@ def _call_in(folder: str, module: str, function: str, *arguments: object) -> obj
         try:
             with replaced(tempfile, "tempdir", folder):
                 return getattr(adapter, function)(*arguments)
+        except ModuleNotFoundError:
+            raise
         except (Exception, SystemExit) as error:
             raise RuntimeError(_first_cause(error)) from None
 
