@@ -44,7 +44,7 @@ def _structure(file: OnnxFile) -> tuple[object, ...]:
     return (
         Counter(map(_wiring, graph.node)),
         [(name, each.type) for name, each in file.inputs.items()],
-        [each.name for each in graph.output],
+        [(each.name, each.type.WhichOneof("value"), each.type.tensor_type.elem_type) for each in graph.output],
         (set(file.constants), set(file.defaults), file.sparse),
         list(file.model.functions),
         (file.opset, {each.domain: each.version for each in file.model.opset_import if each.domain in domains}),

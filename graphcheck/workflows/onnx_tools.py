@@ -22,6 +22,7 @@ from graphcheck.workflows.case_files import write_case
 from graphcheck.workflows.comparing import compare_pair
 from graphcheck.workflows.keys import BUDGETS, REPRODUCER_CASE
 from graphcheck.workflows.onnx_likeness import is_unchanged, narrowing
+from graphcheck.workflows.running import require_valid
 from graphcheck.workflows.settings import Settings
 
 _FOR_LOSSLESS_TOOLS = ("fidelity", "rtol", "atol", "require_proof")
@@ -57,7 +58,7 @@ class OnnxTools:
 
     def _obstacle(self) -> str:
         file = self._model.file
-        inner = [name for name in self._ends.inputs if name not in file.inputs]
+        inner = [name for name in self._ends.inputs if name in file.producers or name in file.constants]
         inner += [name for name in self._ends.outputs if name in file.producers and name not in file.outputs]
         if inner:
             return f"it rewrites the whole model, and need not keep {inner[0]!r}; name the model's own ends"
@@ -97,12 +98,13 @@ class OnnxTools:
         before = self._model
         try:
             after = OnnxModel(onnx_files.from_bytes(made, f"the result of {name}"))
+            require_valid(after, self._ends.inputs, self._ends.outputs)
         except (LimitError, UnsupportedError):
             raise
         except GraphcheckError as error:
             reason = f"AFTER is not a valid model: {error}"
             return Entry(name, before.label, Status.DIFFERENT, reason, before=Size(*before.size))
-        if is_unchanged(before.file, after.file) and not after.problems(self._ends.inputs, self._ends.outputs):
+        if is_unchanged(before.file, after.file):
             return Entry(name, before.label, Status.UNCHANGED, "changed nothing")
         return compare_pair(before, after, settings)
 

@@ -161,7 +161,7 @@ def test_a_sweep_of_an_endless_model_fails_once():
     done = run_pytest("--graphcheck=endless.onnx", "--graphcheck-timeout=2")
     assert done.returncode == 2
     assert "timeout of 2 s" in done.stdout
-    assert " 1 failed, 3 skipped" in done.stdout
+    assert " 1 failed, 11 skipped" in done.stdout
 
 
 def test_each_check_of_a_sweep_has_its_own_time():
