@@ -1,15 +1,16 @@
-"""Hypothesis strategies for graphs.
+"""Hypothesis strategies for TensorFlow graphs and ONNX models.
 
 @given(graphcheck.strategies.graphs(ops=["MatMul", "Relu"]))
 def test_my_rewrite(graph): ...
 """
 
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from hypothesis import strategies as st
 
+from graphcheck.engines.loading import open_model
 from graphcheck.errors import GraphcheckError
 from graphcheck.fuzz import examples
 from graphcheck.fuzz.growth import GROWTH, INPUT_BOUND, Limits
@@ -18,7 +19,10 @@ from graphcheck.ir import Array, DType, Graph
 from graphcheck.passes.registry import Pass, find_pass
 from graphcheck.workflows.fuzzing import example_graph
 
-__all__ = ["OPS", "graphs", "inputs", "patterns", "variations"]
+if TYPE_CHECKING:
+    import onnx
+
+__all__ = ["OPS", "graphs", "inputs", "onnx_models", "patterns", "variations"]
 
 OPS = tuple(GROWTH)
 """The ops that `graphs` draws from."""
@@ -38,8 +42,30 @@ def graphs(
     return examples.from_picks(lambda pick: examples.random_graph(pick, limits))
 
 
-def variations(example: object) -> st.SearchStrategy[Graph]:
-    """A graph or a GraphDef with other sizes, attributes, axes, numbers and operand orders, in random surroundings."""
+def onnx_models(
+    *,
+    opsets: Collection[int] | None = None,
+    dtypes: Collection[Any] | None = None,
+    max_motifs: int = 3,
+    free_sizes: bool = True,
+) -> "st.SearchStrategy[onnx.ModelProto]":
+    """Valid ONNX models, each of a few single ops or runs of ops that optimisers look for.
+
+    `dtypes` are for the inputs of ops that take them, among float16, float32, float64, int32 and int64.
+    """
+    from graphcheck.fuzz.onnx_graphs import strategies
+
+    return strategies.models(opsets, dtypes, max_motifs, free_sizes)
+
+
+def variations(example: object) -> st.SearchStrategy[Any]:
+    """A graph, a GraphDef or an ONNX model with other sizes, attributes, axes, numbers and operand orders, in random
+    surroundings."""
+    if open_model(example).format == "onnx":
+        from graphcheck.fuzz.onnx_graphs import strategies
+        from graphcheck.workflows.onnx_fuzzing import example_model
+
+        return strategies.variations(example_model(example))
     graph = example_graph(example)
     return examples.from_picks(lambda pick: examples.variation(pick, graph))
 
@@ -52,8 +78,12 @@ def patterns(pass_: Pass | str) -> st.SearchStrategy[Graph]:
     return examples.from_picks(lambda pick: examples.pattern_example(pick, own).graph)
 
 
-def inputs(graph: Graph) -> st.SearchStrategy[dict[str, Array]]:
-    """Values from -4 to 4 for each of the graph's inputs. All free sizes are the same."""
+def inputs(graph: "Graph | onnx.ModelProto") -> st.SearchStrategy[dict[str, Array]]:
+    """Values from -4 to 4 for each input that has no default. All free sizes are the same."""
+    if not isinstance(graph, Graph):
+        from graphcheck.fuzz.onnx_graphs import strategies
+
+        return strategies.inputs(graph, INPUT_BOUND)
 
     def feeds(pick: Pick) -> dict[str, Array]:
         sketch = Sketch(pick)

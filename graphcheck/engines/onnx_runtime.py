@@ -62,6 +62,11 @@ def level_and_provider(words: Sequence[str]) -> tuple[str, str]:
     return level, provider
 
 
+def plain_reason(error: str) -> str:
+    """On one line, and without the places in ONNX Runtime's source."""
+    return " ".join(_NOISE.sub("", error).split())[:400]
+
+
 @contextmanager
 def _refusals(label: str, action: str) -> Iterator[None]:
     try:
@@ -69,7 +74,7 @@ def _refusals(label: str, action: str) -> Iterator[None]:
     except EncodeError:
         raise LimitError(f"{label} is larger than the 2 GB that one ONNX message can hold") from None
     except worker.Refusal as error:
-        reason = " ".join(_NOISE.sub("", str(error)).split())[:400]
+        reason = plain_reason(str(error))
         message = f"{label}: ONNX Runtime cannot {action} it: {reason}"
         if _TOO_NEW.search(reason):
             raise UnsupportedError(f"{message}; upgrade onnxruntime, or export for an older version") from None

@@ -1,20 +1,20 @@
 """Running Hypothesis on one rewrite, and shrinking what it finds."""
 
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Generic
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis import strategies as st
 from hypothesis.errors import Flaky, Unsatisfiable
 
-from graphcheck.fuzz.examples import Example
-from graphcheck.fuzz.outcomes import Campaign, Finding, Kind, Outcome
-from graphcheck.fuzz.reduction import Check, reduce
+from graphcheck.fuzz.outcomes import Campaign, E, Finding, Kind, Outcome
+from graphcheck.fuzz.reduction import GRAPH_SHRINKS, Check, Simplify, reduce
 from graphcheck.records import record
 
-_MOST_REDUCED = 12
+_NO_CAUSE = frozenset({"Identity", "Placeholder", "Const", "Constant"})
 
 
 @record
@@ -28,6 +28,8 @@ class Effort:
     """Draw no more examples after this long."""
     shrinks: int = 100
     """How many checks each stage of shrinking may take."""
+    most_reduced: int = 12
+    """Of faults that look different."""
 
 
 class _Failed(Exception):
@@ -38,25 +40,51 @@ class _Enough(BaseException):
     """Ends a run. Hypothesis has already stored the smallest failure that it knows."""
 
 
-def run_campaign(name: str, examples: st.SearchStrategy[Example], check: Check, effort: Effort) -> Campaign:
-    search, started = _Search(Campaign(name), check, effort), time.process_time()
+def run_campaign(
+    name: str,
+    examples: st.SearchStrategy[E],
+    check: Check[E],
+    effort: Effort,
+    shrinks: Sequence[Simplify[Any]] = GRAPH_SHRINKS,
+    observe: Callable[[Outcome[E]], None] | None = None,
+) -> Campaign:
+    """Examples that depend on what `observe` has seen cannot be drawn again, so only `shrinks` makes those smaller."""
+    search, started = _Search(Campaign(name), check, effort, shrinks, observe), time.monotonic()
     search.run(examples)
-    search.campaign.cpu_seconds = time.process_time() - started
+    search.campaign.seconds = time.monotonic() - started
     search.campaign.findings = search.findings()
     return search.campaign
 
 
-class _Search:
-    def __init__(self, campaign: Campaign, check: Check, effort: Effort) -> None:
+def first_drawn(examples: st.SearchStrategy[Any]) -> object:
+    """None if there is none."""
+    drawn: list[object] = []
+
+    def note(example: Any, hasty: bool) -> Outcome[Any]:
+        drawn.append(example)
+        return Outcome(Kind.HELD, example)
+
+    run_campaign("", examples, note, Effort(examples=1, seed=0))
+    return next(iter(drawn), None)
+
+
+class _Search(Generic[E]):
+    def __init__(
+        self,
+        campaign: Campaign,
+        check: Check[E],
+        effort: Effort,
+        shrinks: Sequence[Simplify[E]],
+        observe: Callable[[Outcome[E]], None] | None,
+    ) -> None:
         self.campaign = campaign
-        self._check = check
-        self._effort = effort
-        self._faults: dict[tuple[Kind, str], list[Outcome]] = {}
-        self._shrinks_left = effort.shrinks
+        self._check, self._effort, self._shrinks, self._observe = check, effort, shrinks, observe
+        self._faults: dict[tuple[Kind, str], list[Outcome[E]]] = {}
+        self._shrinks_left = 0 if observe else effort.shrinks
         self._deadline = time.monotonic() + (effort.seconds or float("inf"))
 
-    def run(self, examples: st.SearchStrategy[Example]) -> None:
-        def holds(example: Example) -> None:
+    def run(self, examples: st.SearchStrategy[E]) -> None:
+        def holds(example: E) -> None:
             self._try(example)
 
         # As Hypothesis's pytest plugin does for a parametrized test: each rewrite has its own place in the database.
@@ -79,7 +107,7 @@ class _Search:
             **count,
         )
 
-    def _try(self, example: Example) -> None:
+    def _try(self, example: E) -> None:
         if self._faults and not self._effort.keep_going:
             self._shrink(example)
             return
@@ -87,15 +115,18 @@ class _Search:
             raise _Enough
         outcome = self._check(example, False)
         self.campaign.kinds[outcome.kind] += 1
-        if outcome.kind in (Kind.UNCHANGED, Kind.REFUSED, Kind.INCONCLUSIVE) and outcome.reason:
-            reasons = self.campaign.doubts if outcome.kind is Kind.INCONCLUSIVE else self.campaign.declines
-            reasons[outcome.reason] += 1
+        self.campaign.passes.update(outcome.fired)
+        if self._observe:
+            self._observe(outcome)
+        if not outcome.kind.is_fault and outcome.kind is not Kind.HELD and outcome.reason:
+            is_declined = outcome.kind in (Kind.UNCHANGED, Kind.REFUSED)
+            (self.campaign.declines if is_declined else self.campaign.doubts)[outcome.reason] += 1
         if outcome.kind.is_fault:
             self._faults.setdefault(outcome.symptom, []).append(outcome)
             if not self._effort.keep_going:
                 raise _Failed
 
-    def _shrink(self, example: Example) -> None:
+    def _shrink(self, example: E) -> None:
         (found,) = self._faults.values()
         self._shrinks_left -= 1
         if self._shrinks_left < 0:
@@ -108,21 +139,43 @@ class _Search:
         if not self._effort.keep_going:
             return [Finding(self._reduced(self._confirmed(found))) for found in self._faults.values()]
         # Faults that looked different are often the same once they are small.
-        groups: dict[object, Finding] = {}
+        findings = []
         for rank, found in enumerate(sorted(self._faults.values(), key=len, reverse=True)):
-            outcome = min(found, key=lambda each: len(each.example.graph))
-            outcome = self._reduced(outcome) if rank < _MOST_REDUCED else outcome
-            ops = frozenset(outcome.example.graph.compute_ops()) - {"Identity"}
-            key = ops if outcome.kind is Kind.WRONG else outcome.symptom
-            earlier = groups.get(key, Finding(outcome, 0))
-            groups[key] = Finding(earlier.outcome, earlier.count + len(found))
-        return list(groups.values())
+            outcome = min(found, key=_size)
+            findings.append(
+                Finding(self._reduced(outcome) if rank < self._effort.most_reduced else outcome, len(found))
+            )
+        return _grouped(findings)
 
-    def _confirmed(self, found: list[Outcome]) -> Outcome:
+    def _confirmed(self, found: list[Outcome[E]]) -> Outcome[E]:
         """The first was judged in full, and the others in haste."""
-        smallest = self._check(min(found, key=lambda each: len(each.example.graph)).example, False)
+        smallest = self._check(min(found, key=_size).example, False)
         return smallest if smallest.kind is found[0].kind else found[0]
 
-    def _reduced(self, outcome: Outcome) -> Outcome:
+    def _reduced(self, outcome: Outcome[E]) -> Outcome[E]:
         may_shrink = Phase.shrink in hypothesis.settings().phases
-        return reduce(outcome, self._check, self._effort.shrinks) if may_shrink else outcome
+        return reduce(outcome, self._check, self._shrinks, self._effort.shrinks) if may_shrink else outcome
+
+
+def _size(outcome: Outcome[E]) -> int:
+    return len(outcome.example.ops)
+
+
+def _grouped(findings: list[Finding]) -> list[Finding]:
+    """By cause, and the commonest first. Each group is shown by its smallest example."""
+    groups: list[Finding] = []
+    for finding in sorted(findings, key=lambda each: _size(each.outcome)):
+        place = next((at for at, each in enumerate(groups) if _is_cause_of(each.outcome, finding.outcome)), None)
+        if place is None:
+            groups.append(finding)
+        else:
+            groups[place] = Finding(groups[place].outcome, groups[place].count + finding.count)
+    return sorted(groups, key=lambda each: -each.count)
+
+
+def _is_cause_of(smaller: Outcome[E], larger: Outcome[E]) -> bool:
+    if smaller.kind is not Kind.WRONG or larger.kind is not Kind.WRONG:
+        return smaller.symptom == larger.symptom
+    few, many = (set(each.example.ops) - _NO_CAUSE for each in (smaller, larger))
+    # Only a pass that is to blame for both shows that the ops which one has beside the other's do not matter.
+    return smaller.blamed == larger.blamed and (few == many or bool(few and smaller.blamed and few < many))

@@ -41,6 +41,10 @@ class Example:
     near_miss: str | None = None
     """Set if the pass must decline it."""
 
+    @property
+    def ops(self) -> list[str]:
+        return [node.op for node in self.graph]
+
 
 def from_picks(build: Callable[[Pick], T]) -> st.SearchStrategy[T]:
     """Picks from `st.randoms` shrink like any others. Had each its own strategy, Hypothesis would spend most examples

@@ -3,11 +3,29 @@
 import enum
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
 
-from graphcheck.fuzz.examples import Example
+from graphcheck.ir import Array
 from graphcheck.records import record
 from graphcheck.verify.result import Result, Verdict
+
+_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\[[^\]]*\]|\S*[\d/_]\S*""")
+
+
+class Tried(Protocol):
+    """An example, in either format."""
+
+    @property
+    def graph(self) -> Any: ...
+
+    @property
+    def ops(self) -> list[str]:
+        """One for each node."""
+
+
+E = TypeVar("E", bound=Tried)
 
 
 class Kind(enum.StrEnum):
@@ -15,6 +33,7 @@ class Kind(enum.StrEnum):
     UNCHANGED = "unchanged"
     INCONCLUSIVE = "inconclusive"
     REFUSED = "refusal"
+    RUNTIMES = "the runtimes disagree"
     WRONG = "wrong result"
     CRASH = "crash"
     INVALID = "invalid result"
@@ -27,22 +46,29 @@ class Kind(enum.StrEnum):
 
     @property
     def is_fault(self) -> bool:
-        return self not in (Kind.HELD, Kind.UNCHANGED, Kind.INCONCLUSIVE, Kind.REFUSED)
+        return self not in (Kind.HELD, Kind.UNCHANGED, Kind.INCONCLUSIVE, Kind.REFUSED, Kind.RUNTIMES)
 
 
 @record
-class Outcome:
+class Outcome(Generic[E]):
     kind: Kind
-    example: Example
+    example: E
     """Of several steps, only the one at fault."""
     reason: str = ""
     place: str = ""
     """The op at which the models part."""
     made: tuple[str, bytes] | None = None
     """The suffix and content of the model that another tool made."""
+    fired: tuple[str, ...] = ()
+    """The tool's passes that changed something or, if it does not tell, the ops that it changed."""
+    blamed: str = ""
+    """The pass without which there is no fault."""
+    witness: Mapping[str, Array] | None = None
+    """The inputs that show a wrong result."""
+    remarks: tuple[str, ...] = ()
 
     @staticmethod
-    def of(result: Result, example: Example) -> "Outcome":
+    def of(result: Result, example: E) -> "Outcome[E]":
         # A faithful rewrite differs only where a grid does not suit the values, and the fuzzer's were fitted to none.
         if result.verdict is not Verdict.DIFFERENT or (result.faithful and (result.clipping or result.over_budget)):
             return Outcome(Kind.HELD if result.equivalent else Kind.INCONCLUSIVE, example, result.reason)
@@ -53,14 +79,14 @@ class Outcome:
     @property
     def symptom(self) -> tuple[Kind, str]:
         """Equal for repeats of one fault, whatever the names and numbers."""
-        return self.kind, self.place or re.sub(r"""'[^']*'|"[^"]*"|\[[^\]]*\]|\S*[\d/_]\S*""", "", self.reason)[:100]
+        return self.kind, self.blamed + (self.place or _PARTICULARS.sub("", self.reason)[:100])
 
 
 @record
 class Finding:
     """The smallest example of a fault that was found."""
 
-    outcome: Outcome
+    outcome: Outcome[Any]
     count: int = 1
     case: str = ""
     """Where it was saved."""
@@ -76,7 +102,12 @@ class Campaign:
     """The reasons for which examples were refused or left unchanged."""
     doubts: Counter[str] = field(default_factory=Counter)
     """The reasons for which examples were inconclusive."""
-    cpu_seconds: float = 0.0
+    passes: Counter[str] = field(default_factory=Counter)
+    """In how many examples each of a tool's passes changed something, with 0 for those that never did."""
+    fired_title: str = ""
+    """What those counts are of."""
+    seconds: float = 0.0
+    """That the examples took, without the shrinking of what was found."""
 
     @property
     def examples(self) -> int:

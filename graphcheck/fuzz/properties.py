@@ -29,7 +29,7 @@ _SAMPLES = 6
 Fault = tuple[Kind, str]
 
 
-def check_passes(example: Example, hasty: bool = False) -> Outcome:
+def check_passes(example: Example, hasty: bool = False) -> Outcome[Example]:
     """Each step in turn. With `hasty`, a gross difference is a fault without the checker's word."""
     outcome, graph = Outcome(Kind.UNCHANGED, example), example.graph
     for step in example.steps:
@@ -58,7 +58,7 @@ def described(error: BaseException) -> str:
     return text if isinstance(error, GraphcheckError) else f"{type(error).__name__}: {text}"
 
 
-def _check_step(example: Example, hasty: bool) -> tuple[Outcome, Graph]:
+def _check_step(example: Example, hasty: bool) -> tuple[Outcome[Example], Graph]:
     graph, untouched = example.graph, fingerprint(example.graph)
     try:
         applied = apply(example.steps[0], graph, data=example.data)
@@ -121,7 +121,7 @@ def options_for(example: Example) -> Options:
     return Options(graph.inputs, graph.outputs, ranges=ranges, samples=_SAMPLES)
 
 
-def _compare(applied: Applied, example: Example, hasty: bool) -> Outcome:
+def _compare(applied: Applied, example: Example, hasty: bool) -> Outcome[Example]:
     renames_an_end = not applied.renamed.keys().isdisjoint(map(node_of, example.graph.inputs + example.graph.outputs))
     if applied.fidelity is EDITING or renames_an_end:
         return Outcome(Kind.HELD, example)

@@ -1,8 +1,9 @@
 """Shrinking a failing graph by its structure, which Hypothesis, seeing only choices, cannot do."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,39 +19,46 @@ from graphcheck.fuzz.edits import (
     with_value,
 )
 from graphcheck.fuzz.examples import Example
-from graphcheck.fuzz.outcomes import Kind, Outcome
+from graphcheck.fuzz.outcomes import E, Kind, Outcome
 from graphcheck.fuzz.properties import fingerprint
 from graphcheck.ir import FLOATS, Graph, Node, ShapeAttr, execution_order
 from graphcheck.ir.validation import problems
 from graphcheck.ops.inference import infer
 
-Check = Callable[[Example, bool], Outcome]
+Check = Callable[[E, bool], Outcome[E]]
 """Its second argument allows a hasty judgement."""
+Simplify = Callable[[E], Iterator[tuple[Hashable, E]]]
+"""Gives valid examples that are simpler in one respect, each with a key that tells it from the others."""
 
 
-def reduce(outcome: Outcome, check: Check, attempts: int) -> Outcome:
+def reduce(outcome: Outcome[E], check: Check[E], ways: Sequence[Simplify[E]], attempts: int) -> Outcome[E]:
     """The smallest example with the same kind of fault that this many checks find."""
-    if outcome.kind is Kind.NEAR_MISS or outcome.example.data:
-        return outcome  # The claim, or the data, is for this very graph.
+    if outcome.kind is Kind.NEAR_MISS:
+        return outcome  # The claim is for this very graph.
     for hasty in (True, False):
-        smallest = check(_descend(outcome, check, attempts, hasty), False)
+        smallest = check(_descend(outcome, check, ways, attempts, hasty), False)
         if smallest.kind is outcome.kind:
             return smallest
     return outcome
 
 
-def _descend(outcome: Outcome, check: Check, attempts: int, hasty: bool) -> Example:
-    best, seen = outcome.example, {fingerprint(outcome.example.graph)}
-    for _ in range(2):
-        for simplify in (_fewer_outputs, _fewer_nodes, _fewer_edges, _smaller_sizes, _plainer_numbers):
-            candidates = simplify(best.graph)
-            while len(seen) <= attempts and (graph := next(candidates, None)) is not None:
-                if (key := fingerprint(graph)) in seen or not _is_usable(best.graph, graph):
-                    continue
+def _descend(outcome: Outcome[E], check: Check[E], ways: Sequence[Simplify[E]], attempts: int, hasty: bool) -> E:
+    best, seen = outcome.example, set[Hashable]()
+    for simplify in (*ways, *ways):
+        candidates = simplify(best)
+        while len(seen) < attempts and (candidate := next(candidates, None)):
+            key, tried = candidate
+            if key not in seen:
                 seen.add(key)
-                if check(tried := replace(best, graph=graph, near_miss=None), hasty).kind is outcome.kind:
-                    best, candidates = tried, simplify(graph)
+                if check(tried, hasty).kind is outcome.kind:
+                    best, candidates = tried, simplify(tried)
     return best
+
+
+def _simpler(simplify: Callable[[Graph], Iterator[Graph]], example: Example) -> Iterator[tuple[Hashable, Example]]:
+    for graph in () if example.data else simplify(example.graph):  # The data is for this very graph.
+        if _is_usable(example.graph, graph) and (key := fingerprint(graph)) != fingerprint(example.graph):
+            yield key, replace(example, graph=graph, near_miss=None)
 
 
 def _is_usable(old: Graph, new: Graph) -> bool:
@@ -120,3 +128,8 @@ def _plainer(constant: Node) -> Iterator[Node]:
         if np.array_equal(plain, value):
             return
         yield with_value(constant, plain + 0.0)
+
+
+GRAPH_SHRINKS: Sequence[Simplify[Example]] = [
+    partial(_simpler, each) for each in (_fewer_outputs, _fewer_nodes, _fewer_edges, _smaller_sizes, _plainer_numbers)
+]

@@ -1,7 +1,7 @@
 """A cheap first look at two graphs on a few inputs. Only what it cannot clear goes to the checker."""
 
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -79,8 +79,8 @@ def runs(graph: Graph) -> bool:
 
 def screen(before: GraphModel, after: GraphModel, domain: Domain, *, exact: bool) -> Look:
     """They are alike only if what it saw would earn the verdict *equivalent*."""
-    ledger = Ledger(before.outputs, has_inputs=bool(before.inputs))
-    for index, feeds in enumerate(feeds_for(before.graph, domain, [after.graph])):
+    glance = Glance(before.outputs, has_inputs=bool(before.inputs), exact=exact)
+    for feeds in feeds_for(before.graph, domain, [after.graph]):
         try:
             expected = before.run(feeds, before.outputs)
         except GraphcheckError:
@@ -89,22 +89,37 @@ def screen(before: GraphModel, after: GraphModel, domain: Domain, *, exact: bool
             got = after.run({name: feeds[name] for name in feeds if after.find(name)}, before.outputs)
         except (GraphcheckError, KeyError):
             return Look.APART
-        if expected.keys() != got.keys():
+        if expected.keys() != got.keys() or Look.APART in glance.add(feeds, expected, got).values():
             return Look.APART
-        ledger.owe(index, Debt("", "", main=True))
-        for name, value in expected.items():
-            with np.errstate(all="ignore"):
-                look = _look(value, got[name], exact)
-            if look is Look.APART:
-                return look
-            ledger.enter([Entry(name, index, Outcome.AGREED if look is Look.ALIKE else Outcome.UNJUDGED)])
-            ledger.accounts[name].note(index, feeds, [as_numbers(value)])
-    for name, account in ledger.accounts.items():
-        account.follows_inputs = any(node.name in before.inputs for node in execution_order(before.graph, [name]))
-    if decide(ledger, POLICY).verdict is Verdict.EQUIVALENT:
+    if glance.is_earned(lambda name: any(e.name in before.inputs for e in execution_order(before.graph, [name]))):
         return Look.ALIKE
-    agree = len(ledger.judged_samples()) == len(_RECIPES)
+    agree = glance.agreed == len(_RECIPES)
     return Look.BLIND if agree and not (_follows_values(before) or _follows_values(after)) else Look.UNSURE
+
+
+class Glance:
+    """The ledger of a few runs."""
+
+    def __init__(self, outputs: Sequence[str], *, has_inputs: bool, exact: bool = False) -> None:
+        self._ledger, self._exact = Ledger(outputs, has_inputs=has_inputs), exact
+
+    def add(self, feeds: Values, expected: Values, got: Values) -> dict[str, Look]:
+        index = len(self._ledger.samples)
+        self._ledger.owe(index, Debt("", "", main=True))
+        looks = {name: look_at(value, got[name], self._exact) for name, value in expected.items()}
+        for name, look in looks.items():
+            self._ledger.enter([Entry(name, index, Outcome.AGREED if look is Look.ALIKE else Outcome.UNJUDGED)])
+            self._ledger.accounts[name].note(index, feeds, [as_numbers(expected[name])])
+        return looks
+
+    @property
+    def agreed(self) -> int:
+        return len(self._ledger.judged_samples())
+
+    def is_earned(self, follows_inputs: Callable[[str], bool]) -> bool:
+        for name, account in self._ledger.accounts.items():
+            account.follows_inputs = follows_inputs(name)
+        return decide(self._ledger, POLICY).verdict is Verdict.EQUIVALENT
 
 
 def _follows_values(model: GraphModel) -> bool:
@@ -113,7 +128,8 @@ def _follows_values(model: GraphModel) -> bool:
     return not Side(model, model.inputs, model.outputs).follows_values.keys().isdisjoint(model.outputs)
 
 
-def _look(expected: Array, got: Array, exact: bool) -> Look:
+@np.errstate(all="ignore")
+def look_at(expected: Array, got: Array, exact: bool = False) -> Look:
     if (expected.shape, expected.dtype) != (got.shape, got.dtype):
         return Look.APART
     is_float = expected.dtype.kind == "f"
@@ -121,7 +137,8 @@ def _look(expected: Array, got: Array, exact: bool) -> Look:
         return Look.ALIKE
     if exact or not is_float:
         return Look.APART
-    error = np.abs(got.astype(np.float64) - expected)
+    is_same = (expected == got) | (np.isnan(expected) & np.isnan(got))
+    error = np.where(is_same, 0, np.abs(got.astype(np.float64) - expected))
     if (error <= Scale.of(expected).tolerance(unit_roundoff(expected.dtype), expected.dtype)).all():
         return Look.ALIKE
     return Look.APART if (error > _GROSS * largest(finite(expected))).any() else Look.UNSURE

@@ -36,6 +36,12 @@ class Crash(Exception):
     """The command died or ran out of time."""
 
 
+def comes_from(given: object, package: str) -> bool:
+    """Whether it is, or derives from, a class of that package, which need not be installed."""
+    classes = (given if isinstance(given, type) else type(given)).__mro__
+    return any(f"{each.__module__}.".startswith(f"{package}.") for each in classes)
+
+
 def with_named_outputs(graph: Graph) -> Graph:
     """A file does not say which tensors are outputs, so each is made a node that nothing reads."""
     draft = Draft(lambda _: 0, needed_for(graph, graph.outputs))
@@ -61,7 +67,7 @@ class Tool:
     rewrite: Callable[[Any], object]
     format: str = "graphdef"
 
-    def check(self, example: Example, hasty: bool = False) -> Outcome:
+    def check(self, example: Example, hasty: bool = False) -> Outcome[Example]:
         example = replace(example, graph=with_named_outputs(example.graph))
         try:
             given = model_for(example.graph, self.format)
@@ -84,10 +90,10 @@ class Tool:
                 Kind.INCONCLUSIVE if isinstance(error, UnsupportedError) else Kind.INVALID, example, str(error)
             )
         outcome = _compare(example, before, after, hasty)
-        return replace(outcome, made=_file_of(made, after)) if outcome.kind is Kind.WRONG else outcome
+        return replace(outcome, made=file_of(made, after)) if outcome.kind is Kind.WRONG else outcome
 
 
-def _file_of(made: Any, model: Model) -> tuple[str, bytes]:
+def file_of(made: Any, model: Model) -> tuple[str, bytes]:
     if isinstance(model, GraphModel):
         return ".pbtxt", graphdef.to_bytes(model.graph, text=True)
     content = files.read_bytes(made) if isinstance(made, str | os.PathLike) else made
@@ -100,7 +106,7 @@ def _outline(model: Model) -> object:
     return model.format, model.size, model.tensor_names()
 
 
-def _compare(example: Example, before: Model, after: Model, hasty: bool) -> Outcome:
+def _compare(example: Example, before: Model, after: Model, hasty: bool) -> Outcome[Example]:
     if isinstance(before, GraphModel) and isinstance(after, GraphModel):
         if _outline(before) == _outline(after):
             return Outcome(Kind.UNCHANGED, example)

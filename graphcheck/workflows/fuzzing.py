@@ -1,15 +1,10 @@
-"""Fuzzing a pass, a function or a command: choosing the examples, telling what was found, and saving it as cases."""
+"""Fuzzing a pass, a function, a command or an installed optimiser: choosing the examples, and running them."""
 
-import itertools
-import json
-import math
 import os
-import re
 import runpy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from hypothesis import strategies as st
@@ -17,27 +12,24 @@ from hypothesis import strategies as st
 from graphcheck import files
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.loading import open_model
+from graphcheck.engines.optimisers import OPTIMISERS
 from graphcheck.errors import GraphcheckError, suggestion
-from graphcheck.formats import graphdef
 from graphcheck.fuzz import examples as drawing
-from graphcheck.fuzz.campaign import Effort, run_campaign
-from graphcheck.fuzz.code import builder_code, spelt
+from graphcheck.fuzz.campaign import Effort, first_drawn, run_campaign
 from graphcheck.fuzz.examples import Example
-from graphcheck.fuzz.outcomes import Campaign, Finding, Kind, Outcome
+from graphcheck.fuzz.outcomes import Campaign
 from graphcheck.fuzz.properties import check_passes
-from graphcheck.fuzz.screen import feeds_for
-from graphcheck.fuzz.tools import FORMATS, Tool, model_for
+from graphcheck.fuzz.screen import Domain, feeds_for
+from graphcheck.fuzz.tools import FORMATS, Tool, comes_from
 from graphcheck.ir import Graph
 from graphcheck.ir.cutting import cut
 from graphcheck.ir.validation import validate
-from graphcheck.passes.driver import Step
-from graphcheck.passes.registry import PASSES, Invocation, Pass
+from graphcheck.passes.registry import PASSES, Pass
 from graphcheck.records import record
-from graphcheck.report.plain import counted, file_name, printable
 from graphcheck.verify.interface.choosing import choose_interface
 from graphcheck.verify.options import Options
-from graphcheck.workflows.case_files import write_case
-from graphcheck.workflows.keys import CASE_SUFFIX, choice, number, read_value
+from graphcheck.workflows.findings import report_lines, saved
+from graphcheck.workflows.keys import choice, number, read_value
 from graphcheck.workflows.rewriting import pipeline_name, steps_of
 
 ORDERS = "random orders of passes"
@@ -61,11 +53,17 @@ class FuzzReport:
         return self.campaign.fired / max(self.campaign.examples, 1)
 
     @property
-    def counterexamples(self) -> list[Graph]:
+    def counterexamples(self) -> list[Any]:
+        """Each is a `Graph`, or a `ModelProto` where the examples were ONNX models."""
         return [finding.outcome.example.graph for finding in self.campaign.findings]
 
+    @property
+    def fired(self) -> dict[str, int]:
+        """In how many ONNX models each pass changed something or, of a tool that does not tell, each op was changed."""
+        return dict(self.campaign.passes.most_common())
+
     def __str__(self) -> str:
-        return "\n".join(_lines(self.campaign))
+        return "\n".join(report_lines(self.campaign))
 
 
 def fuzz_rewrite(
@@ -79,34 +77,66 @@ def fuzz_rewrite(
     keep_going: bool = False,
     seconds: float | None = None,
     save: files.PathLike | None = None,
+    isolate: bool = False,
+    timeout: float = 60,
 ) -> FuzzReport:
-    """Fuzz a pass, a pipeline string, or a function from model to model.
+    """Fuzz a pass, a pipeline string, a function from model to model, an ONNX optimiser by its name, or onnxscript's
+    rewrite rules.
 
     `example` is a graph on which it fires, which is varied, or a Hypothesis strategy for graphs. With none, a pass
     of graphcheck's gets its own patterns, and anything else random graphs and all those patterns.
+
+    On ONNX models, `isolate` runs a function in a child process, and `timeout` is the seconds that one call may take.
     """
-    is_tool = callable(rewrite) and not isinstance(rewrite, Pass)
     effort = Effort(
         None if examples is None else read_value(number(int, 1), examples, "examples"),
         None if seed is None else read_value(number(int, 0), seed, "seed"),
         keep_going,
         None if seconds is None else read_value(number(float, 0.001), seconds, "seconds"),
-        _TOOL_SHRINKS if is_tool else Effort.shrinks,
     )
     format = read_value(choice(*FORMATS), format, "format")
     domain = None if input_range is None else read_value(_interval, input_range, "input_range")
     folder = None if save is None else files.make_folder(save)
-    if is_tool:
-        assert callable(rewrite)
+    timeout = read_value(number(float, 0.001), timeout, "timeout")
+    if _takes_onnx_models(rewrite, example, format):
+        from graphcheck.workflows.onnx_fuzzing import fuzz_on_onnx
+
+        campaign = fuzz_on_onnx(rewrite, example, effort, domain, isolate=isolate, timeout=timeout)
+    else:
+        campaign = _fuzz_on_graphs(rewrite, example, effort, domain, format)
+    if folder:
+        campaign.findings = [saved(finding, campaign.name, folder, format) for finding in campaign.findings]
+    return FuzzReport(campaign)
+
+
+def is_tool(rewrite: object) -> bool:
+    """Whether it is someone else's, and no pass of graphcheck's."""
+    return _is_onnx_tool(rewrite) or (callable(rewrite) and not isinstance(rewrite, Pass))
+
+
+def _is_onnx_tool(rewrite: object) -> bool:
+    if isinstance(rewrite, list | tuple):
+        return bool(rewrite) and all(not isinstance(each, str) and _is_onnx_tool(each) for each in rewrite)
+    return rewrite.lower() in OPTIMISERS if isinstance(rewrite, str) else comes_from(rewrite, "onnxscript.rewriter")
+
+
+def _takes_onnx_models(rewrite: object, example: object, format: str) -> bool:
+    """A TensorFlow example for a function is varied as it is, and lowered each time."""
+    if _is_onnx_tool(rewrite) or not is_tool(rewrite):
+        return _is_onnx_tool(rewrite)
+    if isinstance(example, st.SearchStrategy):
+        return comes_from(first_drawn(example), "onnx")
+    return format == "onnx" if example is None else open_model(example).format == "onnx"
+
+
+def _fuzz_on_graphs(rewrite: Any, example: object, effort: Effort, domain: Domain, format: str) -> Campaign:
+    if is_tool(rewrite):
         name, check = getattr(rewrite, "__name__", type(rewrite).__name__), Tool(rewrite, format).check
-        drawn = _graphs(example, tame=False).map(Example)
+        drawn, effort = _graphs(example, tame=False).map(Example), replace(effort, shrinks=_TOOL_SHRINKS)
     else:
         name, drawn = _pass_examples(rewrite, example)
         check = check_passes
-    campaign = run_campaign(name, drawn.map(lambda each: replace(each, domain=domain)), check, effort)
-    if folder:
-        campaign.findings = [_saved(finding, name, folder, format) for finding in campaign.findings]
-    return FuzzReport(campaign)
+    return run_campaign(name, drawn.map(lambda each: replace(each, domain=domain)), check, effort)
 
 
 def assert_sound(rewrite: object, example: object = None, **options: Any) -> FuzzReport:
@@ -129,7 +159,7 @@ def example_graph(example: object) -> Graph:
     """The user's example, with its interface spelt out. It must run."""
     model = open_model(example)
     if not isinstance(model, GraphModel):
-        raise GraphcheckError(f"{model.label}: an example must be a GraphDef or a Graph, not a {model.format} model")
+        raise GraphcheckError(f"{model.label}: a pass's example must be a GraphDef or a Graph, not {model.format}")
     interface = choose_interface(model, Options())
     validate(model.graph, interface.outputs, interface.inputs)
     specs = {name: (spec.dtype, model.static(name).shape or spec.shape) for name, spec in interface.specs.items()}
@@ -172,112 +202,14 @@ def _pass_examples(rewrite: Any, example: object) -> tuple[str, st.SearchStrateg
 
 
 def load_rewrite(name: str) -> object:
-    """What a word on the command line stands for: `FILE.py:NAME`, or else a pass or a pipeline."""
+    """What a word on the command line stands for: `FILE.py:NAME`, an ONNX optimiser, a pass or a pipeline."""
     path, _, attribute = name.rpartition(":")
     if not path.lower().endswith(".py"):
-        if name not in PASSES:
+        if name not in PASSES and name.lower() not in OPTIMISERS:
             steps_of(name)
         return name
     files.read_bytes(path)
     defined = runpy.run_path(os.fspath(files.expand(path)))
-    if not callable(defined.get(attribute)):
+    if not (callable(defined.get(attribute)) or _is_onnx_tool(defined.get(attribute))):
         raise GraphcheckError(f"{path} defines no pass or function {attribute!r}{suggestion(attribute, defined)}")
     return defined[attribute]
-
-
-def _lines(campaign: Campaign) -> Iterator[str]:
-    rest = (Kind.HELD, Kind.UNCHANGED)
-    counts = "".join(f"; {kind}: {campaign.kinds[kind]}" for kind in Kind if campaign.kinds[kind] and kind not in rest)
-    share = math.floor(100 * campaign.fired / max(campaign.examples, 1))
-    tried = counted(campaign.examples, "example")
-    yield f"{'ok  ' if campaign.passed else 'FAIL'} {printable(campaign.name)}: fired in {share}% of {tried}{counts}"
-    if not campaign.fired:
-        yield "  It never fired, so nothing was shown. Give an example graph on which it does."
-    elif not (campaign.kinds[Kind.HELD] or campaign.findings):
-        yield "  Every example on which it fired was inconclusive, so nothing was shown."
-        yield from (f"  {count} like this: {printable(why)}" for why, count in campaign.doubts.most_common(3))
-    if not campaign.fired or campaign.kinds[Kind.REFUSED]:
-        yield from (
-            f"  declined {count} like this: {printable(why)}" for why, count in campaign.declines.most_common(5)
-        )
-    for finding in campaign.findings:
-        outcome = finding.outcome
-        times = f" ({finding.count} times)" if finding.count > 1 else ""
-        nodes = counted(len(outcome.example.graph), "node")
-        yield f"\n{outcome.kind}{times}, on {nodes}: {printable(outcome.reason)}\n"
-        yield _reproducer(outcome, campaign.name)
-        yield f"\nsaved as {printable(finding.case)}\n" if finding.case else ""
-
-
-def _reproducer(outcome: Outcome, name: str) -> str:
-    return f"{builder_code(outcome.example.graph)}\n{_last_line(outcome, name)}"
-
-
-def _last_line(outcome: Outcome, name: str) -> str:
-    """The call that shows the fault again."""
-    example = outcome.example
-    if not example.steps and not name.isidentifier():
-        return 'graphcheck.save(graph, "before.pb")'
-    rewrite = repr(_spec(example.steps[0])) if example.steps else name
-    if outcome.kind is Kind.WRONG and example.steps:
-        ranges = f", ranges=dict.fromkeys(graph.inputs, {example.domain})" if example.domain else ""
-        return f"graphcheck.assert_equivalent(graph, {rewrite}{ranges})"
-    return f"graphcheck.assert_sound({rewrite}, graph)"
-
-
-def _spec(step: Step) -> str:
-    """As a pipeline string spells it."""
-    return " ".join(map(_call_text, step.invocations))
-
-
-def _call_text(invocation: Invocation) -> str:
-    listed = (
-        (key, value if isinstance(value, list | tuple) else [value]) for key, value in invocation.arguments.items()
-    )
-    words: dict[type, Callable[[Any], str]] = {str: json.dumps, bool: json.dumps}
-    given = [f"{key}={words.get(type(item), spelt)(item)}" for key, items in listed for item in items]
-    return invocation.pass_.name + (f"({', '.join(given)})" if given else "")
-
-
-def _saved(finding: Finding, name: str, folder: Path, format: str) -> Finding:
-    """Under a name that is free, or that holds this very finding."""
-    stem = f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40].strip('_')}_{file_name(_reproducer(finding.outcome, name))[-8:]}"
-    for count in itertools.count(1):
-        with files.scratch_folder(folder) as scratch:
-            case = _write_finding(finding.outcome, name, scratch / (stem if count == 1 else f"{stem}_{count}"), format)
-            if files.move_files(scratch, folder, over_copies=True):
-                break
-    return replace(finding, case=str(folder / case.name))
-
-
-def _write_finding(outcome: Outcome, name: str, stem: Path, format: str) -> Path:
-    """A pass's case runs the pass again, and a tool's holds the model that the tool made.
-
-    Where no case file could show the fault, the code is saved.
-    """
-    example = outcome.example
-    graph, code = example.graph, _reproducer(outcome, name)
-    runs_again = example.steps and outcome.kind in (Kind.WRONG, Kind.CRASH, Kind.INVALID, Kind.INTERFACE)
-    if not (runs_again or outcome.made) or graph.annotations or graph.variables or example.data:
-        files.write_file(stem.with_suffix(".py"), code + "\n")
-        return stem.with_suffix(".py")
-    is_onnx = format == "onnx" and not example.steps
-    model = stem.with_suffix(".onnx" if is_onnx else ".pbtxt")
-    files.write_file(
-        model, model_for(graph, format).SerializeToString() if is_onnx else graphdef.to_bytes(graph, text=True)
-    )
-    if outcome.made:
-        keys = {"against": f"{stem}_after{outcome.made[0]}"}
-        files.write_file(keys["against"], outcome.made[1])
-    else:
-        keys = {"transforms": _spec(example.steps[0])}
-    return write_case(
-        f"{stem}{CASE_SUFFIX}",
-        model,
-        comment=f"{outcome.kind}: {outcome.reason}",
-        inputs=graph.inputs or None,
-        outputs=graph.outputs,
-        ranges=dict.fromkeys(graph.inputs, example.domain) if example.domain else None,
-        baseline=False,
-        **keys,
-    )

@@ -1,0 +1,1 @@
+"""ONNX models for the fuzzer: drawing, varying and shrinking them."""

@@ -1,0 +1,17 @@
+"""The parts that a model is drawn from: single ops, and the runs of ops that optimisers look for, with near misses.
+
+Importing this package registers them.
+"""
+
+from graphcheck.fuzz.onnx_graphs.motifs import (  # noqa: F401
+    arithmetic,
+    chains,
+    formulas,
+    layers,
+    moves,
+    pointwise,
+    quantized,
+    rare,
+    sizes,
+    windows,
+)

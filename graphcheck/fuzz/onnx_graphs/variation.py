@@ -1,0 +1,215 @@
+"""Changing one detail of a model: an attribute, a number, an op, an order of operands, a type or the opset."""
+
+from contextlib import suppress
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, NodeProto, helper, numpy_helper
+
+from graphcheck.fuzz.onnx_graphs.dice import Dice
+from graphcheck.fuzz.onnx_graphs.draft import INVALID, Size, copied
+from graphcheck.fuzz.onnx_graphs.schemas import choices, signature
+from graphcheck.fuzz.onnx_graphs.sketch import Sketch, Unsuitable, require
+from graphcheck.ir import Array
+
+_KINDRED = (
+    ("Add", "Sub", "Mul", "Max", "Min"),
+    ("Relu", "Abs", "Neg", "Sigmoid", "Tanh", "LeakyRelu", "Identity"),
+    ("MaxPool", "AveragePool"),
+    ("GlobalMaxPool", "GlobalAveragePool"),
+    ("ReduceMean", "ReduceMax", "ReduceMin", "ReduceSum"),
+    ("Less", "Greater", "Equal", "LessOrEqual", "GreaterOrEqual"),
+    ("Softmax", "LogSoftmax"),
+    ("ArgMax", "ArgMin"),
+    ("And", "Or", "Xor"),
+)
+_TYPES = (np.float32, np.int32, np.int64, np.float16, np.float64)
+_OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
+_LEAST = {"strides": 1, "dilations": 1, "pads": 0}
+_MOST_LISTED = 10
+"""A longer constant of integers is no list of axes or sizes."""
+
+
+def _node(g: Sketch) -> tuple[int, NodeProto]:
+    require(g.nodes)
+    place = g.dice.pick(len(g.nodes))
+    return place, g.nodes[place]
+
+
+def with_other_value(dice: Dice, value: Array) -> Array:
+    changed = value.copy()
+    if not value.size:
+        return changed
+    place = dice.pick(min(value.size, 256))
+    if value.dtype.kind == "f":
+        changed.flat[place] = dice.choice(0, 1, -1, 0.5, 3) + dice.choice(0, value.flat[place])
+        options = (
+            changed,
+            -value,
+            value * 1.02,
+            value * 2,
+            value * 0,
+            value * 0 + 1,
+            dice.values(value.shape, value.dtype),
+        )
+        return np.asarray(dice.choice(*options), value.dtype)
+    if value.dtype.kind == "b":
+        changed.flat[place] = not value.flat[place]
+    elif value.dtype.kind in "iu":
+        item, limits = int(value.flat[place]), np.iinfo(value.dtype)
+        changed.flat[place] = min(max(dice.choice(item + 1, item - 1, 0, -1, 1, 2, -item), limits.min), limits.max)
+    return changed[::-1].copy() if value.ndim == 1 and dice.one_in(4) else changed
+
+
+def with_other_attribute(g: Sketch, node: NodeProto) -> NodeProto:
+    found = None if node.domain else signature(node.op_type, g.opset)
+    if found is None or not found.attributes or not node.input or node.input[0] not in g.tensors:
+        raise Unsuitable
+    old = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    rank, options = g.tensors[node.input[0]].rank, {}
+    for name, kind in found.attributes.items():
+        values: list[object] = list(choices(node.op_type, name, kind))
+        if name == "axis":
+            values = list(range(-rank, rank))
+        elif name in ("transA", "transB"):
+            values = [0, 1]
+        elif name == "to":
+            values = [helper.np_dtype_to_tensor_dtype(np.dtype(each)) for each in (*_TYPES, np.bool_, np.int8)]
+        elif name == "perm":
+            values = [g.dice.shuffled(range(rank))] * bool(rank)
+        elif name == "axes" and rank:
+            values = [g.dice.axes(rank)]
+        elif name in _LEAST and rank > 2 and old.get("auto_pad", b"NOTSET") == b"NOTSET":
+            values = [[_LEAST[name] + g.dice.pick(2) for _ in range((rank - 2) * (1 + (name == "pads")))]]
+        if values := [each for each in values if each != old.get(name)] + [None] * (name in old and bool(values)):
+            options[name] = values
+    require(options)
+    name = g.dice.choice(*options)
+    changed, value = copied(node), g.dice.choice(*options[name])
+    del changed.attribute[:]
+    changed.attribute.extend(each for each in node.attribute if each.name != name)
+    if value is not None:
+        changed.attribute.append(helper.make_attribute(name, value))
+    return changed
+
+
+def other_attribute(g: Sketch) -> None:
+    places = [place for place, node in enumerate(g.nodes) if (s := signature(node.op_type, g.opset)) and s.attributes]
+    require(places)
+    place = g.dice.choice(*places)
+    g.nodes[place] = with_other_attribute(g, g.nodes[place])
+
+
+def other_value(g: Sketch) -> None:
+    """The scales of quantization and of Resize, and a variance, stay positive."""
+    names = [name for name, value in g.constants.items() if value.dtype.kind == "f" or value.size <= _MOST_LISTED]
+    require(names)
+    name = g.dice.choice(*names)
+    value, readers = with_other_value(g.dice, g.constants[name]), [each for each in g.nodes if name in each.input]
+    if any("Linear" in each.op_type or each.op_type in ("Resize", "Dropout") for each in readers):
+        require(value.dtype.kind != "f" or (value > 0).all())
+    require(all(each.op_type not in ("Loop", "Range") for each in readers))
+    require(value.all() or all(each.op_type not in ("Div", "Mod") for each in readers))
+    g.set_constant(name, value)
+
+
+def other_broadcast(g: Sketch) -> None:
+    pairs = [
+        (name, g.tensors[other])
+        for node in g.nodes
+        if node.op_type in (*_KINDRED[0], "Div", "Pow")
+        for name, other in (node.input[:2], node.input[1::-1])[: 2 * (len(node.input) == 2)]
+        if name in g.constants and other in g.tensors and g.constants[name].size
+    ]
+    require(pairs)
+    name, other = g.dice.choice(*pairs)
+    g.set_constant(name, np.resize(g.constants[name], np.array(g.beside(other), int)))
+
+
+def other_op(g: Sketch) -> None:
+    place, node = _node(g)
+    others = [op for kin in _KINDRED if node.op_type in kin and not node.domain for op in kin if op != node.op_type]
+    require(others)
+    node = g.nodes[place] = copied(node)
+    node.op_type = g.dice.choice(*others)
+    found = signature(node.op_type, g.opset)
+    kept = [each for each in node.attribute if found and each.name in found.attributes]
+    del node.attribute[:]
+    node.attribute.extend(kept)
+
+
+def other_operands(g: Sketch) -> None:
+    """Two change places, or the last is left out if it may be."""
+    place, node = _node(g)
+    found = None if node.domain else signature(node.op_type, g.opset)
+    if found is None or not 1 < len(node.input) <= max(len(found.inputs), 2):
+        raise Unsuitable
+    node = g.nodes[place] = copied(node)
+    if found.schema.inputs[min(len(node.input), len(found.inputs)) - 1].option == _OPTIONAL:
+        node.input.pop()
+    else:
+        require(node.op_type in (*_KINDRED[0], *_KINDRED[5], "Concat", "MatMul"))
+        node.input.reverse()
+
+
+def other_size(g: Sketch) -> None:
+    """One size changes wherever it stands, or one size of an input is made free."""
+    inputs = [g.tensors[name] for name in g.inputs if name not in g.constants and name in g.tensors]
+    require(inputs and (x := g.dice.choice(*inputs)).rank)
+    axis = g.dice.pick(x.rank)
+    old = x.shape[axis]
+    new: Size = g.dice.choice(1, 2, 3, "N", None)
+    if not (isinstance(new, int) and isinstance(old, int)) or g.dice.flag():
+        g.tensors[x.name] = x._replace(shape=(*x.shape[:axis], new, *x.shape[axis + 1 :]))
+    else:
+        resize_everywhere(g, old, new)
+
+
+def resize_everywhere(g: Sketch, old: Size, new: int) -> None:
+    """In the inputs, and in the constants that are neither shapes nor axes."""
+    for each in [g.tensors[name] for name in g.inputs if name not in g.constants and name in g.tensors]:
+        g.tensors[each.name] = each._replace(shape=tuple(new if size == old else size for size in each.shape))
+    for name, value in list(g.constants.items()):
+        if value.dtype.kind == "f":
+            g.set_constant(name, np.resize(value, [new if size == old else size for size in value.shape]))
+
+
+def other_type(g: Sketch) -> None:
+    dtype = np.dtype(g.dice.choice(*_TYPES[1:]))
+    for name in [name for name in g.inputs if name in g.tensors and g.tensors[name].dtype == np.float32]:
+        g.tensors[name] = g.tensors[name]._replace(dtype=dtype)
+    for name, value in list(g.constants.items()):
+        if value.dtype == np.float32:
+            whole = np.sign(value) * np.ceil(np.abs(value))  # No divisor becomes 0.
+            with np.errstate(all="ignore"):
+                g.set_constant(name, np.asarray(value if dtype.kind == "f" else whole).astype(dtype))
+
+
+def other_opset(g: Sketch) -> None:
+    """The nodes stay as they are, so this holds only where they are spelt the same, whatever they then mean."""
+    require(not g.functions)
+    g.opset = g.dice.choice(11, 12, 13, 17, 18, 21, 23)
+
+
+def with_plain_constants(g: Sketch) -> None:
+    """Constant nodes become initializers, which the edits know."""
+    for node in [each for each in g.nodes if each.op_type == "Constant" and each.output[0] not in g.outputs]:
+        attribute = node.attribute[0]
+        with suppress(KeyError, *INVALID):
+            value = helper.get_attribute_value(attribute)
+            is_tensor = attribute.type == AttributeProto.TENSOR
+            g.set_constant(
+                node.output[0],
+                numpy_helper.to_array(value) if is_tensor else np.array(value, _PLAIN[attribute.name.rstrip("s")]),
+            )
+            g.nodes.remove(node)
+
+
+_PLAIN = {"value_float": np.float32, "value_int": np.int64}
+VARIATIONS = (
+    *[other_attribute, other_value] * 4,
+    *[other_broadcast, other_operands, other_size] * 2,
+    other_op,
+    other_type,
+    other_opset,
+)

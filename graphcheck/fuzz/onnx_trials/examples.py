@@ -1,0 +1,121 @@
+"""An ONNX model to try, and the inputs to try it on."""
+
+import zlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from graphcheck.engines.model import Values
+from graphcheck.fuzz.onnx_graphs.draft import Tensor, all_nodes
+from graphcheck.fuzz.onnx_graphs.shrinking import SIMPLER
+from graphcheck.fuzz.screen import Domain
+from graphcheck.ir import Array
+from graphcheck.records import record
+
+_MOST_LANDMARKS = 4
+"""Elements in a constant whose values are tried as inputs."""
+
+
+@record
+class OnnxExample:
+    graph: onnx.ModelProto
+    domain: Domain = None
+    parts: Sequence[bytes] = ()
+    """What its motifs were drawn from, if it was drawn."""
+
+    @property
+    def ops(self) -> list[str]:
+        return [node.op_type for node in all_nodes(self.graph)]
+
+
+def _simpler(
+    simplify: Callable[[onnx.ModelProto], Iterator[onnx.ModelProto]], example: OnnxExample
+) -> Iterator[tuple[Hashable, OnnxExample]]:
+    for model in simplify(example.graph):
+        yield model.SerializeToString(), replace(example, graph=model, parts=())
+
+
+SHRINKS = [partial(_simpler, each) for each in SIMPLER]
+
+
+class _Recipe(NamedTuple):
+    scale: float | None
+    """Of the floats. With None they lie at and around the model's constants."""
+    integers: tuple[int, int]
+    sizes: tuple[int, ...]
+    """For the named free sizes in turn. Those with no name take the first."""
+    overrides: bool = False
+
+
+_RECIPES = (
+    _Recipe(1.0, (0, 1), (2, 3)),
+    _Recipe(4.0, (-4, 4), (2, 3), overrides=True),
+    _Recipe(1e-3, (0, 3), (1, 1)),
+    _Recipe(None, (-12, 12), (3, 2)),
+    _Recipe(100.0, (-400, 400), (5, 4)),
+)
+_WIDE = _Recipe(3e4, (-(2**35), 2**35), (2, 3))
+"""Shows a conversion that wraps or rounds."""
+_UNEVEN = _Recipe(1.0, (0, 3), (3, 2))
+"""Here every other size with no name is 1, since two of them need only broadcast."""
+
+
+def feeds_for(example: OnnxExample) -> list[Values]:
+    """The first is an ordinary one. There are none unless every input is a tensor of numbers or flags, with a rank."""
+    model = example.graph
+    inputs = [tensor for each in model.graph.input if (tensor := Tensor.of(each.name, each.type))]
+    if len(inputs) < len(model.graph.input) or any(each.dtype.kind not in "fiub" for each in inputs):
+        return []
+    defaults = {each.name: each for each in model.graph.initializer}
+    names = sorted({size for each in inputs for size in each.shape if isinstance(size, str)})
+    recipes = [*_RECIPES, *[_WIDE] * any(op.startswith("Cast") for op in example.ops)]
+    recipes += [_UNEVEN] * 2 * (sum(each.shape.count(None) for each in inputs) > 1)
+    rng, all_feeds = np.random.default_rng(zlib.crc32(model.graph.name.encode())), []
+    for turn, recipe in enumerate(recipes):
+        feeds, unnamed = {}, turn
+        for each in inputs:
+            shape = []
+            for size in each.shape:
+                unnamed += size is None
+                free = recipe.sizes[names.index(size) % 2 if isinstance(size, str) else 0]
+                shape.append(
+                    size if isinstance(size, int) else 1 if recipe is _UNEVEN and not size and unnamed % 2 else free
+                )
+            if each.name not in defaults:
+                feeds[each.name] = _values(rng, each, shape, recipe, turn, example)
+            elif recipe.overrides and each.dtype.kind in "fb":
+                default = numpy_helper.to_array(defaults[each.name])
+                feeds[each.name] = np.asarray(~default if each.dtype.kind == "b" else default * 1.5 + 0.25, each.dtype)
+        all_feeds.append(feeds)
+    return all_feeds
+
+
+@np.errstate(all="ignore")
+def _values(
+    rng: np.random.Generator, x: Tensor, shape: list[int], recipe: _Recipe, turn: int, example: OnnxExample
+) -> Array:
+    values: Array | bool
+    if x.dtype.kind == "b":
+        values = rng.random(shape) < 0.5 if shape else turn % 2 == 0
+    elif x.dtype.kind != "f":
+        limits = np.iinfo(x.dtype)
+        values = rng.integers(max(recipe.integers[0], limits.min), min(recipe.integers[1], limits.max) + 1, shape)
+    elif example.domain:
+        values = rng.uniform(*example.domain, shape)
+    elif recipe.scale:
+        values = np.round(rng.normal(0, 1, shape), 2) * min(recipe.scale, 100 if x.dtype.itemsize == 2 else np.inf)
+    else:
+        values = rng.choice(_landmarks(example.graph), shape)
+    return np.asarray(values).astype(x.dtype)
+
+
+def _landmarks(model: onnx.ModelProto) -> Array:
+    small = (each for each in model.graph.initializer if np.prod(each.dims) <= _MOST_LANDMARKS)
+    constants = [value.ravel() for each in small if (value := numpy_helper.to_array(each)).dtype.kind == "f"]
+    numbers = np.concatenate([[0, 0, 1, -1, 6, -3], *constants])
+    return np.asarray(numbers[np.isfinite(numbers)])

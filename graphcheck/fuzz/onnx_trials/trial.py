@@ -1,0 +1,258 @@
+"""One rewrite on one ONNX model: whether it is at fault, and which of its passes."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from graphcheck import deadline
+from graphcheck.engines.loading import open_model
+from graphcheck.engines.model import Values
+from graphcheck.engines.onnx_runtime import plain_reason
+from graphcheck.errors import LimitError, UnsupportedError
+from graphcheck.formats.onnx_reader import reads, subgraphs
+from graphcheck.fuzz.onnx_graphs.draft import all_nodes
+from graphcheck.fuzz.onnx_trials.examples import OnnxExample, feeds_for
+from graphcheck.fuzz.onnx_trials.running import Runs, on_reference, on_runtime
+from graphcheck.fuzz.onnx_trials.targets import Made, NotAModel, Target
+from graphcheck.fuzz.onnx_trials.text import listed
+from graphcheck.fuzz.outcomes import Kind, Outcome
+from graphcheck.fuzz.properties import described
+from graphcheck.fuzz.screen import Glance, Look, look_at
+from graphcheck.fuzz.tools import Crash
+from graphcheck.records import record
+from graphcheck.verify.comparison import compare_models
+from graphcheck.verify.options import Options
+from graphcheck.verify.samples.data import Data
+
+OnnxOutcome = Outcome[OnnxExample]
+KERNEL = "a kernel"
+"""Is to blame where ONNX Runtime is wrong with its optimisers off."""
+_SHOWN_ELEMENTS = 12
+
+
+@record
+class OnnxCheck:
+    target: Target
+    timeout: float
+
+    def __call__(self, example: OnnxExample, hasty: bool = False) -> OnnxOutcome:
+        """With `hasty`, a gross difference is a fault without the checker's word, and no pass is blamed."""
+        trial = _Trial(self, example)
+        outcome = trial.outcome((), hasty)
+        if hasty or not outcome.kind.is_fault or outcome.blamed:
+            return outcome
+        return replace(outcome, blamed=next(trial.causes(outcome), ""))
+
+
+class _Trial:
+    def __init__(self, check: OnnxCheck, example: OnnxExample) -> None:
+        self._target, self._timeout, self._example = check.target, check.timeout, example
+        self._content = example.graph.SerializeToString()
+
+    @cached_property
+    def _feeds(self) -> list[Values]:
+        return feeds_for(self._example)
+
+    @cached_property
+    def _before(self) -> Runs:
+        try:
+            with deadline.within(self._timeout):
+                return on_runtime(self._content, self._feeds)
+        except LimitError as error:
+            return Runs([], str(error))
+
+    @property
+    def _obstacle(self) -> str:
+        failures = [each for each in self._before.results if isinstance(each, str)]
+        reason = self._before.refusal or (failures[0] if 0 < len(failures) == len(self._feeds) else "")
+        return reason and f"ONNX Runtime does not run the example: {plain_reason(reason)}"
+
+    def _ended(self, kind: Kind, reason: str = "") -> OnnxOutcome:
+        if kind is not Kind.UNCHANGED and self._obstacle:
+            return Outcome(Kind.REFUSED, self._example, self._obstacle)
+        return Outcome(kind, self._example, reason)
+
+    def causes(self, fault: OnnxOutcome) -> Iterator[str]:
+        """The passes without which the fault is gone. The last is likeliest, as others may only have led up to it."""
+        switchable = self._target.passes()
+        for name in reversed(fault.fired or switchable):
+            if name in switchable and not self.outcome([name], hasty=True).kind.is_fault:
+                yield name
+
+    def outcome(self, without: Collection[str], hasty: bool) -> OnnxOutcome:
+        try:
+            with deadline.within(self._timeout):
+                made = self._target.apply(self._content, without, traced=not hasty)
+        except (NotImplementedError, UnsupportedError) as error:
+            return self._ended(Kind.REFUSED, str(error).strip().partition("\n")[0])
+        except NotAModel as error:
+            return self._ended(Kind.INVALID, str(error))
+        except Exception as error:
+            return self._ended(Kind.CRASH, plain_reason(str(error)) if isinstance(error, Crash) else described(error))
+        if made.content == self._content:
+            return self._ended(Kind.UNCHANGED)
+        if self._obstacle:
+            return self._ended(Kind.REFUSED)
+        after = onnx.ModelProto.FromString(made.content) if made.suffix == ".onnx" else None
+        changed = _changed_ops(self._example.graph, after) if after else ["the format"]
+        try:
+            with deadline.within(self._timeout):
+                outcome = self._judged(made, after, hasty) if after else self._by_the_checker(made, Options())
+        except (LimitError, DecodeError) as error:
+            outcome = self._ended(Kind.INVALID, f"the result does not run: {error}")
+        if outcome.kind in (Kind.HELD, Kind.INCONCLUSIVE) and not (changed if made.fired is None else made.fired):
+            return self._ended(Kind.UNCHANGED)
+        fired = tuple(sorted(set(changed))) if made.fired is None else made.fired
+        kept = (made.suffix, made.content) if outcome.kind.is_fault else None
+        return replace(
+            outcome, fired=fired, made=kept, place=" ".join(sorted({*changed})) * (outcome.kind is Kind.WRONG)
+        )
+
+    def _judged(self, made: Made, after: onnx.ModelProto, hasty: bool) -> OnnxOutcome:
+        before = self._example.graph
+        for change in _interface_changes(before, after):
+            return self._ended(Kind.INTERFACE, change)
+        if not self._feeds:
+            return self._by_the_checker(made, Options())
+        runs, taken = on_runtime(made.content, self._feeds), {each.name for each in after.graph.input}
+        if runs.is_unsupported and not self._before.is_unsupported:
+            return self._ended(Kind.INCONCLUSIVE, "ONNX Runtime has no kernel for an op of the result")
+        if problem := runs.refusal or _problem(after):
+            return self._ended(Kind.INVALID, f"the result does not load: {plain_reason(problem)}")
+        defaults = {each.name for each in before.graph.initializer}
+        glance = Glance([each.name for each in before.graph.output], has_inputs=any(self._feeds))
+        suspects = []
+        for feeds, expected, got in zip(self._feeds, self._before.results, runs.results, strict=True):
+            # A rewrite may fix an input at its default, if it then no longer offers it.
+            if isinstance(expected, str) or not taken >= defaults.intersection(feeds):
+                continue
+            if isinstance(got, str):
+                return self._failure_to_run(feeds, got)
+            if not all(isinstance(each, np.ndarray) for each in (*expected.values(), *got.values())):
+                return self._by_the_checker(made, Options())
+            look, output = max((look, name) for name, look in glance.add(feeds, expected, got).items())
+            if look is not Look.ALIKE:
+                suspects.append((look, feeds, output, expected, got))
+        if not suspects:
+            is_earned = glance.is_earned(_following(before).__contains__)
+            return self._ended(*((Kind.HELD,) if is_earned else (Kind.INCONCLUSIVE, "an output does not vary")))
+        if hasty and any(look is Look.APART for look, *_ in suspects):
+            return self._ended(Kind.WRONG)
+        outcome = self._ended(Kind.HELD)
+        for _, feeds, output, expected, got in sorted(suspects, key=lambda each: -each[0])[:2]:
+            options = Options(list(feeds), data=Data.of(feeds), samples=1, search=0)
+            outcome = self._by_the_checker(made, options)
+            if outcome.kind is Kind.WRONG:
+                return self._with_second_opinion(outcome, made, feeds, output, expected[output], got[output])
+        return outcome
+
+    def _failure_to_run(self, feeds: Values, error: str) -> OnnxOutcome:
+        """ONNX Runtime runs some models that it should refuse, and a rewrite owes those nothing."""
+        reference = on_reference(self._content, [feeds])
+        if any(isinstance(each, str) for each in reference.results):
+            return self._ended(Kind.RUNTIMES, "onnx.reference refuses an input that ONNX Runtime takes")
+        return replace(self._ended(Kind.INVALID, f"the result does not run: {plain_reason(error)}"), witness=feeds)
+
+    def _by_the_checker(self, made: Made, options: Options) -> OnnxOutcome:
+        try:
+            before, after = open_model(self._content), open_model(made.content)
+            return Outcome.of(compare_models(before, after, options, sensitivity=False, prove=False), self._example)
+        except Exception as error:  # One graph that cannot be judged must not cost a long run its findings.
+            return self._ended(Kind.INCONCLUSIVE, described(error))
+
+    def _with_second_opinion(
+        self, fault: OnnxOutcome, made: Made, feeds: Values, output: str, expected: np.ndarray, got: np.ndarray
+    ) -> OnnxOutcome:
+        shown = f"{output} was {_listed(expected)}, and is now {_listed(got)}"
+        fault = replace(fault, witness=feeds)
+        truth, its_after = (_output(on_reference(each, [feeds]), output) for each in (self._content, made.content))
+        if truth is None:
+            return replace(fault, remarks=(shown, "not confirmed: onnx.reference cannot run the example"))
+        if _is_nearer(truth, expected, got) and (its_after is None or not _is_nearer(its_after, truth, got)):
+            return replace(fault, remarks=(shown, "confirmed: onnx.reference gives the first"))
+        if its_after is not None and look_at(truth, its_after) is not Look.ALIKE:
+            return replace(fault, remarks=(shown, f"onnx.reference gives {_listed(truth)}, and {_listed(its_after)}"))
+        if its_after is None and not _is_nearer(truth, got, expected):
+            return replace(fault, remarks=(shown, f"not confirmed: onnx.reference gives {_listed(truth)}"))
+        remarks = (shown, f"onnx.reference gives {_listed(truth)}, so ONNX Runtime is wrong with its optimisers off")
+        if self._target.is_the_runtime:
+            return replace(fault, blamed=KERNEL, remarks=remarks)
+        return self._ended(Kind.RUNTIMES, "the models differ on ONNX Runtime, but not on onnx.reference")
+
+
+def _output(runs: Runs, name: str) -> np.ndarray | None:
+    return next((each[name] for each in runs.results if not isinstance(each, str)), None)
+
+
+@np.errstate(all="ignore")
+def _is_nearer(value: np.ndarray, first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether `value` sides clearly with the first."""
+
+    def distance(other: np.ndarray) -> float:
+        if other.shape != value.shape:
+            return np.inf
+        ours, theirs = (
+            np.nan_to_num(each.astype(np.float64), nan=-1e200).clip(-1e200, 1e100) for each in (value, other)
+        )
+        return float(np.abs(ours - theirs).sum()) + 1e-30 * (other.dtype != value.dtype)
+
+    return 4 * distance(first) < distance(second)
+
+
+def _listed(value: np.ndarray) -> str:
+    return listed(value, _SHOWN_ELEMENTS)
+
+
+def _problem(model: onnx.ModelProto) -> str:
+    """What ONNX's checker says and ONNX Runtime overlooks, such as nodes out of order."""
+    if any(node.domain not in ("", "ai.onnx") or not onnx.defs.has(node.op_type) for node in all_nodes(model)):
+        return ""
+    defined = {"", *(each.name for each in (*model.graph.input, *model.graph.initializer))}
+    for node in model.graph.node:
+        for name in (name for name in reads(node) if name not in defined):
+            return f"a {node.op_type} reads {name!r} before any node gives it"
+        defined.update(node.output)
+    return ""
+
+
+def _interface_changes(before: onnx.ModelProto, after: onnx.ModelProto) -> Iterator[str]:
+    outputs = [each.name for each in after.graph.output]
+    yield from (f"the output {each.name!r} is gone" for each in before.graph.output if each.name not in outputs)
+    known = {each.name for each in (*before.graph.input, *after.graph.initializer)}
+    yield from (f"there is a new input {each.name!r}" for each in after.graph.input if each.name not in known)
+
+
+def _following(model: onnx.ModelProto) -> set[str]:
+    """The tensors that the values of the inputs can reach."""
+    reached = {each.name for each in model.graph.input}
+    for node in model.graph.node:
+        if node.op_type not in ("Shape", "Size") and not reached.isdisjoint(reads(node)):
+            reached.update(node.output)
+    return reached
+
+
+def _changed_ops(before: onnx.ModelProto, after: onnx.ModelProto) -> list[str]:
+    """Of the nodes that are no longer as they were or, if all are, of those that are new."""
+
+    def outline(model: onnx.ModelProto) -> Counter[tuple[str, Hashable]]:
+        constants = {each.name: each.SerializeToString() for each in model.graph.initializer}
+        local = {each.domain for each in model.functions}
+        return Counter(
+            (
+                "a function" if node.domain in local else node.op_type,
+                (
+                    tuple(constants.get(name, name) for name in node.input),
+                    tuple(node.output),
+                    frozenset(each.SerializeToString() for each in node.attribute if not any(subgraphs(node))),
+                ),
+            )
+            for node in all_nodes(model)
+        )
+
+    old, new = outline(before), outline(after)
+    return [op for op, _ in (old - new) or (new - old)]
