@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, Generic
 
 import hypothesis
@@ -92,8 +91,13 @@ class _Search(Generic[E]):
         test = self._settings()(hypothesis.given(examples)(holds))
         if self._effort.seed is not None:
             test = hypothesis.seed(self._effort.seed)(test)
-        with suppress(_Failed, _Enough, Flaky, Unsatisfiable):
+        try:
             test()
+        except Flaky:
+            if self._effort.keep_going or not self._faults:  # An error of the fuzzer's own must not pass for an end.
+                raise
+        except (_Failed, _Enough, Unsatisfiable):
+            pass
 
     def _settings(self) -> hypothesis.settings:
         current = hypothesis.settings()

@@ -61,6 +61,8 @@ class Outcome(Generic[E]):
     """The suffix and content of the model that another tool made."""
     fired: tuple[str, ...] = ()
     """The tool's passes that changed something or, if it does not tell, the ops that it changed."""
+    touched: tuple[str, ...] = ()
+    """The tensors whose nodes it changed."""
     blamed: str = ""
     """The pass without which there is no fault."""
     witness: Mapping[str, Array] | None = None

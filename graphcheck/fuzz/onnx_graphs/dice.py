@@ -1,5 +1,6 @@
 """Choices that are read from bytes. Zeros give the simplest model, and changing a byte gives a similar one."""
 
+import copy
 import zlib
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ import numpy as np
 from graphcheck.ir import Array
 
 T = TypeVar("T")
+_SPLIT_THROWS = 12
 
 
 class Dice:
@@ -21,6 +23,12 @@ class Dice:
         self._used += 1
         throw = self._throws[place] * (1 + 22 * lap) % 256
         return throw * count // 256 if count <= 256 else (throw * 256 + self.pick(256)) * count // 65536
+
+    def split(self) -> "Dice":
+        return Dice(bytes(self.pick(256) for _ in range(_SPLIT_THROWS)))
+
+    def copy(self) -> "Dice":
+        return copy.copy(self)
 
     def choice(self, *options: T) -> T:
         return options[self.pick(len(options))]

@@ -84,6 +84,7 @@ class Draft:
         self.functions: list[onnx.FunctionProto] = []
         self.domains: dict[str, int] = {}
         self.declares_interiors = False
+        self.names_nodes = False
         self._taken: set[str] = set()
 
     def load(self, model: onnx.ModelProto) -> None:
@@ -97,7 +98,9 @@ class Draft:
             if tensor := Tensor.of(each.name, each.type):
                 self.tensors[each.name] = tensor
         self.declares_interiors = bool(model.graph.value_info)
-        self._taken = {*self.tensors, *(name for node in all_nodes(model) for name in (*node.input, *node.output))}
+        self.names_nodes = any(node.name for node in self.nodes)
+        self._taken = {name for node in all_nodes(model) for name in (*node.input, *node.output)}
+        self._taken.update(self.tensors, (each.name for each in self.functions))
 
     def state(self) -> dict[str, Any]:
         """For `restore`."""
@@ -156,6 +159,10 @@ class Draft:
         graph = model.graph
         graph.name = "example"
         graph.node.extend(reversed(kept))
+        for count, node in enumerate(nested_nodes(graph.node)):
+            node.ClearField("name")
+            if self.names_nodes:
+                node.name = f"{node.op_type}_{count}"
         graph.input.extend(self.tensors[name].declared() for name in self.inputs if name in needed)
         graph.output.extend(self.tensors[name].declared() for name in self.outputs)
         graph.initializer.extend(
@@ -186,6 +193,8 @@ class Draft:
         for node in nested_nodes(model.graph.node):
             for body in subgraphs(node):
                 del body.value_info[:]
+                for output in body.output:
+                    output.ClearField("type")
         for output in (each for each in model.graph.output if each.name not in (*self.inputs, *self.constants)):
             output.ClearField("type")
         with suppress(*INVALID):
@@ -194,12 +203,28 @@ class Draft:
                 old = self.tensors[output.name]
                 tensor = Tensor.of(output.name, output.type) or old._replace(shape=(None,) * old.rank)
                 output.CopyFrom(tensor.declared())
+            if not _keeps_carried_types(model.graph):
+                return None
             interiors = [Tensor.of(each.name, each.type) for each in model.graph.value_info if self.declares_interiors]
             del model.graph.value_info[:]
             model.graph.value_info.extend(e.declared() for e in interiors if e and e.name not in self.outputs)
             onnx.checker.check_model(model, full_check=True)
             return model
         return None
+
+
+def _keeps_carried_types(graph: onnx.GraphProto) -> bool:
+    """Inference does not hold what a loop is given, and gives back, to what its body declares."""
+    tensors = {each.name: Tensor.of("", each.type) for each in (*graph.input, *graph.value_info, *graph.output)}
+    for each in graph.initializer:
+        tensors[each.name] = Tensor("", helper.tensor_dtype_to_np_dtype(each.data_type), tuple(each.dims))
+    for node in (node for node in graph.node if node.op_type == "Loop"):
+        (body,) = subgraphs(node)
+        for first, taken, given in zip(node.input[2:], body.input[2:], body.output[1:], strict=False):
+            if len({tensors.get(first), Tensor.of("", taken.type), Tensor.of("", given.type)} - {None}) > 1:
+                return False
+    bodies = (body for node in nested_nodes(graph.node) for body in subgraphs(node))
+    return all(output.type.WhichOneof("value") for body in bodies for output in body.output)
 
 
 def opset_of(model: onnx.ModelProto) -> int:

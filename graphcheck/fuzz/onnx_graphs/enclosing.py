@@ -25,13 +25,17 @@ class _Run(NamedTuple):
         g.nodes[self.start : self.start + len(self.nodes)] = nodes
 
 
-def _run(g: Sketch) -> _Run:
+def _any_run(g: Sketch) -> _Run:
     require(g.nodes)
-    start = g.dice.usually(0, g.dice.pick(len(g.nodes)), odds=2)
-    end = g.dice.usually(len(g.nodes), g.dice.size(start + 1, len(g.nodes)), odds=2)
+    start = g.dice.pick(len(g.nodes))
+    start, end = g.dice.choice((0, len(g.nodes)), (start, start + 1), (start, start + g.dice.size(2, 5)))
+    return run_of(g, start, end, g.outputs)
+
+
+def run_of(g: Sketch, start: int, end: int, outputs: Sequence[str]) -> _Run:
     nodes = g.nodes[start:end]
     made = [name for node in nodes for name in node.output if name]
-    wanted = {*g.outputs, *(name for node in g.nodes[end:] for name in reads(node))}
+    wanted = {*outputs, *(name for node in g.nodes[end:] for name in reads(node))}
     gives = [name for name in made if name in wanted]
     require(gives and all(name in g.tensors for name in gives) and not any(any(subgraphs(node)) for node in nodes))
     takes = dict.fromkeys(name for node in nodes for name in reads(node) if name not in made)
@@ -53,15 +57,19 @@ def _condition(g: Sketch) -> Tensor:
     return g.input((), bool) if g.dice.flag() else g.const(g.dice.flag())
 
 
-def into_branch(g: Sketch) -> None:
-    """The branches differ in their weights, which have the same names in both, or else in a sign."""
-    run = _run(g)
+def into_branch(g: Sketch, run: _Run | None = None) -> None:
+    """The branches differ in weights that have the same names in both, in a tensor that they read, or in a sign."""
+    run = run or _any_run(g)
     floats = [name for name in run.takes if name in g.constants and g.tensors[name].is_float and name not in g.inputs]
     owned = floats if g.dice.flag() and all(node.op_type != "Resize" for node in run.nodes) else []
     names = _inner_names(g, run, owned)
     first, second = _body(g, run, names, owned), _body(g, run, names, owned, factor=2 if len(owned) < 3 else 1)
+    computed = [g.tensors[name] for name in run.takes if name in g.tensors and name not in g.constants]
+    swapped = [each for each in computed[:1] if each.is_float and g.dice.flag()]
+    for x in swapped:
+        second = _body(g, run, names | {x.name: g.dice.usually(g.input(x.shape, x.dtype), x).name}, owned)
     for output, tensor in zip(second.output, run.gives, strict=True):
-        if tensor.dtype.kind in "fb":
+        if tensor.dtype.kind in "fb" and not swapped:
             name = g.fresh("other")
             second.node.append(helper.make_node("Neg" if tensor.is_float else "Not", [output.name], [name]))
             output.name = name
@@ -81,9 +89,9 @@ def read_in_a_branch(g: Sketch, x: Tensor) -> Tensor:
     return result
 
 
-def into_loop(g: Sketch) -> None:
+def into_loop(g: Sketch, run: _Run | None = None) -> None:
     """The run's result is fed back to it, or added up over the turns, or it runs on each row of a new input."""
-    run = _run(g)
+    run = run or _any_run(g)
     require(len(run.gives) == 1 and run.gives[0].is_float)
     (result,), names = run.gives, _inner_names(g, run)
     alike = [name for name in run.takes if name in g.tensors and g.tensors[name][1:] == result[1:]]
@@ -118,9 +126,9 @@ def _add_to_result(g: Sketch, body: onnx.GraphProto, term: Tensor) -> None:
     body.output[0].name = total
 
 
-def into_function(g: Sketch) -> None:
+def into_function(g: Sketch, run: _Run | None = None) -> None:
     """One attribute may come from the caller or from a default, and there may be a second call with another value."""
-    run = _run(g)
+    run = run or _any_run(g)
     require(run.takes and all(not node.domain for node in run.nodes))
     # Its names are its own, so they may well be those of other tensors outside.
     nodes, results = [copied(node) for node in run.nodes], [each.name for each in run.gives]
@@ -129,22 +137,35 @@ def into_function(g: Sketch) -> None:
     calls = [helper.make_node(function.name, run.takes, results, domain=_DOMAIN)]
     if g.dice.flag():
         again = [g.declare(each.name, each.dtype, each.shape).name for each in run.gives]
-        operands = [g.input(*g.tensors[name][:0:-1]).name if name in g.inputs else name for name in run.takes]
+        fed = [g.tensors[name] for name in run.takes if name in g.inputs and g.dice.flag()]
+        others = {x.name: g.input(x.shape, x.dtype).name for x in fed if x.name not in g.constants}
+        operands = [others.get(name, name) for name in run.takes]
         calls.append(helper.make_node(function.name, operands, again, domain=_DOMAIN))
         g.outputs += again
-    floats = [(node, each) for node in function.node for each in node.attribute if each.type == each.FLOAT]
-    if floats:
-        node, attribute = g.dice.choice(*floats)
-        values = [attribute.f, g.dice.choice(*choices(node.op_type, attribute.name, attribute.type), attribute.f)]
-        has_default = g.dice.flag()
-        if has_default:
-            function.attribute_proto.append(helper.make_attribute("setting", values[0]))
-        else:
-            function.attribute.append("setting")
-        for call, value in list(zip(calls, values, strict=False))[has_default:]:
-            call.attribute.append(helper.make_attribute("setting", value))
-        attribute.ClearField("f")
-        attribute.ref_attr_name = "setting"
+    _pass_an_attribute(g, function, calls)
     g.functions.append(function)
     g.domains[_DOMAIN] = 1
     run.replace(g, *calls)
+
+
+def _pass_an_attribute(g: Sketch, function: onnx.FunctionProto, calls: list[NodeProto]) -> None:
+    """A function with no number to set is given a LeakyRelu, if it can have one."""
+    floats = [(node, each) for node in function.node for each in node.attribute if each.type == each.FLOAT]
+    last = function.output[0]
+    if not floats and g.tensors[last].dtype == np.float32 and g.dice.flag():
+        function.output[0] = g.fresh("leaky")
+        function.node.append(helper.make_node("LeakyRelu", [last], function.output[:1], alpha=0.3))
+        floats = [(function.node[-1], function.node[-1].attribute[0])]
+    if not floats:
+        return
+    node, attribute = g.dice.choice(*floats)
+    values = [attribute.f, g.dice.choice(*choices(node.op_type, attribute.name, attribute.type), attribute.f)]
+    has_default = g.dice.flag()
+    if has_default:
+        function.attribute_proto.append(helper.make_attribute("setting", values[0]))
+    else:
+        function.attribute.append("setting")
+    for call, value in list(zip(calls, values, strict=False))[has_default:]:
+        call.attribute.append(helper.make_attribute("setting", value))
+    attribute.ClearField("f")
+    attribute.ref_attr_name = "setting"

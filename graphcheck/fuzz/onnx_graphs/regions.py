@@ -22,7 +22,7 @@ def quantize_from(g: Sketch, start: int) -> None:
     del g.nodes[start:]
     grids: dict[str, Grid] = {}
     for node, following in zip(nodes, [*nodes[1:], None], strict=True):
-        node, scales = copied(node), []
+        node, scales = copied(node), list[Any]()
         for place, name in enumerate(node.input[: None if node.op_type in _COMBINING else 1]):
             if name and g.tensors[name].dtype == FLOAT32:
                 operand, grid = _operand(g, node, place, grids, near(g, usual), scales)
@@ -50,7 +50,7 @@ def _operand(
         return y, grid
     values, has_weights = g.constants[x.name], node.op_type in _WEIGHTED
     if has_weights and place == 2 and len(scales) == 2 and np.size(scales[1]) in (1, values.size) and x.rank == 1:
-        scale = np.float32(scales[0] * scales[1] * g.dice.usually(1, 2, odds=6))[()]
+        scale = np.array(scales[0] * scales[1] * g.dice.usually(1, 2, odds=6), np.float32)
         grid = Grid(scale, np.zeros(np.shape(scale), np.int32), 0 if np.ndim(scale) else None)
         return dequantize(g, g.const(np.round(values / scale), np.int32), grid), grid
     if not has_weights:

@@ -1,7 +1,7 @@
 """What ONNX's schemas say of an op at an opset, and values for its attributes."""
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import onnx
@@ -71,7 +71,7 @@ class Signature(NamedTuple):
 def signature(op: str, opset: int) -> Signature | None:
     if not onnx.defs.has(op, opset) or (schema := onnx.defs.get_schema(op, opset)).deprecated:
         return None
-    attributes = {name: int(schema.attributes[name].type) for name in sorted(schema.attributes)}
+    attributes = {name: int(cast(int, schema.attributes[name].type)) for name in sorted(schema.attributes)}
     return Signature(schema, tuple((each.name, each.type_str) for each in schema.inputs), attributes)
 
 
@@ -91,7 +91,7 @@ def choices(op: str, name: str, kind: int) -> tuple[Any, ...]:
 
 
 def drawn_attributes(dice: Dice, op: str, kinds: dict[str, int], rank: int) -> dict[str, Any]:
-    """Each is as likely to be left out, since a rule that forgets a default is as common as one that forgets a value."""
+    """Each is left out half the time, since rules forget defaults as often as they forget values."""
     drawn: dict[str, Any] = {}
     for name, kind in kinds.items():
         pool = range(-rank, rank) if name == "axis" else choices(op, name, kind)

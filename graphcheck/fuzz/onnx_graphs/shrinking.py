@@ -94,8 +94,7 @@ def _fewer_details(g: Sketch) -> Iterator[_Change]:
             node.input.pop()
         g.nodes[place] = node
 
-    if g.declares_interiors:
-        yield partial(setattr, g, "declares_interiors", False)
+    yield from (partial(setattr, g, flag, False) for flag in ("declares_interiors", "names_nodes") if getattr(g, flag))
     yield from (partial(lambda name: g.inputs.remove(name), name) for name in g.inputs if name in g.constants)
     for place, node in enumerate(g.nodes):
         found = None if node.domain else signature(node.op_type, g.opset)

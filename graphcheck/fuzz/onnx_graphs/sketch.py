@@ -1,6 +1,7 @@
 """Adding ops to a draft by what they mean. The schema says how each is spelt at the opset, and what it gives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -56,6 +57,14 @@ class Sketch(Draft):
         sketch.load(model)
         return sketch
 
+    @contextmanager
+    def throwing(self, dice: Dice) -> Iterator[None]:
+        own, self.dice = self.dice, dice
+        try:
+            yield
+        finally:
+            self.dice = own
+
     def __getattr__(self, op: str) -> Callable[..., Tensor]:
         if not op[0].isupper():
             raise AttributeError(op)
@@ -80,9 +89,8 @@ class Sketch(Draft):
         attributes = drawn_attributes(self.dice, op, unnamed, first.rank) | named
         names = [self.fresh(op.lower()) for _ in range(count)]
         node = helper.make_node(op, [each.name if each else "" for each in operands], names)
-        for name, kind in found.attributes.items():
-            if attributes.get(name) is not None:
-                node.attribute.append(helper.make_attribute(name, attributes[name], attr_type=kind))  # type: ignore[arg-type]
+        for name in (name for name in found.attributes if attributes.get(name) is not None):
+            node.attribute.append(helper.make_attribute(name, attributes[name], attr_type=found.attributes[name]))
         types = self._inferred(found, node, [each for each in operands if each])
         results = []
         for name in names:
@@ -144,9 +152,9 @@ class Sketch(Draft):
     def image(self, low: int = 3, high: int = 5) -> Tensor:
         """A batch, channels, and axes that are long enough for a window."""
         offered = self.offered
-        if offered and all(isinstance(size, int) and size > 2 for size in offered.shape[2:]):
-            if low <= offered.rank <= high and offered.is_float and isinstance(offered.shape[1], int):
-                return self.operand(low, high, "f")
+        is_image = offered and offered.is_float and low <= offered.rank <= high
+        if offered and is_image and all(isinstance(size, int) and size > 1 for size in offered.shape[1:]):
+            return self.operand(low, high, "f")
         axes = min(max(self.dice.usually(4, 3, 3, 3, 5), low), high) - 2
         channels = self.dice.choice(2, 1, 3, 4, 2, 3, 4, 16 if axes == 2 else 1)
         sizes = [self.dice.size(3, 6 if axes < 3 else 4) for _ in range(axes)]
@@ -179,6 +187,7 @@ class Sketch(Draft):
         axis = self.dice.pick(max(x.rank, 1))
         along = [size if place == axis else 1 for place, size in enumerate(sizes)]
         wider = [2 if size == 1 else 1 for size in x.shape]
+        shapes: tuple[list[int], ...]
         shapes = [], sizes[-1:], [1], along[axis:], along, sizes, [1] * x.rank, [1] * (x.rank + 1), wider, [2, *along]
         other = self.dice.choice(*shapes[: 10 if x.rank < 5 else 7])
         return tuple(other if usual is None or self.dice.one_in(3) else usual)

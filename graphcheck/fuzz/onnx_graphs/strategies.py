@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from graphcheck.errors import GraphcheckError
 from graphcheck.fuzz.onnx_graphs.dice import Dice
 from graphcheck.fuzz.onnx_graphs.draft import Tensor
-from graphcheck.fuzz.onnx_graphs.models import EVERYTHING, THROWS, Scope, drawn_model, varied_model
+from graphcheck.fuzz.onnx_graphs.models import EVERYTHING, THROWS, Scope, draw, varied_model
 from graphcheck.ir import Array
 
 _BYTES = st.binary(min_size=THROWS, max_size=THROWS)
@@ -25,7 +25,8 @@ def models(
     scope = Scope(_among(opsets, EVERYTHING.opsets, "opsets"), _among(named, types, "dtypes"), free_sizes)
     if not isinstance(max_motifs, int) or max_motifs < 1:
         raise GraphcheckError(f"max_motifs must be a whole number of at least 1, not {max_motifs!r}")
-    return st.builds(partial(drawn_model, scope=scope), _BYTES, st.lists(_BYTES, min_size=1, max_size=max_motifs))
+    parts = st.lists(_BYTES, min_size=1, max_size=max_motifs)
+    return st.builds(draw, _BYTES, parts, st.just(scope)).map(lambda drawn: drawn.model)
 
 
 def _among(chosen: Collection[Any] | None, known: Collection[Any], what: str) -> list[Any]:

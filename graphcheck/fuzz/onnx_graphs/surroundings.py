@@ -121,9 +121,8 @@ def compute_an_input(g: Sketch) -> None:
 
 SURROUNDINGS: tuple[Edit, ...] = (
     *[fetch_interior, read_interior, add_twin, make_overridable] * 3,
-    *[share_constant, make_constant_nodes, into_branch, into_function] * 2,
+    *[share_constant, make_constant_nodes, into_branch, into_function, into_loop] * 2,
     make_input,
     forward_an_end,
     compute_an_input,
-    into_loop,
 )

@@ -9,7 +9,7 @@ from onnx import AttributeProto, NodeProto, helper, numpy_helper
 from graphcheck.fuzz.onnx_graphs.dice import Dice
 from graphcheck.fuzz.onnx_graphs.draft import INVALID, Size, copied
 from graphcheck.fuzz.onnx_graphs.schemas import choices, signature
-from graphcheck.fuzz.onnx_graphs.sketch import Sketch, Unsuitable, require
+from graphcheck.fuzz.onnx_graphs.sketch import Sketch, Unsuitable, fixed, require
 from graphcheck.ir import Array
 
 _KINDRED = (
@@ -22,6 +22,7 @@ _KINDRED = (
     ("Softmax", "LogSoftmax"),
     ("ArgMax", "ArgMin"),
     ("And", "Or", "Xor"),
+    ("Conv", "ConvTranspose"),
 )
 _TYPES = (np.float32, np.int32, np.int64, np.float16, np.float64)
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
@@ -58,16 +59,23 @@ def with_other_value(dice: Dice, value: Array) -> Array:
     elif value.dtype.kind in "iu":
         item, limits = int(value.flat[place]), np.iinfo(value.dtype)
         changed.flat[place] = min(max(dice.choice(item + 1, item - 1, 0, -1, 1, 2, -item), limits.min), limits.max)
+        if value.dtype == np.int64 and value.ndim == 1 and dice.one_in(4):  # Other axes or positions.
+            return np.array(sorted(dice.shuffled(range(4))[: dice.choice(value.size, 1, 2)]), np.int64)
     return changed[::-1].copy() if value.ndim == 1 and dice.one_in(4) else changed
 
 
+def _attribute_kinds(g: Sketch, node: NodeProto) -> dict[str, int]:
+    if not node.domain and (found := signature(node.op_type, g.opset)):
+        return found.attributes
+    defaults = (each for function in g.functions if function.name == node.op_type for each in function.attribute_proto)
+    return {each.name: each.type for each in (*defaults, *node.attribute)}
+
+
 def with_other_attribute(g: Sketch, node: NodeProto) -> NodeProto:
-    found = None if node.domain else signature(node.op_type, g.opset)
-    if found is None or not found.attributes or not node.input or node.input[0] not in g.tensors:
-        raise Unsuitable
+    require(node.input and node.input[0] in g.tensors)
     old = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     rank, options = g.tensors[node.input[0]].rank, {}
-    for name, kind in found.attributes.items():
+    for name, kind in _attribute_kinds(g, node).items():
         values: list[object] = list(choices(node.op_type, name, kind))
         if name == "axis":
             values = list(range(-rank, rank))
@@ -86,18 +94,27 @@ def with_other_attribute(g: Sketch, node: NodeProto) -> NodeProto:
     require(options)
     name = g.dice.choice(*options)
     changed, value = copied(node), g.dice.choice(*options[name])
-    del changed.attribute[:]
-    changed.attribute.extend(each for each in node.attribute if each.name != name)
+    _set_attributes(changed, [each for each in node.attribute if each.name != name])
     if value is not None:
         changed.attribute.append(helper.make_attribute(name, value))
     return changed
 
 
 def other_attribute(g: Sketch) -> None:
-    places = [place for place, node in enumerate(g.nodes) if (s := signature(node.op_type, g.opset)) and s.attributes]
-    require(places)
-    place = g.dice.choice(*places)
-    g.nodes[place] = with_other_attribute(g, g.nodes[place])
+    """Nodes that agreed in their attributes may go on agreeing, since rules often ask for that."""
+    nodes = [node for node in g.nodes if node.domain or ((s := signature(node.op_type, g.opset)) and s.attributes)]
+    require(nodes)
+    old = g.dice.choice(*nodes)
+    new, is_tied = with_other_attribute(g, old), g.dice.flag()
+    for place, node in enumerate(g.nodes):
+        if node is old or (is_tied and (node.op_type, node.attribute) == (old.op_type, old.attribute)):
+            g.nodes[place] = copied(node)
+            _set_attributes(g.nodes[place], list(new.attribute))
+
+
+def _set_attributes(node: NodeProto, attributes: list[AttributeProto]) -> None:
+    del node.attribute[:]
+    node.attribute.extend(attributes)
 
 
 def other_value(g: Sketch) -> None:
@@ -123,7 +140,9 @@ def other_broadcast(g: Sketch) -> None:
     ]
     require(pairs)
     name, other = g.dice.choice(*pairs)
-    g.set_constant(name, np.resize(g.constants[name], np.array(g.beside(other), int)))
+    value = np.resize(g.constants[name], np.array(g.beside(other), int))
+    uneven = g.dice.values(value.shape, value.dtype, 1, 3)
+    g.set_constant(name, np.asarray(value * uneven if g.dice.flag() else value))
 
 
 def other_op(g: Sketch) -> None:
@@ -133,9 +152,7 @@ def other_op(g: Sketch) -> None:
     node = g.nodes[place] = copied(node)
     node.op_type = g.dice.choice(*others)
     found = signature(node.op_type, g.opset)
-    kept = [each for each in node.attribute if found and each.name in found.attributes]
-    del node.attribute[:]
-    node.attribute.extend(kept)
+    _set_attributes(node, [each for each in node.attribute if found and each.name in found.attributes])
 
 
 def other_operands(g: Sketch) -> None:
@@ -185,10 +202,43 @@ def other_type(g: Sketch) -> None:
                 g.set_constant(name, np.asarray(value if dtype.kind == "f" else whole).astype(dtype))
 
 
+def other_codes(g: Sketch) -> None:
+    """A zero point changes its type, or a scale and its zero point get a value for each channel."""
+    nodes = [each for each in g.nodes if each.op_type.endswith("uantizeLinear") and len(each.input) == 3]
+    require(nodes)
+    node = g.dice.choice(*nodes)
+    x, scale, zero = node.input
+    require(x in g.tensors and scale in g.constants and zero in g.constants and not g.constants[scale].ndim)
+    if g.dice.flag():
+        other = np.uint8 if g.constants[zero].dtype == np.int8 else np.int8
+        g.set_constant(zero, np.asarray(g.constants[zero].astype(other)))
+        return
+    require(g.opset > 12 and g.tensors[x].rank)
+    axis = g.dice.axis(g.tensors[x].rank)
+    count = fixed([g.tensors[x].shape[axis]])
+    scales = g.const(g.constants[scale] * g.dice.values(count, np.float32, 0.5, 2))
+    operands = [x, scales.name, g.const(np.full(count, g.constants[zero])).name]
+    g.nodes[g.nodes.index(node)] = helper.make_node(node.op_type, operands, node.output, axis=axis)
+
+
 def other_opset(g: Sketch) -> None:
-    """The nodes stay as they are, so this holds only where they are spelt the same, whatever they then mean."""
+    """Each node is spelt as that opset has it, even where it then means something else."""
     require(not g.functions)
-    g.opset = g.dice.choice(11, 12, 13, 17, 18, 21, 23)
+    opset = g.dice.choice(*(each for each in (11, 12, 13, 17, 18, 21, 23) if each != g.opset))
+    for place, node in enumerate(g.nodes):
+        old, new = signature(node.op_type, g.opset), signature(node.op_type, opset)
+        if node.domain or not (old and new):
+            continue
+        was = {name: tensor for (name, _), tensor in zip(old.inputs, node.input, strict=False) if tensor}
+        given = {each.name: each for each in node.attribute}
+        node = g.nodes[place] = copied(node)
+        _set_attributes(node, [each for name, each in given.items() if name in new.attributes])
+        for name in (name for name in ("axes", "split") if name in given and name in dict(new.inputs)):
+            node.input.append(g.const(list(given[name].ints), np.int64).name)
+        for name in (name for name in ("axes", "split") if name in was and name in new.attributes):
+            require(was[name] in g.constants and g.constants[was[name]].size)
+            node.attribute.append(helper.make_attribute(name, g.constants[node.input.pop()].ravel().tolist()))
+    g.opset = opset
 
 
 def with_plain_constants(g: Sketch) -> None:
@@ -211,5 +261,6 @@ VARIATIONS = (
     *[other_broadcast, other_operands, other_size] * 2,
     other_op,
     other_type,
+    other_codes,
     other_opset,
 )

@@ -1,8 +1,9 @@
 """An ONNX model to try, and the inputs to try it on."""
 
+import itertools
 import zlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -25,8 +26,8 @@ _MOST_LANDMARKS = 4
 class OnnxExample:
     graph: onnx.ModelProto
     domain: Domain = None
-    parts: Sequence[bytes] = ()
-    """What its motifs were drawn from, if it was drawn."""
+    parts: Mapping[str, bytes] = field(default_factory=dict)
+    """For each tensor of a motif, what that was drawn from."""
 
     @property
     def ops(self) -> list[str]:
@@ -37,7 +38,7 @@ def _simpler(
     simplify: Callable[[onnx.ModelProto], Iterator[onnx.ModelProto]], example: OnnxExample
 ) -> Iterator[tuple[Hashable, OnnxExample]]:
     for model in simplify(example.graph):
-        yield model.SerializeToString(), replace(example, graph=model, parts=())
+        yield model.SerializeToString(), replace(example, graph=model, parts={})
 
 
 SHRINKS = [partial(_simpler, each) for each in SIMPLER]
@@ -75,22 +76,20 @@ def feeds_for(example: OnnxExample) -> list[Values]:
     names = sorted({size for each in inputs for size in each.shape if isinstance(size, str)})
     recipes = [*_RECIPES, *[_WIDE] * any(op.startswith("Cast") for op in example.ops)]
     recipes += [_UNEVEN] * 2 * (sum(each.shape.count(None) for each in inputs) > 1)
-    rng, all_feeds = np.random.default_rng(zlib.crc32(model.graph.name.encode())), []
+    all_feeds = list[Values]()
+    # Each input has its own, so that shrinking away one leaves the values of the others.
+    sources = {x.name: np.random.default_rng(zlib.crc32(x.name.encode())) for x in inputs}
     for turn, recipe in enumerate(recipes):
-        feeds, unnamed = {}, turn
-        for each in inputs:
-            shape = []
-            for size in each.shape:
-                unnamed += size is None
-                free = recipe.sizes[names.index(size) % 2 if isinstance(size, str) else 0]
-                shape.append(
-                    size if isinstance(size, int) else 1 if recipe is _UNEVEN and not size and unnamed % 2 else free
-                )
-            if each.name not in defaults:
-                feeds[each.name] = _values(rng, each, shape, recipe, turn, example)
-            elif recipe.overrides and each.dtype.kind in "fb":
-                default = numpy_helper.to_array(defaults[each.name])
-                feeds[each.name] = np.asarray(~default if each.dtype.kind == "b" else default * 1.5 + 0.25, each.dtype)
+        sizes = dict(zip(names, itertools.cycle(recipe.sizes), strict=False))
+        unnamed = itertools.cycle((1, 3)[:: (-1) ** turn] if recipe is _UNEVEN else recipe.sizes[:1])
+        feeds = {}
+        for x in inputs:
+            if x.name not in defaults:
+                shape = [size if isinstance(size, int) else sizes[size] if size else next(unnamed) for size in x.shape]
+                feeds[x.name] = _values(sources[x.name], x, shape, recipe, turn, example)
+            elif recipe.overrides and x.dtype.kind in "fb":
+                default = numpy_helper.to_array(defaults[x.name])
+                feeds[x.name] = np.asarray(~default if x.dtype.kind == "b" else default * 1.5 + 0.25, x.dtype)
         all_feeds.append(feeds)
     return all_feeds
 
@@ -108,7 +107,8 @@ def _values(
     elif example.domain:
         values = rng.uniform(*example.domain, shape)
     elif recipe.scale:
-        values = np.round(rng.normal(0, 1, shape), 2) * min(recipe.scale, 100 if x.dtype.itemsize == 2 else np.inf)
+        values = rng.normal(0, 100 if x.dtype.itemsize == 2 and recipe is _WIDE else recipe.scale, shape)
+        values = np.round(values, 5 if recipe.scale < 1 else 2)
     else:
         values = rng.choice(_landmarks(example.graph), shape)
     return np.asarray(values).astype(x.dtype)

@@ -1,4 +1,4 @@
-"""Choosing the next model. Half are new, and half are near those on which a rare pass fired."""
+"""Choosing the next model. Some are new, and the others are near those on which a rare pass fired."""
 
 import random
 from collections import Counter
@@ -7,15 +7,18 @@ from dataclasses import replace
 
 import onnx
 
-from graphcheck.fuzz.onnx_graphs.models import EVERYTHING, THROWS, Scope, drawn_model, varied_model
+from graphcheck.fuzz.onnx_graphs.models import EVERYTHING, THROWS, Scope, around, draw, varied_model
 from graphcheck.fuzz.onnx_trials.examples import OnnxExample
 from graphcheck.fuzz.outcomes import Outcome
 from graphcheck.fuzz.screen import Domain
 
 _KEPT = 16
-"""Examples for each pass."""
+"""Examples of each pass that were drawn, and as many that are variations."""
+_SELDOM, _FIRST_SMALL = 4, 20
 _CHOICE_OF_MOTIF = 3
 """The bytes of a part that say which motif it is, and whether it is quantized or constant."""
+
+_Pool = list[Outcome[OnnxExample]]
 
 
 class Steering:
@@ -29,34 +32,46 @@ class Steering:
         """With `like`, the new models are variations of it. `first` are tried before any other."""
         self._domain, self._like, self._scope = domain, like, scope
         self._first = [*first, *filter(None, [like])]
-        self._fired = Counter[str]()
-        self._tried = Counter[str]()
-        self._kept: dict[str, list[OnnxExample]] = {}
+        self._attention = Counter[str]()
+        """How often each pass has fired, or been aimed at."""
+        self._kept: dict[str, tuple[_Pool, _Pool]] = {}
+        self._new = self._changed = 0
+        self._is_new = self._is_varied = False
         self._random = random.Random(0)
 
     def draw(self, seed: bytes) -> OnnxExample:
+        self._is_new = self._is_varied = False
         if self._first:
             return OnnxExample(self._first.pop(0), self._domain)
-        self._random = dice = random.Random(seed + bytes(self._random.randbytes(4)))
-        if self._kept and dice.random() < 0.5:
+        self._random = dice = random.Random(seed + self._random.randbytes(4))
+        # A model that a rewrite leaves alone costs little, so one that seldom fires is shown more motifs at a time.
+        is_picky = self._changed * _SELDOM <= self._new - _FIRST_SMALL
+        count = dice.randint(6, 12) if is_picky else dice.choice((1, 2, 2, 3, 3))
+        if self._kept and dice.random() < (0.7 if is_picky else 0.5):
             names = list(self._kept)
-            (name,) = dice.choices(names, [1 / (self._fired[each] + self._tried[each]) for each in names])
-            self._tried[name] += 1
-            return self._near(dice.choice(self._kept[name]))
+            (name,) = dice.choices(names, [1 / self._attention[each] for each in names])
+            self._attention[name] += 1
+            drawn, varied = self._kept[name]
+            return self._near(dice.choice((varied if dice.random() < 0.25 else drawn) or drawn or varied), count)
         if self._like:
             return OnnxExample(varied_model(self._like, dice.randbytes(THROWS)), self._domain)
-        return self._drawn([dice.randbytes(THROWS) for _ in range(dice.choice((1, 2, 2, 3, 3)))])
+        self._new, self._is_new = self._new + 1, True
+        return self._drawn([dice.randbytes(THROWS) for _ in range(count)])
 
     def _drawn(self, parts: Sequence[bytes]) -> OnnxExample:
-        return OnnxExample(drawn_model(self._random.randbytes(THROWS), parts, self._scope), self._domain, parts)
+        model, origins = draw(self._random.randbytes(THROWS), parts, self._scope)
+        return OnnxExample(model, self._domain, origins)
 
-    def _near(self, example: OnnxExample) -> OnnxExample:
-        dice = self._random
-        if not example.parts or dice.random() < 0.4:
-            return replace(example, graph=varied_model(example.graph, dice.randbytes(THROWS)))
-        # One part alone shows which of them the pass fired on.
-        parts = dice.choice(([dice.choice(example.parts)], [dice.choice(example.parts)], example.parts))
-        return self._drawn([self._mutated(part, dice.choice((0.05, 0.15, 0.4, 1))) for part in parts])
+    def _near(self, outcome: Outcome[OnnxExample], count: int) -> OnnxExample:
+        """A variation of the place where it fired, or the same motif a few times with some other choices."""
+        dice, example = self._random, outcome.example
+        parts = [example.parts[name] for name in outcome.touched if name in example.parts]
+        if parts and dice.random() < 0.5:
+            part = dice.choice(parts)
+            return self._drawn([self._mutated(part, dice.choice((0.05, 0.15, 0.4, 1))) for _ in range(count // 2 or 1)])
+        self._is_varied = True
+        model = around(example.graph, outcome.touched) if dice.random() < 0.7 else None
+        return replace(example, graph=varied_model(model or example.graph, dice.randbytes(THROWS)))
 
     def _mutated(self, part: bytes, share: float) -> bytes:
         changed = (self._random.randrange(256) if self._random.random() < share else each for each in part)
@@ -64,10 +79,11 @@ class Steering:
 
     def observe(self, outcome: Outcome[OnnxExample]) -> None:
         """What is near a fault is mostly the same fault, so that is not kept."""
-        self._fired.update(outcome.fired)
+        self._attention.update(outcome.fired)
+        self._changed += self._is_new and bool(outcome.fired)
         for name in () if outcome.kind.is_fault else outcome.fired:
-            kept = self._kept.setdefault(name, [])
-            kept.append(outcome.example)
+            # Variations are kept apart, or those of the first example would soon crowd out all others.
+            kept = self._kept.setdefault(name, ([], []))[self._is_varied]
+            kept.append(outcome)
             if len(kept) > _KEPT:
-                larger = max(self._random.sample(range(len(kept)), 2), key=lambda at: len(kept[at].graph.graph.node))
-                del kept[larger]
+                del kept[max(self._random.sample(range(len(kept)), 2), key=lambda at: len(kept[at].example.ops))]

@@ -1,6 +1,5 @@
 """One rewrite on one ONNX model: whether it is at fault, and which of its passes."""
 
-from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -14,7 +13,7 @@ from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Values
 from graphcheck.engines.onnx_runtime import plain_reason
 from graphcheck.errors import LimitError, UnsupportedError
-from graphcheck.formats.onnx_reader import reads, subgraphs
+from graphcheck.formats.onnx_reader import reads
 from graphcheck.fuzz.onnx_graphs.draft import all_nodes
 from graphcheck.fuzz.onnx_trials.examples import OnnxExample, feeds_for
 from graphcheck.fuzz.onnx_trials.running import Runs, on_reference, on_runtime
@@ -99,7 +98,8 @@ class _Trial:
         if self._obstacle:
             return self._ended(Kind.REFUSED)
         after = onnx.ModelProto.FromString(made.content) if made.suffix == ".onnx" else None
-        changed = _changed_ops(self._example.graph, after) if after else ["the format"]
+        touched = _changed_nodes(self._example.graph, after) if after else {"": "the format"}
+        changed = tuple(sorted(set(touched.values())))
         try:
             with deadline.within(self._timeout):
                 outcome = self._judged(made, after, hasty) if after else self._by_the_checker(made, Options())
@@ -107,11 +107,11 @@ class _Trial:
             outcome = self._ended(Kind.INVALID, f"the result does not run: {error}")
         if outcome.kind in (Kind.HELD, Kind.INCONCLUSIVE) and not (changed if made.fired is None else made.fired):
             return self._ended(Kind.UNCHANGED)
-        fired = tuple(sorted(set(changed))) if made.fired is None else made.fired
-        kept = (made.suffix, made.content) if outcome.kind.is_fault else None
-        return replace(
-            outcome, fired=fired, made=kept, place=" ".join(sorted({*changed})) * (outcome.kind is Kind.WRONG)
-        )
+        outcome = replace(outcome, fired=changed if made.fired is None else made.fired, touched=tuple(touched))
+        if outcome.kind.is_fault:
+            place = " ".join(changed) if outcome.kind is Kind.WRONG else ""
+            return replace(outcome, made=(made.suffix, made.content), place=place)
+        return outcome
 
     def _judged(self, made: Made, after: onnx.ModelProto, hasty: bool) -> OnnxOutcome:
         before = self._example.graph
@@ -144,12 +144,19 @@ class _Trial:
         if hasty and any(look is Look.APART for look, *_ in suspects):
             return self._ended(Kind.WRONG)
         outcome = self._ended(Kind.HELD)
-        for _, feeds, output, expected, got in sorted(suspects, key=lambda each: -each[0])[:2]:
-            options = Options(list(feeds), data=Data.of(feeds), samples=1, search=0)
-            outcome = self._by_the_checker(made, options)
+        for look, feeds, output, expected, got in sorted(suspects, key=lambda each: -each[0])[:2]:
+            outcome = self._by_the_checker(made, Options(list(feeds), data=Data.of(feeds), samples=1, search=0))
+            if outcome.kind is Kind.WRONG and look is Look.UNSURE:
+                # A few elements give a poor measure of their own noise, so a slight difference has to show again.
+                again = self._by_the_checker(made, Options(list(feeds), ranges=self._ranges(feeds), search=0))
+                outcome = outcome if again.kind is Kind.WRONG else again
             if outcome.kind is Kind.WRONG:
                 return self._with_second_opinion(outcome, made, feeds, output, expected[output], got[output])
         return outcome
+
+    def _ranges(self, feeds: Values) -> dict[str, tuple[float, float]]:
+        domain = self._example.domain
+        return {name: domain for name, value in feeds.items() if domain and value.dtype.kind == "f"}
 
     def _failure_to_run(self, feeds: Values, error: str) -> OnnxOutcome:
         """ONNX Runtime runs some models that it should refuse, and a rewrite owes those nothing."""
@@ -212,7 +219,7 @@ def _problem(model: onnx.ModelProto) -> str:
     """What ONNX's checker says and ONNX Runtime overlooks, such as nodes out of order."""
     if any(node.domain not in ("", "ai.onnx") or not onnx.defs.has(node.op_type) for node in all_nodes(model)):
         return ""
-    defined = {"", *(each.name for each in (*model.graph.input, *model.graph.initializer))}
+    defined = {each.name for each in model.graph.input} | {each.name for each in model.graph.initializer}
     for node in model.graph.node:
         for name in (name for name in reads(node) if name not in defined):
             return f"a {node.op_type} reads {name!r} before any node gives it"
@@ -223,7 +230,7 @@ def _problem(model: onnx.ModelProto) -> str:
 def _interface_changes(before: onnx.ModelProto, after: onnx.ModelProto) -> Iterator[str]:
     outputs = [each.name for each in after.graph.output]
     yield from (f"the output {each.name!r} is gone" for each in before.graph.output if each.name not in outputs)
-    known = {each.name for each in (*before.graph.input, *after.graph.initializer)}
+    known = {each.name for each in before.graph.input} | {each.name for each in after.graph.initializer}
     yield from (f"there is a new input {each.name!r}" for each in after.graph.input if each.name not in known)
 
 
@@ -236,23 +243,19 @@ def _following(model: onnx.ModelProto) -> set[str]:
     return reached
 
 
-def _changed_ops(before: onnx.ModelProto, after: onnx.ModelProto) -> list[str]:
-    """Of the nodes that are no longer as they were or, if all are, of those that are new."""
+def _changed_nodes(before: onnx.ModelProto, after: onnx.ModelProto) -> dict[str, str]:
+    """The result and op of each node that is no longer as it was or, if all are, of each that is new."""
 
-    def outline(model: onnx.ModelProto) -> Counter[tuple[str, Hashable]]:
+    def outline(model: onnx.ModelProto) -> dict[Hashable, tuple[str, str]]:
         constants = {each.name: each.SerializeToString() for each in model.graph.initializer}
         local = {each.domain for each in model.functions}
-        return Counter(
-            (
-                "a function" if node.domain in local else node.op_type,
-                (
-                    tuple(constants.get(name, name) for name in node.input),
-                    tuple(node.output),
-                    frozenset(each.SerializeToString() for each in node.attribute if not any(subgraphs(node))),
-                ),
-            )
-            for node in all_nodes(model)
-        )
+        nodes: dict[Hashable, tuple[str, str]] = {}
+        for node in (node for node in model.graph.node if node.output):
+            operands = tuple(constants.get(name, name) for name in node.input)
+            key = node.op_type, operands, tuple(node.output), frozenset(a.SerializeToString() for a in node.attribute)
+            nodes[key] = node.output[0], "a function" if node.domain in local else node.op_type
+        return nodes
 
     old, new = outline(before), outline(after)
-    return [op for op, _ in (old - new) or (new - old)]
+    changed = [each for key, each in old.items() if key not in new] or [e for key, e in new.items() if key not in old]
+    return dict(changed or [("", "a function")] * (list(before.functions) != list(after.functions)))

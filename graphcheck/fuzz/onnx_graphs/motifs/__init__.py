@@ -5,6 +5,7 @@ Importing this package registers them.
 
 from graphcheck.fuzz.onnx_graphs.motifs import (  # noqa: F401
     arithmetic,
+    bodies,
     chains,
     formulas,
     layers,

@@ -7,11 +7,13 @@ from graphcheck.fuzz.onnx_graphs.motifs import moves
 from graphcheck.fuzz.onnx_graphs.motifs.pointwise import (
     COMPARISONS,
     binary,
+    cast_to,
     comparison,
     divisor,
     other_operand,
     positive,
     reduction,
+    sign,
 )
 from graphcheck.fuzz.onnx_graphs.registry import motif
 from graphcheck.fuzz.onnx_graphs.sketch import Sketch, fixed
@@ -72,6 +74,18 @@ def inverse_operand(g: Sketch) -> Tensor:
 
 
 @motif(2)
+def constant_expression(g: Sketch) -> Tensor:
+    """Folding it must round and wrap as the runtime does."""
+    x = _numbers(g)
+    left, op = g.weights(g.beside(x), x, -9, 9), g.dice.choice("Div", "Mod", "Div", "Pow", "Round", "Cast", "Mul")
+    if op in ("Round", "Cast"):
+        halves = g.const(g.dice.values(fixed(left.shape), np.int64, -7, 7) / 2, np.float32)
+        return g.Add(x, cast_to(g, g.Round(halves) if op == "Round" else cast_to(g, halves, np.int32), x.dtype))
+    right = g.const(g.dice.choice(2, 3), x.dtype) if op == "Pow" else divisor(g, left)
+    return g.Add(x, g.op(op, left, right, fmod=int(x.is_float or g.dice.flag())))
+
+
+@motif(2)
 def broadcast_operand(g: Sketch) -> Tensor:
     x = g.operand()
     wide = g.dice.choice(moves.expand, moves.expand, moves.tile)(g, x)
@@ -95,27 +109,29 @@ def logic(g: Sketch) -> Tensor:
     if way == 0:
         flags = g.const(np.full(fixed(g.beside(x)), g.dice.flag()))
     else:
-        flags = g.input(x.shape, bool) if way == 1 else comparison(g, x)
+        flags = g.input(x.shape, bool) if way == 1 else comparison(g, g.Neg(x) if way == 2 else x)
     for _ in range(g.dice.choice(1, 1, 0, 2)):
-        flags = g.dice.usually(lambda each: g.Not(each), lambda each: binary(g, each))(flags)
+        flags = g.dice.usually(sign, binary)(g, flags)
     if g.dice.one_in(3):
         return flags
     return g.Where(flags, *g.dice.shuffled([x, other_operand(g, x)]))
 
 
-@motif()
+@motif(2)
 def selected_extreme(g: Sketch) -> Tensor:
     """Max, Relu or LeakyRelu, written as a Where."""
     x = g.operand()
     edge = g.number(x, 0)
-    other = g.dice.choice(lambda: edge, lambda: g.Mul(x, g.number(x, 0.1, 2)), lambda: g.Neg(x))()
-    return g.Where(g.op(g.dice.choice(*COMPARISONS), x, edge), *g.dice.shuffled([x, other]))
+    other = g.Mul(x, g.number(x, 0.1, 2)) if g.dice.flag() else g.Neg(x) if g.dice.one_in(3) else edge
+    test = g.dice.choice(*COMPARISONS, "Greater")
+    sides = [other, x] if test.startswith("Less") else [x, other]
+    return g.Where(g.op(test, x, edge), *g.dice.usually(sides, sides[::-1]))
 
 
 @motif()
 def not_a_number(g: Sketch) -> Tensor:
     """As models guard a softmax over a row that is all masked."""
     x = g.operand(kinds="f")
-    y = g.dice.choice(lambda: g.Sqrt(x), lambda: g.Log(g.Relu(x)))()
-    flags = g.dice.choice(lambda: g.IsNaN(y), lambda: g.IsInf(y), lambda: g.Not(comparison(g, y)))()
+    y = g.Sqrt(x) if g.dice.flag() else g.Log(g.Relu(x))
+    flags = g.Not(comparison(g, y)) if g.dice.one_in(3) else g.op(g.dice.choice("IsNaN", "IsInf"), y)
     return g.Where(flags, x, 0) if g.dice.flag() else flags

@@ -4,7 +4,21 @@ import numpy as np
 
 from graphcheck.fuzz.onnx_graphs.draft import Tensor
 from graphcheck.fuzz.onnx_graphs.motifs import moves
-from graphcheck.fuzz.onnx_graphs.motifs.pointwise import binary, cast, cast_to, clip, copy, ranking, reduction
+from graphcheck.fuzz.onnx_graphs.motifs.layers import matmul, scaled, shifted
+from graphcheck.fuzz.onnx_graphs.motifs.pointwise import (
+    activation,
+    binary,
+    cast,
+    cast_to,
+    clip,
+    comparison,
+    copy,
+    ranking,
+    reduction,
+    selection,
+    sign,
+    softmax,
+)
 from graphcheck.fuzz.onnx_graphs.registry import STEPS, Step, motif
 from graphcheck.fuzz.onnx_graphs.sketch import Sketch, fixed, require
 
@@ -19,6 +33,48 @@ def any_step(g: Sketch, x: Tensor) -> Tensor:
 @motif(6)
 def single_op(g: Sketch) -> Tensor:
     return any_step(g, g.image() if g.dice.one_in(3) else g.operand(1))
+
+
+def _common_step(g: Sketch, x: Tensor) -> Tensor:
+    usual = scaled, shifted, activation, reduction, softmax, moves.transpose
+    return g.dice.choice(*usual, *usual, cast, sign, moves.reshape, moves.slice_, moves.gather, matmul)(g, x)
+
+
+@motif(10)
+def common_ops(g: Sketch) -> Tensor:
+    """Any neighbours may be what someone's rule swaps or merges."""
+    x = g.operand(2)
+    for _ in range(g.dice.size(3, 5)):
+        x = _common_step(g, x)
+    return g.dice.choice(comparison, comparison, selection, ranking)(g, x) if g.dice.one_in(3) else x
+
+
+@motif(2)
+def diamond(g: Sketch) -> Tensor:
+    x = g.operand(1)
+    y = g.dice.choice(scaled, scaled, shifted, sign, activation)(g, x)
+    return g.either_way(g.dice.choice("Max", "Add", "Mul", "Min", "Sub"), x, y)
+
+
+@motif(3)
+def same_on_both_sides(g: Sketch) -> Tensor:
+    a = g.operand(1)
+    b, dice = g.input(g.dice.usually(a.shape, g.beside(a)), a.dtype), g.dice
+    step = dice.choice(cast, cast, sign, scaled, activation, moves.transpose, moves.reshape, moves.slice_, reduction)
+    again = dice.split()
+    with g.throwing(again.copy()):
+        first = step(g, a)
+    with g.throwing(dice.usually(again, dice)):
+        second = step(g, b)
+    return g.op(g.dice.choice("Add", "Mul", "Less", "Equal", "Max", "Concat", "Sub"), first, second, axis=0)
+
+
+@motif(2)
+def reduced_twice(g: Sketch) -> Tensor:
+    x = g.operand(3, 4, g.dice.usually("fi", "i"))
+    op, keeps = g.dice.choice("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMean"), g.dice.choice(0, None)
+    y = g.op(op, x, axes=[g.dice.axis(x.rank)], keepdims=keeps)
+    return g.op(op, y, axes=g.dice.axes(y.rank), keepdims=g.dice.usually(keeps, 0, 1))
 
 
 @motif(7)

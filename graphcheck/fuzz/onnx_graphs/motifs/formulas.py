@@ -89,11 +89,11 @@ def gelu(g: Sketch) -> Tensor:
     return g.either_way("Mul", g.Mul(first, second), last)
 
 
-@motif(3)
+@motif(4)
 def gated(g: Sketch) -> Tensor:
     """SiLU, quick GELU, Mish, hard sigmoid and hard swish."""
     x = g.operand(kinds="f")
-    way = g.dice.pick(6)
+    way = g.dice.choice(0, 1, 2, 3, 4, 4, 5)
     if way < 2:
         gate = g.Sigmoid(g.either_way("Mul", x, g.number(x, 1.702, -1)) if way else x)
     elif way == 2:
@@ -110,7 +110,7 @@ def gated(g: Sketch) -> Tensor:
     return g.either_way("Mul", _again(g, x), gate)
 
 
-@motif()
+@motif(2)
 def written_out_ratio(g: Sketch) -> Tensor:
     """Softmax, or a division by the Euclidean norm."""
     x = g.operand(2, 3, "f")

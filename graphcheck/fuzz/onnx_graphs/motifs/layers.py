@@ -51,6 +51,10 @@ def scaled(g: Sketch, x: Tensor, usual: tuple[int, ...] = ()) -> Tensor:
     return g.Div(x, factor) if g.dice.one_in(3) else g.either_way("Mul", x, factor)
 
 
+def shifted(g: Sketch, x: Tensor) -> Tensor:
+    return g.either_way(g.dice.usually("Add", "Sub"), x, g.weights(g.beside(x), x))
+
+
 def biased(g: Sketch, x: Tensor) -> Tensor:
     usual = tuple(size for size in x.shape[-1:] if isinstance(size, int))
     return g.either_way(g.dice.usually("Add", "Sub", "Sum", odds=5), x, other_operand(g, x, usual))
@@ -63,7 +67,7 @@ def product_and_neighbours(g: Sketch) -> Tensor:
     leader = g.dice.choice(None, None, None, transpose, transpose, scaled, biased)
     x = (gemm if is_gemm else matmul)(g, leader(g, x) if leader else x)
     for _ in range(g.dice.choice(1, 1, 1, 2, 0 if leader else 3)):
-        x = g.dice.choice(biased, biased, biased, scaled, scaled, batch_norm, activation, transpose, matmul)(g, x)
+        x = g.dice.choice(*[biased, scaled, batch_norm] * 2, biased, activation, transpose, matmul)(g, x)
     return x
 
 

@@ -157,8 +157,8 @@ def padded(g: Sketch, x: Tensor, axes: list[int]) -> Tensor:
     amounts = g.dice.usually(amounts, [1] * len(amounts), [1] * len(amounts), [0] * len(amounts), odds=3)
     if mode == "reflect":
         amounts = [min(amount, extent(x, axis) - 1) for amount, axis in zip(amounts, axes * 2, strict=True)]
-    if mode in (None, "constant") and extent(x, axes[0]) > 1 and g.dice.one_in(8):
-        amounts[0] = -1
+    if mode in (None, "constant") and extent(x, axes[0]) > 1 and g.dice.one_in(6):
+        amounts[g.dice.choice(0, len(axes))] = -1
     value: Any = g.dice.usually(None, 0, 0, 1, -2, odds=2)
     if g.opset >= 18 and g.dice.one_in(4):
         return g.Pad(x, amounts, value, [g.dice.spelt(axis, x.rank) for axis in axes], mode=mode)

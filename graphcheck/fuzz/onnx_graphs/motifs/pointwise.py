@@ -38,7 +38,7 @@ def cast(g: Sketch, x: Tensor) -> Tensor:
 def activation(g: Sketch, x: Tensor) -> Tensor:
     if g.dice.one_in(5):
         return clip(g, x)
-    return g.op(g.dice.choice(*g.dice.usually(ACTIVATIONS, ("Relu",), _RARE_ACTIVATIONS, odds=2)), x)
+    return g.op(g.dice.choice(*g.dice.usually(("Relu",), ACTIVATIONS, ACTIVATIONS, _RARE_ACTIVATIONS, odds=2)), x)
 
 
 @step
@@ -86,8 +86,8 @@ def other_operand(g: Sketch, x: Tensor, usual: tuple[int, ...] | None = None) ->
 
 
 def divisor(g: Sketch, x: Tensor, usual: tuple[int, ...] | None = None) -> Tensor:
-    values = g.dice.values(fixed(g.beside(x, usual)), x.dtype, 0.5 if x.is_float else 1, 4)
-    return g.const(values * g.dice.usually(1, -1), x.dtype)
+    values = g.dice.values(fixed(g.beside(x, usual)), x.dtype, 0.1 if x.is_float else 1, 2 if x.is_float else 4)
+    return g.const(values * g.dice.usually(1, -1, odds=3), x.dtype)
 
 
 @step
@@ -117,8 +117,10 @@ def comparison(g: Sketch, x: Tensor) -> Tensor:
 
 @step
 def selection(g: Sketch, x: Tensor) -> Tensor:
-    flags = g.const(g.dice.values(fixed(g.beside(x)), bool))
-    condition = g.dice.choice(lambda: comparison(g, x), lambda: g.input(x.shape, bool), lambda: flags)()
+    if g.dice.flag():
+        condition = comparison(g, x)
+    else:
+        condition = g.input(x.shape, bool) if g.dice.flag() else g.const(g.dice.values(fixed(g.beside(x)), bool))
     return g.Where(condition, *g.dice.shuffled([x, other_operand(g, x)]))
 
 

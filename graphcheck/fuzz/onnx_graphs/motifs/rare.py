@@ -60,7 +60,7 @@ def by_value(g: Sketch) -> Tensor:
         axis = g.dice.axis(x.rank)
         return g.Compress(x, g.dice.values([extent(x, axis)], bool), axis=axis)
     if op == "OneHot":
-        return g.OneHot(x, 3, np.float32(g.dice.choice([0, 1], [-1, 2])), axis=g.dice.choice(None, 0, -2))
+        return g.OneHot(x, 3, g.dice.choice([0.0, 1.0], [-1.0, 2.0]), axis=g.dice.choice(None, 0, -2))
     if op == "Unique":
         return g.op(op, g.Floor(x), axis=None)
     return g.op(op, x) if op in ("NonZero", "BitwiseNot") else g.op(op, x, other_operand(g, x))

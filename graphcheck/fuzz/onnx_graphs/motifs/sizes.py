@@ -36,6 +36,10 @@ def _size_of(g: Sketch, x: Tensor, axis: int) -> Tensor:
 def computed_reshape(g: Sketch) -> Tensor:
     x = _sized(g)
     axes = g.dice.usually(list(range(x.rank)), g.dice.shuffled(range(x.rank)), odds=2)
+    if g.dice.one_in(4):
+        alike = list(x.shape)
+        other = g.input(g.dice.choice(alike, x.shape[1::-1] + x.shape[2:]), x.dtype, stands_alone=True)
+        return g.op("Reshape", x, g.Shape(other), shape=other.shape)
     source = x
     if g.dice.one_in(4):  # Another tensor of as many elements gives the sizes.
         source = g.input(x.shape[::-1], x.dtype, stands_alone=True)

@@ -31,13 +31,20 @@ def window(g: Sketch, x: Tensor, *, dilates: bool = True) -> dict[str, Any]:
     return attributes
 
 
+def _last_size(x: Tensor, window: dict[str, Any]) -> int:
+    """About that of the result. With as many channels, a constant for each can be mistaken for one along a row."""
+    (size,), kernel = fixed(x.shape[-1:]), window["kernel_shape"]
+    padding = sum(window.get("pads", ())[len(kernel) - 1 :: len(kernel)])
+    reach = 1 if window.get("auto_pad", "").startswith("SAME") else kernel[-1] - padding
+    return int((size - reach) // window.get("strides", [1])[-1] + 1)
+
+
 @step
 def convolution(g: Sketch, x: Tensor) -> Tensor:
     attributes = window(g, x)
     (channels,) = fixed(x.shape[1:2])
     groups = g.dice.usually(1, channels, 2 - channels % 2, odds=3)
-    width = g.dice.choice(channels, groups, 2 * groups, x.shape[-1] if groups == 1 else channels)
-    assert isinstance(width, int)
+    width = g.dice.choice(channels, groups, 2 * groups, *[_last_size(x, attributes) if groups == 1 else channels] * 2)
     kernel, is_transposed = attributes["kernel_shape"], g.dice.one_in(4)
     shape = (channels, width // groups, *kernel) if is_transposed else (width, channels // groups, *kernel)
     attributes |= {"group": groups if groups > 1 else None, "kernel_shape": g.dice.choice(kernel, None)}
@@ -78,10 +85,10 @@ def resize(g: Sketch, x: Tensor) -> Tensor:
     mode = g.dice.choice("nearest", "linear", None, "cubic")
     rest = {"mode": mode} | ({} if mode == "cubic" else {"exclude_outside": None, "antialias": None})
     if g.opset >= 18 and g.dice.one_in(3):
-        return g.Resize(x, None, np.float32(scales), axes=[2, 3], **rest)
+        return g.Resize(x, None, np.array(scales, np.float32), axes=[2, 3], **rest)
     if x.is_fixed and g.dice.one_in(3):
         return g.Resize(x, nothing, nothing, [*x.shape[:2], *map(int, np.multiply(sizes, scales))], **rest)
-    return g.Resize(x, nothing, np.float32([1, 1, *scales]), **rest)
+    return g.Resize(x, nothing, np.array([1, 1, *scales], np.float32), **rest)
 
 
 @step
@@ -95,6 +102,8 @@ def batch_norm(g: Sketch, x: Tensor) -> Tensor:
 def by_channel(g: Sketch, x: Tensor) -> Tensor:
     """A scale or an offset, mostly with one value for each channel."""
     shape = (*[1] * g.dice.flag(), *fixed(x.shape[1:2]), *[1] * (x.rank - 2))
+    if x.shape[1] == x.shape[-1] and g.dice.flag():
+        shape = tuple(fixed(x.shape[-1:]))
     op = g.dice.choice("Mul", "Add", "Mul", "Add", "Sub", "Div")
     return g.Div(x, divisor(g, x, shape)) if op == "Div" else g.either_way(op, x, other_operand(g, x, shape))
 

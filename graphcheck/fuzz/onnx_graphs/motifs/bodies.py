@@ -1,0 +1,19 @@
+"""A few ops in a loop, a branch or a function, which optimisers inline, fold or hoist out of."""
+
+from graphcheck.fuzz.onnx_graphs.draft import Tensor
+from graphcheck.fuzz.onnx_graphs.enclosing import into_branch, into_function, into_loop, run_of
+from graphcheck.fuzz.onnx_graphs.motifs.pointwise import activation, binary, sign
+from graphcheck.fuzz.onnx_graphs.registry import motif
+from graphcheck.fuzz.onnx_graphs.sketch import Sketch
+
+
+@motif(4)
+def enclosed(g: Sketch) -> Tensor:
+    x = g.operand(1, 3, "f")
+    start, y = len(g.nodes), x
+    for _ in range(g.dice.size(1, 2)):
+        y = g.dice.choice(activation, sign, binary)(g, y)
+    if g.dice.flag():
+        y = g.either_way(g.dice.choice("Add", "Mul"), y, sign(g, g.input(y.shape[-1:], y.dtype)))
+    g.dice.choice(into_loop, into_branch, into_function)(g, run_of(g, start, len(g.nodes), [*g.outputs, y.name]))
+    return y
