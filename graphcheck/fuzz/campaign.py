@@ -123,8 +123,7 @@ class _Search(Generic[E]):
         if self._observe:
             self._observe(outcome)
         if not outcome.kind.is_fault and outcome.kind is not Kind.HELD and outcome.reason:
-            is_declined = outcome.kind in (Kind.UNCHANGED, Kind.REFUSED)
-            (self.campaign.declines if is_declined else self.campaign.doubts)[outcome.reason] += 1
+            (self.campaign.declines if outcome.kind.is_idle else self.campaign.doubts)[outcome.reason] += 1
         if outcome.kind.is_fault:
             self._faults.setdefault(outcome.symptom, []).append(outcome)
             if not self._effort.keep_going:

@@ -33,6 +33,7 @@ class Kind(enum.StrEnum):
     UNCHANGED = "unchanged"
     INCONCLUSIVE = "inconclusive"
     REFUSED = "refusal"
+    UNRUNNABLE = "example does not run"
     RUNTIMES = "the runtimes disagree"
     WRONG = "wrong result"
     CRASH = "crash"
@@ -46,7 +47,12 @@ class Kind(enum.StrEnum):
 
     @property
     def is_fault(self) -> bool:
-        return self not in (Kind.HELD, Kind.UNCHANGED, Kind.INCONCLUSIVE, Kind.REFUSED, Kind.RUNTIMES)
+        return not self.is_idle and self not in (Kind.HELD, Kind.INCONCLUSIVE, Kind.RUNTIMES)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether there was no rewritten model to judge."""
+        return self in (Kind.UNCHANGED, Kind.REFUSED, Kind.UNRUNNABLE)
 
 
 @record
@@ -117,7 +123,7 @@ class Campaign:
 
     @property
     def fired(self) -> int:
-        return self.examples - self.kinds[Kind.UNCHANGED] - self.kinds[Kind.REFUSED]
+        return sum(count for kind, count in self.kinds.items() if not kind.is_idle)
 
     @property
     def passed(self) -> bool:

@@ -73,7 +73,7 @@ class _Trial:
 
     def _ended(self, kind: Kind, reason: str = "") -> OnnxOutcome:
         if kind is not Kind.UNCHANGED and self._obstacle:
-            return Outcome(Kind.REFUSED, self._example, self._obstacle)
+            return Outcome(Kind.UNRUNNABLE, self._example, self._obstacle)
         return Outcome(kind, self._example, reason)
 
     def causes(self, fault: OnnxOutcome) -> Iterator[str]:
@@ -96,7 +96,7 @@ class _Trial:
         if made.content == self._content:
             return self._ended(Kind.UNCHANGED)
         if self._obstacle:
-            return self._ended(Kind.REFUSED)
+            return self._ended(Kind.UNRUNNABLE)
         after = onnx.ModelProto.FromString(made.content) if made.suffix == ".onnx" else None
         touched = _changed_nodes(self._example.graph, after) if after else {"": "the format"}
         changed = tuple(sorted(set(touched.values())))
@@ -176,7 +176,7 @@ class _Trial:
         self, fault: OnnxOutcome, made: Made, feeds: Values, output: str, expected: np.ndarray, got: np.ndarray
     ) -> OnnxOutcome:
         shown = f"{output} was {_listed(expected)}, and is now {_listed(got)}"
-        fault = replace(fault, witness=feeds)
+        fault = replace(fault, reason=fault.reason.partition(", on sample")[0], witness=feeds)
         truth, its_after = (_output(on_reference(each, [feeds]), output) for each in (self._content, made.content))
         if truth is None:
             return replace(fault, remarks=(shown, "not confirmed: onnx.reference cannot run the example"))
