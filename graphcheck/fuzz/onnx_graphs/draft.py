@@ -10,7 +10,7 @@ from onnx import NodeProto, helper, numpy_helper
 from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError
 
-from graphcheck.formats.onnx_reader import nested_nodes, reads, subgraphs
+from graphcheck.formats.onnx_reader import OnnxFile, nested_nodes, reads, subgraphs
 from graphcheck.ir import Array
 
 Size = int | str | None
@@ -225,6 +225,10 @@ def _keeps_carried_types(graph: onnx.GraphProto) -> bool:
                 return False
     bodies = (body for node in nested_nodes(graph.node) for body in subgraphs(node))
     return all(output.type.WhichOneof("value") for body in bodies for output in body.output)
+
+
+def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    return OnnxFile(model, "the example", 0, {}).inlined if model.functions else model
 
 
 def opset_of(model: onnx.ModelProto) -> int:

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 import onnx
-import onnx.inliner
 from onnx import helper, numpy_helper
 
+from graphcheck.errors import GraphcheckError
 from graphcheck.formats.onnx_reader import reads, subgraphs
 from graphcheck.fuzz.onnx_graphs.dice import Dice
-from graphcheck.fuzz.onnx_graphs.draft import INVALID, Tensor, copied
+from graphcheck.fuzz.onnx_graphs.draft import INVALID, Tensor, copied, inlined
 from graphcheck.fuzz.onnx_graphs.schemas import signature
 from graphcheck.fuzz.onnx_graphs.sketch import Sketch
 from graphcheck.fuzz.onnx_graphs.variation import resize_everywhere, with_plain_constants
@@ -24,7 +24,7 @@ def _models(changes: _Changes, model: onnx.ModelProto) -> Iterator[onnx.ModelPro
     g = Sketch.of(model, Dice(b"\0"))
     for change in changes(g):
         state = g.state()
-        with suppress(KeyError, RuntimeError, *INVALID):
+        with suppress(KeyError, GraphcheckError, *INVALID):
             change()
             g.outputs = list(dict.fromkeys(g.outputs))
             if (simpler := g.rebuilt()) and simpler.graph.node:
@@ -67,7 +67,7 @@ def _fewer_nodes(g: Sketch) -> Iterator[_Change]:
 
 def _fewer_bodies(g: Sketch) -> Iterator[_Change]:
     def inline_functions() -> None:
-        g.load(onnx.inliner.inline_local_functions(g.build()))
+        g.load(inlined(g.build()))
 
     def take_branch(place: int, body: onnx.GraphProto) -> None:
         names = {end.name: name for end, name in zip(body.output, g.nodes[place].output, strict=True)}

@@ -170,9 +170,12 @@ def other_operands(g: Sketch) -> None:
 
 
 def other_size(g: Sketch) -> None:
-    """One size changes wherever it stands, or one size of an input is made free."""
+    """An input broadcasts, or one size changes in it or wherever it stands, or is made free."""
     inputs = [g.tensors[name] for name in g.inputs if name not in g.constants and name in g.tensors]
     require(inputs and (x := g.dice.choice(*inputs)).rank)
+    if len(g.inputs) + len(g.constants) > 1 and g.dice.one_in(3):
+        g.tensors[x.name] = x._replace(shape=g.beside(x))
+        return
     axis = g.dice.pick(x.rank)
     old = x.shape[axis]
     new: Size = g.dice.choice(1, 2, 3, "N", None)

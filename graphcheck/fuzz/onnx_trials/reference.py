@@ -2,18 +2,37 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
-from onnx.reference import ReferenceEvaluator
+import onnx.version_converter
 
 from graphcheck.engines.model import Values
+from graphcheck.fuzz.onnx_graphs.draft import INVALID, all_nodes, inlined, opset_of
+
+_FIRST_RELIABLE_OPSET = 19
+"""It gives an earlier Softmax, BatchNormalization or RoiAlign its later meaning, and has no DequantizeLinear."""
+_UNRELIABLE = frozenset({"ConvTranspose", "MaxPool", "LSTM", "GRU", "RNN"})
+"""It is wrong about groups, padding or `clip` in these."""
+_FLATTENING, _LAST_FLATTENING_OPSET = frozenset({"Softmax", "LogSoftmax", "Hardmax"}), 12
+"""The version converter does not always keep what these meant."""
+
+
+def is_reliable_on(model: onnx.ModelProto) -> bool:
+    doubtful = _UNRELIABLE | _FLATTENING if opset_of(model) <= _LAST_FLATTENING_OPSET else _UNRELIABLE
+    return doubtful.isdisjoint(node.op_type for node in all_nodes(model))
 
 
 def evaluator(model: onnx.ModelProto) -> Callable[[list[str], Values], list[Any]]:
-    reference = ReferenceEvaluator(onnx.inliner.inline_local_functions(model) if model.functions else model)
+    from onnx.reference import ReferenceEvaluator
+
+    model = inlined(model)
+    if opset_of(model) < _FIRST_RELIABLE_OPSET:
+        with suppress(RuntimeError, onnx.version_converter.ConvertError, *INVALID):
+            model = onnx.version_converter.convert_version(model, _FIRST_RELIABLE_OPSET)
+    reference = ReferenceEvaluator(model)
 
     def run(outputs: list[str], feeds: Values) -> list[Any]:
         with warnings.catch_warnings(action="ignore"):

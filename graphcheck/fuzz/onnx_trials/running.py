@@ -7,6 +7,7 @@ import onnx
 
 from graphcheck.engines import runtime_calls, worker
 from graphcheck.engines.model import Values
+from graphcheck.fuzz.onnx_trials.reference import evaluator
 
 _LACKS = ("NOT_IMPLEMENTED", "is not a registered function/op", "Unsupported model IR", "under development")
 
@@ -46,8 +47,6 @@ def _on_runtime(content: bytes, all_feeds: Sequence[Values]) -> list[Values | st
 
 
 def _on_reference(content: bytes, all_feeds: Sequence[Values]) -> list[Values | str]:
-    from graphcheck.fuzz.onnx_trials.reference import evaluator
-
     model = onnx.ModelProto.FromString(content)
     ends = {each.name for each in model.graph.input}, [each.name for each in model.graph.output]
     return _on_each(evaluator(model), *ends, all_feeds)

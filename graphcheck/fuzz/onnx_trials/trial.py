@@ -16,6 +16,7 @@ from graphcheck.errors import LimitError, UnsupportedError
 from graphcheck.formats.onnx_reader import reads
 from graphcheck.fuzz.onnx_graphs.draft import all_nodes
 from graphcheck.fuzz.onnx_trials.examples import OnnxExample, feeds_for
+from graphcheck.fuzz.onnx_trials.reference import is_reliable_on
 from graphcheck.fuzz.onnx_trials.running import Runs, on_reference, on_runtime
 from graphcheck.fuzz.onnx_trials.targets import Made, NotAModel, Target
 from graphcheck.fuzz.onnx_trials.text import listed
@@ -151,7 +152,7 @@ class _Trial:
                 again = self._by_the_checker(made, Options(list(feeds), ranges=self._ranges(feeds), search=0))
                 outcome = outcome if again.kind is Kind.WRONG else again
             if outcome.kind is Kind.WRONG:
-                return self._with_second_opinion(outcome, made, feeds, output, expected[output], got[output])
+                return self._with_second_opinion(outcome, after, feeds, output, expected[output], got[output])
         return outcome
 
     def _ranges(self, feeds: Values) -> dict[str, tuple[float, float]]:
@@ -159,9 +160,9 @@ class _Trial:
         return {name: domain for name, value in feeds.items() if domain and value.dtype.kind == "f"}
 
     def _failure_to_run(self, feeds: Values, error: str) -> OnnxOutcome:
-        """ONNX Runtime runs some models that it should refuse, and a rewrite owes those nothing."""
-        reference = on_reference(self._content, [feeds])
-        if any(isinstance(each, str) for each in reference.results):
+        """ONNX Runtime takes some inputs that it should refuse, and a rewrite owes those nothing."""
+        refused = [isinstance(each, str) for each in on_reference(self._content, [feeds, *self._feeds]).results]
+        if refused and refused[0] and not all(refused):
             return self._ended(Kind.RUNTIMES, "onnx.reference refuses an input that ONNX Runtime takes")
         return replace(self._ended(Kind.INVALID, f"the result does not run: {plain_reason(error)}"), witness=feeds)
 
@@ -173,23 +174,31 @@ class _Trial:
             return self._ended(Kind.INCONCLUSIVE, described(error))
 
     def _with_second_opinion(
-        self, fault: OnnxOutcome, made: Made, feeds: Values, output: str, expected: np.ndarray, got: np.ndarray
+        self,
+        fault: OnnxOutcome,
+        after: onnx.ModelProto,
+        feeds: Values,
+        output: str,
+        expected: np.ndarray,
+        got: np.ndarray,
     ) -> OnnxOutcome:
         shown = f"{output} was {_listed(expected)}, and is now {_listed(got)}"
         fault = replace(fault, reason=fault.reason.partition(", on sample")[0], witness=feeds)
-        truth, its_after = (_output(on_reference(each, [feeds]), output) for each in (self._content, made.content))
+        models = self._content, after.SerializeToString()
+        truth, its_after = (_output(on_reference(each, [feeds]), output) for each in models)
         if truth is None:
             return replace(fault, remarks=(shown, "not confirmed: onnx.reference cannot run the example"))
         if _is_nearer(truth, expected, got) and (its_after is None or not _is_nearer(its_after, truth, got)):
             return replace(fault, remarks=(shown, "confirmed: onnx.reference gives the first"))
         if its_after is not None and look_at(truth, its_after) is not Look.ALIKE:
             return replace(fault, remarks=(shown, f"onnx.reference gives {_listed(truth)}, and {_listed(its_after)}"))
-        if its_after is None and not _is_nearer(truth, got, expected):
+        is_overruled = its_after is not None or _is_nearer(truth, got, expected)
+        if not (is_overruled and all(map(is_reliable_on, (self._example.graph, after)))):
             return replace(fault, remarks=(shown, f"not confirmed: onnx.reference gives {_listed(truth)}"))
         remarks = (shown, f"onnx.reference gives {_listed(truth)}, so ONNX Runtime is wrong with its optimisers off")
         if self._target.is_the_runtime:
             return replace(fault, blamed=KERNEL, remarks=remarks)
-        return self._ended(Kind.RUNTIMES, "the models differ on ONNX Runtime, but not on onnx.reference")
+        return self._ended(Kind.RUNTIMES, f"{output!r} differs on ONNX Runtime, but not on onnx.reference")
 
 
 def _output(runs: Runs, name: str) -> np.ndarray | None:

@@ -81,8 +81,10 @@ def reduced_twice(g: Sketch) -> Tensor:
 def same_op_again(g: Sketch) -> Tensor:
     steps = (*_MOVES[:3], *_MOVES[:6], *_RESHAPES[:3], moves.reshape, reduction)
     step, x = g.dice.choice(*steps), g.operand(1)
+    repeated = g.dice.split() if g.dice.one_in(4) else None
     for _ in range(g.dice.usually(2, 3, 1, odds=3)):
-        x = step(g, x)
+        with g.throwing(repeated.copy() if repeated else g.dice):
+            x = step(g, x)
     return x
 
 
