@@ -103,10 +103,13 @@ class Glance:
     def __init__(self, outputs: Sequence[str], *, has_inputs: bool, exact: bool = False) -> None:
         self._ledger, self._exact = Ledger(outputs, has_inputs=has_inputs), exact
 
-    def add(self, feeds: Values, expected: Values, got: Values) -> dict[str, Look]:
+    def add(self, feeds: Values, expected: Values, got: Values, noise: Values | None = None) -> dict[str, Look]:
+        """`noise` is how far rounding is known to move each output."""
         index = len(self._ledger.samples)
         self._ledger.owe(index, Debt("", "", main=True))
-        looks = {name: look_at(value, got[name], self._exact) for name, value in expected.items()}
+        looks = {
+            name: look_at(value, got[name], self._exact, (noise or {}).get(name)) for name, value in expected.items()
+        }
         for name, look in looks.items():
             self._ledger.enter([Entry(name, index, Outcome.AGREED if look is Look.ALIKE else Outcome.UNJUDGED)])
             self._ledger.accounts[name].note(index, feeds, [as_numbers(expected[name])])
@@ -129,7 +132,7 @@ def _follows_values(model: GraphModel) -> bool:
 
 
 @np.errstate(all="ignore")
-def look_at(expected: Array, got: Array, exact: bool = False) -> Look:
+def look_at(expected: Array, got: Array, exact: bool = False, noise: Array | None = None) -> Look:
     if (expected.shape, expected.dtype) != (got.shape, got.dtype):
         return Look.APART
     is_float = expected.dtype.kind == "f"
@@ -139,6 +142,9 @@ def look_at(expected: Array, got: Array, exact: bool = False) -> Look:
         return Look.APART
     is_same = (expected == got) | (np.isnan(expected) & np.isnan(got))
     error = np.where(is_same, 0, np.abs(got.astype(np.float64) - expected))
-    if (error <= Scale.of(expected).tolerance(unit_roundoff(expected.dtype), expected.dtype)).all():
+    tolerance = Scale.of(expected).tolerance(unit_roundoff(expected.dtype), expected.dtype)
+    if noise is not None and noise.shape == expected.shape:
+        tolerance = tolerance + np.minimum(noise, _GROSS * largest(finite(expected)))
+    if (error <= tolerance).all():
         return Look.ALIKE
     return Look.APART if (error > _GROSS * largest(finite(expected))).any() else Look.UNSURE

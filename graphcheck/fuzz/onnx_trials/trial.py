@@ -1,8 +1,9 @@
 """One rewrite on one ONNX model: whether it is at fault, and which of its passes."""
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -16,6 +17,7 @@ from graphcheck.errors import LimitError, UnsupportedError
 from graphcheck.formats.onnx_reader import reads
 from graphcheck.fuzz.onnx_graphs.draft import all_nodes
 from graphcheck.fuzz.onnx_trials.examples import OnnxExample, feeds_for
+from graphcheck.fuzz.onnx_trials.noise import rounding_noise
 from graphcheck.fuzz.onnx_trials.reference import is_reliable_on
 from graphcheck.fuzz.onnx_trials.running import Runs, on_reference, on_runtime
 from graphcheck.fuzz.onnx_trials.targets import Made, NotAModel, Target
@@ -24,6 +26,7 @@ from graphcheck.fuzz.outcomes import Kind, Outcome
 from graphcheck.fuzz.properties import described
 from graphcheck.fuzz.screen import Glance, Look, look_at
 from graphcheck.fuzz.tools import Crash
+from graphcheck.ir import Array
 from graphcheck.records import record
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Options
@@ -33,6 +36,21 @@ OnnxOutcome = Outcome[OnnxExample]
 KERNEL = "a kernel"
 """Is to blame where ONNX Runtime is wrong with its optimisers off."""
 _SHOWN_ELEMENTS = 12
+_SAMPLES = 6
+
+
+class _Sample(NamedTuple):
+    feeds: Values
+    expected: Values
+    got: Values
+
+
+class _Suspect(NamedTuple):
+    look: Look
+    feeds: Values
+    output: str
+    expected: Array
+    got: Array
 
 
 @record
@@ -126,8 +144,7 @@ class _Trial:
         if problem := runs.refusal or _problem(after):
             return self._ended(Kind.INVALID, f"the result does not load: {plain_reason(problem)}")
         defaults = {each.name for each in before.graph.initializer}
-        glance = Glance([each.name for each in before.graph.output], has_inputs=any(self._feeds))
-        suspects = []
+        samples = []
         for feeds, expected, got in zip(self._feeds, self._before.results, runs.results, strict=True):
             # A rewrite may fix an input at its default, if it then no longer offers it.
             if isinstance(expected, str) or not taken >= defaults.intersection(feeds):
@@ -136,24 +153,41 @@ class _Trial:
                 return self._failure_to_run(feeds, got)
             if not all(isinstance(each, np.ndarray) for each in (*expected.values(), *got.values())):
                 return self._by_the_checker(made, Options())
-            look, output = max((look, name) for name, look in glance.add(feeds, expected, got).items())
-            if look is not Look.ALIKE:
-                suspects.append((look, feeds, output, expected, got))
+            samples.append(_Sample(feeds, expected, got))
+        glance, suspects = self._glance(samples, [{}] * len(samples))
+        if suspects and not (hasty and suspects[0].look is Look.APART):
+            glance, suspects = self._glance(samples, rounding_noise(before, [each.feeds for each in samples]))
         if not suspects:
             is_earned = glance.is_earned(_following(before).__contains__)
-            return self._ended(*((Kind.HELD,) if is_earned else (Kind.INCONCLUSIVE, "an output does not vary")))
-        if hasty and any(look is Look.APART for look, *_ in suspects):
+            return self._ended(Kind.HELD) if is_earned else self._ended(Kind.INCONCLUSIVE, "an output does not vary")
+        if hasty and (suspects[0].look is Look.APART or not _is_coarse(before)):
             return self._ended(Kind.WRONG)
         outcome = self._ended(Kind.HELD)
-        for look, feeds, output, expected, got in sorted(suspects, key=lambda each: -each[0])[:2]:
-            outcome = self._by_the_checker(made, Options(list(feeds), data=Data.of(feeds), samples=1, search=0))
-            if outcome.kind is Kind.WRONG and look is Look.UNSURE:
-                # A few elements give a poor measure of their own noise, so a slight difference has to show again.
-                again = self._by_the_checker(made, Options(list(feeds), ranges=self._ranges(feeds), search=0))
-                outcome = outcome if again.kind is Kind.WRONG else again
-            if outcome.kind is Kind.WRONG:
-                return self._with_second_opinion(outcome, after, feeds, output, expected[output], got[output])
+        for suspect in suspects:
+            if (latest := self._examined(made, suspect)).kind is Kind.WRONG:
+                return self._with_second_opinion(latest, after, suspect)
+            outcome = outcome if latest.kind is Kind.HELD else latest
         return outcome
+
+    def _glance(self, samples: Sequence[_Sample], noises: Sequence[Values]) -> tuple[Glance, list[_Suspect]]:
+        """With it come two samples of each output that it does not clear, the grossest first."""
+        glance = Glance([each.name for each in self._example.graph.graph.output], has_inputs=any(self._feeds))
+        suspects: dict[str, list[_Suspect]] = {}
+        for (feeds, expected, got), noise in zip(samples, noises, strict=True):
+            for name, look in glance.add(feeds, expected, got, noise).items():
+                if look is not Look.ALIKE:
+                    suspects.setdefault(name, []).append(_Suspect(look, feeds, name, expected[name], got[name]))
+        worst = (each for found in suspects.values() for each in sorted(found, key=lambda each: -each.look)[:2])
+        return glance, sorted(worst, key=lambda each: -each.look)
+
+    def _examined(self, made: Made, suspect: _Suspect) -> OnnxOutcome:
+        options = Options(list(suspect.feeds), [suspect.output], search=0)
+        outcome = self._by_the_checker(made, replace(options, data=Data.of(suspect.feeds), samples=1))
+        if outcome.kind is not Kind.WRONG or suspect.look is Look.APART:
+            return outcome
+        # A few elements give a poor measure of their own noise, so a slight difference has to show again.
+        again = self._by_the_checker(made, replace(options, ranges=self._ranges(suspect.feeds), samples=_SAMPLES))
+        return outcome if again.kind is Kind.WRONG else again
 
     def _ranges(self, feeds: Values) -> dict[str, tuple[float, float]]:
         domain = self._example.domain
@@ -173,15 +207,8 @@ class _Trial:
         except Exception as error:  # One graph that cannot be judged must not cost a long run its findings.
             return self._ended(Kind.INCONCLUSIVE, described(error))
 
-    def _with_second_opinion(
-        self,
-        fault: OnnxOutcome,
-        after: onnx.ModelProto,
-        feeds: Values,
-        output: str,
-        expected: np.ndarray,
-        got: np.ndarray,
-    ) -> OnnxOutcome:
+    def _with_second_opinion(self, fault: OnnxOutcome, after: onnx.ModelProto, suspect: _Suspect) -> OnnxOutcome:
+        _, feeds, output, expected, got = suspect
         shown = f"{output} was {_listed(expected)}, and is now {_listed(got)}"
         fault = replace(fault, reason=fault.reason.partition(", on sample")[0], witness=feeds)
         models = self._content, after.SerializeToString()
@@ -201,15 +228,21 @@ class _Trial:
         return self._ended(Kind.RUNTIMES, f"{output!r} differs on ONNX Runtime, but not on onnx.reference")
 
 
-def _output(runs: Runs, name: str) -> np.ndarray | None:
+def _is_coarse(model: onnx.ModelProto) -> bool:
+    """Whether it has roundings that are far larger than those of float32."""
+    is_half = any(each.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16 for each in model.graph.input)
+    return is_half or any("Linear" in node.op_type or node.op_type.startswith("Cast") for node in all_nodes(model))
+
+
+def _output(runs: Runs, name: str) -> Array | None:
     return next((each[name] for each in runs.results if not isinstance(each, str)), None)
 
 
 @np.errstate(all="ignore")
-def _is_nearer(value: np.ndarray, first: np.ndarray, second: np.ndarray) -> bool:
+def _is_nearer(value: Array, first: Array, second: Array) -> bool:
     """Whether `value` sides clearly with the first."""
 
-    def distance(other: np.ndarray) -> float:
+    def distance(other: Array) -> float:
         if other.shape != value.shape:
             return np.inf
         ours, theirs = (
@@ -220,7 +253,7 @@ def _is_nearer(value: np.ndarray, first: np.ndarray, second: np.ndarray) -> bool
     return 4 * distance(first) < distance(second)
 
 
-def _listed(value: np.ndarray) -> str:
+def _listed(value: Array) -> str:
     return listed(value, _SHOWN_ELEMENTS)
 
 
