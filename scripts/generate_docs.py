@@ -1,6 +1,8 @@
-"""Write docs/ops.md and docs/passes.md from the registries of ops and passes."""
+"""Write docs/ops.md and docs/passes.md from the registries, and the tables of benchmarks from their stored results."""
 
 import inspect
+import json
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -12,7 +14,8 @@ from graphcheck.ops.registry import OPS, Op
 from graphcheck.passes.pipeline import PIPELINES
 from graphcheck.passes.registry import PASSES, Pass
 
-DOCS = Path(__file__).resolve().parent.parent / "docs"
+ROOT = Path(__file__).resolve().parent.parent
+DOCS = ROOT / "docs"
 GENERATED = "<!-- Written by scripts/generate_docs.py: run `make docs`. -->"
 PASS_GROUPS = {"transforms": "Graph transforms", "converter": "Converter passes"}
 
@@ -24,7 +27,7 @@ The reference interpreter runs these {count} ops of a GraphDef or SavedModel. ON
 
 PASSES_INTRODUCTION = """\
 Each name can stand in `--transforms`, as in `fold_constants(exclude_op=Tile)`. `graphcheck passes NAME` shows the same
-facts. A pass is checked against its [fidelity](writing-a-pass.md#promises)."""
+facts. A pass is checked against its [fidelity](glossary.md#fidelity), which is what it promises about its result."""
 
 
 def is_built_in(function: Callable[..., Any]) -> bool:
@@ -88,10 +91,49 @@ def passes_page() -> list[str]:
     return blocks
 
 
+Tally = dict[str, dict[str, int]]
+"""For the faulty pairs and for the sound ones, how often a tool gave each answer."""
+
+
+def score(tally: Tally) -> str:
+    faulty, sound = tally["faulty"], tally["sound"]
+    alarms, undecided = sound.get("failed", 0), faulty.get("no verdict", 0) + sound.get("no verdict", 0)
+    words = f"{faulty.get('failed', 0)} caught, {alarms} false alarm{'s' * (alarms != 1)}"
+    return f"{words}, {undecided} with no verdict" if undecided else words
+
+
+def score_at_the_best_tolerance(tools: dict[str, Tally]) -> str:
+    tried = {name.split()[1]: tally for name, tally in tools.items() if name.startswith("np.allclose ")}
+    best = min(tried, key=lambda each: tried[each]["faulty"].get("passed", 0) + tried[each]["sound"].get("failed", 0))
+    return f"{score(tried[best])} (at {best})"
+
+
+def alternatives_table() -> str:
+    groups = json.loads((ROOT / "benchmarks/results/alternatives.json").read_text(encoding="utf-8"))["groups"]
+    header = [
+        f"{name}: {' and '.join(f'{sum(counts.values())} {label}' for label, counts in tools['graphcheck'].items())}"
+        for name, tools in groups.items()
+    ]
+    titles = {
+        "graphcheck": "graphcheck",
+        "Polygraphy": "Polygraphy, defaults",
+        "np.allclose": "`np.allclose`, defaults",
+    }
+    rows = [[title, *(score(tools[name]) for tools in groups.values())] for name, title in titles.items()]
+    rows.append(["`np.allclose`, best tolerance", *map(score_at_the_best_tolerance, groups.values())])
+    return table(["Tool", *header], rows)
+
+
+def with_tables(path: Path) -> str:
+    between_marks = r"(?<=<!-- generated: alternatives -->\n).*?(?=<!-- end -->)"
+    return re.sub(between_marks, f"\n{alternatives_table()}\n\n", path.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
 def pages() -> dict[Path, str]:
-    return {
+    whole = {
         DOCS / name: "\n\n".join(page()) + "\n" for name, page in (("ops.md", ops_page), ("passes.md", passes_page))
     }
+    return whole | {path: with_tables(path) for path in (ROOT / "README.md", DOCS / "measurements.md")}
 
 
 if __name__ == "__main__":
