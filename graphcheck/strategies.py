@@ -54,8 +54,9 @@ def onnx_models(
     `dtypes` are for the inputs of ops that take them, among float16, float32, float64, int32 and int64.
     """
     from graphcheck.fuzz.onnx_graphs import strategies
+    from graphcheck.fuzz.onnx_trials.running import runs
 
-    return strategies.models(opsets, dtypes, max_motifs, free_sizes)
+    return strategies.models(opsets, dtypes, max_motifs, free_sizes).filter(runs)
 
 
 def variations(example: object) -> st.SearchStrategy[Any]:
@@ -63,9 +64,10 @@ def variations(example: object) -> st.SearchStrategy[Any]:
     surroundings."""
     if open_model(example).format == "onnx":
         from graphcheck.fuzz.onnx_graphs import strategies
+        from graphcheck.fuzz.onnx_trials.running import runs
         from graphcheck.workflows.onnx_fuzzing import example_model
 
-        return strategies.variations(example_model(example))
+        return strategies.variations(example_model(example)).filter(runs)
     graph = example_graph(example)
     return examples.from_picks(lambda pick: examples.variation(pick, graph))
 

@@ -93,9 +93,10 @@ class _Search(Generic[E]):
             test = hypothesis.seed(self._effort.seed)(test)
         try:
             test()
-        except Flaky:
-            if self._effort.keep_going or not self._faults:  # An error of the fuzzer's own must not pass for an end.
-                raise
+        except Flaky as flaky:
+            # A steered example is not drawn twice, and an error of the fuzzer's own must not pass for an end.
+            if self._effort.keep_going or not self._faults:
+                raise getattr(flaky, "exceptions", [flaky])[0] from None
         except (_Failed, _Enough, Unsatisfiable):
             pass
 

@@ -87,7 +87,7 @@ class Outcome(Generic[E]):
     @property
     def symptom(self) -> tuple[Kind, str]:
         """Equal for repeats of one fault, whatever the names and numbers."""
-        return self.kind, self.blamed + (self.place or _PARTICULARS.sub("", self.reason)[:100])
+        return self.kind, self.blamed + (self.place or _PARTICULARS.sub("", self.reason)[: 70 if self.blamed else 100])
 
 
 @record

@@ -26,7 +26,7 @@ _MOST_LANDMARKS = 4
 class OnnxExample:
     graph: onnx.ModelProto
     domain: Domain = None
-    parts: Mapping[str, bytes] = field(default_factory=dict)
+    parts: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     """For each tensor of a motif, what that was drawn from."""
 
     @property

@@ -7,6 +7,7 @@ import onnx
 
 from graphcheck.engines import runtime_calls, worker
 from graphcheck.engines.model import Values
+from graphcheck.fuzz.onnx_trials.examples import OnnxExample, feeds_for
 from graphcheck.fuzz.onnx_trials.reference import evaluator
 
 _LACKS = ("NOT_IMPLEMENTED", "is not a registered function/op", "Unsupported model IR", "under development")
@@ -31,6 +32,12 @@ def on_runtime(content: bytes, feeds: Sequence[Values]) -> Runs:
 
 def on_reference(content: bytes, feeds: Sequence[Values]) -> Runs:
     return _run(_on_reference, content, feeds)
+
+
+def runs(model: onnx.ModelProto) -> bool:
+    """Whether ONNX Runtime runs it on an ordinary input."""
+    results, refusal = on_runtime(model.SerializeToString(), feeds_for(OnnxExample(model))[:1])
+    return not refusal and not any(isinstance(each, str) for each in results)
 
 
 def _run(function: Any, content: bytes, feeds: Sequence[Values]) -> Runs:

@@ -30,7 +30,7 @@ def any_step(g: Sketch, x: Tensor) -> Tensor:
     return g.dice.choice(*STEPS.values())(g, x)
 
 
-@motif(6)
+@motif(12)
 def single_op(g: Sketch) -> Tensor:
     return any_step(g, g.image() if g.dice.one_in(3) else g.operand(1))
 
