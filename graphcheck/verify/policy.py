@@ -53,6 +53,10 @@ class Policy:
     mask: float = 9e3
     mask_gap: float = 1e3
     """Values this large, and this many times all the others, are masks. The smallest in common use is -1e4."""
+    offset_roundings: float = 4
+    """What is left where offsets cancel errs by this many of their roundings: a root, two products and a sum."""
+    cancelled: float = 1 / 16
+    """Two offsets cancel if less than this share is left. What is larger has a `margin` that covers their rounding."""
     loudest_neighbour: float = 256
     """The most by which other channels may widen a channel's tolerance, which then still finds an error of 0.05%."""
 
@@ -84,6 +88,8 @@ class Policy:
     share of its error."""
     lattice_by_chance: float = 1e-9
     """Float weights count as rounded if the odds of their lying on a lattice by chance are less."""
+    declared_by_chance: float = 1e-3
+    """The same where the rewrite says that it rounds. One value at the very middle of its source's range is at 1e-6."""
 
     # Layers of coarse models
 

@@ -148,6 +148,10 @@ def _batch_norm(g: Sketch, x: str, channels: int = 3, layout: str = "NHWC") -> s
     variance = g.const(-np.ones(channels, np.float32)) if g.miss("negative") else g.weights((channels,), 0.001, 2)
     op = g.choice("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
     epsilon = g.choice(1e-3, 0.1)
+    if not g.miss("negative") and g.choice(False, False, True):
+        # The shift cancels the mean, so that on tiny inputs little but their rounding is left.
+        mean, beta = (g.const(np.full(channels, size, np.float32)) for size in [g.choice(1, 10, 0.3)] * 2)
+        gamma, variance = (g.const(np.full(channels, each, np.float32)) for each in (1, 1 - epsilon))
     return g.op(op, x, gamma, beta, mean, variance, epsilon=epsilon, is_training=g.miss("training"), data_format=layout)
 
 

@@ -137,6 +137,11 @@ def batch_norm(g: Sketch) -> str:
     variance = g.weights([channels], *((-2, -1) if g.miss("negative variance") else (0.01, 2)))
     op = "FusedBatchNormV3" if g.miss("half") else g.choice("FusedBatchNorm", "FusedBatchNormV3")
     statistics = [g.weights([channels]) for _ in range(3)]
+    if not g.miss("negative variance") and g.choice(False, False, True):
+        # The shift cancels the mean, so that on tiny inputs little but their rounding is left.
+        gamma, mean, spread = g.values([channels]), g.values([channels]), g.values([channels], 0.1, 2)
+        statistics = [g.const(each) for each in (gamma, mean * gamma / spread, mean)]
+        variance = g.const(spread**2 - np.float32(1e-3))
     return g.op(op, x, *statistics, variance, is_training=g.miss("training"), data_format=layout, epsilon=1e-3)
 
 

@@ -24,6 +24,7 @@ from graphcheck.verify.measures import (
     other_axes,
     spread_out,
 )
+from graphcheck.verify.noise.offsets import stored_means
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 
@@ -115,6 +116,8 @@ class Nudger:
         earlier = list(accumulate(floats[name].size for name in ordered))
         most = max([_MOST_NUDGED, *earlier[:1]])
         self._weights = {name: floats[name] for name, held in zip(ordered, earlier, strict=True) if held <= most}
+        self._means = {name: value for name, value in stored_means(side).items() if name in floats}
+        self._weights |= self._means
 
     @cached_property
     def _looked_up(self) -> set[str]:
@@ -143,7 +146,12 @@ class Nudger:
 
         def moved(values: Values) -> dict[str, Array]:
             def move(name: str) -> Array:
-                return nudged(values[name], ulps, seed, self._scalars, is_gate=name in self._side.gates)
+                value = nudged(values[name], ulps, seed, self._scalars, is_gate=name in self._side.gates)
+                if name in self._means:
+                    # Kernels scale a mean and round it, even a short one, or one that is equal to a bias or a shift.
+                    share = ulps / POLICY.margin * POLICY.offset_roundings * unit_roundoff(value.dtype)
+                    return np.asarray(value + finite(value) * share, value.dtype)
+                return value
 
             return {**values, **for_each(move, (name for name in values if only is None or name in only), values)}
 

@@ -12,6 +12,7 @@ from graphcheck.engines.model import Operation, Values
 from graphcheck.ir import Array
 from graphcheck.verify.measures import finite, largest, ratio
 from graphcheck.verify.noise.floats import Nudger, Scale, noise_in, unit_roundoff
+from graphcheck.verify.noise.offsets import rounded_beside
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 
@@ -27,6 +28,11 @@ def slack(side: Side, values: Values, forced: Values, only: Container[str] | Non
     found |= {tensor: each for operation in operations for tensor, each in _summed_inside(operation, values)}
     stated = (each for operation in operations if operation.slack for each in _as_stated(operation, values))
     found |= working.kept((tensor, np.maximum(each, found.get(tensor, 0))) for tensor, each in stated)
+    for tensor, sizes in (each for operation in side.operations for each in rounded_beside(side, operation, values)):
+        if tensor in made and values[tensor].dtype.kind == "f" and values[tensor].itemsize > 2:
+            found[tensor] = working.keep(
+                found.get(tensor, 0) + POLICY.offset_roundings * unit_roundoff(values[tensor].dtype) * sizes
+            )
     for tensor in made if side.is_coarse else ():
         if (steps := _steps_at_ties(side, tensor, values, forced)) is not None:
             found[tensor] = working.keep(steps)
