@@ -30,3 +30,20 @@ def test_a_correction_passes():
 @pytest.mark.parametrize("move", [np.negative, np.flip, lambda correction: 4 * correction, lambda each: each + 0.05])
 def test_another_move_of_the_bias_fails(move):
     assert verdict(move) == "different"
+
+
+def narrow_verdict(seed, move=lambda correction: correction):
+    """Of two channels behind a Relu, on other inputs than the correction was fitted to."""
+    g = GraphBuilder()
+    x, bias = g.AddV2(g.Sigmoid(g.input("x", (16, 4))), 1.0), normal(2, seed=seed)
+    layer = g.op("lite.FullyConnected", x, normal(2, 4, seed=seed) / 3, [bias], activation="RELU", name="layer")
+    before = g.build(layer)
+    corrected = after("measure_ranges choose_int8_storage correct_biases", before, [{"x": normal(16, 4)}])
+    moved = edited(corrected, corrected["layer"].inputs[2], lambda new: bias + move(new - bias))
+    return compare_models(GraphModel(before), GraphModel(moved), Options(samples=6)).verdict
+
+
+@pytest.mark.parametrize("seed", [62, 137, 161, 229])
+def test_a_layer_of_few_channels_may_be_corrected_but_not_moved_further(seed):
+    assert narrow_verdict(seed) == "equivalent"
+    assert narrow_verdict(seed, lambda correction: correction + 0.01) == "different"

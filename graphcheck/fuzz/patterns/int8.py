@@ -59,12 +59,12 @@ def range_with_room_to_spare(g: Sketch) -> str:
 @pattern("correct_biases", misses={"infinite": "not finite constants", "in float": ""})
 def layer_on_positive_inputs(g: Sketch) -> str:
     g.needs_data = True
-    # With only a few channels, the checker cannot tell a correction from a wrong bias.
-    x = g.AddV2(g.Sigmoid(image(g, 16)), 1.0)
-    kind, shape = g.choice(("FullyConnected", (16, 16)), ("Conv", (16, 2, 1, 16)), ("DepthwiseConv", (1, 3, 3, 16)))
+    n = g.choice(16, 2, 3, 4)
+    x = g.AddV2(g.Sigmoid(image(g, n)), 1.0)
+    kind, shape = g.choice(("FullyConnected", (n, n)), ("Conv", (n, 2, 1, n)), ("DepthwiseConv", (1, 3, 3, n)))
     weights = np.full(shape, np.inf, np.float32) if g.miss("infinite") else g.values(shape, -0.5, 0.5)
     attrs: dict[str, Any] = {} if kind == "FullyConnected" else {"padding": "VALID"}
-    layer = g.op(f"lite.{kind}", x, weights, [g.weights([16])] * g.flag(), activation=g.choice("NONE", "RELU"), **attrs)
+    layer = g.op(f"lite.{kind}", x, weights, [g.weights([n])] * g.flag(), activation=g.choice("NONE", "RELU"), **attrs)
     return layer if g.miss("in float") else _in_int8(g, layer, 40)
 
 
