@@ -15,7 +15,7 @@ from graphcheck.verify.trial import Sides
 from graphcheck.workflows.settings import Settings
 from graphcheck.workflows.sweep import Sweep
 from tests.pairs.generator import pair
-from tests.verify.nets import compared, normal, one_input
+from tests.verify.nets import compared, normal, one_input, transformed
 from tests.verify.written import (
     ROWS,
     WEIGHTS,
@@ -136,3 +136,28 @@ def test_one_run_gives_the_noise_of_a_large_output_and_leaves_clipping_beyond_it
     before = written(ends, "h = MatMul(x, w)  y = MatMul(h, w)", w=WEIGHTS)
     after = written(ends, f"h = MatMul(x, w)  {rounded('h', 'q')}  y = MatMul(q, w)", w=WEIGHTS, step=limit / 127)
     assert judged(before, after, samples=2).verdict == verdict
+
+
+def test_a_constant_output_is_read_where_only_before_is_quantized():
+    def net(rounds, constant):
+        g = graphcheck.GraphBuilder()
+        y = g.Sin(g.input("x", (4, 8)))
+        y = g.FakeQuantWithMinMaxArgs(y, min=-1.0, max=1.0) if rounds else y
+        return g.build(y=y, size=g.const([constant], "int32"))
+
+    assert_equivalent(compared(net(True, 3), net(False, 3), samples=6))
+    assert_different(compared(net(True, 3), net(False, 4), samples=6))
+
+
+def test_a_tensor_that_both_models_round_for_only_one_reader_is_matched_unrounded():
+    def some_rows(g, x):
+        is_kept = g.Greater(g.Sum(g.Reshape(x, [-1]), [0]), 0.0)
+        return g.StridedSlice(x, [0], g.Pack([g.Mul(g.Cast(is_kept, DstT="int32"), 8)]), [1])
+
+    def net(passes, gain=1.0):
+        graph = one_input(lambda g, x: g.MatMul(g.Tanh(some_rows(g, some_rows(g, x))), gain * normal(4, 6)), (8, 4))
+        return transformed(graph, passes)
+
+    before, fixed = net("quantize_nodes"), "quantize_nodes(fallback_min=-8, fallback_max=8)"
+    assert_equivalent(compared(before, net(fixed), samples=6))
+    assert_different(compared(before, net(fixed, 1.2), samples=6))

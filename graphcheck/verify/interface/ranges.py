@@ -85,7 +85,7 @@ def _fixed_range(model: Layout, tensor: str, feeds: Callable[[], Values]) -> tup
         if missing := [name for name in encoding.needs if name not in values]:
             values |= model.run(feeds(), missing)
         return _ends(encoding.read({tensor: np.zeros(()), **values}))
-    except (GraphcheckError, KeyError, IndexError):
+    except (GraphcheckError, KeyError, IndexError, ValueError):
         return None  # The model fails, which its own runs report; or a branch is not taken; or each block has a range.
 
 

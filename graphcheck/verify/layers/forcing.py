@@ -88,7 +88,9 @@ class Layers:
         if self._latest and self._latest[0] is trial:
             return self._latest[1]
         self._latest = None
-        trace = self.after.trace(trial.after_feeds, constants=self.after.is_coarse or bool(self.after.lattices))
+        has_constant_end = any(end.after not in self.after.activations for end in self.ends)
+        constants = self.after.is_coarse or bool(self.after.lattices) or has_constant_end
+        trace = self.after.trace(trial.after_feeds, constants=constants)
         shared = {*self.after.stored, *(self.after.decoded or ())}
         size = sum(value.nbytes for name, value in trace.items() if name not in shared)
         if (len(self._traces) + 1) * size <= (_BYTES_OF_TWO_TRACES if len(self._traces) < 2 else _BYTES_OF_MORE):

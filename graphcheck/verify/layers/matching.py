@@ -171,9 +171,12 @@ def _twins(ours: _Sketches, theirs: _Sketches) -> Iterator[Link]:
         is_real = any(ours.sizes[name]) or (
             ours.side.static(name).dtype in FLOATS and name not in ours.side.layout.ragged
         )
-        is_beside = ours.side.layout.is_inner(name) == theirs.side.layout.is_inner(last[mine[name]])
-        if is_real and is_beside and ours.shapes.get(name) == theirs.shapes.get(last[mine[name]]):
-            yield Link(name, last[mine[name]], is_twin=True)
+        # Both models may round a tensor for one of its readers, and leave it as it is for another.
+        is_kept = ours.side.is_coarse and name in theirs.sizes and yours.get(name) == mine[name]
+        twin = name if is_kept else last[mine[name]]
+        is_beside = ours.side.layout.is_inner(name) == theirs.side.layout.is_inner(twin)
+        if is_real and is_beside and ours.shapes.get(name) == theirs.shapes.get(twin):
+            yield Link(name, twin, is_twin=True)
 
 
 def _places(side: Side, numbers: dict[object, int]) -> tuple[dict[str, int], Counter[int]]:
