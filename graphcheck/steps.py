@@ -18,7 +18,7 @@ from graphcheck.passes.registry import Postcondition
 from graphcheck.progress import Progress, quiet
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.interface.pairing import pair
-from graphcheck.verify.options import Options
+from graphcheck.verify.options import Approximation, Options
 from graphcheck.verify.result import Result, Verdict
 from graphcheck.verify.samples.plan import samples
 from graphcheck.verify.side import Side
@@ -41,29 +41,27 @@ def check_step(
     after = after or open_model(applied.graph, engine=engine)
     fired = {message.pass_name for message in applied.messages if message.fired}
     passes = [each for each in applied.step.passes if each.name in fired] if applied.step else []
-    bounds = [each.bound for each in passes if each.bound is not None]
     fidelity = None if applied.fidelity is Fidelity.EDITING else applied.fidelity
     if fidelity in (Fidelity.EXACT, Fidelity.ANNOTATION) and engine not in (None, "reference"):
         fidelity = Fidelity.ROUNDING  # Only the reference interpreter promises the same bits for the same arithmetic.
 
-    def compared(model: Model) -> Result:
-        bound = sum(bounds) if bounds else None
+    def compared(model: Model, made: Applied) -> Result:
         return compare_models(
             before,
             model,
             options,
             fidelity=fidelity,
-            bound=bound,
+            approximation=_approximation(made),
             progress=progress,
             sensitivity=sensitivity,
             prove=prove,
             thrifty=thrifty,
         )
 
-    result = compared(after)
+    result = compared(after, applied)
     result = replace(result, fidelity=str(applied.fidelity))
     if result.verdict is Verdict.DIFFERENT:
-        return _with_culprit(result, applied, lambda graph: compared(open_model(graph, engine=engine)))
+        return _with_culprit(result, applied, lambda part: compared(open_model(part.graph, engine=engine), part))
     for each in passes:
         if each.postcondition and (
             broken := _first_violation(each.postcondition, applied.graph, before, after, options)
@@ -77,7 +75,31 @@ def check_step(
     return result
 
 
-def _with_culprit(result: Result, applied: Applied, compared: Callable[[Graph], Result]) -> Result:
+def _approximation(applied: Applied) -> Approximation | None:
+    bounds = {each.name: each.bound for each in (applied.step.passes if applied.step else ()) if each.bound is not None}
+    firings = dict.fromkeys((m.pass_name, m.node) for m in applied.messages if m.fired and m.pass_name in bounds)
+    if not firings:
+        return None
+    whole, sites = sum(bounds[name] for name in {name for name, _ in firings}), dict[tuple[str, str], float]()
+    for name, root in firings:
+        if root not in applied.before.nodes:
+            return Approximation(whole, {})
+        for tensor in applied.before[root].outputs:
+            site = tensor, _successor(tensor, applied)
+            sites[site] = sites.get(site, 0) + bounds[name]
+    return Approximation(whole, sites)
+
+
+def _successor(tensor: str, applied: Applied) -> str:
+    """A replacement has its root's name, unless the root gave way to a tensor that was there already."""
+    before, after = applied.before, applied.graph
+    for old in () if after.has_tensor(tensor) else (node for node in before if tensor in node.inputs):
+        if (new := after.nodes.get(old.name)) and (new.op, len(new.inputs)) == (old.op, len(old.inputs)):
+            return new.inputs[old.inputs.index(tensor)]
+    return tensor
+
+
+def _with_culprit(result: Result, applied: Applied, compared: Callable[[Applied], Result]) -> Result:
     """Bisects the step's rule applications for the first after which the models differ."""
     firings = [message for message in applied.messages if message.fired]
     if result.faithful or not firings or applied.job is None:
@@ -89,7 +111,7 @@ def _with_culprit(result: Result, applied: Applied, compared: Callable[[Graph], 
         job = applied.job
         assert job is not None
         partial = apply(applied.step, applied.before, job.inputs, job.outputs, data=job.data, firing_limit=count)
-        return compared(partial.graph).verdict is Verdict.DIFFERENT
+        return compared(partial).verdict is Verdict.DIFFERENT
 
     index = bisect_left(range(1, len(firings)), True, key=differs_after)
     culprit = firings[index]

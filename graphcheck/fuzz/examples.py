@@ -13,7 +13,7 @@ from graphcheck.fuzz.edits import Edit, edited, shapes_agree, sizes_in
 from graphcheck.fuzz.growth import DTYPES, Grower, Limits
 from graphcheck.fuzz.screen import Domain, runs
 from graphcheck.fuzz.sketch import Pattern, Pick, Sketch, registered_patterns
-from graphcheck.fuzz.surroundings import READERS, STRUCTURAL, SURROUNDINGS
+from graphcheck.fuzz.surroundings import STRUCTURAL, SURROUNDINGS
 from graphcheck.fuzz.variation import OF_SIZE, VARIATIONS
 from graphcheck.ir import Array, DType, Graph
 from graphcheck.ir.signatures import is_tensorflow_op
@@ -90,9 +90,7 @@ class _Surrounded(Sketch):
 
 
 def _surroundings_for(pass_: Pass) -> Sequence[Edit]:
-    edits = STRUCTURAL if pass_.assumption or pass_.calibrated else SURROUNDINGS
-    # A bound is stated for the pattern's own result. What reads that may amplify the error without limit.
-    return [edit for edit in edits if pass_.bound is None or edit not in READERS]
+    return STRUCTURAL if pass_.assumption or pass_.calibrated else SURROUNDINGS
 
 
 def patterns_of(pass_: Pass) -> list[Pattern]:

@@ -40,7 +40,7 @@ class Pass:
     assumption: str = ""
     """What must be true of the model or its inputs for the pass to be sound."""
     bound: float | None = None
-    """For an approximate pass: the error that it may add, relative to the size of the output."""
+    """For an approximate pass: the error that it may add, relative to the size of each tensor that it rewrites."""
     postcondition: Postcondition | None = None
 
     @property

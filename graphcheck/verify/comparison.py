@@ -16,7 +16,7 @@ from graphcheck.verify.examination import Examination, Terms
 from graphcheck.verify.interface.choosing import choose_ends, choose_interface
 from graphcheck.verify.interface.pairing import Pairing, match_ends, pair
 from graphcheck.verify.ledger import Ledger
-from graphcheck.verify.options import Budget, Options
+from graphcheck.verify.options import Approximation, Budget, Options
 from graphcheck.verify.outputs.budgets import for_model, over_budget, unmeasured
 from graphcheck.verify.outputs.state import sequences
 from graphcheck.verify.policy import POLICY
@@ -43,7 +43,7 @@ def compare_models(
     options: Options,
     *,
     fidelity: Fidelity | None = None,
-    bound: float | None = None,
+    approximation: Approximation | None = None,
     progress: Progress = quiet,
     sensitivity: bool = True,
     prove: bool = True,
@@ -62,7 +62,7 @@ def compare_models(
         pairing = pair(before, after, options, matched := match_ends(before, after, options))
     except InvalidModelError as error:
         return _invalid(blank, str(error))
-    terms = Terms(options, fidelity, bound, progress)
+    terms = Terms(options, fidelity, approximation, progress)
     terms.progress("looking for a proof")
     is_hopeless = thrifty and fidelity is Fidelity.QUANTIZING and not options.require_proof
     attempt = attempt_proof(before, after, matched, options) if prove and not is_hopeless else Attempt()

@@ -19,7 +19,7 @@ from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.ledger import Debt, Entry, Ledger, Outcome
 from graphcheck.verify.measures import as_numbers
 from graphcheck.verify.noise.lattices import find_lattices
-from graphcheck.verify.options import Options
+from graphcheck.verify.options import Approximation, Options
 from graphcheck.verify.outputs.check import Check
 from graphcheck.verify.outputs.floats import FloatCheck, Stated
 from graphcheck.verify.outputs.given import GivenData
@@ -40,7 +40,7 @@ class Terms(NamedTuple):
 
     options: Options
     fidelity: Fidelity | None
-    bound: float | None
+    approximation: Approximation | None
     progress: Progress
 
 
@@ -118,12 +118,14 @@ class Examination:
             return FloatCheck(sides, trials, Fidelity.ROUNDING, stated)
         if fidelity in (Fidelity.EXACT, Fidelity.ANNOTATION):
             return FloatCheck(sides, trials, Fidelity.EXACT)
-        if fidelity is Fidelity.APPROXIMATE and self.terms.bound is not None:
-            stated = Stated(self.terms.bound + 2 * POLICY.offset_noise, 0, "the pass's stated bound", of_the_whole=True)
-            return FloatCheck(sides, trials, fidelity, stated)
+        if fidelity is Fidelity.APPROXIMATE and self.terms.approximation:
+            from graphcheck.verify.outputs.approximate import check_of
+
+            return check_of(self.terms.approximation, sides, trials)
         is_proved = all(account.proved for account in self._ledger.accounts.values())
         if fidelity is not Fidelity.ROUNDING:
-            sides.after.lattices = {} if is_proved else find_lattices(sides.before, sides.after)
+            declared = fidelity is Fidelity.QUANTIZING
+            sides.after.lattices = {} if is_proved else find_lattices(sides.before, sides.after, declared=declared)
             if sides.after.lattices or sides.after.is_coarse or sides.before.is_coarse:
                 from graphcheck.verify.outputs.coarse import CoarseCheck
 

@@ -38,6 +38,16 @@ class Budget:
 
 
 @record
+class Approximation:
+    """What the approximate passes of a step promise."""
+
+    bound: float
+    """Of all of them together."""
+    sites: Mapping[tuple[str, str], float]
+    """The bound of each tensor that they rewrote, by its names before and after. Empty unless all are known."""
+
+
+@record
 class Options:
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()

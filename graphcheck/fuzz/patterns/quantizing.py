@@ -44,6 +44,19 @@ def large_constant(g: Sketch) -> str:
     return g.MatMul(g.operand((g.choice(2, None), shape[0])), g.Identity(weights) if g.flag() else weights)
 
 
+@pattern("round_weights", misses={"same grid": "only be rescaled"})
+def weights_on_a_grid(g: Sketch) -> str:
+    """As an earlier rounding leaves them, or on none, and rounded to any number of values."""
+    shape = (g.size(5, 8), g.size(5, 8))
+    values = g.values(shape, *g.choice((-2, 2), (-1, 3), (1.5, 2)))
+    if g.miss("same grid"):
+        g.arguments["num_steps"], values = 12, np.resize(np.arange(12, dtype=np.float32) - 2.5, shape)
+    else:
+        g.arguments["num_steps"], step = g.choice(256, 1, 2, 3, 4, 7, 16), g.choice(0, 1 / 64, 0.03, 0.011)
+        values = np.rint(values / step) * np.float32(step) if step else values
+    return g.MatMul(g.operand((g.choice(2, None), shape[0])), g.const(values))
+
+
 @pattern("quantize_nodes", misses={"outlier": "outliers", "infinity": "stretch", "float64": "", "empty": "empty"})
 def dense_layer(g: Sketch) -> str:
     dtype, transposed = "float64" if g.miss("float64") else "float32", g.flag()

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphcheck.errors import GraphcheckError
 from graphcheck.fidelity import QUANTIZING
-from graphcheck.ir import Array, Computed, DType, Graph, Node
+from graphcheck.ir import Array, DType, Graph, Node
 from graphcheck.ops.codes import UINT8, Span
 from graphcheck.passes.job import Job
 from graphcheck.passes.registry import graph_pass
@@ -13,6 +13,7 @@ from graphcheck.passes.transforms.precision import Hazards, has_outliers, is_mas
 from graphcheck.passes.transforms.sweeping import sweep_once
 
 _FEW_VALUES = 8
+_FLOAT_ROUNDING = 2.0**-20
 _WIDTH_FOR_ZEROS = 0.01
 """Quantized kernels refuse an empty range. This is the width that QuantizeV2 would give it."""
 
@@ -59,13 +60,19 @@ def _has_few_values(values: Array, steps: int) -> bool:
     return all(np.unique(part).size <= min(steps, _FEW_VALUES) for part in (values.flat[:1024], values))
 
 
-def _rounded(values: Array, steps: int) -> Computed:
+def _only_rescales(values: Array, rounded: Array) -> bool:
+    """Such a rounding merges no values, so it costs accuracy and saves nothing."""
+    line = np.interp(values, (values.min(), values.max()), (rounded.min(), rounded.max()))
+    return bool(np.ptp(rounded) and np.abs(rounded - line).max() <= _FLOAT_ROUNDING * np.abs(values).max())
+
+
+def _rounded(values: Array, steps: int) -> Array:
     """To the centres of equal buckets. Where there are zeros, the buckets move so that zero is a centre."""
     low, width = float(values.min()), float(values.max()) - float(values.min())
-    if values.all():
+    if values.all() or steps == 1:
         step = width / steps
     else:
-        step = width / max(steps - 1, 1)
+        step = width / (steps - 1)
         low = (round(low / step) - 0.5) * step
     centres = low + step * (np.clip(np.floor((values.astype(np.float64) - low) / step), 0, steps - 1) + 0.5)
     return np.where(np.abs(centres) < step * 1e-9, 0, centres).astype(np.float32)
@@ -83,6 +90,8 @@ def round_weights(graph: Graph, job: Job, *, num_steps: int = 256, minimum_size:
         values = _weights(node, rw, hazards, minimum_size, max(num_steps, 256))
         rw.match(values.min() < values.max())
         rw.require(not _has_few_values(values, num_steps), "it holds so few values that it compresses well already")
-        return rw.const(_rounded(values, num_steps))
+        rounded = _rounded(values, num_steps)
+        rw.require(not _only_rescales(values, rounded), "it is evenly spaced already, and would only be rescaled")
+        return rw.const(rounded)
 
     return sweep_once(graph, job, {"Const"}, round_const)

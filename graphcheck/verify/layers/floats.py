@@ -1,6 +1,6 @@
 """The layers of a float model: does each agree within its own rounding, given the same input on both sides?"""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -21,9 +21,18 @@ from graphcheck.verify.trial import Sides, Trial, Trials, Witness
 
 class FloatLayers:
     def __init__(
-        self, sides: Sides, references: Trials, labels: Collection[Link], floors: Mapping[Link, float]
+        self,
+        sides: Sides,
+        references: Trials,
+        labels: Collection[Link],
+        floors: Mapping[Link, float],
+        bounds: Mapping[str, Callable[[Array], Array]] | None = None,
     ) -> None:
-        """`references` gives a few ordinary trials, on which tensors can be told apart."""
+        """`references` gives a few ordinary trials, on which tensors can be told apart.
+
+        `bounds` says what some of BEFORE's tensors may err by besides rounding, given their values.
+        """
+        self._bounds = bounds or {}
         self._sides, self._references, self._floors = sides, references, floors
         self._labels = {link.before for link in labels}
         self.deviations: list[Deviation] = []
@@ -42,7 +51,7 @@ class FloatLayers:
         sides = self._sides
         close = [link for link, distance in self._matches.items() if distance < POLICY.close]
         layers = Layers(sides.before, sides.after, [*self._rounded_constants(), *close], sides.ends)
-        while isinstance(found := self._check(layers, trial), Witness) and found.link:
+        while isinstance(found := self.check_at(layers, trial), Witness) and found.link:
             inside = {
                 name for each in sides.before.region(found.link.before, layers.cuts()[0]) for name in each.outputs
             }
@@ -60,7 +69,7 @@ class FloatLayers:
             if name not in after.activations and (encoding := before.encoding(name)) and encoding.held is Held.ROUNDED
         ]
 
-    def _check(self, layers: Layers, trial: Trial) -> Witness | Forced:
+    def check_at(self, layers: Layers, trial: Trial) -> Witness | Forced:
         while True:
             run = layers.force(trial, whole=True)
             expected = working.kept((link, layers.expected(link, run.ours)) for link in run.got)
@@ -93,6 +102,8 @@ class FloatLayers:
         for link in errors:
             floor = self._floors.get(link, 0) * (not run.trial.sample.main)
             usual = _usual_tolerance(layers, run, link, expected[link])
+            if bound := self._bounds.get(link.before):
+                usual = usual + bound(expected[link])
             tolerances[link] = working.keep(usual + slacks.get(link.before, 0) + floor)
         if not (doubtful := {link.before: link for link in errors if exceeds(errors[link], tolerances[link])}):
             return tolerances

@@ -3,23 +3,29 @@
 import numpy as np
 
 from graphcheck.ir import Array, identical
-from graphcheck.verify.measures import spread_out
+from graphcheck.verify.measures import largest, spread_out
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 
 _SMALLEST = 16
 _MOST_STEPS = 2**16
+_FEW_LEVELS, _MOST_BUCKETS = 8, 256
+_ROUNDINGS = 4 * float(np.finfo(np.float32).eps)
+
+
+def _some_levels(values: Array) -> Array:
+    return np.array(sorted(set(values.flat[spread_out(values.size, 512)].tolist())))
 
 
 def lattice_step(values: Array) -> float | None:
     """The largest step of which all differences are multiples, unless so few values could fit it by chance."""
     if values.dtype != np.float32 or values.size < _SMALLEST:
         return None
-    levels = np.array(sorted(set(values.flat[spread_out(values.size, 512)].tolist())))
+    levels = _some_levels(values)
     if len(levels) < 4 or not np.isfinite(levels).all():
         return None
     span = levels[-1] - levels[0]
-    slack = 4 * np.finfo(np.float32).eps * np.abs(levels).max() / span
+    slack = _ROUNDINGS * np.abs(levels).max() / span
     positions = (levels[1:-1] - levels[0]) / span
     gap = np.diff(levels).min() / span
     # The two closest values are a whole number of steps apart, which leaves few counts to try.
@@ -32,8 +38,8 @@ def lattice_step(values: Array) -> float | None:
     return float(span / counts[0]) if by_chance < POLICY.lattice_by_chance else None
 
 
-def find_lattices(before: Side, after: Side) -> dict[str, float]:
-    """The step of each constant that is on a lattice in AFTER, while no constant of its size is in BEFORE."""
+def find_lattices(before: Side, after: Side, *, declared: bool = False) -> dict[str, float]:
+    """The step of each constant of AFTER that a rounding has put on a lattice. `declared`: the rewrite says so."""
     by_size: dict[int, list[Array]] = {}
     for value in before.stored.values():
         by_size.setdefault(value.size, []).append(value)
@@ -41,14 +47,58 @@ def find_lattices(before: Side, after: Side) -> dict[str, float]:
     for name, value in after.stored.items():
         if value.size < _SMALLEST or (name in before.stored and identical(before.stored[name], value)):
             continue
-        if after.encoding(name) is None and (step := lattice_step(value)):
-            sources = [before.stored[name]] if name in before.stored else by_size.get(value.size, [])
-            if sources and not all(map(lattice_step, sources)) and not _was_there(value, sources):
-                steps[name] = step
+        sources = [before.stored[name]] if name in before.stored else by_size.get(value.size, [])
+        if sources and after.encoding(name) is None and (step := _step_from(value, sources, declared)):
+            steps[name] = step
     return steps
 
 
+def _step_from(value: Array, sources: list[Array], declared: bool) -> float | None:
+    step = lattice_step(value)
+    if step and not all(map(lattice_step, sources)) and not _was_there(value, sources):
+        return step
+    # The lattice alone shows nothing, since it has too few values or the source has one too. The source has to show it.
+    if value.dtype != np.float32 or not (step or len(_some_levels(value)) <= _FEW_LEVELS):
+        return None
+    alike = [each for each in sources if (each.shape, each.dtype) == (value.shape, value.dtype)]
+    if not alike or any(identical(each, value) for each in alike):
+        return None
+    levels = np.unique(value).astype(np.float64)
+    # A lone value may as well be a constant that was lost.
+    for source in alike if np.isfinite(levels).all() and (declared or len(levels) > 1) else ():
+        odds = POLICY.declared_by_chance if declared else POLICY.lattice_by_chance
+        found = step or _bucket_width(levels, source, odds)
+        if found and _is_within_half_a_step(value, source, found) and not _is_rescaled_copy(value, source):
+            return found
+    return None
+
+
 def _was_there(value: Array, sources: list[Array]) -> bool:
-    """Whether it is only a rearranged or rescaled copy of a constant that was on a lattice already."""
+    """Whether it may be only a rearranged or rescaled copy of a constant that was on a lattice already."""
     count = len(np.unique(value))
     return any(lattice_step(source) and len(np.unique(source)) == count for source in sources)
+
+
+def _bucket_width(levels: Array, source: Array, odds: float) -> float | None:
+    """The widest equal parts of the source's range of which the levels are the centres, or are multiples."""
+    low, high = float(source.min()), float(source.max())
+    if not 0 < high - low < np.inf or len(levels) > _MOST_BUCKETS:
+        return None
+    slack = _ROUNDINGS * max(-low, high) / (high - low)
+    counts = np.arange(1.0, _MOST_BUCKETS + 1)[:, None]
+    centres, multiples = counts * (levels - low) / (high - low) - 0.5, counts * levels / (high - low)
+    fits = [(np.abs(each - np.rint(each)) <= counts * slack).all(1) for each in (centres, multiples)]
+    count = counts[fits[0] | fits[1]].min(initial=np.inf)
+    return float((high - low) / count) if count * (2 * count * slack) ** len(levels) < odds else None
+
+
+def _is_within_half_a_step(value: Array, source: Array, step: float) -> bool:
+    return bool(largest(value - source) <= POLICY.half_step * step + _ROUNDINGS * largest(source))
+
+
+def _is_rescaled_copy(value: Array, source: Array) -> bool:
+    """A factor or a shift that is slight keeps evenly spaced weights within half a step too, and is a fault."""
+    if value.min() == value.max():
+        return bool(source.min() == source.max())
+    line = np.interp(source, (source.min(), source.max()), (value.flat[source.argmin()], value.flat[source.argmax()]))
+    return largest(value - line) <= _ROUNDINGS * largest(source)

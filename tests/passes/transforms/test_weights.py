@@ -85,3 +85,16 @@ def test_a_constant_that_is_fed_stays():
 def test_a_step_count_below_one_is_an_error(steps):
     with pytest.raises(GraphcheckError, match="num_steps must be from 1"):
         stored(round_weights(num_steps=steps), spread(-1, 1))
+
+
+def test_rounding_twice_to_the_same_number_of_values_changes_nothing_more():
+    _, once = stored(round_weights(num_steps=16), spread(-1, 3))
+    applied, _ = stored(round_weights(num_steps=16), once)
+
+    assert applied.refusals == ["it is evenly spaced already, and would only be rescaled"]
+
+
+def test_one_value_is_the_middle_of_the_range_even_beside_zeros():
+    _, values = stored(round_weights(num_steps=1), spread(-1, 3) * (np.arange(1024) % 3 != 1))
+
+    assert np.unique(values).tolist() == [1]
