@@ -36,7 +36,6 @@ JARGON = {
 }
 """The terms that nobody can guess, with their places in the glossary."""
 WITHOUT_LINKED_TERMS = {"README.md", "glossary.md", "ops.md", "passes.md", "fuzzing.md", "onnx-fuzzing.md"}
-WITHOUT_LINKED_TERMS.add("tolerances.md")
 LINK = r"\[[^\]]*\]\(([^)]*)\)"
 
 
