@@ -84,10 +84,10 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
             is_twice = (
                 len(after.conversions(tensor)) > 1 and before.is_coarse and len(_grids(after, tensor, theirs)) > 1
             )
+            near = _around(names, index * len(names) // len(rounded[size]) if last is None else last)
             candidates = [
                 (Link(name, tensor, axes), _unrounded(before, name, ours) if is_twice else unclaimed[name][1])
-                for name in _around(names, index * len(names) // len(rounded[size]) if last is None else last)
-                if name in unclaimed
+                for name in _likeliest_first(before, filter(unclaimed.__contains__, near), after, tensor)
                 for axes in _arrangements(own.reals.shape, unclaimed[name][1].shape)
             ]
             weights = _as_stored(candidates, own) or next(_rescaled(candidates, own.reals, own.steps), None)
@@ -198,6 +198,16 @@ def _around(names: list[str], middle: int) -> list[str]:
     return names[start : start + _MOST_TRIED]
 
 
+def _likeliest_first(before: Side, sources: Iterable[str], after: Side, tensor: str) -> list[str]:
+    """Values cannot tell tied weights apart, though each copy may be rounded in its own way. Uses and names can."""
+    is_table, stored = _is_looked_up(after, tensor), after.conversions(tensor)[-1]
+    return sorted(sources, key=lambda n: (_is_looked_up(before, n) != is_table, -len(n) * stored.startswith(n)))
+
+
+def _is_looked_up(side: Side, constant: str) -> bool:
+    return any(each.role is Role.LOOKUP and each.inputs[0] == constant for each in side.readers.get(constant, ()))
+
+
 def _is_computed_from_rounded(tensor: str, after: Side, theirs: Values) -> bool:
     """Such a constant has the errors of its operands too, so it is judged with the layer that reads it."""
     region = after.region(after.conversions(tensor)[-1], ())
@@ -238,6 +248,13 @@ def _laid_out(values: Array, link: Link, like: Array) -> Array:
     return (values if link.axes is None else values.transpose(link.axes)).reshape(like.shape)
 
 
+def _laid_back(values: Array, link: Link, shape: tuple[int, ...]) -> Array:
+    """From BEFORE's layout to that of AFTER's `shape`."""
+    if link.axes is None:
+        return values.reshape(shape)
+    return values.reshape([shape[axis] for axis in link.axes]).transpose(np.argsort(link.axes))
+
+
 class _Rounded(NamedTuple):
     """A constant's values with what says how far each may be from its source. All have one shape."""
 
@@ -275,12 +292,10 @@ class _Rounded(NamedTuple):
 
 
 def _as_stored(candidates: list[tuple[Link, Array]], rounded: _Rounded) -> Weights | None:
-    """The source of which nearly all is within half a step."""
-    sketches = {axes: rounded.moved(partial(sketch, axes=axes)) for axes in {link.axes for link, _ in candidates}}
-    close = []
+    """The source of which nearly all is within half a step. Of equal ones it is the first, whatever their layouts."""
+    some, close = rounded.moved(partial(sketch, axes=None)), []
     for link, source in candidates:
-        some = sketches[link.axes]
-        errors = some.reals - sketch(source, None)
+        errors = some.reals - sketch(_laid_back(source, link, rounded.reals.shape), None)
         is_near = np.count_nonzero(np.abs(errors) <= some.allowed(errors)) >= POLICY.mostly * errors.size
         # A mask is mostly zeros, and so is near many a small bias.
         if is_near and not (source.min() < -POLICY.mask < rounded.reals.min() - rounded.steps.max()):
@@ -361,10 +376,8 @@ def _substituted(
         (low <= high) & (low * high > 0) & (doubt < 1) & (residual.max(others, keepdims=True) <= 2 * POLICY.half_step)
     )
     substitute = np.where(known, rounded / factor, source)
-    doubts = np.broadcast_to(np.where(known, doubt, 1).astype(np.float32), source.shape)
-    if link.axes is not None:
-        doubts = doubts.reshape([shape[axis] for axis in link.axes]).transpose(np.argsort(link.axes))
+    doubts = _laid_back(np.broadcast_to(np.where(known, doubt, 1).astype(np.float32), source.shape), link, shape)
     error = ratio(rms(step) / math.sqrt(12), rms(rounded))
     least, most = (float(low[known].max()), float(high[known].min())) if known.any() else (1.0, 1.0)
     common = 1.0 if least > most or least <= 1 <= most else (least + most) / 2
-    return Weights(link, substitute, doubts.reshape(shape), error, rms(source), is_folded=least > most, factor=common)
+    return Weights(link, substitute, doubts, error, rms(source), is_folded=least > most, factor=common)
