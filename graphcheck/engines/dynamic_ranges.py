@@ -14,6 +14,8 @@ def quantized_when_read(tensor: str, row_size: Callable[[Array], int], *, symmet
     def read(values: Values) -> Quantization:
         value = values[tensor]
         size = max(row_size(value), 1)
+        # The same rule is also applied to a recurrent op's state, whose rows have another length.
+        size = value.shape[-1] if value.size % size else size
         rows = value.astype(np.float64).reshape(-1, size)
         low, high = rows.min(axis=1, initial=0), rows.max(axis=1, initial=0)
 

@@ -122,6 +122,8 @@ class Port(enum.Enum):
     MEAN = enum.auto()
     VARIANCE = enum.auto()
     """Of each channel of operand 0 in training, as a batch norm keeps them."""
+    FEEDBACK = enum.auto()
+    """Weights by which a recurrent op multiplies its own result of the turn before."""
     PADDING = enum.auto()
     """A mask that is set where tokens are hidden."""
     DROP_RATE = enum.auto()
@@ -217,6 +219,7 @@ _PORTS: dict[str, dict[int, Port]] = {
     "combinednonmaxsuppression": {0: Port.BOXES, 1: Port.SCORES},
     "batchnormalization fusedbatchnorm fusedbatchnormv2 fusedbatchnormv3": {3: Port.MEAN, 4: Port.VARIANCE},
     "batchnormwithglobalnormalization": {1: Port.MEAN, 2: Port.VARIANCE},
+    "dynamicquantizelstm": {2: Port.FEEDBACK},
     "dropout": {1: Port.DROP_RATE},
     "mfcc": {1: Port.SAMPLE_RATE},
     "decodewav": {0: Port.WAV_FILE},

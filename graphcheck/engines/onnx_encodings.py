@@ -35,7 +35,8 @@ _OPERANDS: dict[str, tuple[_Positions, ...]] = {
 }
 """For each tensor of codes that an op reads or makes: where it, its scale and its zero point are among the operands."""
 _BIASES = {"QLinearConv": 8, "QLinearConvTranspose": 8, "QGemm": 6}
-_QUANTIZE_INSIDE = ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
+_QUANTIZE_INSIDE = {"DynamicQuantizeMatMul": (0,), "DynamicQuantizeLSTM": (0, 5)}
+"""The float operands that an op quantizes itself: its input, and an LSTM's first state."""
 _COMPUTES_IN_INT8 = 4
 _MOVES_OF_CODES = (
     "Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Gather GatherElements GatherND Expand Tile Pad "
@@ -95,7 +96,8 @@ class OnnxEncodings:
         self._dynamic = {
             step.outputs[1] for step in self._steps if step.op == "DynamicQuantizeLinear" and step.outputs[1:]
         }
-        self._read_as_floats = {step.inputs[0] for step in self._steps if step.op in _QUANTIZE_INSIDE}
+        floats = {step.operand(at) for step in self._steps for at in _QUANTIZE_INSIDE.get(step.op, ())}
+        self._read_as_floats = floats - {""}
         self._read_in_blocks = {
             step.inputs[0]: _block(step)
             for step in sorted(self._steps, key=_block)

@@ -1,18 +1,25 @@
 """How the tensors of a TFLite model stand for reals: their own parameters, and what hybrid kernels do inside."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from graphcheck.engines.dynamic_ranges import quantized_when_read
+from graphcheck.engines.facts import Port
 from graphcheck.engines.model import Encoding, Held
 from graphcheck.formats.tflite_reader import Operator, Tensor, TfliteFile, listed
 from graphcheck.ir import INTEGERS, Array, DType, Quantization
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 _RECURRENT = ("LSTM", "RNN", "SVDF")
+_FEEDBACK = {
+    **dict.fromkeys(("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN"), (2,)),
+    **dict.fromkeys(("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"), (5, 6, 7, 8)),
+    "BIDIRECTIONAL_SEQUENCE_RNN": (2, 6),
+    "BIDIRECTIONAL_SEQUENCE_LSTM": (5, 6, 7, 8, 22, 23, 24, 25),
+}
 _ROUNDED_TWICE = 0.25
 """Integer kernels round a product, and then its right shift, with halves away from zero. That adds half of 2**-shift
 steps on average, which shows where the shift is small: in a mean or a sum, whose scale is near its operand's."""
@@ -52,6 +59,12 @@ def _hybrid_weights(operator: Operator) -> list[Tensor]:
     if operator.results[0].dtype is not DType.float32:
         return []
     return [each for each in operator.operands[1:] if each and each.dtype in (DType.int8, DType.uint8)]
+
+
+def feedback_ports(operator: Operator, inputs: Sequence[str]) -> dict[int, Port]:
+    """Where its recurrent weights are among `inputs`, which lack the operands that were left out."""
+    weights = {each.name for each in map(operator.operand, _FEEDBACK.get(operator.op, ())) if each}
+    return {at: Port.FEEDBACK for at, name in enumerate(inputs) if name in weights}
 
 
 def signed_in_truth(file: TfliteFile) -> set[str]:

@@ -16,7 +16,7 @@ from graphcheck.engines.litert import Session
 from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Runner, Values, spelt_in
 from graphcheck.engines.recent import Recent
 from graphcheck.engines.tflite_bodies import Subgraphs
-from graphcheck.engines.tflite_encodings import signed_in_truth, tflite_encodings
+from graphcheck.engines.tflite_encodings import feedback_ports, signed_in_truth, tflite_encodings
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError, suggestion
 from graphcheck.formats.tflite_parts import Part, aligned, can_shift, shift_zero
 from graphcheck.formats.tflite_reader import Operator, Tensor, TfliteFile, called_subgraphs
@@ -152,6 +152,7 @@ class TfliteModel(Model):
             attrs = {"axis": 0, **attrs}
         facts = facts_of(operator.op, role, attrs, len(inputs))
         facts = replace(facts, hands_on=(1,)) if operator.op == "SPLIT" else facts
+        facts = replace(facts, ports=ports) if (ports := feedback_ports(operator, inputs)) else facts
         if called_subgraphs(operator.table):
             self._callers[outputs[0]] = operator
         rounds = any(map(self._rounds_inside, (operator, *(each for each in writes if each.results))))

@@ -65,3 +65,34 @@ def dense(weights, block_gain=None):
 def test_weights_with_a_scale_for_each_block(gain, verdict):
     weights = normal(8, 64, scale=0.125)
     assert judged(dense(weights), dense(weights, gain)).verdict == verdict
+
+
+def recurrent(kind, gain=None):
+    """With a `gain` its weights are codes, and the scale of one recurrent matrix has that factor."""
+    s, rng = Sketch(), np.random.default_rng(0)
+
+    def weights(name, *shape):
+        values = rng.normal(0, 0.4, shape).astype(np.float32)
+        if gain is None or len(shape) == 1:
+            return s.constant(name, values)
+        scale = float(np.abs(values).max()) / 127
+        codes = np.rint(values / scale).astype(np.int8)
+        return s.constant(name, codes, scale=[scale * (gain if name == "r0" else 1)])
+
+    x, y, state = s.tensor("x", [4, 6, 5]), s.tensor("y", [4, 6, 8]), s.tensor("h", [4, 8], isVariable=True)
+    gates, tanh = range(3 if kind == "LSTM" else 1), schema.ActivationFunctionType.TANH
+    shapes = {"w": (8, 5), "r": (8, 8), "b": (8,)}
+    w, r, b = ([weights(f"{name}{gate}", *shape) for gate in gates] for name, shape in shapes.items())
+    if kind == "LSTM":
+        # It has no input gate, so operands are left out ahead of the recurrent weights.
+        operands = [x, -1, *w, -1, *r, *[-1] * 4, *b, -1, -1, state, s.tensor("c", [4, 8], isVariable=True)]
+        options = table("UnidirectionalSequenceLSTMOptions", fusedActivationFunction=tanh)
+    else:
+        operands, options = [x, *w, *r, *b, state], table("SequenceRNNOptions", fusedActivationFunction=tanh)
+    return s.content([x], [s.op(f"UNIDIRECTIONAL_SEQUENCE_{kind}", operands, y, options)])
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "RNN"])
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "equivalent"), (1.1, "different")])
+def test_a_hybrid_recurrent_kernel_rounds_its_state_too(kind, gain, verdict):
+    assert judged(recurrent(kind), recurrent(kind, gain), samples=16).verdict == verdict

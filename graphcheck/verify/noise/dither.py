@@ -11,6 +11,7 @@ from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.model import Held, Values
 from graphcheck.ir import Array
 from graphcheck.verify.measures import finite, for_each
+from graphcheck.verify.noise.feedback import feedback_roundings
 from graphcheck.verify.noise.floats import noise_in, nudged
 from graphcheck.verify.noise.grids import Grid
 from graphcheck.verify.noise.sums import corrections
@@ -174,6 +175,7 @@ class Ditherer:
         key = weights_seed, self._gain, tuple(large)
         changes |= side.dithered.get(key, changed_weights) if large and not self._doubts else changed_weights()
         forced = {tensor: value for tensor, value in changes.items() if tensor not in inner}
+        forced |= feedback_roundings(side, base, forced, self._gain, seed)
         shifted = {tensor: changes[tensor] for tensor in inner}
         if self._gain != 1 or not cuts:
             # A layer's own error is measured without that of its sums, but the ends and the decisions have it.
