@@ -14,6 +14,7 @@ from graphcheck.engines.model import Values
 from graphcheck.ir import Array, is_float
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.corrections import corrected
+from graphcheck.verify.layers.drowning import drowned_by_a_mask
 from graphcheck.verify.layers.figures import Figures
 from graphcheck.verify.layers.forcing import Forced, Layers
 from graphcheck.verify.layers.measuring import Measured, Measurer, fitted, their_cuts
@@ -413,6 +414,9 @@ class CoarseLayers:
         reasons |= {link: reason for link, reason in self.figures.too_blurred(self._trials) if link not in reasons}
         earlier = self._before.upstream(output.before) if reasons else ()
         return next((reason for link, reason in reasons.items() if link.before in earlier), "")
+
+    def drowned(self, end: Link) -> Witness | None:
+        return drowned_by_a_mask(self.layers, self._tallies, self._trials, end)
 
     @cached_property
     def _starved(self) -> dict[Link, str]:

@@ -220,7 +220,7 @@ class CoarseCheck(Check):
                     bound = max(noise, slight * spread.variation) if causes else noise
                     if spread.error > bound and causes:
                         cause = self._layers.figures.likeliest_cause(causes, self.trials)
-                        yield self.failure(self._clipped(cause, end, spread, bound))
+                        yield self.failure(self._layers.drowned(end) or self._clipped(cause, end, spread, bound))
                         return
                     if spread.error > bound:
                         share = f"{spread.error / bound:.1f} times what their rounding adds up to"
