@@ -1,7 +1,7 @@
 """One side of a comparison: the part of a model between its inputs and outputs, read as real numbers."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 
 import numpy as np
@@ -10,7 +10,7 @@ from graphcheck import cores, effort, mapping, working
 from graphcheck.engines import landmarks
 from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.layout import Layout
-from graphcheck.engines.model import Held, Model, Operation, Values
+from graphcheck.engines.model import Encoding, Held, Model, Operation, Values
 from graphcheck.engines.recent import Recent
 from graphcheck.ir import Array, DType, Quantization, is_float
 from graphcheck.verify.measures import as_numbers
@@ -221,6 +221,11 @@ class Side:
     @cached_property
     def rough_sums(self) -> dict[str, None]:
         return {name: None for name in self.activations if (found := self.encoding(name)) and found.is_rough_sum}
+
+    def borrow(self, encodings: Mapping[str, Encoding]) -> None:
+        if encodings:
+            own = self.encoding
+            self.encoding = lambda tensor: encodings.get(tensor) or own(tensor)
 
     def holds_codes(self, tensor: str) -> bool:
         encoding = self.encoding(tensor)

@@ -65,6 +65,8 @@ class Sides:
         ours, theirs = [link.before for link in pairing.outputs], [link.after for link in pairing.outputs]
         self.before = Side(pairing.before, pairing.before_inputs, ours, calls=calls)
         self.after = Side(pairing.after, [link.after for link in pairing.inputs], theirs, calls=calls)
+        self.before.borrow(pairing.borrowed[0])
+        self.after.borrow(pairing.borrowed[1])
         self.outputs = [link.stacked() if calls else link for link in pairing.outputs]
         self.headed: dict[Link, Link] = {}
         """For an output that is a softmax or a ranking, what feeds it."""

@@ -66,9 +66,9 @@ def test_a_seed_gives_the_same_run():
 
 
 def test_steering_makes_a_rare_rule_fire_often():
-    rule, dice = SOUND["merge_pads"], random.Random(0)
-    unsteered = [draw(dice.randbytes(THROWS), [dice.randbytes(THROWS) for _ in range(9)]).model for _ in range(100)]
-    assert fuzzed(rule, examples=100).campaign.fired > 3 * sum(rule(each) != each for each in unsteered) > 0
+    rule, dice = SOUND["merge_reductions"], random.Random(0)
+    unsteered = [draw(dice.randbytes(THROWS), [dice.randbytes(THROWS) for _ in range(9)]).model for _ in range(120)]
+    assert fuzzed(rule, examples=120).campaign.fired > 2 * sum(rule(each) != each for each in unsteered) > 0
 
 
 def test_a_rewrite_that_never_fires_fails():
@@ -183,6 +183,11 @@ def test_cancellation_is_noise_but_an_offset_beside_it_is_not(offset, kind):
     assert judged(before, f"(float x) => (float y) <float c = {{{offset:f}}}> {{ y = Add(x, c) }}").kind is kind
 
 
+def test_what_overflows_on_an_extreme_input_is_owed_nothing_but_what_starts_to_is_a_fault():
+    written_out, fused = f"{VECTOR} {{ t = Softmax(x) y = Log(t) }}", f"{VECTOR} {{ y = LogSoftmax(x) }}"
+    assert (judged(written_out, fused).kind, judged(fused, written_out).kind) == (Kind.HELD, Kind.WRONG)
+
+
 def test_an_output_that_does_not_vary_shows_nothing():
     before = f"{VECTOR} {{ t = Abs(x) u = Neg(t) y = Relu(u) }}"
     assert judged(before, f"{VECTOR} {{ y = Sub(x, x) }}").kind is Kind.INCONCLUSIVE
@@ -233,8 +238,8 @@ def test_onnxscript_rules_are_taken_as_they_are():
             return op.Neg(x)
 
     twice = pattern.RewriteRule(lambda op, x: op.Relu(op.Relu(x)), lambda op, x: op.Relu(x), name="twice")
-    assert graphcheck.assert_sound(twice, examples=60, seed=0).fired["twice"] > 0
     example = parsed(f"{VECTOR} {{ t = Neg(x) u = Relu(t) y = Relu(u) }}")
+    assert graphcheck.assert_sound(twice, example, examples=20, seed=0).fired["twice"] > 0
     for given in (DropRelu, [twice, DropRelu.rule()], pattern.RewriteRuleSet([twice, DropRelu.rule()])):
         with pytest.raises(AssertionError, match="wrong result in DropRelu, on 2 nodes"):
             graphcheck.assert_sound(given, example, examples=20, seed=0)

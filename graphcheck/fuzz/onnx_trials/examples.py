@@ -56,10 +56,12 @@ class _Recipe(NamedTuple):
 _RECIPES = (
     _Recipe(1.0, (0, 1), (2, 3)),
     _Recipe(4.0, (-4, 4), (2, 3), overrides=True),
-    _Recipe(1e-3, (0, 3), (1, 1)),
     _Recipe(None, (-12, 12), (3, 2)),
+    _Recipe(1e-3, (0, 3), (1, 1)),
     _Recipe(100.0, (-400, 400), (5, 4)),
 )
+ORDINARY = 3
+"""How many inputs come before the extreme ones."""
 _WIDE = _Recipe(3e4, (-(2**35), 2**35), (2, 3))
 """Shows a conversion that wraps or rounds."""
 _UNEVEN = _Recipe(1.0, (0, 3), (3, 2))

@@ -9,7 +9,7 @@ import onnx
 
 from graphcheck.fuzz.onnx_graphs.models import EVERYTHING, THROWS, Scope, around, draw, varied_model
 from graphcheck.fuzz.onnx_trials.examples import OnnxExample
-from graphcheck.fuzz.outcomes import Outcome
+from graphcheck.fuzz.outcomes import Kind, Outcome
 from graphcheck.fuzz.screen import Domain
 
 _KEPT = 16
@@ -82,8 +82,8 @@ class Steering:
         self._attention.update(outcome.fired)
         self._changed += self._is_new and bool(outcome.fired)
         for name in () if outcome.kind.is_fault else outcome.fired:
-            # Variations are kept apart, or those of the first example would soon crowd out all others.
-            kept = self._kept.setdefault(name, ([], []))[self._is_varied]
+            # Variations, and what showed nothing, are kept apart. They would soon crowd out all others.
+            kept = self._kept.setdefault(name, ([], []))[self._is_varied or outcome.kind is not Kind.HELD]
             kept.append(outcome)
             if len(kept) > _KEPT:
                 del kept[max(self._random.sample(range(len(kept)), 2), key=lambda at: len(kept[at].example.ops))]

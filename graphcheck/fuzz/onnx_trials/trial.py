@@ -16,7 +16,7 @@ from graphcheck.engines.onnx_runtime import plain_reason
 from graphcheck.errors import LimitError, UnsupportedError
 from graphcheck.formats.onnx_reader import reads
 from graphcheck.fuzz.onnx_graphs.draft import all_nodes
-from graphcheck.fuzz.onnx_trials.examples import OnnxExample, feeds_for
+from graphcheck.fuzz.onnx_trials.examples import ORDINARY, OnnxExample, feeds_for
 from graphcheck.fuzz.onnx_trials.noise import rounding_noise
 from graphcheck.fuzz.onnx_trials.reference import is_reliable_on
 from graphcheck.fuzz.onnx_trials.running import Runs, on_reference, on_runtime
@@ -121,7 +121,7 @@ class _Trial:
         changed = tuple(sorted(set(touched.values())))
         try:
             with deadline.within(self._timeout):
-                outcome = self._judged(made, after, hasty) if after else self._by_the_checker(made, Options())
+                outcome = self._judged(made, after, touched, hasty) if after else self._by_the_checker(made, Options())
         except (LimitError, DecodeError) as error:
             outcome = self._ended(Kind.INVALID, f"the result does not run: {error}")
         if outcome.kind in (Kind.HELD, Kind.INCONCLUSIVE) and not (changed if made.fired is None else made.fired):
@@ -132,7 +132,7 @@ class _Trial:
             return replace(outcome, made=(made.suffix, made.content), place=place)
         return outcome
 
-    def _judged(self, made: Made, after: onnx.ModelProto, hasty: bool) -> OnnxOutcome:
+    def _judged(self, made: Made, after: onnx.ModelProto, touched: Collection[str], hasty: bool) -> OnnxOutcome:
         before = self._example.graph
         for change in _interface_changes(before, after):
             return self._ended(Kind.INTERFACE, change)
@@ -145,7 +145,9 @@ class _Trial:
             return self._ended(Kind.INVALID, f"the result does not load: {plain_reason(problem)}")
         defaults = {each.name for each in before.graph.initializer}
         samples = []
-        for feeds, expected, got in zip(self._feeds, self._before.results, runs.results, strict=True):
+        for turn, (feeds, expected, got) in enumerate(
+            zip(self._feeds, self._before.results, runs.results, strict=True)
+        ):
             # A rewrite may fix an input at its default, if it then no longer offers it.
             if isinstance(expected, str) or not taken >= defaults.intersection(feeds):
                 continue
@@ -153,12 +155,14 @@ class _Trial:
                 return self._failure_to_run(feeds, got)
             if not all(isinstance(each, np.ndarray) for each in (*expected.values(), *got.values())):
                 return self._by_the_checker(made, Options())
+            if turn >= ORDINARY:  # What overflows on an extreme input is owed nothing.
+                got = {name: got[name] if _is_finite(value) else value for name, value in expected.items()}
             samples.append(_Sample(feeds, expected, got))
         glance, suspects = self._glance(samples, [{}] * len(samples))
         if suspects and not (hasty and suspects[0].look is Look.APART):
             glance, suspects = self._glance(samples, rounding_noise(before, [each.feeds for each in samples]))
         if not suspects:
-            is_earned = glance.is_earned(_following(before).__contains__)
+            is_earned = glance.is_earned(_bound_to_vary(before, touched).__contains__)
             return self._ended(Kind.HELD) if is_earned else self._ended(Kind.INCONCLUSIVE, "an output does not vary")
         if hasty and (suspects[0].look is Look.APART or not _is_coarse(before)):
             return self._ended(Kind.WRONG)
@@ -228,6 +232,10 @@ class _Trial:
         return self._ended(Kind.RUNTIMES, f"{output!r} differs on ONNX Runtime, but not on onnx.reference")
 
 
+def _is_finite(value: Array) -> bool:
+    return value.dtype.kind != "f" or bool(np.isfinite(value).all())
+
+
 def _is_coarse(model: onnx.ModelProto) -> bool:
     """Whether it has roundings that are far larger than those of float32."""
     is_half = any(each.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16 for each in model.graph.input)
@@ -276,13 +284,15 @@ def _interface_changes(before: onnx.ModelProto, after: onnx.ModelProto) -> Itera
     yield from (f"there is a new input {each.name!r}" for each in after.graph.input if each.name not in known)
 
 
-def _following(model: onnx.ModelProto) -> set[str]:
-    """The tensors that the values of the inputs can reach."""
-    reached = {each.name for each in model.graph.input}
+def _bound_to_vary(model: onnx.ModelProto, touched: Collection[str]) -> set[str]:
+    """The tensors that both the values of the inputs and the rewrite can reach. Only those can hide a fault."""
+    fed, changed = {each.name for each in model.graph.input}, set(touched)
     for node in model.graph.node:
-        if node.op_type not in ("Shape", "Size") and not reached.isdisjoint(reads(node)):
-            reached.update(node.output)
-    return reached
+        if node.op_type not in ("Shape", "Size") and not fed.isdisjoint(reads(node)):
+            fed.update(node.output)
+        if not changed.isdisjoint((*reads(node), *node.output)):
+            changed.update(node.output)
+    return fed & changed
 
 
 def _changed_nodes(before: onnx.ModelProto, after: onnx.ModelProto) -> dict[str, str]:

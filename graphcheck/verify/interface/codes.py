@@ -1,8 +1,10 @@
 """Real values to and from what a model's input stores."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
-from graphcheck.engines.model import Held, Model
+from graphcheck.engines.model import Encoding, Held, Model
 from graphcheck.ir import Array, DType, Quantization, is_float
 from graphcheck.ir.dtypes import float_limits
 
@@ -16,6 +18,16 @@ def input_quantization(model: Model, tensor: str) -> Quantization | None:
     if len(constants) < len(set(encoding.needs)):
         return None
     return encoding.read({tensor: np.zeros((), (model.static(tensor).dtype or DType.uint8).numpy), **constants})
+
+
+def borrowed(model: Model, other: Model, ends: Iterable[tuple[str, str]]) -> dict[str, Encoding]:
+    """For those of the model's ends that hold the same codes as the other's, but do not say what they stand for."""
+    return {
+        own: Encoding.fixed(quantization)
+        for own, theirs in ends
+        if model.format == other.format and (quantization := input_quantization(other, theirs))
+        if model.encoding(own) is None and model.static(own).dtype is other.static(theirs).dtype
+    }
 
 
 def real_dtype(model: Model, tensor: str) -> DType | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphcheck.engines.model import Model, Values
+from graphcheck.engines.model import Encoding, Model, Values
 from graphcheck.engines.naming import agree, are_different_formats, by_key, by_name, by_shape, squeezed
 from graphcheck.errors import GraphcheckError, InvalidModelError
 from graphcheck.ir import FLOATS, INTEGERS, Array, Shape, shape_text
@@ -72,15 +72,34 @@ class Pairing:
         """A sample's real values as each model takes them: under its names, in its layout, type and encoding."""
         values = self.interface.completed(values)
         before = {name: codes.to_stored(self.before, name, values[name]) for name in self.before_inputs}
-        return before, {link.after: self._for_after(link, values[link.before]) for link in self.inputs}
+        return before, {link.after: self._for_after(link, values, before) for link in self.inputs}
 
-    def _for_after(self, link: Link, reals: Array) -> Array:
+    @cached_property
+    def borrowed(self) -> tuple[dict[str, Encoding], dict[str, Encoding]]:
+        """For each model, the outputs whose codes only the other explains. Callers read both in that one way."""
+        ends = [(link.before, link.after) for link in self.outputs]
+        ours = codes.borrowed(self.before, self.after, ends)
+        return ours, codes.borrowed(self.after, self.before, [each[::-1] for each in ends])
+
+    @cached_property
+    def _raw_inputs(self) -> set[Link]:
+        """Those whose codes only one model explains. Callers give both the same."""
+        return {
+            link
+            for link in self.inputs
+            if codes.borrowed(self.before, self.after, [(link.before, link.after)])
+            or codes.borrowed(self.after, self.before, [(link.after, link.before)])
+        }
+
+    def _for_after(self, link: Link, values: Values, stored: Values) -> Array:
+        is_raw = link in self._raw_inputs
+        reals = (stored if is_raw else values)[link.before]
         if link.axes:
             reals = reals.transpose(np.argsort(link.axes))
         shape = self.after.static(link.after).shape
         if shape is not None and len(shape) != reals.ndim and squeezed(shape) == squeezed(reals.shape):
             reals = reals.reshape([size or 0 for size in shape])
-        return codes.to_stored(self.after, link.after, reals)
+        return reals if is_raw else codes.to_stored(self.after, link.after, reals)
 
     @property
     def scalable(self) -> list[str]:
