@@ -1,5 +1,6 @@
 """Running Hypothesis on one rewrite, and shrinking what it finds."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Generic
@@ -27,6 +28,8 @@ class Effort:
     """Draw no more examples after this long."""
     shrinks: int = 100
     """How many checks each stage of shrinking may take."""
+    shrink_seconds: float = math.inf
+    """For each fault. A check that crashes or hangs a tool can take very long."""
     most_reduced: int = 12
     """Of faults that look different."""
 
@@ -157,8 +160,9 @@ class _Search(Generic[E]):
         return smallest if smallest.kind is found[0].kind else found[0]
 
     def _reduced(self, outcome: Outcome[E]) -> Outcome[E]:
-        may_shrink = Phase.shrink in hypothesis.settings().phases
-        return reduce(outcome, self._check, self._shrinks, self._effort.shrinks) if may_shrink else outcome
+        if Phase.shrink not in hypothesis.settings().phases:
+            return outcome
+        return reduce(outcome, self._check, self._shrinks, self._effort.shrinks, self._effort.shrink_seconds)
 
 
 def _size(outcome: Outcome[E]) -> int:

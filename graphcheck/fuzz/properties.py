@@ -8,7 +8,7 @@ import numpy as np
 
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.errors import GraphcheckError, UnsupportedError
-from graphcheck.fidelity import ANNOTATION, EDITING, EXACT, QUANTIZING
+from graphcheck.fidelity import ANNOTATION, APPROXIMATE, EDITING, EXACT, QUANTIZING
 from graphcheck.formats import graphdef
 from graphcheck.fuzz.examples import Example, works
 from graphcheck.fuzz.outcomes import Kind, Outcome
@@ -126,7 +126,9 @@ def _compare(applied: Applied, example: Example, hasty: bool) -> Outcome[Example
     if applied.fidelity is EDITING or renames_an_end:
         return Outcome(Kind.HELD, example)
     before, after = GraphModel(applied.before), GraphModel(applied.graph)
-    if applied.fidelity is not QUANTIZING and not any(each.changes_interface for each in applied.step.passes):
+    # A bound is held inside the graph, where the outputs may not show that it is broken.
+    is_inexact = applied.fidelity in (QUANTIZING, APPROXIMATE)
+    if not is_inexact and not any(each.changes_interface for each in applied.step.passes):
         look = screen(before, after, example.domain, exact=applied.fidelity in (EXACT, ANNOTATION))
         if look is Look.ALIKE and not _breaks_a_postcondition(applied, after, example):
             return Outcome(Kind.HELD, example)

@@ -1,5 +1,8 @@
 """Shrinking a failing graph by its structure, which Hypothesis, seeing only choices, cannot do."""
 
+import itertools
+import math
+import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -31,28 +34,35 @@ Simplify = Callable[[E], Iterator[tuple[Hashable, E]]]
 """Gives valid examples that are simpler in one respect, each with a key that tells it from the others."""
 
 
-def reduce(outcome: Outcome[E], check: Check[E], ways: Sequence[Simplify[E]], attempts: int) -> Outcome[E]:
-    """The smallest example with the same kind of fault that this many checks find."""
+def reduce(
+    outcome: Outcome[E], check: Check[E], ways: Sequence[Simplify[E]], attempts: int, seconds: float = math.inf
+) -> Outcome[E]:
+    """The smallest example with the same kind of fault that this many checks find, in about this long."""
     if outcome.kind is Kind.NEAR_MISS:
         return outcome  # The claim is for this very graph.
     for hasty in (True, False):
-        smallest = check(_descend(outcome, check, ways, attempts, hasty), False)
-        if smallest.kind is outcome.kind:
+        descent, end = _descend(outcome, check, ways, hasty), time.monotonic() + seconds
+        best = outcome.example
+        for best in itertools.islice(descent, attempts):  # noqa: B007
+            if time.monotonic() > end:
+                break
+        if (smallest := check(best, False)).kind is outcome.kind:
             return smallest
     return outcome
 
 
-def _descend(outcome: Outcome[E], check: Check[E], ways: Sequence[Simplify[E]], attempts: int, hasty: bool) -> E:
+def _descend(outcome: Outcome[E], check: Check[E], ways: Sequence[Simplify[E]], hasty: bool) -> Iterator[E]:
+    """The best so far, after each check."""
     best, seen = outcome.example, set[Hashable]()
     for simplify in (*ways, *ways):
         candidates = simplify(best)
-        while len(seen) < attempts and (candidate := next(candidates, None)):
+        while candidate := next(candidates, None):
             key, tried = candidate
             if key not in seen:
                 seen.add(key)
                 if check(tried, hasty).kind is outcome.kind:
                     best, candidates = tried, simplify(tried)
-    return best
+                yield best
 
 
 def _simpler(simplify: Callable[[Graph], Iterator[Graph]], example: Example) -> Iterator[tuple[Hashable, Example]]:

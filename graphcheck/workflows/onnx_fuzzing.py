@@ -30,7 +30,7 @@ from graphcheck.verify.options import Options
 from graphcheck.workflows.running import main_feeds, require_valid
 
 _MOST_NODES, _MOST_BYTES = 500, 2**22
-_SHRINKS, _MOST_REDUCED = 150, 400
+_SHRINKS, _SHRINK_SECONDS, _MOST_REDUCED = 150, 10, 400
 
 
 def fuzz_on_onnx(
@@ -43,7 +43,8 @@ def fuzz_on_onnx(
     timeout: float = 60,
     scope: Scope = EVERYTHING,
 ) -> Campaign:
-    target, effort = _target(rewrite), replace(effort, shrinks=_SHRINKS, most_reduced=_MOST_REDUCED)
+    target = _target(rewrite)
+    effort = replace(effort, shrinks=_SHRINKS, shrink_seconds=_SHRINK_SECONDS, most_reduced=_MOST_REDUCED)
     with ExitStack() as stack:
         if isolate and CAN_ISOLATE and not isinstance(target, Installed):
             target = stack.enter_context(closing(Isolated(target, timeout)))
