@@ -128,9 +128,9 @@ def make_a_constant_special(d: Draft) -> None:
     d.put(with_value(node, value))
 
 
-READERS: tuple[Edit, ...] = (add_a_reader, read_an_output)
 STRUCTURAL: tuple[Edit, ...] = (
-    *READERS,
+    add_a_reader,
+    read_an_output,
     fetch_an_interior,
     share_a_constant,
     compute_an_operand,

@@ -155,8 +155,7 @@ class _Trial:
                 return self._failure_to_run(feeds, got)
             if not all(isinstance(each, np.ndarray) for each in (*expected.values(), *got.values())):
                 return self._by_the_checker(made, Options())
-            if turn >= ORDINARY:  # What overflows on an extreme input is owed nothing.
-                got = {name: got[name] if _is_finite(value) else value for name, value in expected.items()}
+            got = {name: got[name] if _is_owed(value, turn) else value for name, value in expected.items()}
             samples.append(_Sample(feeds, expected, got))
         glance, suspects = self._glance(samples, [{}] * len(samples))
         if suspects and not (hasty and suspects[0].look is Look.APART):
@@ -232,8 +231,11 @@ class _Trial:
         return self._ended(Kind.RUNTIMES, f"{output!r} differs on ONNX Runtime, but not on onnx.reference")
 
 
-def _is_finite(value: Array) -> bool:
-    return value.dtype.kind != "f" or bool(np.isfinite(value).all())
+def _is_owed(expected: Array, turn: int) -> bool:
+    """An output that overflows on an extreme input is owed nothing, nor is one with no finite element."""
+    if expected.dtype.kind != "f" or not expected.size:
+        return True
+    return bool(np.isfinite(expected).any() if turn < ORDINARY else np.isfinite(expected).all())
 
 
 def _is_coarse(model: onnx.ModelProto) -> bool:
