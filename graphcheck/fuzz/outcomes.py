@@ -11,7 +11,7 @@ from graphcheck.ir import Array
 from graphcheck.records import record
 from graphcheck.verify.result import Result, Verdict
 
-_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\[[^\]]*\]|\([^)]*\)+|\S*[\d/_]\S*""")
+_PARTICULARS = re.compile(r"""In Node, .* Error |'[^']*'|"[^"]*"|\[[^\]]*\]|\([^)]*\)+|\S*[\d/_]\S*""")
 
 
 class Tried(Protocol):
