@@ -132,7 +132,7 @@ def write_case(path: files.PathLike, model: files.PathLike, *, comment: str = ""
     given = {key: value for key, value in {"version": VERSION, "model": model, **keys}.items() if value is not None}
     values = _checked(given, str(path))
     values |= {key: Path(os.path.relpath(values[key], target.parent)).as_posix() for key in _paths_in(values)}
-    lines = [f"# {printable(line)}" for line in comment.splitlines()]
+    lines = [f"# {printable(line)}".rstrip() for line in comment.splitlines()]
     files.write_file(target, "\n".join([*lines, *(f"{key} = {_toml(value)}" for key, value in values.items()), ""]))
     return target
 

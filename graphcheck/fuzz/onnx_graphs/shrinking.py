@@ -13,7 +13,7 @@ from graphcheck.formats.onnx_reader import reads, subgraphs
 from graphcheck.fuzz.onnx_graphs.dice import Dice
 from graphcheck.fuzz.onnx_graphs.draft import INVALID, Tensor, copied, inlined
 from graphcheck.fuzz.onnx_graphs.schemas import signature
-from graphcheck.fuzz.onnx_graphs.sketch import Sketch
+from graphcheck.fuzz.onnx_graphs.sketch import Sketch, Unsuitable
 from graphcheck.fuzz.onnx_graphs.variation import resize_everywhere, with_plain_constants
 
 _Change = Callable[[], object]
@@ -22,9 +22,9 @@ _Changes = Callable[[Sketch], Iterator[_Change]]
 
 def _models(changes: _Changes, model: onnx.ModelProto) -> Iterator[onnx.ModelProto]:
     g = Sketch.of(model, Dice(b"\0"))
-    for change in changes(g):
+    for change in list(changes(g)):
         state = g.state()
-        with suppress(KeyError, GraphcheckError, *INVALID):
+        with suppress(KeyError, Unsuitable, GraphcheckError, *INVALID):
             change()
             g.outputs = list(dict.fromkeys(g.outputs))
             if (simpler := g.rebuilt()) and simpler.graph.node:
