@@ -1,7 +1,7 @@
 """Does each ONNX case of cases/other_tools/ still show its tool's fault? python -m benchmarks.other_tools
 
-This imports nothing of graphcheck. A fault is confirmed if onnx.reference and ONNX Runtime with its optimizers off agree
-on the original, and the installed tool, called as its users call it, gives something else.
+This imports nothing of graphcheck. A fault is confirmed if onnx.reference and ONNX Runtime with its optimizers off
+agree on the original, and the installed tool, called as its users call it, gives something else.
 """
 
 import importlib

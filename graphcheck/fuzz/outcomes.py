@@ -62,7 +62,7 @@ class Outcome(Generic[E]):
     """Of several steps, only the one at fault."""
     reason: str = ""
     place: str = ""
-    """The op at which the models part."""
+    """The op at which the models part, or the ops that were changed."""
     made: tuple[str, bytes] | None = None
     """The suffix and content of the model that another tool made."""
     fired: tuple[str, ...] = ()
@@ -87,7 +87,8 @@ class Outcome(Generic[E]):
     @property
     def symptom(self) -> tuple[Kind, str]:
         """Equal for repeats of one fault, whatever the names and numbers."""
-        return self.kind, self.blamed + (self.place or _PARTICULARS.sub("", self.reason)[: 70 if self.blamed else 100])
+        words = _PARTICULARS.sub("", self.reason)[: 70 if self.blamed else 100]
+        return self.kind, self.blamed + self.place + ("" if self.place and self.kind is Kind.WRONG else words)
 
 
 @record

@@ -3,6 +3,7 @@ import random
 from collections import defaultdict
 from contextlib import suppress
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
@@ -103,6 +104,16 @@ def test_the_text_of_a_counterexample_reads_back_as_a_model_that_does_the_same(m
         parsed = onnx.parser.parse_model(as_text(model, feeds[0]))
         expected, got = (on_runtime(each.SerializeToString(), feeds).results for each in (model, parsed))
         np.testing.assert_equal(got, expected)
+
+
+def test_four_bit_codes_are_printed():
+    codes = np.array([1, 2, 3, 7, -2], ml_dtypes.int4)
+    model = onnx.parser.parse_model(GEMM)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(codes, "codes"))
+    model.graph.node.append(onnx.helper.make_node("Constant", [], ["more"], value=onnx.numpy_helper.from_array(codes)))
+    graph = onnx.parser.parse_model(as_text(model)).graph
+    for tensor in (graph.initializer[-1], graph.node[-1].attribute[0].t):
+        np.testing.assert_array_equal(onnx.numpy_helper.to_array(tensor), codes, strict=True)
 
 
 def test_variations_are_valid_and_change_attributes_types_and_surroundings():

@@ -16,7 +16,7 @@ from graphcheck.ir import Array
 Size = int | str | None
 """A free size has a name, or none."""
 Shape = tuple[Size, ...]
-INVALID = (ValidationError, InferenceError)
+INVALID = (ValidationError, InferenceError, ValueError)
 
 
 class Tensor(NamedTuple):
@@ -203,7 +203,8 @@ class Draft:
                 old = self.tensors[output.name]
                 tensor = Tensor.of(output.name, output.type) or old._replace(shape=(None,) * old.rank)
                 output.CopyFrom(tensor.declared())
-            if not _keeps_carried_types(model.graph):
+            dims = (dim for e in (*model.graph.value_info, *model.graph.output) for dim in e.type.tensor_type.shape.dim)
+            if any(dim.dim_value < 0 for dim in dims) or not _keeps_carried_types(model.graph):
                 return None
             interiors = [Tensor.of(each.name, each.type) for each in model.graph.value_info if self.declares_interiors]
             del model.graph.value_info[:]

@@ -78,7 +78,7 @@ def make_constant_nodes(g: Sketch) -> None:
 def add_twin(g: Sketch) -> None:
     """A second node like one that is there, which may be merged with it only if they are the same in all."""
     require(g.nodes)
-    node = g.dice.choice(*g.nodes)
+    node = g.dice.choice(*g.nodes, *[each for each in g.nodes if len(each.output) > 1] * 3)
     require(all(name in g.tensors for name in node.output) and node.op_type not in ("If", "Loop", "Scan"))
     names = {name: g.declare(name, *g.tensors[name][1:]).name for name in node.output}
     twin, way = copied(node, names), g.dice.pick(5)
@@ -92,7 +92,8 @@ def add_twin(g: Sketch) -> None:
     elif way > 2:
         twin = with_other_attribute(g, twin)
     g.nodes.append(twin)
-    g.outputs += [g.Identity(g.tensors[name]).name if g.dice.flag() else name for name in list(names.values())[:1]]
+    for name in (*names.values(), *node.output[1:]):
+        g.outputs.append(g.Identity(g.tensors[name]).name if g.dice.flag() else name)
     g.needs_inference = True
 
 

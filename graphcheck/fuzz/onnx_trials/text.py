@@ -5,14 +5,16 @@ from collections.abc import Mapping
 
 import onnx
 
+from graphcheck.fuzz.onnx_graphs.draft import all_nodes
 from graphcheck.ir import Array
 
 _MOST_ELEMENTS = 256
+_FOUR_BITS: dict[int, str] = {onnx.TensorProto.INT4: "int4", onnx.TensorProto.UINT4: "uint4"}
 
 
 def as_text(model: onnx.ModelProto, witness: Mapping[str, Array] | None = None) -> str:
     """The inputs that show the fault follow as comments."""
-    text = onnx.printer.to_text(model)
+    text = _printed(model)
     for function in (each for each in model.functions if each.attribute_proto):
         # The printer leaves out the defaults of a function's attributes, though the parser reads them.
         defaults = onnx.printer.to_text(onnx.NodeProto(attribute=function.attribute_proto))
@@ -21,6 +23,21 @@ def as_text(model: onnx.ModelProto, witness: Mapping[str, Array] | None = None) 
         text = head.sub(f"{function.name} <{attributes}> (".replace("\\", "\\\\"), text, count=1)
     lines = [line.rstrip() for line in text.splitlines()]
     return "\n".join([*lines, *(f"# {name} = {listed(value)}" for name, value in (witness or {}).items())])
+
+
+def _printed(model: onnx.ModelProto) -> str:
+    """The printer gives `...` for four-bit codes, though the parser reads them, two to a number."""
+    copy, types = onnx.ModelProto.FromString(model.SerializeToString()), {}
+    for tensor in (*copy.graph.initializer, *(each.t for node in all_nodes(copy) for each in node.attribute)):
+        if tensor.data_type in _FOUR_BITS and tensor.raw_data:
+            tensor.name = tensor.name or f"codes_{len(types)}"
+            types[tensor.name] = _FOUR_BITS[tensor.data_type]
+            tensor.data_type, tensor.int32_data[:] = onnx.TensorProto.INT32, list(tensor.raw_data)
+            tensor.ClearField("raw_data")
+    text: str = onnx.printer.to_text(copy)
+    for name, kind in types.items():
+        text = re.sub(rf"\bint32(?=(\[[\d,]*\])? {re.escape(name)} +[={{])", kind, text)
+    return text
 
 
 def listed(value: Array, most: int = _MOST_ELEMENTS) -> str:

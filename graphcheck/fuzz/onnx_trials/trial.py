@@ -128,7 +128,7 @@ class _Trial:
             return self._ended(Kind.UNCHANGED)
         outcome = replace(outcome, fired=changed if made.fired is None else made.fired, touched=tuple(touched))
         if outcome.kind.is_fault:
-            place = " ".join(changed) if outcome.kind is Kind.WRONG else ""
+            place = " ".join(changed) if outcome.kind is Kind.WRONG or made.fired is None else ""
             return replace(outcome, made=(made.suffix, made.content), place=place)
         return outcome
 

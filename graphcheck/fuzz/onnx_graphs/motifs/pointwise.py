@@ -86,6 +86,7 @@ def other_operand(g: Sketch, x: Tensor, usual: tuple[int, ...] | None = None) ->
 
 
 def divisor(g: Sketch, x: Tensor, usual: tuple[int, ...] | None = None) -> Tensor:
+    require(x.dtype.kind in "fi")
     values = g.dice.values(fixed(g.beside(x, usual)), x.dtype, 0.1 if x.is_float else 1, 2 if x.is_float else 4)
     return g.const(values * g.dice.usually(1, -1, odds=3), x.dtype)
 
