@@ -71,7 +71,7 @@ def _steered(check: OnnxCheck, effort: Effort, domain: Domain, like: onnx.ModelP
     database = hypothesis.settings().database if effort.seed is None else None
     key = f"graphcheck onnx {check.target.name}".encode(errors="replace")
     remembered = sorted(database.fetch(key)) if database else []
-    steering = Steering(domain, like, [*map(onnx.ModelProto.FromString, remembered)], scope)
+    steering = Steering(effort.seed, domain, like, [*map(onnx.ModelProto.FromString, remembered)], scope)
     drawn = st.binary(min_size=8, max_size=8).map(steering.draw)
     campaign = run_campaign(check.target.name, drawn, check, effort, SHRINKS, steering.observe)
     if database:

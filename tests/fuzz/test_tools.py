@@ -111,9 +111,8 @@ def test_bad_usage_is_one_line(words, message, capsys):
     assert message in capsys.readouterr().err
 
 
-def test_the_onnx_optimizer_example_runs():
-    pytest.importorskip("onnxoptimizer")
-    optimize = importlib.import_module("examples.onnx_optimizer").optimize
+def test_graphs_are_lowered_for_a_function_that_takes_onnx():
+    optimize = pytest.importorskip("onnxoptimizer").optimize
     graphs = graphcheck.strategies.graphs(ops=["Identity", "Tanh"])
     assert graphcheck.assert_sound(optimize, graphs, format="onnx", examples=10).fire_rate > 0
 

@@ -67,6 +67,15 @@ def copied(node: NodeProto, renamed: dict[str, str] | None = None) -> NodeProto:
     return copy
 
 
+def needed_by(outputs: Iterable[str], nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    needed, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.output):
+            kept.append(node)
+            needed.update(reads(node))
+    return kept[::-1]
+
+
 def all_nodes(model: onnx.ModelProto) -> Iterator[NodeProto]:
     return nested_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)])
 
@@ -149,16 +158,13 @@ class Draft:
 
     def build(self) -> onnx.ModelProto:
         """Without what no output needs."""
-        needed, kept = set(self.outputs), []
-        for node in reversed(self.nodes):
-            if not needed.isdisjoint(node.output):
-                kept.append(node)
-                needed.update(reads(node))
+        kept = needed_by(self.outputs, self.nodes)
+        needed = {*self.outputs, *(name for node in kept for name in reads(node))}
         model = onnx.ModelProto(ir_version=_ir_version(self.opset, self.functions))
         model.opset_import.add(domain="", version=self.opset)
         graph = model.graph
         graph.name = "example"
-        graph.node.extend(reversed(kept))
+        graph.node.extend(kept)
         for count, node in enumerate(nested_nodes(graph.node)):
             node.ClearField("name")
             if self.names_nodes:

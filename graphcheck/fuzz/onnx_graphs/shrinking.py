@@ -1,6 +1,8 @@
 """Models that are one step simpler than a given one."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -11,7 +13,7 @@ from onnx import helper, numpy_helper
 from graphcheck.errors import GraphcheckError
 from graphcheck.formats.onnx_reader import reads, subgraphs
 from graphcheck.fuzz.onnx_graphs.dice import Dice
-from graphcheck.fuzz.onnx_graphs.draft import INVALID, Tensor, copied, inlined
+from graphcheck.fuzz.onnx_graphs.draft import INVALID, Tensor, copied, inlined, needed_by
 from graphcheck.fuzz.onnx_graphs.schemas import signature
 from graphcheck.fuzz.onnx_graphs.sketch import Sketch, Unsuitable
 from graphcheck.fuzz.onnx_graphs.variation import resize_everywhere, with_plain_constants
@@ -84,6 +86,41 @@ def _fewer_bodies(g: Sketch) -> Iterator[_Change]:
         yield partial(with_plain_constants, g)
 
 
+def _smaller_bodies(g: Sketch) -> Iterator[_Change]:
+    """For a fault that needs the function, the branch or the loop."""
+
+    def in_function(index: int, place: int, operand: str) -> None:
+        function = g.functions[index] = onnx.FunctionProto.FromString(g.functions[index].SerializeToString())
+        _bypass(function, place, function.output, operand)
+
+    def in_subgraph(index: int, which: int, place: int) -> None:
+        g.nodes[index] = copied(g.nodes[index])
+        body = list(subgraphs(g.nodes[index]))[which]
+        _bypass(body, place, [each.name for each in body.output], body.node[place].input[0])
+
+    for index, function in enumerate(g.functions):
+        for place in _bypassable(function):
+            operands = dict.fromkeys((*function.input[:1], function.node[place].input[0]))
+            yield from (partial(in_function, index, place, operand) for operand in operands)
+    for index, node in enumerate(g.nodes):
+        for which, body in enumerate(subgraphs(node)):
+            yield from (partial(in_subgraph, index, which, place) for place in _bypassable(body))
+
+
+def _bypassable(body: onnx.GraphProto | onnx.FunctionProto) -> list[int]:
+    return [place for place, node in reversed(list(enumerate(body.node))) if node.input and node.op_type != "Identity"]
+
+
+def _bypass(body: onnx.GraphProto | onnx.FunctionProto, place: int, outputs: Sequence[str], operand: str) -> None:
+    """What read the node reads the operand."""
+    result = body.node[place].output[0]
+    stand_in = [helper.make_node("Identity", [operand], [result])] * (result in outputs)
+    later = [copied(node, {} if stand_in else {result: operand}) for node in body.node[place + 1 :]]
+    kept = needed_by(outputs, [*map(copied, body.node[:place]), *stand_in, *later])
+    del body.node[:]
+    body.node.extend(kept)
+
+
 def _fewer_details(g: Sketch) -> Iterator[_Change]:
     def without(place: int, attribute: str | None) -> None:
         node = copied(g.nodes[place])
@@ -140,16 +177,35 @@ def _in_single_precision(g: Sketch) -> Iterator[_Change]:
         yield retype
 
 
+def _plainer_names(g: Sketch) -> Iterator[_Change]:
+    """The numbers in them count tensors that are gone."""
+    counts, names = Counter[str](), {}
+    for name in dict.fromkeys((*g.inputs, *g.constants, *(name for node in g.nodes for name in node.output if name))):
+        counts[stem := re.sub(r"(_+\d+)+$", "", name) or name] += 1
+        names[name] = stem if counts[stem] == 1 else f"{stem}_{counts[stem]}"
+
+    def rename() -> None:
+        g.nodes = [copied(node, names) for node in g.nodes]
+        g.inputs, g.outputs = ([names[name] for name in ends] for ends in (g.inputs, g.outputs))
+        g.constants = {names[name]: value for name, value in g.constants.items()}
+        g.tensors = {names[name]: each._replace(name=names[name]) for name, each in g.tensors.items() if name in names}
+
+    if any(old != new for old, new in names.items()):
+        yield rename
+
+
 SIMPLER = [
     partial(_models, changes)
     for changes in (
         _fewer_outputs,
         _fewer_bodies,
         _fewer_nodes,
+        _smaller_bodies,
         _fewer_outputs,
         _in_single_precision,
         _fewer_details,
         _smaller_sizes,
         _plainer_numbers,
+        _plainer_names,
     )
 ]

@@ -264,6 +264,6 @@ VARIATIONS = (
     *[other_broadcast, other_operands, other_size] * 2,
     other_op,
     other_type,
-    other_codes,
+    *[other_codes] * 2,
     other_opset,
 )

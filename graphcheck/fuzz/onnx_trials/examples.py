@@ -60,9 +60,9 @@ _RECIPES = (
     _Recipe(1e-3, (0, 3), (1, 1)),
     _Recipe(100.0, (-400, 400), (5, 4)),
 )
-ORDINARY = 3
-"""How many inputs come before the extreme ones."""
-_WIDE = _Recipe(3e4, (-(2**35), 2**35), (2, 3))
+TINY, HUGE = 3, 4
+"""Their places among the inputs."""
+_WIDE = _Recipe(4.0, (-(2**35), 2**35), (2, 3))
 """Shows a conversion that wraps or rounds."""
 _UNEVEN = _Recipe(1.0, (0, 3), (3, 2))
 """Here every other size with no name is 1, since two of them need only broadcast."""
@@ -109,7 +109,7 @@ def _values(
     elif example.domain:
         values = rng.uniform(*example.domain, shape)
     elif recipe.scale:
-        values = rng.normal(0, 100 if x.dtype.itemsize == 2 and recipe is _WIDE else recipe.scale, shape)
+        values = rng.normal(0, recipe.scale, shape)
         values = np.round(values, 5 if recipe.scale < 1 else 2)
     else:
         values = rng.choice(_landmarks(example.graph), shape)

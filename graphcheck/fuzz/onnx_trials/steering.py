@@ -24,12 +24,16 @@ _Pool = list[Outcome[OnnxExample]]
 class Steering:
     def __init__(
         self,
+        seed: int | None,
         domain: Domain,
         like: onnx.ModelProto | None = None,
         first: Sequence[onnx.ModelProto] = (),
         scope: Scope = EVERYTHING,
     ) -> None:
-        """With `like`, the new models are variations of it. `first` are tried before any other."""
+        """With `like`, the new models are variations of it. `first` are tried before any other.
+
+        A `seed` fixes the models whatever Hypothesis draws, which depends on its release and on what is imported.
+        """
         self._domain, self._like, self._scope = domain, like, scope
         self._first = [*first, *filter(None, [like])]
         self._attention = Counter[str]()
@@ -37,13 +41,13 @@ class Steering:
         self._kept: dict[str, tuple[_Pool, _Pool]] = {}
         self._new = self._changed = 0
         self._is_new = self._is_varied = False
-        self._random = random.Random(0)
+        self._random, self._is_seeded = random.Random(seed or 0), seed is not None
 
-    def draw(self, seed: bytes) -> OnnxExample:
+    def draw(self, entropy: bytes) -> OnnxExample:
         self._is_new = self._is_varied = False
         if self._first:
             return OnnxExample(self._first.pop(0), self._domain)
-        self._random = dice = random.Random(seed + self._random.randbytes(4))
+        self._random = dice = random.Random(self._random.randbytes(8) + (b"" if self._is_seeded else entropy))
         # A model that a rewrite leaves alone costs little, so one that seldom fires is shown more motifs at a time.
         is_picky = self._changed * _SELDOM <= self._new - _FIRST_SMALL
         count = dice.randint(6, 12) if is_picky else dice.choice((1, 2, 2, 3, 3))

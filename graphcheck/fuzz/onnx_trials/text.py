@@ -27,7 +27,7 @@ def as_text(model: onnx.ModelProto, witness: Mapping[str, Array] | None = None) 
 
 def _printed(model: onnx.ModelProto) -> str:
     """The printer gives `...` for four-bit codes, though the parser reads them, two to a number."""
-    copy, types = onnx.ModelProto.FromString(model.SerializeToString()), {}
+    copy, types = onnx.ModelProto.FromString(model.SerializeToString()), dict[str, str]()
     for tensor in (*copy.graph.initializer, *(each.t for node in all_nodes(copy) for each in node.attribute)):
         if tensor.data_type in _FOUR_BITS and tensor.raw_data:
             tensor.name = tensor.name or f"codes_{len(types)}"

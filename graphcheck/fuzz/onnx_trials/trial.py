@@ -15,8 +15,8 @@ from graphcheck.engines.model import Values
 from graphcheck.engines.onnx_runtime import plain_reason
 from graphcheck.errors import LimitError, UnsupportedError
 from graphcheck.formats.onnx_reader import reads
-from graphcheck.fuzz.onnx_graphs.draft import all_nodes
-from graphcheck.fuzz.onnx_trials.examples import ORDINARY, OnnxExample, feeds_for
+from graphcheck.fuzz.onnx_graphs.draft import Tensor, all_nodes
+from graphcheck.fuzz.onnx_trials.examples import HUGE, TINY, OnnxExample, feeds_for
 from graphcheck.fuzz.onnx_trials.noise import rounding_noise
 from graphcheck.fuzz.onnx_trials.reference import is_reliable_on
 from graphcheck.fuzz.onnx_trials.running import Runs, on_reference, on_runtime
@@ -149,7 +149,7 @@ class _Trial:
             zip(self._feeds, self._before.results, runs.results, strict=True)
         ):
             # A rewrite may fix an input at its default, if it then no longer offers it.
-            if isinstance(expected, str) or not taken >= defaults.intersection(feeds):
+            if isinstance(expected, str) or not taken >= defaults.intersection(feeds) or _belies(expected, before):
                 continue
             if isinstance(got, str):
                 return self._failure_to_run(feeds, got)
@@ -189,7 +189,10 @@ class _Trial:
         if outcome.kind is not Kind.WRONG or suspect.look is Look.APART:
             return outcome
         # A few elements give a poor measure of their own noise, so a slight difference has to show again.
-        again = self._by_the_checker(made, replace(options, ranges=self._ranges(suspect.feeds), samples=_SAMPLES))
+        shapes = {name: value.shape for name, value in suspect.feeds.items()}
+        again = self._by_the_checker(
+            made, replace(options, shapes=shapes, ranges=self._ranges(suspect.feeds), samples=_SAMPLES)
+        )
         return outcome if again.kind is Kind.WRONG else again
 
     def _ranges(self, feeds: Values) -> dict[str, tuple[float, float]]:
@@ -231,11 +234,21 @@ class _Trial:
         return self._ended(Kind.RUNTIMES, f"{output!r} differs on ONNX Runtime, but not on onnx.reference")
 
 
+def _belies(outputs: Values, model: onnx.ModelProto) -> bool:
+    """Whether a shape is not the declared one, as when ONNX Runtime takes sizes that it should have refused."""
+    return any(
+        isinstance(size, int) and size != actual
+        for each in model.graph.output
+        if (declared := Tensor.of(each.name, each.type))
+        for size, actual in zip(declared.shape, np.shape(outputs[each.name]), strict=False)
+    )
+
+
 def _is_owed(expected: Array, turn: int) -> bool:
     """An output that overflows on an extreme input is owed nothing, nor is one with no finite element."""
     if expected.dtype.kind != "f" or not expected.size:
         return True
-    return bool(np.isfinite(expected).any() if turn < ORDINARY else np.isfinite(expected).all())
+    return bool(np.isfinite(expected).all() if turn in (TINY, HUGE) else np.isfinite(expected).any())
 
 
 def _is_coarse(model: onnx.ModelProto) -> bool:

@@ -72,6 +72,16 @@ def product_and_neighbours(g: Sketch) -> Tensor:
 
 
 @motif()
+def transposed_operands(g: Sketch) -> Tensor:
+    a = g.start([size := g.dice.size(2, 3)] * g.dice.size(2, 4), most_free=0)
+    order = list(range(a.rank))
+    order = g.dice.usually([*order[:-2], *order[:-3:-1]], g.dice.shuffled(order), odds=2)
+    b = g.parameter([size] * a.rank, a) if g.dice.one_in(3) else g.input(a.shape, a.dtype)
+    y = g.MatMul(g.Transpose(a, perm=order), g.Transpose(b, perm=g.dice.usually(order, order[::-1])))
+    return transpose(g, y) if g.dice.one_in(3) else y
+
+
+@motif()
 def flattened_product(g: Sketch) -> Tensor:
     """As exporters write a dense layer on a batch of sequences."""
     x = g.operand(3, 4, "f")

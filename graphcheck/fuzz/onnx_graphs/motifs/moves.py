@@ -154,7 +154,7 @@ def padded(g: Sketch, x: Tensor, axes: list[int]) -> Tensor:
     """Mostly with zeros, on these axes."""
     mode = g.dice.usually(None, "constant", "constant", "edge", "reflect", odds=3)
     amounts = [g.dice.choice(1, 0, 1, 2) for _ in range(2 * len(axes))]
-    amounts = g.dice.usually(amounts, [1] * len(amounts), [1] * len(amounts), [0] * len(amounts), odds=3)
+    amounts = g.dice.usually(amounts, *[[1] * len(amounts)] * 4, [0] * len(amounts), odds=2)
     if mode == "reflect":
         amounts = [min(amount, extent(x, axis) - 1) for amount, axis in zip(amounts, axes * 2, strict=True)]
     if mode in (None, "constant") and extent(x, axes[0]) > 1 and g.dice.one_in(6):

@@ -16,12 +16,12 @@ def window(g: Sketch, x: Tensor, *, dilates: bool = True) -> dict[str, Any]:
     require(x.rank > 2)
     sizes = fixed(x.shape[2:])
     require(min(sizes))
-    kernel = [min(size, g.dice.choice(2, 3, 1)) for size in sizes]
-    kernel = g.dice.usually(kernel, [1] * len(sizes), odds=6)
+    kernel = [min(size, g.dice.choice(2, 3, 3, 2, 1)) for size in sizes]
+    kernel = g.dice.usually(kernel, [1] * len(sizes), odds=8)
     attributes: dict[str, Any] = {"kernel_shape": kernel}
     if g.dice.one_in(3):
         attributes["strides"] = [g.dice.size(1, 2) for _ in sizes]
-    padding = g.dice.choice("", "pads", "", "pads", "pads", "SAME_UPPER", "SAME_LOWER", "VALID", "NOTSET")
+    padding = g.dice.usually(g.dice.choice("", "pads"), "SAME_UPPER", "SAME_LOWER", "VALID", "NOTSET")
     if padding == "pads":
         attributes["pads"] = [g.dice.pick(min(size, 2)) for size in kernel * 2]
     elif padding:
@@ -108,6 +108,10 @@ def by_channel(g: Sketch, x: Tensor) -> Tensor:
     return g.Div(x, divisor(g, x, shape)) if op == "Div" else g.either_way(op, x, other_operand(g, x, shape))
 
 
+def _by_a_number(g: Sketch, x: Tensor) -> Tensor:
+    return g.either_way(g.dice.choice("Add", "Mul", "Sub"), x, g.weights(g.beside(x, ()), x))
+
+
 def _residual(g: Sketch, x: Tensor) -> Tensor:
     return g.either_way("Add", x, g.input(g.dice.usually(x.shape, g.beside(x)), x.dtype))
 
@@ -120,17 +124,19 @@ def convolution_and_followers(g: Sketch) -> Tensor:
     return x
 
 
-@motif(4)
+@motif(6)
 def padding_and_window(g: Sketch) -> Tensor:
     x = g.image()
     x = padded(g, x, g.dice.usually(list(range(2, x.rank)), [1, 2], [0, x.rank - 1], odds=6))
     return g.dice.choice(convolution, pool)(g, x)
 
 
-@motif(2)
+@motif(4)
 def leader_and_window(g: Sketch) -> Tensor:
-    x = g.dice.choice(by_channel, batch_norm, activation, convolution, pool, resize)(g, g.image())
-    return g.dice.choice(convolution, convolution, batch_norm, by_channel, pool, global_pool)(g, x)
+    x = g.dice.choice(by_channel, _by_a_number, _by_a_number, batch_norm, activation, convolution, pool, resize)(
+        g, g.image()
+    )
+    return g.dice.choice(*[convolution] * 3, batch_norm, by_channel, pool, global_pool)(g, x)
 
 
 @motif()
