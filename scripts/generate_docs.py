@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+import tomllib
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -124,16 +125,27 @@ def alternatives_table() -> str:
     return table(["Tool", *header], rows)
 
 
+def other_tools_table() -> str:
+    cases = sorted((ROOT / "cases/other_tools").glob("onnx*.graphcheck.toml"))
+    faults = (tomllib.loads(case.read_text(encoding="utf-8"))["known_difference"] for case in cases)
+    parts = (re.split(r" \((\w+)\) ", fault, maxsplit=1) for fault in faults)
+    rows = ([tool, code([pass_]), what[0].upper() + what[1:].replace("*", "\\*")] for tool, pass_, what in parts)
+    return table(["Tool", "Pass", "Fault"], rows)
+
+
 def with_tables(path: Path) -> str:
-    between_marks = r"(?<=<!-- generated: alternatives -->\n).*?(?=<!-- end -->)"
-    return re.sub(between_marks, f"\n{alternatives_table()}\n\n", path.read_text(encoding="utf-8"), flags=re.DOTALL)
+    tables = {"alternatives": alternatives_table, "other_tools": other_tools_table}
+    marked = re.compile(r"(<!-- generated: (\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    return marked.sub(lambda found: f"{found[1]}\n{tables[found[2]]()}\n\n", path.read_text(encoding="utf-8"))
 
 
 def pages() -> dict[Path, str]:
     whole = {
         DOCS / name: "\n\n".join(page()) + "\n" for name, page in (("ops.md", ops_page), ("passes.md", passes_page))
     }
-    return whole | {path: with_tables(path) for path in (ROOT / "README.md", DOCS / "measurements.md")}
+    return whole | {
+        path: with_tables(path) for path in (ROOT / "README.md", DOCS / "measurements.md", DOCS / "onnx-fuzzing.md")
+    }
 
 
 if __name__ == "__main__":

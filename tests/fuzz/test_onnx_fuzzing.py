@@ -169,6 +169,9 @@ def test_a_lost_output_and_a_new_input_change_the_interface():
     before = f"{VECTOR} {{ y = Relu(x) }}"
     assert judged(before, "(float[4] x) => (float[4] z) { z = Relu(x) }").kind is Kind.INTERFACE
     assert judged(before, "(float[4] u) => (float[4] y) { y = Relu(u) }").kind is Kind.INTERFACE
+    body = "{ y = Relu(x) z = Neg(x) }"
+    swapped = (f"(float[4] x) => (float[4] {a}, float[4] {b}) {body}" for a, b in ("yz", "zy"))
+    assert judged(*swapped).reason == "the outputs are in another order"
 
 
 def test_a_default_may_be_fixed_only_if_it_is_no_longer_offered():

@@ -35,7 +35,7 @@ JARGON = {
     r"reproducers?": "reproducer",
 }
 """The terms that nobody can guess, with their places in the glossary."""
-WITHOUT_LINKED_TERMS = {"README.md", "glossary.md", "ops.md", "passes.md", "fuzzing.md", "onnx-fuzzing.md"}
+WITHOUT_LINKED_TERMS = {"README.md", "glossary.md", "ops.md", "passes.md"}
 LINK = r"\[[^\]]*\]\(([^)]*)\)"
 
 

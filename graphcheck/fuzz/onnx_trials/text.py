@@ -8,7 +8,8 @@ import onnx
 from graphcheck.fuzz.onnx_graphs.draft import all_nodes
 from graphcheck.ir import Array
 
-_MOST_ELEMENTS = 256
+_IN_A_REMARK, _IN_AN_INPUT = 12, 256
+"""The most elements that are shown."""
 _FOUR_BITS: dict[int, str] = {onnx.TensorProto.INT4: "int4", onnx.TensorProto.UINT4: "uint4"}
 
 
@@ -22,7 +23,9 @@ def as_text(model: onnx.ModelProto, witness: Mapping[str, Array] | None = None) 
         head = re.compile(rf"^{re.escape(function.name)} (<[^>]*>)?\(", re.MULTILINE)
         text = head.sub(f"{function.name} <{attributes}> (".replace("\\", "\\\\"), text, count=1)
     lines = [line.rstrip() for line in text.splitlines()]
-    return "\n".join([*lines, *(f"# {name} = {listed(value)}" for name, value in (witness or {}).items())])
+    return "\n".join(
+        [*lines, *(f"# {name} = {listed(value, _IN_AN_INPUT)}" for name, value in (witness or {}).items())]
+    )
 
 
 def _printed(model: onnx.ModelProto) -> str:
@@ -40,6 +43,6 @@ def _printed(model: onnx.ModelProto) -> str:
     return text
 
 
-def listed(value: Array, most: int = _MOST_ELEMENTS) -> str:
+def listed(value: Array, most: int = _IN_A_REMARK) -> str:
     items = ", ".join(map(str, value.ravel()[:most])) + ", ..." * (value.size > most)
     return f"{value.dtype}{list(value.shape)} {{{items}}}"

@@ -1,30 +1,29 @@
 """One rewrite on one ONNX model: whether it is at fault, and which of its passes."""
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
 from graphcheck import deadline
 from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Values
 from graphcheck.engines.onnx_runtime import plain_reason
 from graphcheck.errors import LimitError, UnsupportedError
-from graphcheck.formats.onnx_reader import reads
 from graphcheck.fuzz.onnx_graphs.draft import Tensor, all_nodes
+from graphcheck.fuzz.onnx_trials.changes import bound_to_vary, changed_nodes, disorder, interface_changes
 from graphcheck.fuzz.onnx_trials.examples import HUGE, TINY, OnnxExample, feeds_for
 from graphcheck.fuzz.onnx_trials.noise import rounding_noise
-from graphcheck.fuzz.onnx_trials.reference import is_reliable_on
+from graphcheck.fuzz.onnx_trials.opinions import second_opinion
 from graphcheck.fuzz.onnx_trials.running import Runs, on_reference, on_runtime
 from graphcheck.fuzz.onnx_trials.targets import Made, NotAModel, Target
 from graphcheck.fuzz.onnx_trials.text import listed
 from graphcheck.fuzz.outcomes import Kind, Outcome
 from graphcheck.fuzz.properties import described
-from graphcheck.fuzz.screen import Glance, Look, look_at
+from graphcheck.fuzz.screen import Glance, Look
 from graphcheck.fuzz.tools import Crash
 from graphcheck.ir import Array
 from graphcheck.records import record
@@ -35,7 +34,6 @@ from graphcheck.verify.samples.data import Data
 OnnxOutcome = Outcome[OnnxExample]
 KERNEL = "a kernel"
 """Is to blame where ONNX Runtime is wrong with its optimisers off."""
-_SHOWN_ELEMENTS = 12
 _SAMPLES = 6
 
 
@@ -117,12 +115,12 @@ class _Trial:
         if self._obstacle:
             return self._ended(Kind.UNRUNNABLE)
         after = onnx.ModelProto.FromString(made.content) if made.suffix == ".onnx" else None
-        touched = _changed_nodes(self._example.graph, after) if after else {"": "the format"}
+        touched = changed_nodes(self._example.graph, after) if after else {"": "the format"}
         changed = tuple(sorted(set(touched.values())))
         try:
             with deadline.within(self._timeout):
                 outcome = self._judged(made, after, touched, hasty) if after else self._by_the_checker(made, Options())
-        except (LimitError, DecodeError) as error:
+        except LimitError as error:
             outcome = self._ended(Kind.INVALID, f"the result does not run: {error}")
         if outcome.kind in (Kind.HELD, Kind.INCONCLUSIVE) and not (changed if made.fired is None else made.fired):
             return self._ended(Kind.UNCHANGED)
@@ -134,14 +132,14 @@ class _Trial:
 
     def _judged(self, made: Made, after: onnx.ModelProto, touched: Collection[str], hasty: bool) -> OnnxOutcome:
         before = self._example.graph
-        for change in _interface_changes(before, after):
+        for change in interface_changes(before, after):
             return self._ended(Kind.INTERFACE, change)
         if not self._feeds:
             return self._by_the_checker(made, Options())
         runs, taken = on_runtime(made.content, self._feeds), {each.name for each in after.graph.input}
         if runs.is_unsupported and not self._before.is_unsupported:
             return self._ended(Kind.INCONCLUSIVE, "ONNX Runtime has no kernel for an op of the result")
-        if problem := runs.refusal or _problem(after):
+        if problem := runs.refusal or disorder(after):
             return self._ended(Kind.INVALID, f"the result does not load: {plain_reason(problem)}")
         defaults = {each.name for each in before.graph.initializer}
         samples = []
@@ -161,7 +159,7 @@ class _Trial:
         if suspects and not (hasty and suspects[0].look is Look.APART):
             glance, suspects = self._glance(samples, rounding_noise(before, [each.feeds for each in samples]))
         if not suspects:
-            is_earned = glance.is_earned(_bound_to_vary(before, touched).__contains__)
+            is_earned = glance.is_earned(bound_to_vary(before, touched).__contains__)
             return self._ended(Kind.HELD) if is_earned else self._ended(Kind.INCONCLUSIVE, "an output does not vary")
         if hasty and (suspects[0].look is Look.APART or not _is_coarse(before)):
             return self._ended(Kind.WRONG)
@@ -215,23 +213,12 @@ class _Trial:
 
     def _with_second_opinion(self, fault: OnnxOutcome, after: onnx.ModelProto, suspect: _Suspect) -> OnnxOutcome:
         _, feeds, output, expected, got = suspect
-        shown = f"{output} was {_listed(expected)}, and is now {_listed(got)}"
-        fault = replace(fault, reason=fault.reason.partition(", on sample")[0], witness=feeds)
-        models = self._content, after.SerializeToString()
-        truth, its_after = (_output(on_reference(each, [feeds]), output) for each in models)
-        if truth is None:
-            return replace(fault, remarks=(shown, "not confirmed: onnx.reference cannot run the example"))
-        if _is_nearer(truth, expected, got) and (its_after is None or not _is_nearer(its_after, truth, got)):
-            return replace(fault, remarks=(shown, "confirmed: onnx.reference gives the first"))
-        if its_after is not None and look_at(truth, its_after) is not Look.ALIKE:
-            return replace(fault, remarks=(shown, f"onnx.reference gives {_listed(truth)}, and {_listed(its_after)}"))
-        is_overruled = its_after is not None or _is_nearer(truth, got, expected)
-        if not (is_overruled and all(map(is_reliable_on, (self._example.graph, after)))):
-            return replace(fault, remarks=(shown, f"not confirmed: onnx.reference gives {_listed(truth)}"))
-        remarks = (shown, f"onnx.reference gives {_listed(truth)}, so ONNX Runtime is wrong with its optimisers off")
-        if self._target.is_the_runtime:
-            return replace(fault, blamed=KERNEL, remarks=remarks)
-        return self._ended(Kind.RUNTIMES, f"{output!r} differs on ONNX Runtime, but not on onnx.reference")
+        remark, is_cleared = second_opinion(self._example.graph, after, feeds, output, expected, got)
+        if is_cleared and not self._target.is_the_runtime:
+            return self._ended(Kind.RUNTIMES, f"{output!r} differs on ONNX Runtime, but not on onnx.reference")
+        remarks = f"{output} was {listed(expected)}, and is now {listed(got)}", remark
+        reason = fault.reason.partition(", on sample")[0]
+        return replace(fault, reason=reason, witness=feeds, remarks=remarks, blamed=KERNEL if is_cleared else "")
 
 
 def _belies(outputs: Values, model: onnx.ModelProto) -> bool:
@@ -255,74 +242,3 @@ def _is_coarse(model: onnx.ModelProto) -> bool:
     """Whether it has roundings that are far larger than those of float32."""
     is_half = any(each.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16 for each in model.graph.input)
     return is_half or any("Linear" in node.op_type or node.op_type.startswith("Cast") for node in all_nodes(model))
-
-
-def _output(runs: Runs, name: str) -> Array | None:
-    return next((each[name] for each in runs.results if not isinstance(each, str)), None)
-
-
-@np.errstate(all="ignore")
-def _is_nearer(value: Array, first: Array, second: Array) -> bool:
-    """Whether `value` sides clearly with the first."""
-
-    def distance(other: Array) -> float:
-        if other.shape != value.shape:
-            return np.inf
-        ours, theirs = (
-            np.nan_to_num(each.astype(np.float64), nan=-1e200).clip(-1e200, 1e100) for each in (value, other)
-        )
-        return float(np.abs(ours - theirs).sum()) + 1e-30 * (other.dtype != value.dtype)
-
-    return 4 * distance(first) < distance(second)
-
-
-def _listed(value: Array) -> str:
-    return listed(value, _SHOWN_ELEMENTS)
-
-
-def _problem(model: onnx.ModelProto) -> str:
-    """What ONNX's checker says and ONNX Runtime overlooks, such as nodes out of order."""
-    if any(node.domain not in ("", "ai.onnx") or not onnx.defs.has(node.op_type) for node in all_nodes(model)):
-        return ""
-    defined = {each.name for each in model.graph.input} | {each.name for each in model.graph.initializer}
-    for node in model.graph.node:
-        for name in (name for name in reads(node) if name not in defined):
-            return f"a {node.op_type} reads {name!r} before any node gives it"
-        defined.update(node.output)
-    return ""
-
-
-def _interface_changes(before: onnx.ModelProto, after: onnx.ModelProto) -> Iterator[str]:
-    outputs = [each.name for each in after.graph.output]
-    yield from (f"the output {each.name!r} is gone" for each in before.graph.output if each.name not in outputs)
-    known = {each.name for each in before.graph.input} | {each.name for each in after.graph.initializer}
-    yield from (f"there is a new input {each.name!r}" for each in after.graph.input if each.name not in known)
-
-
-def _bound_to_vary(model: onnx.ModelProto, touched: Collection[str]) -> set[str]:
-    """The tensors that both the values of the inputs and the rewrite can reach. Only those can hide a fault."""
-    fed, changed = {each.name for each in model.graph.input}, set(touched)
-    for node in model.graph.node:
-        if node.op_type not in ("Shape", "Size") and not fed.isdisjoint(reads(node)):
-            fed.update(node.output)
-        if not changed.isdisjoint((*reads(node), *node.output)):
-            changed.update(node.output)
-    return fed & changed
-
-
-def _changed_nodes(before: onnx.ModelProto, after: onnx.ModelProto) -> dict[str, str]:
-    """The result and op of each node that is no longer as it was or, if all are, of each that is new."""
-
-    def outline(model: onnx.ModelProto) -> dict[Hashable, tuple[str, str]]:
-        constants = {each.name: each.SerializeToString() for each in model.graph.initializer}
-        local = {each.domain for each in model.functions}
-        nodes: dict[Hashable, tuple[str, str]] = {}
-        for node in (node for node in model.graph.node if node.output):
-            operands = tuple(constants.get(name, name) for name in node.input)
-            key = node.op_type, operands, tuple(node.output), frozenset(a.SerializeToString() for a in node.attribute)
-            nodes[key] = node.output[0], "a function" if node.domain in local else node.op_type
-        return nodes
-
-    old, new = outline(before), outline(after)
-    changed = [each for key, each in old.items() if key not in new] or [e for key, e in new.items() if key not in old]
-    return dict(changed or [("", "a function")] * (list(before.functions) != list(after.functions)))
