@@ -3,8 +3,8 @@
 import inspect
 import json
 import re
-import tomllib
 import textwrap
+import tomllib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path

@@ -90,6 +90,8 @@ def _dispatch(argv: Sequence[str] | None) -> int:
     if {"-h", "--help"}.isdisjoint(words):
         remove_reports(values_of("--report", words))
     parser = _parser(words)
+    if words and words[0] not in _COMMANDS and os.path.exists(words[0]):
+        parser.error(f"a command comes before {words[0]!r}, as in `graphcheck compare BEFORE AFTER`")
     try:
         arguments, unknown = parser.parse_known_args(argv)
     except SystemExit:  # After --help or --version.

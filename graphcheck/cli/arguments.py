@@ -21,6 +21,7 @@ _GROUPS = {
     "check": "the check",
     "budget": "budgets (a miss makes the verdict different; OUTPUT=X limits one output)",
 }
+_TOLERANCE = "; the tolerance is derived from the models, unless you state one with --rtol and --atol"
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
@@ -38,7 +39,9 @@ class Parser(argparse.ArgumentParser):
     def refuse(self, unknown: Sequence[str]) -> None:
         for word in unknown:
             flag = word.partition("=")[0]
-            self.error(f"unexpected argument {flag!r}{suggestion(flag, self._option_string_actions)}")
+            known = self._option_string_actions
+            is_tolerance = flag.lower().startswith(("--tol", "--eps", "--thresh")) and "--rtol" in known
+            self.error(f"unexpected argument {flag!r}{_TOLERANCE if is_tolerance else suggestion(flag, known)}")
 
 
 def add_command(

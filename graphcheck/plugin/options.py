@@ -18,6 +18,7 @@ from graphcheck.workflows.keys import KEYS, read_values
 FAILURES = "graphcheck-failures"
 
 _UPDATE, _REPORT = "--graphcheck-update", "--graphcheck-report"
+_MODEL_SUFFIXES = (".pb", ".pbtxt", ".onnx", ".tflite")
 _ONLY_LOOKING = {
     "-h",
     "--help",
@@ -119,6 +120,12 @@ def _request(config: pytest.Config) -> Request:
             if getattr(option, f"graphcheck_{name}"):
                 flag = KEYS[name].flag if name in KEYS else name
                 raise GraphcheckError(f"--graphcheck-{flag} needs --graphcheck MODEL; a case file states its own")
+    for path in option.file_or_dir if option.graphcheck else ():
+        if path.lower().endswith(_MODEL_SUFFIXES):
+            raise GraphcheckError(
+                f"pytest takes {path} for a test; put --graphcheck-against before it to compare the two models, or "
+                "--graphcheck to check each"
+            )
     for path in option.graphcheck_report:
         from graphcheck.report.writers import writer_for
 

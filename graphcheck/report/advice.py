@@ -30,7 +30,7 @@ def to_paste(advice: Advice) -> str:
 def effort(advice: Advice) -> str:
     if not advice.ranking:
         return ""
-    return f"{counted(advice.evaluations, 'evaluation')} (passes of a model over the data) in all"
+    return f"{counted(advice.evaluations, 'evaluation')} (runs of a model over the data) in all"
 
 
 def _ranking(layers: Sequence[LayerCost]) -> Table:

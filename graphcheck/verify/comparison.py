@@ -1,6 +1,6 @@
 """Did this rewrite change the model? This plans the samples, has them examined, and reports what the ledger says."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -167,6 +167,7 @@ def _examined(
         *searched.notes,
         *first.check.notes,
         *[_OVERRULED] * bool(attempt.is_whole and ledger.failure),
+        *(_mixups(first) if ledger.failure and terms.fidelity is None else ()),
     )
     return replace(
         blank,
@@ -204,6 +205,12 @@ def _search(examination: Examination, ledger: Ledger, blank: Result, budget: int
 
         ledger.circumstances = explain(examination, witness.trial.sample, blank.seed, min(4 * budget, _MOST_SHRINKS))
     return searched
+
+
+def _mixups(examination: Examination) -> Iterable[str]:
+    from graphcheck.verify.diagnose.mixups import likely_mixups
+
+    return likely_mixups(examination.sides, examination.main_trials())
 
 
 def _locate(

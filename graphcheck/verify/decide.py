@@ -30,8 +30,8 @@ def decide(ledger: Ledger, policy: Policy) -> Decision:
 def ruin(ledger: Ledger, policy: Policy) -> list[str]:
     """On typical inputs there is a budget that nobody has to state: AFTER is closer to BEFORE than a constant is."""
     return [
-        f"the steps ruin the model: the error of {account.output!r} is {spread.noise / spread.variation:.0%} of its "
-        f"variation with the inputs, and one layer alone errs by {spread.worst_layer:.0%}"
+        f"quantization ruins the model: the error of {account.output!r} is {spread.noise / spread.variation:.0%} of "
+        f"its variation with the inputs, and one layer alone errs by {spread.worst_layer:.0%}"
         for account in ledger.accounts.values()
         for spread in account.spreads[:1]
         if spread.worst_layer > policy.coarse_layer and spread.noise > policy.ruinous * spread.variation > 0
@@ -83,7 +83,7 @@ def _too_coarse(ledger: Ledger, account: Account, spread: Spread, policy: Policy
     if spread.error and 0 < spread.variation <= spread.tolerance:
         yield f"the rounding tolerance of {name} is as large as its variation with the inputs"
     if any(debt.main and entry.outcome is Outcome.EXPLAINED for debt, entry in ledger.entries(account)):
-        cause = "the steps are too coarse" if spread.precision else "rounding grows too much"
+        cause = "the spacing is too coarse" if spread.precision else "rounding grows too much"
         for error, whole, most, what in ceilings(spread, policy):
             if error > most * whole > 0:
                 yield f"{cause} to show anything: the error of {name} is {error / whole:.0%} of {what}"

@@ -245,6 +245,8 @@ class Policy:
     has. The first takes some milliseconds. The second takes about a second, and 0.5 GB to trace."""
     least_range: float = 0.25
     """The share of the range that BEFORE clips or normalises an input to, which AFTER's range has to cover."""
+    far_beyond: float = 0.5
+    """Data that passes an input's range by this share of its width was prepared otherwise, and gets a note."""
     widest_range: float = 16
     """AFTER's range may be this many times as wide as the one that BEFORE's batch norms show. One measured on pixels
     up to 255, for a model that takes them standardised, is 60 times as wide."""

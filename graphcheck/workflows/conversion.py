@@ -51,7 +51,10 @@ class _Samples(Sequence[dict[str, Array]]):
 class Conversion:
     def __init__(self, model: Model, options: Options, settings: LiteSettings, progress: Progress = quiet) -> None:
         if not isinstance(model, GraphModel):
-            raise GraphcheckError(f"{model.label}: only GraphDefs and SavedModels convert, not {model.format} models")
+            raise GraphcheckError(
+                f"{model.label}: only GraphDefs and SavedModels convert, not {model.format} models; convert it with "
+                "another tool, and check that with `graphcheck compare`"
+            )
         self.model, self.options, self.settings, self._progress = model, options, settings, progress
         self.interface = choose_interface(model, options)
         if settings.in_int8 and not self.interface.given:

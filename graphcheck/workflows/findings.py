@@ -42,6 +42,8 @@ def report_lines(campaign: Campaign) -> Iterator[str]:
     elif not (campaign.kinds[Kind.HELD] or campaign.findings):
         yield "  Every example on which it fired was inconclusive, so nothing was shown."
         yield from (f"  {count} like this: {printable(why)}" for why, count in campaign.doubts.most_common(3))
+    elif campaign.kinds[Kind.CRASH] == campaign.examples and _was_given_graphs(campaign):
+        yield "  It crashed on every TensorFlow graph. If it takes ONNX models, give --format onnx."
     if not campaign.fired or campaign.kinds[Kind.REFUSED]:
         yield from (
             f"  declined {count} like this: {printable(why)}" for why, count in campaign.declines.most_common(5)
@@ -56,6 +58,12 @@ def report_lines(campaign: Campaign) -> Iterator[str]:
         yield "".join(f"  {printable(remark)}\n" for remark in outcome.remarks)
         yield _reproducer(outcome, campaign.name)
         yield f"\nsaved as {printable(finding.case)}\n" if finding.case else ""
+
+
+def _was_given_graphs(campaign: Campaign) -> bool:
+    """Whether it is a function or a command, whose format only the user knows."""
+    example = campaign.findings[0].outcome.example
+    return isinstance(example, Example) and not example.steps
 
 
 def _firing(campaign: Campaign) -> Iterator[str]:

@@ -1,7 +1,5 @@
 """Fuzzing a pass, a function, a command or an installed optimiser: choosing the examples, and running them."""
 
-import os
-import runpy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,7 +11,7 @@ from graphcheck import files
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.loading import open_model
 from graphcheck.engines.optimisers import OPTIMISERS
-from graphcheck.errors import GraphcheckError, suggestion
+from graphcheck.errors import GraphcheckError
 from graphcheck.fuzz import examples as drawing
 from graphcheck.fuzz.campaign import Effort, first_drawn, run_campaign
 from graphcheck.fuzz.examples import Example
@@ -31,6 +29,7 @@ from graphcheck.verify.options import Options
 from graphcheck.workflows.findings import report_lines, saved
 from graphcheck.workflows.keys import choice, number, read_value
 from graphcheck.workflows.rewriting import pipeline_name, steps_of
+from graphcheck.workflows.scripts import defined_in
 
 ORDERS = "random orders of passes"
 _TOOL_SHRINKS = 40
@@ -203,13 +202,17 @@ def _pass_examples(rewrite: Any, example: object) -> tuple[str, st.SearchStrateg
 
 def load_rewrite(name: str) -> object:
     """What a word on the command line stands for: `FILE.py:NAME`, an ONNX optimiser, a pass or a pipeline."""
+    if name.lower().endswith(".py"):
+        raise GraphcheckError(f"say what to fuzz in that file, as in {name}:NAME")
     path, _, attribute = name.rpartition(":")
-    if not path.lower().endswith(".py"):
-        if name not in PASSES and name.lower() not in OPTIMISERS:
-            steps_of(name)
+    if path.lower().endswith(".py"):
+        with defined_in(path, attribute) as found:
+            if not (callable(found) or _is_onnx_tool(found)):
+                raise GraphcheckError(f"{name} is a {type(found).__name__}; name a pass, a function or a rewrite rule")
+            return found
+    if name.lower() in OPTIMISERS or name in PASSES:
         return name
-    files.read_bytes(path)
-    defined = runpy.run_path(os.fspath(files.expand(path)))
-    if not (callable(defined.get(attribute)) or _is_onnx_tool(defined.get(attribute))):
-        raise GraphcheckError(f"{path} defines no pass or function {attribute!r}{suggestion(attribute, defined)}")
-    return defined[attribute]
+    if name.lower().startswith("onnx"):
+        raise GraphcheckError(f"there is no optimiser {name!r}; choose from {', '.join(OPTIMISERS)}")
+    steps_of(name)
+    return name

@@ -96,7 +96,10 @@ class Rewriting:
     ) -> None:
         """Without `calibrate`, the user's data serves only the checks."""
         if not isinstance(model, GraphModel):
-            raise GraphcheckError(f"{model.label}: passes rewrite GraphDefs and SavedModels, not {model.format} models")
+            hint = "; `pytest --graphcheck MODEL` tries the ONNX optimisers" * (model.format == "onnx")
+            raise GraphcheckError(
+                f"{model.label}: passes rewrite GraphDefs and SavedModels, not {model.format} models{hint}"
+            )
         for name in (name for name in ("runtime", "example") if name in settings.values):
             raise GraphcheckError(f"the option {name} is for comparing two models, not for passes; leave it out")
         self.model, self.settings, self.verify, self.progress = model, settings, verify, progress

@@ -114,6 +114,7 @@ def test_an_onnx_model_is_checked_at_each_optimisation_level(project):
         ("--graphcheck=model.pb --graphcheck-against=absent.pb", 2, "*absent.pb: cannot be read*"),
         ("--graphcheck=model.pb --graphcheck-seed=x", 4, "*--graphcheck-seed must be*"),
         ("--graphcheck-against=model.pb", 4, "*needs --graphcheck MODEL*"),
+        ("--graphcheck model.pb wrong.pb", 4, "*put --graphcheck-against before it*"),
         ("--graphcheck-report=report.doc", 4, "*must end in*"),
     ],
 )

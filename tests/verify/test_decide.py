@@ -173,7 +173,7 @@ def test_an_explained_error_is_vouched_for_only_up_to_its_ceiling(precision, fig
     ("precision", "verdict", "saying"),
     [
         (Precision.FLOAT, "inconclusive", "rounding grows too much"),
-        (Precision.HALF, "inconclusive", "the steps are too coarse"),
+        (Precision.HALF, "inconclusive", "the spacing is too coarse"),
         (Precision.BYTE, "equivalent", ""),
     ],
 )

@@ -35,7 +35,7 @@ def test_one_wrong_weight_is_found_against_its_source():
         return weights
 
     result = compared(mlp(), transformed(edited(mlp(), "fc2/weights", one_off), RECIPES[0]))
-    assert "half a step" in result.reason
+    assert "half the spacing" in result.reason
     assert result.divergence.worst.index == (3, 5)
 
 

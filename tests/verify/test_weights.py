@@ -49,8 +49,8 @@ def test_a_wrong_weight_is_different_even_where_the_output_is_too_coarse_to_judg
 
     before, wrong = written(ROWS, "y = MatMul(x, w)", w=WEIGHTS), WEIGHTS.copy()
     wrong[where] += 0.05
-    assert_inconclusive(judged(before, coarse(WEIGHTS)), "the steps are too coarse")
-    assert_different(judged(before, coarse(wrong)), "further than half a step from its source", at="w")
+    assert_inconclusive(judged(before, coarse(WEIGHTS)), "the spacing is too coarse")
+    assert_different(judged(before, coarse(wrong)), "further than half the spacing from its source", at="w")
 
 
 @pytest.mark.parametrize(("gain", "verdict"), [(1, "equivalent"), (1.1, "different")])
@@ -94,7 +94,7 @@ def table_with_a_wrong_row(lookup):
 
 def test_the_one_wrong_row_of_a_table_is_looked_up():
     pair = table_with_a_wrong_row("y = Gather(table, ids)")
-    assert_different(judged(*pair, search=0), "further than half a step")
+    assert_different(judged(*pair, search=0), "further than half the spacing")
     assert_equivalent(judged(*pair, ranges={"ids": (0, 1000)}))
 
 

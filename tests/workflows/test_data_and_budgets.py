@@ -213,5 +213,5 @@ def test_steps_that_are_each_under_the_ceiling_may_add_up_to_more():
 
     graph, steps = one_input(chain, (8, 64)), ["quantize_weights(minimum_size=4000)", "round_weights(num_steps=4)"]
     graphcheck.transform(graph, steps[0], samples=4)
-    with pytest.raises(graphcheck.NotEquivalent, match="each step holds, but in all the steps are too coarse"):
+    with pytest.raises(graphcheck.NotEquivalent, match="each step holds, but in all the spacing is too coarse"):
         graphcheck.transform(graph, " ".join(steps), samples=4)

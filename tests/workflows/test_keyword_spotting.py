@@ -54,7 +54,7 @@ def test_the_checker_sees_a_fault_that_only_the_memory_shows():
     weights = resolved["svdf1/SVDF_weights_time/merged"]
     oldest_ignored = weights.literal.array * np.float32([0, 1, 1, 1, 1])
     wrong = exported(resolved.with_node(weights.with_attrs(value=Literal.of(oldest_ignored))))
-    assert "at step 5" in compare_models(GraphModel(before), wrong, Options(samples=8)).reason
+    assert "on call 5" in compare_models(GraphModel(before), wrong, Options(samples=8)).reason
 
 
 def test_memory_that_is_fed_and_fetched_converts(tmp_path, capsys):

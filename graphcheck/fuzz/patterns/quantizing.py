@@ -148,7 +148,7 @@ def resizing(g: Sketch) -> str:
     return g.ResizeBilinear(g.operand((1, 3, 4, g.size())), [g.size(2, 7), g.size(2, 7)], **sampling)
 
 
-@pattern("quantize_nodes", misses={"four bits": "256 steps", "narrow range": "256 steps", "tiny": "too narrow"})
+@pattern("quantize_nodes", misses={"four bits": "256 codes", "narrow range": "256 codes", "tiny": "too narrow"})
 def lone_fake_quant(g: Sketch) -> str:
     low, high = (0.0, 1e-3) if g.miss("tiny") else g.choice((-1.0, 1.0), (0.0, 0.75), (-0.3, 0.9))
     x = g.Tanh(g.operand((3, 5)))

@@ -85,7 +85,7 @@ def ensure_uint8_weights_safe_for_fast_int8_kernels(
             "train with narrow_range, or set allow_nudging_weights=true"
         )
     guessed = "" if allow_nudging_weights else ", because default ranges already give up accuracy"
-    rw.explain(f"moved {changed} weights by a step{guessed}")
+    rw.explain(f"moved {changed} weights by one code{guessed}")
     return _with_weights(node, nudged, rw)
 
 

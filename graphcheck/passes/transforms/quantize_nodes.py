@@ -71,7 +71,7 @@ def _trained_limits(fake_quant: Node, rw: Rewriter) -> Limits | str:
     if ends[0] is None or ends[1] is None:
         return "its range is not constant"
     if fake_quant["num_bits"] != 8 or fake_quant["narrow_range"]:
-        return "its grid does not have 256 steps"
+        return "its grid does not have 256 codes"
     grid = nudge(ends[0], ends[1])
     return (float(grid.low), float(grid.high)) if grid.high - grid.low > _NARROWEST_RANGE else "its range is too narrow"
 
@@ -145,7 +145,7 @@ class _Quantizer:
         rw.require(node.name not in self.hazards.delicate, "it is used as a variance, divisor, index or range")
         rw.require(self.hazards.stretched.isdisjoint(operands), "a mask or an infinity would stretch its range")
         rw.require(not (added and any(is_mask(each) and each.min() < 0 for each in constants)), "it adds a mask")
-        rw.require(not any(map(has_outliers, constants)), "outliers would leave most weights less than one step")
+        rw.require(not any(map(has_outliers, constants)), "outliers would leave most weights within one spacing")
         shapes = [rw.static(tensor).shape or () for tensor in (*operands, node.name)]
         rw.require(not any(0 in shape for shape in shapes), "an empty tensor has no range")
         if any(map(self.emptiness.depends_on_data, operands)):

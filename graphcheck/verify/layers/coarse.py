@@ -284,7 +284,7 @@ class CoarseLayers:
             self._unreached |= {link: rows.words} if not trials and rows.may_be_read else {}
         using = self._using(link, trials, 2)
         if using and layers.carries_on(link, [(run, weights.excess) for run in using]):
-            reason = f"the constant {link.before!r} is further than half a step from its source"
+            reason = f"the constant {link.before!r} is further than half the spacing from its source"
             source = layers.expected(link, self._sources)
             return Witness(reason, using[0].trial, link, source, weights.substitute, weights.deviation, layers.links)
         self._forget(weights)

@@ -46,8 +46,8 @@ class WrongRows:
     @property
     def words(self) -> str:
         return (
-            f"row {self.rows[0]} of {self.table!r} is further than half a step from its source, and no sample looked "
-            "it up; give --data that does, or --range if none can"
+            f"row {self.rows[0]} of {self.table!r} is further than half the spacing from its source, and no sample "
+            "looked it up; give --data that does, or --range if none can"
         )
 
     def looked_up_on(self, trials: Trials) -> Iterator[Trial]:

@@ -84,7 +84,7 @@ class Starvation:
                 what = "values of" if name in after.activations else "weights"
                 hint = "; if real inputs are larger, give --data" * (name in after.activations)
                 share = f"take only {uses[name].share.min():.1%} of their range"
-                yield link, f"the {what} {name!r} {share}, so the steps are too coarse{hint}"
+                yield link, f"the {what} {name!r} {share}, so the spacing is too coarse{hint}"
 
     def _suspects(self, link: Link, tally: Tally) -> Iterator[str]:
         after = self._layers.after

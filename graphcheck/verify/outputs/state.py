@@ -36,5 +36,5 @@ def in_calls(witness: Witness) -> Witness:
     when = "over"
     if witness.expected is not None and witness.got is not None and witness.expected.shape[:1] == (POLICY.calls,):
         errors = np.abs(finite(difference(witness.got, witness.expected))).reshape(POLICY.calls, -1).max(1, initial=0)
-        when = f"at step {int(np.argmax(errors > errors.max() / 10)) + 1} of"
+        when = f"on call {int(np.argmax(errors > errors.max() / 10)) + 1} of"
     return replace(witness, reason=f"{witness.reason} {when} consecutive calls, so the models keep different state")

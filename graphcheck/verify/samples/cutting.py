@@ -165,9 +165,12 @@ def can_cut(held: Size, shape: Shape) -> bool:
 def _cut(name: str, held: Size, shape: Shape, where: str) -> _Cut:
     if cut := _found_cut(held, shape):
         return cut
+    way_out = "give that shape, or several samples along one more leading axis"
+    for axes in ((0, 2, 3, 1), (0, 3, 1, 2)) if len(held) == 4 else ():
+        if can_cut(tuple(held[axis] for axis in axes), shape):
+            way_out = f"if the channels are on another axis, give array.transpose{axes}"
     raise GraphcheckError(
-        f"{where}: {name!r} has the shape {shape_text(held)}, but the input takes {shape_text(shape)}; "
-        "give that shape, or several samples along one more leading axis"
+        f"{where}: {name!r} has the shape {shape_text(held)}, but the input takes {shape_text(shape)}; {way_out}"
     )
 
 
