@@ -100,7 +100,7 @@ class Request(NamedTuple):
     @property
     def defaults(self) -> dict[str, Any]:
         """For cases and the fixture, which name their own models."""
-        return {name: value for name, value in self.values.items() if name in _GENERAL}
+        return _for_any_model({name: value for name, value in self.values.items() if name in _GENERAL})
 
     @staticmethod
     def of(config: pytest.Config) -> "Request":
@@ -130,7 +130,7 @@ def _request(config: pytest.Config) -> Request:
         from graphcheck.report.writers import writer_for
 
         writer_for(path)
-    values = from_ini | given
+    values = _for_any_model(from_ini) | given
     base = config.rootpath if "reproducer" in from_ini.keys() - given.keys() else here
     return Request(
         tuple(dict.fromkeys(option.graphcheck)),
@@ -141,6 +141,15 @@ def _request(config: pytest.Config) -> Request:
         values,
         base / os.path.expanduser(values.get("reproducer", FAILURES)),
     )
+
+
+def _for_any_model(values: dict[str, Any]) -> dict[str, Any]:
+    """Not every model of a project has classes."""
+    if on_classes := [name for name in ("min_top1", "min_top5") if isinstance(values.get(name), float)]:
+        from graphcheck.verify.options import ProjectLimit
+
+        return values | {name: ProjectLimit(values[name]) for name in on_classes}
+    return values
 
 
 def _ini(config: pytest.Config, name: str) -> object:

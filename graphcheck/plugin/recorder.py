@@ -50,10 +50,10 @@ class Recorder:
         """A test may expect its check to fail, so the fixture writes a reproducer only on request."""
         from graphcheck.workflows.settings import Settings
 
-        defaults = self.request.defaults
+        defaults = {name: value for name, value in self.request.defaults.items() if name not in options}
         if "reproducer" in defaults:
-            defaults["reproducer"] = self.failure_folder
-        return Settings.of(**{**defaults, **options})
+            defaults["reproducer"] = str(self.failure_folder)
+        return Settings.of(**options).with_defaults(**defaults)
 
     def note(self, entry: "Entry") -> None:
         """Of the many checks of one pair that a property test makes, the last is kept: that is the shrunk one."""

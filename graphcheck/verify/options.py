@@ -17,6 +17,10 @@ Limit = float | Mapping[str, float] | None
 """For all outputs, or for each of some."""
 
 
+class ProjectLimit(float):
+    """Set for all of a project's models, so it demands nothing of one to which its metric does not apply."""
+
+
 @record
 class Budget:
     """Accuracy that the user demands on top of a faithful rewrite."""

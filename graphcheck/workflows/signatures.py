@@ -27,7 +27,7 @@ def each_signature(before: Model, after: Model, options: Options, check: Check) 
     """The figures are those of the first signature, unless another is at fault."""
     main = before.entry_point.name if before.entry_point else next(iter(before.signatures), "")
     is_chosen = options.inputs or options.outputs or not (after.signatures or after.format == before.format == "tflite")
-    if is_chosen or before is after:
+    if is_chosen or before is after or (before.format != after.format and _goes_by_tensors(after, before)):
         others = [name for name in before.signatures if name != main and before.entry_point and before is not after]
         left_out = f"the signature {quoted(others)} was not compared; --signature chooses it"
         return _noted(check(before, after, options), [left_out] * bool(others))
@@ -49,6 +49,14 @@ def each_signature(before: Model, after: Model, options: Options, check: Check) 
         else _together(_entries(ours, theirs, options, check))
     )
     return _noted(entry, notes)
+
+
+def _goes_by_tensors(after: Model, before: Model) -> bool:
+    """As `convert` writes a file by default: its one signature only lists BEFORE's tensors, and keeps no keys."""
+    ours, theirs = before.entry_point, after.entry_point
+    if not (ours and theirs) or len(after.signatures) > 1 or has_the_keys(after, before):
+        return False
+    return (set(theirs.inputs), set(theirs.outputs)) == (set(ours.inputs.values()), set(ours.outputs.values()))
 
 
 def _repeats(name: str, main: str, ours: Mapping[str, Model], theirs: Mapping[str, Model], options: Options) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError
 from graphcheck.verify.interface.ends import quoted, resolve
-from graphcheck.verify.options import Budget
+from graphcheck.verify.options import Budget, ProjectLimit
 from graphcheck.verify.result import Accuracy
 
 
@@ -49,10 +49,11 @@ def unmeasured(accuracies: Mapping[str, Accuracy | None], budget: Budget) -> tup
     for field, name, limits in _demands(budget, accuracies):
         lacking = [output for output in limits if getattr(accuracies.get(output), field, None) is None]
         listed, least = ", ".join(map(repr, lacking)), "six" if field == "top5" else "two"
+        is_demanded = not isinstance(getattr(budget, f"min_{field}", None), ProjectLimit)
         if blank := [output for output in lacking if accuracies.get(output) is None]:
             why = "BEFORE gave no finite number for it, or its size changed"
             doubts.append(f"the budget could not be measured on {blank[0]!r}: {why}; mend the data or leave it out")
-        elif lacking == list(limits) or (lacking and limits.keys() != accuracies.keys()):
+        elif is_demanded and (lacking == list(limits) or (lacking and limits.keys() != accuracies.keys())):
             doubts.append(
                 f"the budget on {name} does not apply to {listed}, which lacks {least} classes; use --max-error"
             )
