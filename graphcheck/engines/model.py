@@ -121,6 +121,8 @@ class Model(ABC):
     """Whether its structure says all that it computes. That of Python code does not, nor that of a runtime on trial."""
     is_opaque: bool = False
     """Whether it is a black box, with no tensors but its inputs and outputs."""
+    is_fused: bool = False
+    """Whether its runtime fuses ops, so that forcing a tensor may change which kernels compute the others."""
     described_by: "tuple[Model, Names] | None" = None
     """Of Python code: a model whose operations show what the inputs mean, and its names for the ends."""
 

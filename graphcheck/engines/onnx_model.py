@@ -106,6 +106,7 @@ class OnnxModel(Model):
         self.file, self.optimization, self._holds_halves = file, optimization, holds_halves
         self.label = file.label if optimization == "none" else f"{file.label} (optimisation level {optimization})"
         self._provider, self.is_provable, self._shares = provider, not provider, list[str]()
+        self.is_fused = optimization != "none"
         if provider not in (None, CPU):
             self.label = f"{file.label} (on {provider})"
         self.inputs, self.outputs = tuple(file.inputs), tuple(file.outputs)

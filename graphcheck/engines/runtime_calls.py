@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 from collections.abc import Mapping
+from functools import cache
 from importlib.machinery import PathFinder
 from typing import Any
 
@@ -39,8 +40,8 @@ def open_onnx(
     options.enable_cpu_mem_arena = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.inter_op.allow_spinning", "0")
-    # Keeps the integer products that its own fusions make from saturating on some processors.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    if level != "ORT_DISABLE_ALL":
+        avoid_saturation(options)
     given = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, copied.values()))
     if given:
         options.add_external_initializers(list(copied), given)
@@ -52,6 +53,23 @@ def open_onnx(
     session._model_bytes = None  # A second copy of the weights, which only a change of provider would read.
     session.weights, session.sources = fed, (given, copied)
     return session
+
+
+def avoid_saturation(options: Any) -> None:
+    """In the integer products that its own fusions make. This also stops some fusions, so only where it is needed."""
+    if _products_saturate():
+        options.add_session_config_entry("session.x64quantprecision", "1")
+
+
+@cache
+def _products_saturate() -> bool:
+    from onnx import parser
+
+    header = '<ir_version: 8, opset_import: ["" : 17]>'
+    model = parser.parse_model(header + "g (uint8[4,64] x, int8[64,16] w) => (int32[4,16] y) {y = MatMulInteger(x, w)}")
+    session = open_onnx(model.SerializeToString(), "ORT_DISABLE_ALL", CPU, 1, 0, {}, {})
+    (sums,) = session.run(None, {"x": np.full((4, 64), 255, np.uint8), "w": np.full((64, 16), 127, np.int8)})
+    return bool((sums != 64 * 255 * 127).any())
 
 
 def onnx_providers() -> list[str]:

@@ -11,6 +11,7 @@ from graphcheck.engines import landmarks
 from graphcheck.engines.facts import Fact, Role
 from graphcheck.engines.layout import Layout
 from graphcheck.engines.model import Encoding, Held, Model, Operation, Values
+from graphcheck.engines.needs import Want
 from graphcheck.engines.recent import Recent
 from graphcheck.ir import Array, DType, Quantization, is_float
 from graphcheck.verify.measures import as_numbers
@@ -178,6 +179,16 @@ class Side:
                 break
             chain.append(made_by.inputs[0])
         return chain
+
+    @cached_property
+    def size_factors(self) -> set[str]:
+        """The floats that only set a result's size, in each of their encodings. No rounding of them is noise."""
+        found = set()
+        for each in self.operations:
+            for at, need in each.facts.needs.items():
+                if need.want is Want.SCALES and at < len(each.inputs):
+                    found.update(self.conversions(each.inputs[at]))
+        return found
 
     @cached_property
     def range_finders(self) -> set[str]:

@@ -12,6 +12,7 @@ from graphcheck import GraphcheckError
 from graphcheck.cli import main
 from graphcheck.engines import runtime_calls, worker
 from tests.small_models import scaled
+from tests.verify.written import written
 
 DIGITS = str(Path(__file__).parents[2] / "cases/demo/digits.pb")
 OPENVINO = pytest.param(
@@ -87,3 +88,22 @@ def test_an_op_that_the_runtime_lacks_is_no_finding(runtime):
 def test_passes_take_no_runtime():
     with pytest.raises(GraphcheckError, match="runtime is for comparing two models"):
         graphcheck.compare(DIGITS, "fold_constants", runtime="xnnpack")
+
+
+@pytest.mark.parametrize("bias_scale", [1e-4, 25e-4])
+def test_a_fused_kernel_passes_only_if_it_computes_what_the_file_says(bias_scale):
+    """Some releases of ONNX Runtime fuse this into a QGemm that ignores the scale of the bias."""
+    import onnxruntime
+
+    rng = np.random.default_rng(0)
+    nodes = """a = DequantizeLinear(x, scale, zero)  w = DequantizeLinear(codes, scale, zero)
+        b = DequantizeLinear(bias, bias_scale)  y = Gemm(a, w, b)"""
+    codes, bias = rng.integers(-60, 61, (32, 16), np.int8), np.rint(rng.normal(size=16) * 0.15 / bias_scale)
+    ends = "(int8[4,32] x) => (float[4,16] y)"
+    model = written(ends, nodes, scale=0.01, codes=codes, bias=bias.astype(np.int32), bias_scale=bias_scale)
+    x = rng.integers(-128, 128, (4, 32), np.int8)
+    (shipped,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    is_right = np.allclose(shipped, 1e-4 * (x.astype(int) @ codes) + bias * bias_scale, atol=1e-3)
+    assert is_right or bias_scale != 1e-4
+    result = graphcheck.compare(model, model, runtime="onnxruntime")
+    assert result.verdict == ("equivalent" if is_right else "different")

@@ -9,6 +9,7 @@ from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Options
 from graphcheck.workflows.lite_quantizing import after
 from tests.verify.nets import edited, normal
+from tests.verify.written import assert_different, assert_equivalent, judged, written
 
 DATA = {"x": normal(64, 128) / 4 + 2}
 
@@ -47,3 +48,18 @@ def narrow_verdict(seed, move=lambda correction: correction):
 def test_a_layer_of_few_channels_may_be_corrected_but_not_moved_further(seed):
     assert narrow_verdict(seed) == "equivalent"
     assert narrow_verdict(seed, lambda correction: correction + 0.01) == "different"
+
+
+def test_a_quiet_channel_that_seldom_fires_gets_no_allowance_from_loud_ones():
+    ends, weights = "(float[1,32] x) => (float[1,3] y)", normal(32, 3) / 32**0.5 * np.float32([1, 100, 100])
+    scale = np.abs(weights).max(0) / 127
+
+    def quantized(first_bias):
+        nodes = """w = DequantizeLinear <axis = 1> (codes, scale)
+            y = com.microsoft.FusedGemm <activation = "Relu"> (x, w, b)"""
+        codes = np.rint(weights / scale).astype(np.int8)
+        return written(ends, nodes, codes=codes, scale=scale, b=np.float32([first_bias, 0.1, 0.1]))
+
+    before = written(ends, "z = Gemm(x, w, b)  y = Relu(z)", w=weights, b=np.float32([-2, 0.1, 0.1]))
+    assert_equivalent(judged(before, quantized(-2), samples=40))
+    assert_different(judged(before, quantized(-1.4), samples=40))

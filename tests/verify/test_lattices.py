@@ -24,7 +24,7 @@ def with_one_moved(by):
 def test_weights_on_a_grid_may_be_rounded_to_another(kind, steps):
     before = layer(ON_A_GRID[kind]) if kind in ON_A_GRID else transformed(layer(WEIGHTS), "round_weights")
     after = transformed(before, f"round_weights(num_steps={steps})")
-    result = compared(before, after, samples=6)
+    result = compared(before, after, QUANTIZING, samples=6)
     assert_equivalent(result)
     assert result.outputs[0].error > 1e-3
     step = np.diff(np.unique(after["w"].literal.array)).min()
@@ -58,3 +58,20 @@ def test_few_values_that_lose_the_model_are_inconclusive(weights, steps):
 def test_one_value_is_a_lost_constant_unless_the_rewrite_says_that_it_rounds():
     gains = np.linspace(0.9, 1.1, 256).reshape(16, 16)
     assert_different(compared(layer(gains), layer(np.ones((16, 16))), samples=6))
+
+
+_DISTANCES = np.arange(16)[:, None] - np.arange(16)
+_HARDENED = {
+    "a mask loses its bias": (np.where(_DISTANCES < 0, -1e4, -_DISTANCES / 16), np.where(_DISTANCES < 0, -1e4, 0)),
+    "a soft gate is made hard": (np.resize([0, 0.7, 1, 1], (16, 16)), np.resize([0, 1, 1, 1], (16, 16))),
+    "positions come in pairs": (np.resize(np.arange(16), (16, 16)) / 8, np.resize(np.arange(16) // 2, (16, 16)) / 4),
+}
+
+
+@pytest.mark.parametrize("tables", _HARDENED.values(), ids=_HARDENED)
+def test_a_table_that_loses_some_of_its_levels_is_no_rounding_unless_the_rewrite_says_so(tables):
+    before, after = (
+        one_input(lambda g, x, each=each: g.Softmax(g.AddV2(x, g.const(np.float32(each), name="w"))), (16, 16))
+        for each in tables
+    )
+    assert_different(compared(before, after, samples=6))

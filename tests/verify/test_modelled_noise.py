@@ -161,3 +161,49 @@ def test_a_tensor_that_both_models_round_for_only_one_reader_is_matched_unrounde
     before, fixed = net("quantize_nodes"), "quantize_nodes(fallback_min=-8, fallback_max=8)"
     assert_equivalent(compared(before, net(fixed), samples=6))
     assert_different(compared(before, net(fixed, 1.2), samples=6))
+
+
+def residual_layers(weights, *, dynamic, gain=1.0):
+    """With `dynamic`, as ONNX Runtime's `quantize_dynamic` writes them. The `gain` is on the last weights."""
+    nodes, constants, x = [], {}, "x"
+    for at, each in enumerate(weights):
+        scale = np.abs(each).max() / 127
+        if dynamic:
+            nodes.append(f"""q{at}, s{at}, z{at} = DynamicQuantizeLinear({x})
+                i{at} = MatMulInteger(q{at}, w{at}, z{at})
+                f{at} = Cast <to = 1> (i{at})  both{at} = Mul(s{at}, scale{at})  l{at} = Mul(f{at}, both{at})""")
+            factor = gain if at == len(weights) - 1 else 1
+            constants |= {f"w{at}": np.rint(each / scale).astype(np.int8), f"scale{at}": float(scale * factor)}
+        else:
+            nodes.append(f"l{at} = MatMul({x}, w{at})")
+            constants[f"w{at}"] = each
+        constants[f"b{at}"] = normal(16, seed=at) / 10
+        nodes.append(f"a{at} = Add(l{at}, b{at})  r{at} = Relu(a{at})  t{at} = Add(r{at}, {x})")
+        x = f"t{at}"
+    return written("(float[n,5,16] x) => (float[n,5,16] y)", f"{' '.join(nodes)} y = Identity({x})", **constants)
+
+
+@pytest.mark.parametrize("seed", [1, 7])
+@pytest.mark.parametrize("oddity", ["rows of padding", "a huge weight"])
+def test_roundings_that_do_not_average_out_pass_and_hide_no_wrong_scale(oddity, seed):
+    weights = [normal(16, 16, seed=10 * seed + at) / 5 for at in range(4)]
+    data = {"x": normal(256, 5, 16, seed=seed)}
+    if oddity == "rows of padding":
+        data["x"][:, 2:] = 0
+    else:
+        weights[1][0, 0] = 60 * np.abs(weights[1]).max()
+    before = residual_layers(weights, dynamic=False)
+    assert_equivalent(judged(before, residual_layers(weights, dynamic=True), data=data, samples=16, seed=seed))
+    assert_different(judged(before, residual_layers(weights, dynamic=True, gain=1.05), data=data, samples=16))
+
+
+def test_the_scales_of_a_resize_are_not_dithered():
+    def resized(scales):
+        nodes = """h = Cast <to = 10> (x)  s = Cast <to = 1> (scales)  r = Resize <mode = "linear"> (h, , s)
+            y = Cast <to = 1> (r)"""
+        return written(ends, nodes, scales=np.float16(scales))
+
+    ends = "(float[1,2,4,4] x) => (float[1,2,?,?] y)"
+    before = written(ends, 'y = Resize <mode = "linear"> (x, , scales)', scales=np.float32([1, 1, 2, 2]))
+    assert_equivalent(judged(before, resized([1, 1, 2, 2])))
+    assert_different(judged(before, resized([1, 1, 2, 2.125])))

@@ -76,7 +76,7 @@ def test_a_computed_tensor_in_the_data_hides_no_fault_above_it(kind, keys):
 @pytest.mark.parametrize("keys", ["x y", "x relu"])
 def test_a_computed_tensor_in_the_data_lets_no_broken_graph_be_written(command, keys):
     line = f"transform --in_graph {write('pb', 'good')} --out_graph out.pb --transforms {ROUGH}"
-    assert command(line, tensors(*keys.split()))[0] == 1
+    assert command(line, tensors(*keys.split()))[0] == command(line, tensors("x"))[0] == 3
     assert not Path("out.pb").exists()
 
 

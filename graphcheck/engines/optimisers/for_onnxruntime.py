@@ -9,7 +9,7 @@ import onnxruntime
 
 from graphcheck.engines.optimisers.probe import idle_model
 from graphcheck.engines.optimisers.tracing import Optimised, missed, once_each, with_native_output
-from graphcheck.engines.runtime_calls import CPU
+from graphcheck.engines.runtime_calls import CPU, avoid_saturation
 from graphcheck.formats.onnx_reader import nested_nodes
 
 _INFO, _ONLY_FATAL = 1, 4
@@ -101,7 +101,7 @@ def _saved(content: bytes, without: Collection[str], severity: int) -> bytes:
     options.intra_op_num_threads = 1
     options.log_severity_level = severity
     options.enable_cpu_mem_arena = False
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    avoid_saturation(options)
     onnxruntime.InferenceSession(content, options, [CPU], disabled_optimizers=set(without), enable_fallback=False)
     try:
         return path.read_bytes()

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from graphcheck.engines.model import Encoding, Held, Model
+from graphcheck.engines.naming import are_different_formats
 from graphcheck.ir import Array, DType, Quantization, is_float
 from graphcheck.ir.dtypes import float_limits
 
@@ -25,7 +26,7 @@ def borrowed(model: Model, other: Model, ends: Iterable[tuple[str, str]]) -> dic
     return {
         own: Encoding.fixed(quantization)
         for own, theirs in ends
-        if model.format == other.format and (quantization := input_quantization(other, theirs))
+        if not are_different_formats(model, other) and (quantization := input_quantization(other, theirs))
         if model.encoding(own) is None and model.static(own).dtype is other.static(theirs).dtype
     }
 

@@ -262,6 +262,11 @@ class CoarseLayers:
         read = (tensor for link in suspects for each in after.region(link.after, cuts) for tensor in each.inputs)
         rounded = [name for name in read if name in after.activations and name in values and after.grid(name, values)]
         sizes = [values[name].size for name in (*rounded, *(link.after for link in suspects)) if name in values]
+        if any(each.test in ("peak", "size") for each in suspects.values()):
+            # One channel that meets a huge weight may be all that matters, so each must have had its turn to move.
+            sizes += (
+                values[name].size // max(values[name].shape[-1:] or (1,)) for name in rounded if values[name].size
+            )
         wanted = min(
             POLICY.ditherings, max(_REPLICATES * POLICY.ditherings // max(min(sizes, default=1), 1), _REPLICATES)
         )

@@ -75,7 +75,9 @@ class _BiasMoves:
             by_chance = POLICY.bias_margin**2 * np.maximum(powers - np.square(means), 0) / counts
             undoes = np.square(moves + means) <= (1 - POLICY.cured) * np.square(moves) + by_chance
             # A probe, or a few values, cannot show the mean that was undone. They only show how large it may be.
-            may_undo = np.square(moves) <= POLICY.size_margin**2 * (counts @ powers) / counts.sum()
+            # Few values may understate that, so the layer's figure counts too, but a quiet channel cannot borrow it.
+            most = np.minimum((counts @ powers) / counts.sum(), powers * (1 + POLICY.size_margin**2 / counts))
+            may_undo = np.square(moves) <= POLICY.size_margin**2 * most
             if (undoes | (moves == 0) | (may_undo & (is_probe | (counts < POLICY.few_to_fit)))).all():
                 return math.sqrt(np.square(moves).mean())
         return 0.0

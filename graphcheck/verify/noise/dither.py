@@ -14,6 +14,7 @@ from graphcheck.verify.measures import finite, for_each
 from graphcheck.verify.noise.feedback import feedback_roundings
 from graphcheck.verify.noise.floats import noise_in, nudged
 from graphcheck.verify.noise.grids import Grid
+from graphcheck.verify.noise.repeats import alike_in_equal_rows
 from graphcheck.verify.noise.sums import corrections
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
@@ -71,6 +72,15 @@ def _moved(side: Side, tensor: str, values: Values, move: Array) -> Array:
     return side.quantization(tensor, values).nearest(wide + move).astype(value.dtype)
 
 
+def _rebased(side: Side, tensor: str, values: Values, still: Values, moved: Values) -> Array:
+    """Its `values`, moved by as much as it has from one run to the other."""
+    is_alike = all(tensor in each and each[tensor].shape == moved[tensor].shape for each in (values, still))
+    if not (is_alike and side.is_real(tensor, values)):
+        return moved[tensor]
+    wide = np.float64 if values[tensor].itemsize > 2 else np.float32
+    return _moved(side, tensor, values, finite(moved[tensor].astype(wide) - still[tensor].astype(wide)))
+
+
 def _with_some_moved(side: Side, tensor: str, values: Values, rng: np.random.Generator) -> Array | None:
     """Large weights of which one in twelve has moved by a step, without a draw for each. None if they need `_move`."""
     value = values[tensor]
@@ -112,7 +122,7 @@ class Ditherer:
         With a `gain`, each rounding is that many times as large, and with a negative one the other way round.
         """
         self._side, self._doubts, self._gain = side, doubts, gain
-        self._exact = {tensor for tensor, doubt in doubts.items() if not doubt.any()}
+        self._exact = {tensor for tensor, doubt in doubts.items() if not doubt.any()} | side.size_factors
 
     def moves(
         self, feeds: Values, values: Values, cuts: Values, wanted: Sequence[str], weights_seed: int, seed: int
@@ -150,7 +160,9 @@ class Ditherer:
                 rng = np.random.default_rng([own_seed, zlib.crc32(name)])
                 if (moved := _with_some_moved(side, tensor, base, rng)) is not None:
                     return moved
-            move = _move(side, tensor, base, share, _uniform(base[tensor].shape, own_seed, name, in_turns=in_turns))
+            uniform = _uniform(base[tensor].shape, own_seed, name, in_turns=in_turns)
+            uniform = uniform if is_weights else alike_in_equal_rows(uniform, base[tensor], weights_seed, name)
+            move = _move(side, tensor, base, share, uniform)
             if (
                 (self._gain != 1 or not cuts)
                 and tensor not in large
@@ -181,7 +193,13 @@ class Ditherer:
             # A layer's own error is measured without that of its sums, but the ends and the decisions have it.
             shifted |= corrections(side, values)
         ranges = {each: values[each] for tensor in forced for each in side.needs(tensor) if each not in side.stored}
-        return side.run(feeds, wanted, forced={**cuts, **forced, **ranges}, shifted=shifted)
+        moved = side.run(feeds, wanted, forced={**cuts, **forced, **ranges}, shifted=shifted)
+        if not side.model.is_fused:
+            return moved
+        # The `values` may come from a fused kernel that this run lacks, and its fault must not pass for noise.
+        unmoved = {**cuts, **{name: base.get(name, value) for name, value in forced.items()}, **ranges}
+        still = side.run(feeds, wanted, forced=unmoved, shifted={name: 0 * by for name, by in shifted.items()})
+        return {**moved, **{name: _rebased(side, name, values, still, moved) for name in wanted if name in moved}}
 
     def _share(self, tensor: str, values: Values, cuts: Values, stirred: bool) -> Array:
         share = self._doubts.get(tensor, np.ones((), np.float32))

@@ -57,17 +57,20 @@ def _step_from(value: Array, sources: list[Array], declared: bool) -> float | No
     step = lattice_step(value)
     if step and not all(map(lattice_step, sources)) and not _was_there(value, sources):
         return step
-    # The lattice alone shows nothing, since it has too few values or the source has one too. The source has to show it.
+    # A mask that has lost its bias, or a gate that was made hard, is such a rounding too. So only a promise excuses it.
+    return _step_beside(value, sources, step) if declared else None
+
+
+def _step_beside(value: Array, sources: list[Array], step: float | None) -> float | None:
+    """Where the lattice alone shows nothing, since it has too few values or the source has one too."""
     if value.dtype != np.float32 or not (step or len(_some_levels(value)) <= _FEW_LEVELS):
         return None
     alike = [each for each in sources if (each.shape, each.dtype) == (value.shape, value.dtype)]
     if not alike or any(identical(each, value) for each in alike):
         return None
     levels = np.unique(value).astype(np.float64)
-    # A lone value may as well be a constant that was lost.
-    for source in alike if np.isfinite(levels).all() and (declared or len(levels) > 1) else ():
-        odds = POLICY.declared_by_chance if declared else POLICY.lattice_by_chance
-        found = step or _bucket_width(levels, source, odds)
+    for source in alike if np.isfinite(levels).all() else ():
+        found = step or _bucket_width(levels, source)
         if found and _is_within_half_a_step(value, source, found) and not _is_rescaled_copy(value, source):
             return found
     return None
@@ -79,7 +82,7 @@ def _was_there(value: Array, sources: list[Array]) -> bool:
     return any(lattice_step(source) and len(np.unique(source)) == count for source in sources)
 
 
-def _bucket_width(levels: Array, source: Array, odds: float) -> float | None:
+def _bucket_width(levels: Array, source: Array) -> float | None:
     """The widest equal parts of the source's range of which the levels are the centres, or are multiples."""
     low, high = float(source.min()), float(source.max())
     if not 0 < high - low < np.inf or len(levels) > _MOST_BUCKETS:
@@ -89,7 +92,8 @@ def _bucket_width(levels: Array, source: Array, odds: float) -> float | None:
     centres, multiples = counts * (levels - low) / (high - low) - 0.5, counts * levels / (high - low)
     fits = [(np.abs(each - np.rint(each)) <= counts * slack).all(1) for each in (centres, multiples)]
     count = counts[fits[0] | fits[1]].min(initial=np.inf)
-    return float((high - low) / count) if count * (2 * count * slack) ** len(levels) < odds else None
+    by_chance = count * (2 * count * slack) ** len(levels)
+    return float((high - low) / count) if by_chance < POLICY.declared_by_chance else None
 
 
 def _is_within_half_a_step(value: Array, source: Array, step: float) -> bool:

@@ -67,7 +67,12 @@ def results(pattern, seeds):
         yield drawn.graph, result, sample_data(drawn.graph, 1)[0]
 
 
-@every_pattern
+# That one also rounds to as few as one value.
+@pytest.mark.parametrize(
+    "pattern",
+    [each for each in PATTERNS if each.function.__name__ != "weights_on_a_grid"],
+    ids=lambda each: each.function.__name__,
+)
 def test_results_stay_close_to_the_original(pattern):
     for before, after, feeds in results(pattern, 6):
         assert relative_error(run(after, **feeds), run(before, **feeds)) < ROUNDING_ERROR
