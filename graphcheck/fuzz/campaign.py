@@ -126,7 +126,9 @@ class _Search(Generic[E]):
         self.campaign.passes.update(outcome.fired)
         if self._observe:
             self._observe(outcome)
-        if not outcome.kind.is_fault and outcome.kind is not Kind.HELD and outcome.reason:
+        if outcome.kind is Kind.NO_KERNEL:
+            self.campaign.lacks[outcome.reason] += 1
+        elif not outcome.kind.is_fault and outcome.kind is not Kind.HELD and outcome.reason:
             (self.campaign.declines if outcome.kind.is_idle else self.campaign.doubts)[outcome.reason] += 1
         if outcome.kind.is_fault:
             self._faults.setdefault(outcome.symptom, []).append(outcome)

@@ -35,6 +35,7 @@ class Kind(enum.StrEnum):
     REFUSED = "refusal"
     UNRUNNABLE = "example does not run"
     RUNTIMES = "the runtimes disagree"
+    NO_KERNEL = "no kernel for the result"
     WRONG = "wrong result"
     CRASH = "crash"
     INVALID = "invalid result"
@@ -47,7 +48,7 @@ class Kind(enum.StrEnum):
 
     @property
     def is_fault(self) -> bool:
-        return not self.is_idle and self not in (Kind.HELD, Kind.INCONCLUSIVE, Kind.RUNTIMES)
+        return not self.is_idle and self not in (Kind.HELD, Kind.INCONCLUSIVE, Kind.RUNTIMES, Kind.NO_KERNEL)
 
     @property
     def is_idle(self) -> bool:
@@ -111,6 +112,8 @@ class Campaign:
     """The reasons for which examples were refused or left unchanged."""
     doubts: Counter[str] = field(default_factory=Counter)
     """The reasons for which examples were inconclusive."""
+    lacks: Counter[str] = field(default_factory=Counter)
+    """What the runtime said of the results for which it has no kernel."""
     passes: Counter[str] = field(default_factory=Counter)
     """In how many examples each of a tool's passes changed something, with 0 for those that never did."""
     fired_title: str = ""

@@ -147,4 +147,5 @@ def look_at(expected: Array, got: Array, exact: bool = False, noise: Array | Non
         tolerance = tolerance + np.minimum(noise, _GROSS * largest(finite(expected)))
     if (error <= tolerance).all():
         return Look.ALIKE
-    return Look.APART if (error > _GROSS * largest(finite(expected))).any() else Look.UNSURE
+    is_gross = (error > _GROSS * largest(finite(expected))) | (np.isnan(got) & np.isfinite(expected))
+    return Look.APART if is_gross.any() else Look.UNSURE

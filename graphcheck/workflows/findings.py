@@ -48,6 +48,8 @@ def report_lines(campaign: Campaign) -> Iterator[str]:
         yield from (
             f"  declined {count} like this: {printable(why)}" for why, count in campaign.declines.most_common(5)
         )
+    for why, count in campaign.lacks.most_common(3):
+        yield f"  {count} ran before, and now do not load in ONNX Runtime: {printable(why)}"
     yield from _firing(campaign)
     for finding in campaign.findings:
         outcome = finding.outcome

@@ -54,7 +54,7 @@ def fuzz_on_onnx(
             campaign = run_campaign(target.name, drawn, check, effort, SHRINKS)
         else:
             like = None if example is None else example_model(example)
-            campaign = _steered(check, effort, domain, like, scope)
+            campaign = _steered(check, effort, domain, like, scope._replace(wanted=target.ops))
     campaign.passes.update(dict.fromkeys(passes, 0))
     campaign.fired_title = "fired" if passes else "ops that it changed"
     return campaign

@@ -174,6 +174,52 @@ def test_a_lost_output_and_a_new_input_change_the_interface():
     assert judged(*swapped).reason == "the outputs are in another order"
 
 
+def test_the_inputs_keep_their_order_and_an_output_its_declared_shape():
+    body = "{ y = Sub(x, z) }"
+    swapped = (f"(float[4] {a}, float[4] {b}) => (float[4] y) {body}" for a, b in ("xz", "zx"))
+    assert judged(*swapped).reason == "the inputs are in another order"
+    outcome = judged(f"{VECTOR} {{ y = Relu(x) }}", "(float[4] x) => (float[4,1] y) { t = Relu(x) y = Identity(t) }")
+    assert (outcome.kind, outcome.reason) == (Kind.INVALID, "'y' is declared as [4,1], and comes out as [4]")
+
+
+@pytest.mark.parametrize(
+    ("domain", "kind"), [("local", Kind.INVALID), ("com.microsoft", Kind.INVALID), ("my.plugin", Kind.NO_KERNEL)]
+)
+def test_a_call_of_what_does_not_exist_is_a_fault_unless_its_domain_is_foreign(domain, kind):
+    header = f'<ir_version: 8, opset_import: ["" : 17, "local" : 1, "my.plugin" : 1, "com.microsoft" : 1]> g {VECTOR}'
+    function = '<domain: "local", opset_import: ["" : 17]> Part (a) => (b) { b = Relu(a) }'
+    before = onnx.parser.parse_model(f"{header} {{ y = local.Part(x) }} {function}")
+    after = onnx.parser.parse_model(f"{header} {{ t = {domain}.Part(x) y = Identity(t) }}")
+    assert trial.OnnxCheck(Function(lambda _: after), 60)(OnnxExample(before)).kind is kind
+
+
+def test_the_report_names_a_kernel_that_the_result_needs_and_the_runtime_lacks():
+    ends = "(int32[3,3] x, int32[3,3] w) => (int32[3,3] y)"
+    report = fuzzed(lambda _: parsed(f"{ends} {{ y = Gemm(x, w) }}"), st.just(parsed(f"{ends} {{ y = MatMul(x, w) }}")))
+    assert not report.passed
+    assert "do not load in ONNX Runtime: Could not find an implementation for Gemm" in str(report)
+
+
+def test_a_default_of_integers_is_overridden_too():
+    ends = "(int64[4] x, int64 k) => (int64[4] y) <int64 k = {0}>"
+    assert judged(f"{ends} {{ y = Add(x, k) }}", f"{ends} {{ y = Identity(x) }}").kind is Kind.WRONG
+
+
+def test_an_override_stays_in_the_range_of_the_inputs():
+    ends = "(float[4] x, float k) => (float[4] y) <float k = {2}, float two = {2}>"
+    before, after = parsed(f"{ends} {{ t = Min(k, two) y = Add(x, t) }}"), parsed(f"{ends} {{ y = Add(x, k) }}")
+    check = trial.OnnxCheck(Function(lambda _: after), 60)
+    assert [check(OnnxExample(before, domain)).kind for domain in ((1, 2), (1, 9))] == [Kind.HELD, Kind.WRONG]
+
+
+@pytest.mark.parametrize("test", ["IsNaN", "IsInf"])
+def test_a_guard_against_special_values_is_given_them(test):
+    before = f"{VECTOR} <float c = {{0}}> {{ t = {test}(x) y = Where(t, c, x) }}"
+    assert judged(before, f"{VECTOR} {{ y = Identity(x) }}").kind is Kind.WRONG
+    turned = f"{VECTOR} <float c = {{0}}> {{ t = {test}(x) u = Not(t) y = Where(u, x, c) }}"
+    assert judged(before, turned).kind is Kind.HELD
+
+
 def test_a_default_may_be_fixed_only_if_it_is_no_longer_offered():
     ends = "(float[4] x, float c) => (float[4] y) <float c = {1}>"
     assert judged(f"{ends} {{ y = Mul(x, c) }}", f"{ends} {{ y = Identity(x) }}").kind is Kind.WRONG

@@ -1,21 +1,39 @@
 """Choices that are read from bytes. Zeros give the simplest model, and changing a byte gives a similar one."""
 
 import copy
+import math
 import zlib
 from collections.abc import Sequence
+from functools import cache
+from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
 
+from graphcheck.fuzz.onnx_graphs.hints import ops_named_in
 from graphcheck.ir import Array
 
 T = TypeVar("T")
 _SPLIT_THROWS = 12
 
 
+def _ops_of(option: object) -> frozenset[str]:
+    if isinstance(option, FunctionType):
+        return _ops_of_function(option)
+    if type(option) is tuple:
+        return frozenset[str]().union(*map(_ops_of, option))
+    return frozenset([option]) if isinstance(option, str) else frozenset()
+
+
+@cache
+def _ops_of_function(function: FunctionType) -> frozenset[str]:
+    return ops_named_in(function, depth=3, most=math.inf)
+
+
 class Dice:
-    def __init__(self, throws: bytes) -> None:
-        self._throws, self._used = throws, 0
+    def __init__(self, throws: bytes, wanted: frozenset[str] = frozenset()) -> None:
+        """Among ops, or functions that add ops, it chooses those that have to do with the `wanted` ones."""
+        self._throws, self._used, self.wanted = throws, 0, wanted
 
     def pick(self, count: int) -> int:
         """An index below `count`. Once the bytes are used up they are read again, each time with another stride."""
@@ -24,14 +42,19 @@ class Dice:
         throw = self._throws[place] * (1 + 22 * lap) % 256
         return throw * count // 256 if count <= 256 else (throw * 256 + self.pick(256)) * count // 65536
 
-    def split(self) -> "Dice":
-        return Dice(bytes(self.pick(256) for _ in range(_SPLIT_THROWS)))
+    def split(self, wanted: frozenset[str] | None = None) -> "Dice":
+        return Dice(bytes(self.pick(256) for _ in range(_SPLIT_THROWS)), wanted or self.wanted)
 
     def copy(self) -> "Dice":
         return copy.copy(self)
 
     def choice(self, *options: T) -> T:
-        return options[self.pick(len(options))]
+        suited = self._suited(options) or options
+        return suited[self.pick(len(suited))]
+
+    def _suited(self, options: Sequence[T]) -> list[T]:
+        """Each the more often, the more of the wanted ops it has."""
+        return [each for each in options for _ in range(len(_ops_of(each) & self.wanted) ** 2)] if self.wanted else []
 
     def one_in(self, count: int) -> bool:
         return self.pick(count) == count - 1
@@ -44,6 +67,8 @@ class Dice:
 
     def usually(self, usual: T, *others: T, odds: int = 4) -> T:
         """What an optimiser looks for, or once in `odds` times a near miss."""
+        if (suited := self._suited(others)) and not self._suited([usual]):
+            return suited[self.pick(len(suited))]
         return (usual, *others)[max(self.pick(odds * len(others)) - (odds - 1) * len(others) + 1, 0)]
 
     def shuffled(self, items: Sequence[T]) -> list[T]:

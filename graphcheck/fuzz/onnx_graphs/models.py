@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-import graphcheck.fuzz.onnx_graphs.motifs  # noqa: F401
 from graphcheck.formats.onnx_reader import reads
 from graphcheck.fuzz.onnx_graphs.dice import Dice
+from graphcheck.fuzz.onnx_graphs.motifs.neighbours import wanted_ops
 from graphcheck.fuzz.onnx_graphs.regions import quantize_from
 from graphcheck.fuzz.onnx_graphs.registry import MOTIFS
 from graphcheck.fuzz.onnx_graphs.sketch import FLOAT32, Sketch, Unsuitable
@@ -30,6 +30,8 @@ class Scope(NamedTuple):
     dtypes: Sequence[Any] = _TYPES
     """What a model's inputs mostly have. An op that needs another type still gets it."""
     free_sizes: bool = True
+    wanted: frozenset[str] = frozenset()
+    """The ops that half of the motifs are drawn for."""
 
     @staticmethod
     def up_to(opset: int) -> "Scope":
@@ -53,7 +55,7 @@ def draw(setting: bytes, parts: Sequence[bytes], scope: Scope = EVERYTHING) -> D
     g.declares_interiors, g.names_nodes = dice.flag(), dice.flag()
     origins: dict[str, bytes] = {}
     for part in parts:
-        g.dice, g.dtype, g.free_sizes = Dice(part), dtype, free_sizes
+        g.dice, g.dtype, g.free_sizes = Dice(part, scope.wanted if part[1] % 2 else frozenset()), dtype, free_sizes
         _add_motif(g)
         origins = dict.fromkeys(g.tensors, part) | origins
     read = {name for node in g.nodes for name in reads(node)}
@@ -65,6 +67,7 @@ def draw(setting: bytes, parts: Sequence[bytes], scope: Scope = EVERYTHING) -> D
 def _add_motif(g: Sketch) -> None:
     motif, is_quantized, folds = g.dice.choice(*MOTIFS), g.dice.one_in(10), g.dice.one_in(16)
     follows = g.dice.flag()
+    motif = wanted_ops if g.dice.wanted and g.dice.flag() else motif
     for attempt in range(_TRIES + 1):
         state, start = g.state(), len(g.nodes)
         g.folds, g.offered = folds, g.offered if follows and not attempt else None

@@ -12,6 +12,7 @@ from graphcheck.fuzz.onnx_graphs.sketch import Sketch, require
 from graphcheck.fuzz.onnx_graphs.variation import with_other_attribute, with_other_value
 
 Edit = Callable[[Sketch], None]
+_ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Min", "Max", "Equal", "Less", "Greater", "Gather"})
 
 
 def _interior(g: Sketch) -> Tensor:
@@ -36,6 +37,12 @@ def _values(g: Sketch) -> Tensor:
     return constant
 
 
+def _whole_numbers(g: Sketch) -> Tensor:
+    constant = _constant(g, "i")
+    require(all(node.op_type in _ARITHMETIC for node in g.nodes if constant.name in node.input))
+    return constant
+
+
 def fetch_interior(g: Sketch) -> None:
     g.outputs.append(_interior(g).name)
 
@@ -56,7 +63,7 @@ def share_constant(g: Sketch) -> None:
 
 
 def make_overridable(g: Sketch) -> None:
-    g.inputs.append(_values(g).name)
+    g.inputs.append(g.dice.usually(_values, _whole_numbers)(g).name)
 
 
 def make_input(g: Sketch) -> None:

@@ -2,10 +2,14 @@
 
 from collections.abc import Collection, Hashable, Iterator
 
+import numpy as np
 import onnx
 
+from graphcheck.engines.model import Values
+from graphcheck.engines.naming import agree
 from graphcheck.formats.onnx_reader import reads
-from graphcheck.fuzz.onnx_graphs.draft import all_nodes
+from graphcheck.fuzz.onnx_graphs.draft import Tensor, all_nodes
+from graphcheck.ir import shape_text
 
 
 def disorder(model: onnx.ModelProto) -> str:
@@ -28,6 +32,24 @@ def interface_changes(before: onnx.ModelProto, after: onnx.ModelProto) -> Iterat
         yield "the outputs are in another order"
     known = {each.name for each in before.graph.input} | {each.name for each in after.graph.initializer}
     yield from (f"there is a new input {each.name!r}" for each in after.graph.input if each.name not in known)
+    ours, theirs = _required_inputs(before), _required_inputs(after)
+    if [name for name in ours if name in theirs] != [name for name in theirs if name in ours]:
+        yield "the inputs are in another order"
+
+
+def _required_inputs(model: onnx.ModelProto) -> list[str]:
+    defaults = {each.name for each in model.graph.initializer}
+    return [each.name for each in model.graph.input if each.name not in defaults]
+
+
+def belied_shape(outputs: Values, model: onnx.ModelProto) -> str:
+    """Says which output has not the shape that the model declares for it, if one has not."""
+    for each in model.graph.output:
+        if (declared := Tensor.of(each.name, each.type)) and each.name in outputs:
+            shape, sizes = np.shape(outputs[each.name]), [n if isinstance(n, int) else None for n in declared.shape]
+            if not agree(tuple(sizes), shape):
+                return f"{each.name!r} is declared as {shape_text(tuple(sizes))}, and comes out as {shape_text(shape)}"
+    return ""
 
 
 def bound_to_vary(model: onnx.ModelProto, touched: Collection[str]) -> set[str]:

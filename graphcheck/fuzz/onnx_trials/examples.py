@@ -50,12 +50,14 @@ class _Recipe(NamedTuple):
     integers: tuple[int, int]
     sizes: tuple[int, ...]
     """For the named free sizes in turn. Those with no name take the first."""
-    overrides: bool = False
+    overrides: str = ""
+    """NumPy's kinds of the inputs that get another value than their default."""
+    has_specials: bool = False
 
 
 _RECIPES = (
     _Recipe(1.0, (0, 1), (2, 3)),
-    _Recipe(4.0, (-4, 4), (2, 3), overrides=True),
+    _Recipe(4.0, (-4, 4), (2, 3), overrides="fb"),
     _Recipe(None, (-12, 12), (3, 2)),
     _Recipe(1e-3, (0, 3), (1, 1)),
     _Recipe(100.0, (-400, 400), (5, 4)),
@@ -66,6 +68,9 @@ _WIDE = _Recipe(4.0, (-(2**35), 2**35), (2, 3))
 """Shows a conversion that wraps or rounds."""
 _UNEVEN = _Recipe(1.0, (0, 3), (3, 2))
 """Here every other size with no name is 1, since two of them need only broadcast."""
+_OTHER_INTEGERS = _Recipe(1.0, (0, 3), (2, 3), overrides="iu")
+"""Apart from the floats, since another shape or axis may not run."""
+_SPECIAL = _Recipe(1.0, (0, 3), (2, 3), has_specials=True)
 
 
 def feeds_for(example: OnnxExample) -> list[Values]:
@@ -78,6 +83,9 @@ def feeds_for(example: OnnxExample) -> list[Values]:
     names = sorted({size for each in inputs for size in each.shape if isinstance(size, str)})
     recipes = [*_RECIPES, *[_WIDE] * any(op.startswith("Cast") for op in example.ops)]
     recipes += [_UNEVEN] * 2 * (sum(each.shape.count(None) for each in inputs) > 1)
+    recipes += [_OTHER_INTEGERS] * any(each.name in defaults and each.dtype.kind in "iu" for each in inputs)
+    specials = {x.name: found for x in inputs if x.is_float and (found := _specials_tested(model, x.name))}
+    recipes += [_SPECIAL] * bool(specials and not example.domain)
     all_feeds = list[Values]()
     # Each input has its own, so that shrinking away one leaves the values of the others.
     sources = {x.name: np.random.default_rng(zlib.crc32(x.name.encode())) for x in inputs}
@@ -89,11 +97,28 @@ def feeds_for(example: OnnxExample) -> list[Values]:
             if x.name not in defaults:
                 shape = [size if isinstance(size, int) else sizes[size] if size else next(unnamed) for size in x.shape]
                 feeds[x.name] = _values(sources[x.name], x, shape, recipe, turn, example)
-            elif recipe.overrides and x.dtype.kind in "fb":
-                default = numpy_helper.to_array(defaults[x.name])
-                feeds[x.name] = np.asarray(~default if x.dtype.kind == "b" else default * 1.5 + 0.25, x.dtype)
+                if recipe.has_specials and x.name in specials:
+                    feeds[x.name].flat[::2] = specials[x.name]
+            elif x.dtype.kind in recipe.overrides:
+                feeds[x.name] = _other_than(numpy_helper.to_array(defaults[x.name]), sources[x.name], example.domain)
         all_feeds.append(feeds)
     return all_feeds
+
+
+def _other_than(default: Array, rng: np.random.Generator, domain: Domain) -> Array:
+    if default.dtype.kind == "f":
+        return np.asarray(rng.uniform(*domain, default.shape) if domain else default * 1.5 + 0.25, default.dtype)
+    # No divisor becomes 0.
+    return np.asarray(~default if default.dtype.kind == "b" else np.where(default == -1, 1, default + 1), default.dtype)
+
+
+def _specials_tested(model: onnx.ModelProto, name: str) -> list[float]:
+    """The values that an input is only tested for and replaced at. What other ops make of those is not settled."""
+    readers = {node.op_type for node in all_nodes(model) if name in node.input}
+    tested = {"IsNaN": [np.nan], "IsInf": [np.inf, -np.inf]}
+    return (
+        [value for op in sorted(readers - {"Where"}) for value in tested[op]] if readers <= {*tested, "Where"} else []
+    )
 
 
 @np.errstate(all="ignore")

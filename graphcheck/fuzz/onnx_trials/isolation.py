@@ -18,7 +18,7 @@ CAN_ISOLATE = "fork" in multiprocessing.get_all_start_methods()
 
 class Isolated:
     def __init__(self, target: Target, timeout: float) -> None:
-        self.name, self.is_the_runtime = target.name, target.is_the_runtime
+        self.name, self.is_the_runtime, self.ops = target.name, target.is_the_runtime, target.ops
         self._target, self._timeout = target, timeout
         self._child: tuple[BaseProcess, Connection] | None = None
 

@@ -23,7 +23,7 @@ def second_opinion(
     if its_after is not None and look_at(truth, its_after) is not Look.ALIKE:
         return f"onnx.reference gives {listed(truth)}, and {listed(its_after)}", False
     is_overruled = its_after is not None or _is_nearer(truth, got, expected)
-    if is_overruled and is_reliable_on(before) and is_reliable_on(after):
+    if is_overruled and is_reliable_on(before, output) and is_reliable_on(after, output):
         return f"onnx.reference gives {listed(truth)}, so ONNX Runtime is wrong with its optimisers off", True
     return f"not confirmed: onnx.reference gives {listed(truth)}", False
 

@@ -10,7 +10,8 @@ import onnx
 import onnx.version_converter
 
 from graphcheck.engines.model import Values
-from graphcheck.fuzz.onnx_graphs.draft import INVALID, all_nodes, inlined, opset_of
+from graphcheck.formats.onnx_reader import nested_nodes
+from graphcheck.fuzz.onnx_graphs.draft import INVALID, inlined, needed_by, opset_of
 
 _FIRST_RELIABLE_OPSET = 19
 """It gives an earlier Softmax, BatchNormalization or RoiAlign its later meaning, and has no DequantizeLinear."""
@@ -20,9 +21,9 @@ _FLATTENING, _LAST_FLATTENING_OPSET = frozenset({"Softmax", "LogSoftmax", "Hardm
 """The version converter does not always keep what these meant."""
 
 
-def is_reliable_on(model: onnx.ModelProto) -> bool:
+def is_reliable_on(model: onnx.ModelProto, output: str) -> bool:
     doubtful = _UNRELIABLE | _FLATTENING if opset_of(model) <= _LAST_FLATTENING_OPSET else _UNRELIABLE
-    return doubtful.isdisjoint(node.op_type for node in all_nodes(model))
+    return doubtful.isdisjoint(node.op_type for node in nested_nodes(needed_by([output], inlined(model).graph.node)))
 
 
 def evaluator(model: onnx.ModelProto) -> Callable[[list[str], Values], list[Any]]:

@@ -1,6 +1,7 @@
 """Runs of a small model on several inputs, in one call to the worker."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import onnx
@@ -10,7 +11,9 @@ from graphcheck.engines.model import Values
 from graphcheck.fuzz.onnx_trials.examples import OnnxExample, feeds_for
 from graphcheck.fuzz.onnx_trials.reference import evaluator
 
-_LACKS = ("NOT_IMPLEMENTED", "is not a registered function/op", "Unsupported model IR", "under development")
+_LACKS = ("NOT_IMPLEMENTED", "Unsupported model IR", "under development")
+_UNKNOWN_OP = re.compile(r"(\S*):\S+ is not a registered function/op")
+_ITS_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
 
 
 class Runs(NamedTuple):
@@ -19,10 +22,15 @@ class Runs(NamedTuple):
     refusal: str = ""
     """Why the model did not load."""
 
-    @property
-    def is_unsupported(self) -> bool:
-        """Whether it is the runtime that lacks something, and not the model."""
-        return any(lack in each for each in (self.refusal, *self.results) if isinstance(each, str) for lack in _LACKS)
+    def lack(self, known_domains: Collection[str] = ()) -> str:
+        """The reason, if it is the runtime that lacks something and not the model. That knows no foreign domain."""
+        for reason in (each for each in (self.refusal, *self.results) if isinstance(each, str)):
+            unknown = _UNKNOWN_OP.search(reason)
+            if any(each in reason for each in _LACKS) or (
+                unknown and unknown[1] not in (*_ITS_DOMAINS, *known_domains)
+            ):
+                return reason
+        return ""
 
 
 def on_runtime(content: bytes, feeds: Sequence[Values]) -> Runs:

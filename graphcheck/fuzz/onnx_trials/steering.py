@@ -15,8 +15,8 @@ from graphcheck.fuzz.screen import Domain
 _KEPT = 16
 """Examples of each pass that were drawn, and as many that are variations."""
 _SELDOM, _FIRST_SMALL = 4, 20
-_CHOICE_OF_MOTIF = 3
-"""The bytes of a part that say which motif it is, and whether it is quantized or constant."""
+_CHOICE_OF_MOTIF = 5
+"""The bytes of a part that say which motif it is, and whether it is quantized, constant or joined to the last."""
 
 _Pool = list[Outcome[OnnxExample]]
 

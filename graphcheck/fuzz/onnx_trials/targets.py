@@ -1,6 +1,7 @@
 """What can be fuzzed with ONNX models: a function or command, an installed optimiser, or onnxscript's rules."""
 
 import importlib
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -10,6 +11,7 @@ from graphcheck.engines import worker
 from graphcheck.engines.loading import open_model
 from graphcheck.engines.optimisers import Optimiser
 from graphcheck.errors import GraphcheckError, UnsupportedError
+from graphcheck.fuzz.onnx_graphs.hints import ops_named_in
 from graphcheck.fuzz.tools import Crash, comes_from, file_of
 
 
@@ -28,6 +30,8 @@ class Target(Protocol):
     name: str
     is_the_runtime: bool
     """Whether a wrong kernel of ONNX Runtime is its fault too."""
+    ops: frozenset[str]
+    """Those that it is likely to match, if that can be told."""
 
     def passes(self) -> Sequence[str]:
         """Those that can be switched off."""
@@ -41,6 +45,7 @@ class Function:
 
     def __init__(self, rewrite: Callable[[Any], object]) -> None:
         self._rewrite, self.name = rewrite, getattr(rewrite, "__name__", type(rewrite).__name__)
+        self.ops = ops_named_in(rewrite)
 
     def passes(self) -> Sequence[str]:
         return ()
@@ -65,7 +70,7 @@ class Installed:
         if not optimiser.is_installed:
             raise UnsupportedError(optimiser.absence)
         self._optimiser, self.name = optimiser, f"{optimiser.name} {optimiser.version}"
-        self.is_the_runtime = optimiser.name == "onnxruntime"
+        self.is_the_runtime, self.ops = optimiser.name == "onnxruntime", frozenset[str]()
 
     def passes(self) -> Sequence[str]:
         return self._optimiser.passes()
@@ -91,6 +96,8 @@ class Rules:
             name = rule.name or f"rule_{count}"
             self._rules[f"{name}_{count}" if name in self._rules else name] = rule
         self.name = ", ".join(self._rules) if len(self._rules) < 4 else f"{len(self._rules)} rules"
+        patterns = " ".join(str(getattr(rule, "_target_pattern", "")) for rule in self._rules.values())
+        self.ops = ops_named_in(re.findall(r"= (\w+)", patterns))
 
     def passes(self) -> Sequence[str]:
         return list(self._rules)

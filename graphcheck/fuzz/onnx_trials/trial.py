@@ -13,8 +13,8 @@ from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Values
 from graphcheck.engines.onnx_runtime import plain_reason
 from graphcheck.errors import LimitError, UnsupportedError
-from graphcheck.fuzz.onnx_graphs.draft import Tensor, all_nodes
-from graphcheck.fuzz.onnx_trials.changes import bound_to_vary, changed_nodes, disorder, interface_changes
+from graphcheck.fuzz.onnx_graphs.draft import all_nodes
+from graphcheck.fuzz.onnx_trials.changes import belied_shape, bound_to_vary, changed_nodes, disorder, interface_changes
 from graphcheck.fuzz.onnx_trials.examples import HUGE, TINY, OnnxExample, feeds_for
 from graphcheck.fuzz.onnx_trials.noise import rounding_noise
 from graphcheck.fuzz.onnx_trials.opinions import second_opinion
@@ -122,11 +122,12 @@ class _Trial:
                 outcome = self._judged(made, after, touched, hasty) if after else self._by_the_checker(made, Options())
         except LimitError as error:
             outcome = self._ended(Kind.INVALID, f"the result does not run: {error}")
-        if outcome.kind in (Kind.HELD, Kind.INCONCLUSIVE) and not (changed if made.fired is None else made.fired):
+        if not outcome.kind.is_fault and not (changed if made.fired is None else made.fired):
             return self._ended(Kind.UNCHANGED)
         outcome = replace(outcome, fired=changed if made.fired is None else made.fired, touched=tuple(touched))
         if outcome.kind.is_fault:
-            place = " ".join(changed) if outcome.kind is Kind.WRONG or made.fired is None else ""
+            is_placed = outcome.kind is Kind.WRONG or (made.fired is None and outcome.kind is not Kind.INTERFACE)
+            place = " ".join(changed) if is_placed else ""
             return replace(outcome, made=(made.suffix, made.content), place=place)
         return outcome
 
@@ -137,8 +138,8 @@ class _Trial:
         if not self._feeds:
             return self._by_the_checker(made, Options())
         runs, taken = on_runtime(made.content, self._feeds), {each.name for each in after.graph.input}
-        if runs.is_unsupported and not self._before.is_unsupported:
-            return self._ended(Kind.INCONCLUSIVE, "ONNX Runtime has no kernel for an op of the result")
+        if (lack := runs.lack({each.domain for each in before.functions})) and not self._before.lack():
+            return self._ended(Kind.NO_KERNEL, plain_reason(lack).partition(" node with name")[0])
         if problem := runs.refusal or disorder(after):
             return self._ended(Kind.INVALID, f"the result does not load: {plain_reason(problem)}")
         defaults = {each.name for each in before.graph.initializer}
@@ -147,12 +148,16 @@ class _Trial:
             zip(self._feeds, self._before.results, runs.results, strict=True)
         ):
             # A rewrite may fix an input at its default, if it then no longer offers it.
-            if isinstance(expected, str) or not taken >= defaults.intersection(feeds) or _belies(expected, before):
+            if isinstance(expected, str) or not taken >= defaults.intersection(feeds):
+                continue
+            if belied_shape(expected, before):  # ONNX Runtime has taken sizes that it should have refused.
                 continue
             if isinstance(got, str):
                 return self._failure_to_run(feeds, got)
             if not all(isinstance(each, np.ndarray) for each in (*expected.values(), *got.values())):
                 return self._by_the_checker(made, Options())
+            if all(expected[name].shape == got[name].shape for name in expected) and (lie := belied_shape(got, after)):
+                return replace(self._ended(Kind.INVALID, lie), witness=feeds)
             got = {name: got[name] if _is_owed(value, turn) else value for name, value in expected.items()}
             samples.append(_Sample(feeds, expected, got))
         glance, suspects = self._glance(samples, [{}] * len(samples))
@@ -219,16 +224,6 @@ class _Trial:
         remarks = f"{output} was {listed(expected)}, and is now {listed(got)}", remark
         reason = fault.reason.partition(", on sample")[0]
         return replace(fault, reason=reason, witness=feeds, remarks=remarks, blamed=KERNEL if is_cleared else "")
-
-
-def _belies(outputs: Values, model: onnx.ModelProto) -> bool:
-    """Whether a shape is not the declared one, as when ONNX Runtime takes sizes that it should have refused."""
-    return any(
-        isinstance(size, int) and size != actual
-        for each in model.graph.output
-        if (declared := Tensor.of(each.name, each.type))
-        for size, actual in zip(declared.shape, np.shape(outputs[each.name]), strict=False)
-    )
 
 
 def _is_owed(expected: Array, turn: int) -> bool:

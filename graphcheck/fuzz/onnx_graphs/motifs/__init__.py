@@ -10,6 +10,7 @@ from graphcheck.fuzz.onnx_graphs.motifs import (  # noqa: F401
     formulas,
     layers,
     moves,
+    neighbours,
     pointwise,
     quantized,
     rare,

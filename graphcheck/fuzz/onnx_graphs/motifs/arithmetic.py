@@ -132,6 +132,8 @@ def selected_extreme(g: Sketch) -> Tensor:
 def not_a_number(g: Sketch) -> Tensor:
     """As models guard a softmax over a row that is all masked."""
     x = g.operand(kinds="f")
+    if g.dice.one_in(3):
+        return g.Where(g.op(g.dice.choice("IsNaN", "IsInf"), x), 0, x)
     y = g.Sqrt(x) if g.dice.flag() else g.Log(g.Relu(x))
     flags = g.Not(comparison(g, y)) if g.dice.one_in(3) else g.op(g.dice.choice("IsNaN", "IsInf"), y)
     return g.Where(flags, x, 0) if g.dice.flag() else flags

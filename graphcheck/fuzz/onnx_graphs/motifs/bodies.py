@@ -7,12 +7,16 @@ from graphcheck.fuzz.onnx_graphs.registry import motif
 from graphcheck.fuzz.onnx_graphs.sketch import Sketch
 
 
+def _with_a_setting(g: Sketch, x: Tensor) -> Tensor:
+    return g.op(g.dice.choice("LeakyRelu", "Elu", "HardSigmoid"), x, alpha=g.dice.choice(0.5, 0.3))
+
+
 @motif(4)
 def enclosed(g: Sketch) -> Tensor:
     x = g.operand(1, 3, "f")
     start, y = len(g.nodes), x
     for _ in range(g.dice.size(1, 2)):
-        y = g.dice.choice(activation, sign, binary)(g, y)
+        y = g.dice.choice(activation, sign, binary, _with_a_setting)(g, y)
     if g.dice.flag():
         y = g.either_way(g.dice.choice("Add", "Mul"), y, sign(g, g.input(y.shape[-1:], y.dtype)))
     g.dice.choice(into_loop, into_branch, into_function)(g, run_of(g, start, len(g.nodes), [*g.outputs, y.name]))

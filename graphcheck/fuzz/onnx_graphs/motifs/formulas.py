@@ -149,7 +149,7 @@ def attention(g: Sketch) -> Tensor:
         scores = g.either_way("Mul", scores, g.number(scores, depth**-0.5))
     scores = _masked(g, scores) if g.dice.flag() else scores
     y = g.MatMul(g.Softmax(scores, axis=g.dice.usually(-1, 3, None, 2, odds=2)), values)
-    if not is_projected:
+    if not is_projected or y.shape != queries.shape:
         return y
     return g.op("Reshape", g.Transpose(y, perm=[0, 2, 1, 3]), [0, 0, width], allowzero=None, shape=x.shape)
 

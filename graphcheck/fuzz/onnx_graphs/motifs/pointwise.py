@@ -13,7 +13,8 @@ ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Elu", "Se
 COMPARISONS = ("Less", "Greater", "Equal", "LessOrEqual", "GreaterOrEqual")
 _RARE_ACTIVATIONS = ("Softsign", "Celu", "ThresholdedRelu", "Gelu", "Mish", "Shrink")
 _FUNCTIONS = ("Exp", "Erf", "Floor", "Ceil", "Round", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh", "Asinh")
-_REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSumExp", "LogSum")
+_REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL1")
+_FLOAT_REDUCTIONS = ("ReduceProd", "ReduceL2", "ReduceSumSquare", "ReduceLogSumExp", "ReduceLogSum")
 _TYPES = (np.float32, np.int64, np.float16, np.int32, np.float64, np.bool_, np.int8, np.uint8, np.int16)
 
 
@@ -82,7 +83,8 @@ def other_operand(g: Sketch, x: Tensor, usual: tuple[int, ...] | None = None) ->
         return g.weights(g.beside(x, usual), x)
     if kind < 7:
         return g.input(x.shape if kind == 5 else g.beside(x, usual), x.dtype)
-    return g.dice.choice(*(each for each in g.tensors.values() if each[1:] == x[1:] and None not in x.shape), x)
+    known = (*g.results(), *(g.tensors[name] for name in (*g.inputs, *g.constants)))
+    return g.dice.choice(*(each for each in known if each[1:] == x[1:] and None not in x.shape), x)
 
 
 def divisor(g: Sketch, x: Tensor, usual: tuple[int, ...] | None = None) -> Tensor:
@@ -127,10 +129,10 @@ def selection(g: Sketch, x: Tensor) -> Tensor:
 
 @step
 def reduction(g: Sketch, x: Tensor) -> Tensor:
-    op = g.dice.choice(*g.dice.usually(_REDUCTIONS[:4], _REDUCTIONS, odds=3))
-    require(x.rank and (x.is_float or op in ("Sum", "Max", "Min", "L1", "Mean")))
+    op = g.dice.choice(*g.dice.usually(_REDUCTIONS[:4], _REDUCTIONS + _FLOAT_REDUCTIONS, odds=3))
+    require(x.rank and (x.is_float or op in _REDUCTIONS))
     axes = None if g.dice.one_in(6) else g.dice.axes(x.rank)
-    return g.op(f"Reduce{op}", positive(g, x) if op == "LogSum" else x, axes=axes)
+    return g.op(op, positive(g, x) if op == "ReduceLogSum" else x, axes=axes)
 
 
 @step

@@ -50,13 +50,17 @@ def rounded(g: Sketch, x: Tensor, grid: Grid) -> Tensor:
     return dequantize(g, quantize(g, x, grid), grid)
 
 
-def _by_axis(g: Sketch, x: Tensor, grid: Grid) -> Grid:
-    if g.opset < 13 or not x.rank or grid.zero is None or not g.dice.one_in(4):
+def _by_axis(g: Sketch, x: Tensor, grid: Grid, odds: int = 4) -> Grid:
+    if g.opset < 13 or not x.rank or grid.zero is None or not g.dice.one_in(odds):
         return grid
     axis = g.dice.axis(x.rank)
     count = fixed([x.shape[axis]])
     scales = g.dice.values(count, np.float32, 0.02, 0.1)
     return Grid(scales, np.full(count, grid.zero), None if axis == 1 and g.dice.flag() else axis)
+
+
+def quantized_pair(g: Sketch, x: Tensor) -> Tensor:
+    return rounded(g, x, _by_axis(g, x, drawn_grid(g)))
 
 
 def _floats(g: Sketch) -> Tensor:
@@ -119,6 +123,17 @@ def integer_product(g: Sketch) -> Tensor:
     y = cast_to(g, y, np.float32)
     y = g.either_way("Mul", y, g.Mul(scale, g.weights(g.beside(y, ()), y, 0.01, 0.05)))
     return biased(g, y) if g.dice.flag() else y
+
+
+@motif(2)
+def dequantized_constant(g: Sketch) -> Tensor:
+    x, grid = _floats(g), drawn_grid(g, g.dice.choice(np.int8, np.uint8))
+    is_product = g.dice.flag()
+    shape = fixed([x.shape[-1], g.dice.usually(x.shape[-1], 3)] if is_product else x.shape[-2:])
+    codes = _codes(g, shape, np.uint8 if grid.zero is None else grid.zero.dtype.type)
+    weights = dequantize(g, codes, _by_axis(g, codes, grid, odds=2))
+    weights = moves.transpose(g, weights) if g.dice.one_in(4) else weights
+    return g.MatMul(x, weights) if is_product else g.either_way(g.dice.choice("Add", "Mul"), x, weights)
 
 
 @motif()

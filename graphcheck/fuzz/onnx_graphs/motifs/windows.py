@@ -45,7 +45,7 @@ def convolution(g: Sketch, x: Tensor) -> Tensor:
     (channels,) = fixed(x.shape[1:2])
     groups = g.dice.usually(1, channels, 2 - channels % 2, odds=3)
     width = g.dice.choice(channels, groups, 2 * groups, *[_last_size(x, attributes) if groups == 1 else channels] * 2)
-    kernel, is_transposed = attributes["kernel_shape"], g.dice.one_in(4)
+    kernel, is_transposed = attributes["kernel_shape"], g.dice.usually("Conv", "ConvTranspose") != "Conv"
     shape = (channels, width // groups, *kernel) if is_transposed else (width, channels // groups, *kernel)
     attributes |= {"group": groups if groups > 1 else None, "kernel_shape": g.dice.choice(kernel, None)}
     if is_transposed and "strides" in attributes:
@@ -79,7 +79,7 @@ def global_pool(g: Sketch, x: Tensor) -> Tensor:
 def resize(g: Sketch, x: Tensor) -> Tensor:
     require(x.rank == 4 and x.is_float)
     sizes = fixed(x.shape[2:])
-    scales = [g.dice.choice(2, 1, 1.5, 0.5 if size > 1 else 3) for size in sizes]
+    scales = [g.dice.choice(2, 1, 1.5, 3, 2, 0.5 if size > 1 else 4) for size in sizes]
     scales = g.dice.choice(scales, scales[:1] * 2 if min(sizes) > 1 else scales)
     nothing = np.zeros(0, np.float32) if g.opset < 13 else None
     mode = g.dice.choice("nearest", "linear", None, "cubic")
@@ -101,6 +101,7 @@ def batch_norm(g: Sketch, x: Tensor) -> Tensor:
 
 def by_channel(g: Sketch, x: Tensor) -> Tensor:
     """A scale or an offset, mostly with one value for each channel."""
+    require(x.rank > 1)
     shape = (*[1] * g.dice.flag(), *fixed(x.shape[1:2]), *[1] * (x.rank - 2))
     if x.shape[1] == x.shape[-1] and g.dice.flag():
         shape = tuple(fixed(x.shape[-1:]))

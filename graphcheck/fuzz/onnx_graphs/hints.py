@@ -1,0 +1,88 @@
+"""The ops that a piece of Python names. A rewrite's are those that it matches or writes, so they are drawn more."""
+
+import re
+import sysconfig
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from types import CodeType, FunctionType, MethodType, ModuleType
+
+import onnx
+
+_MOST_OPS, _MOST_OBJECTS, _DEEPEST = 14, 2000, 8
+_NAMED_BY_ALL = frozenset({"Constant"})
+_LIBRARIES = tuple({sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib")})
+_OWN = __name__.partition(".")[0]
+
+
+def ops_named_in(start: object, depth: int = _DEEPEST, most: float = _MOST_OPS) -> frozenset[str]:
+    """From the object outwards, through what it refers to, until a step would add too many to single any out.
+
+    It only reads, and runs none of the object's code.
+    """
+    found, seen, level = frozenset[str](), {id(start): start}, [start]
+    for _ in range(depth):
+        parts = [part for each in level for part in _parts(each)][:_MOST_OBJECTS]
+        words = {word for part in parts if isinstance(part, str) for word in _words(part)}
+        if len(more := found | (words & _ops())) > most and found:
+            break
+        level = [
+            seen.setdefault(id(part), part) for part in parts if not isinstance(part, str) and id(part) not in seen
+        ]
+        found = more
+    return found
+
+
+@cache
+def _ops() -> frozenset[str]:
+    return frozenset(each.name for each in onnx.defs.get_all_schemas() if not each.domain) - _NAMED_BY_ALL
+
+
+def _words(text: str) -> list[str]:
+    """A list of names, but no sentence, since `If` or `Not` may start one."""
+    words = re.split(r"[\s,|]+", text.strip()) if len(text) < 200 else []
+    return words if all(word[:1].isupper() for word in words) else []
+
+
+def _parts(thing: object) -> Iterable[object]:
+    if isinstance(thing, FunctionType):
+        return _of_function(thing) if _is_read(thing.__module__, thing.__code__.co_filename) else ()
+    if isinstance(thing, partial):
+        return thing.func, *thing.args, *thing.keywords.values()
+    if isinstance(thing, MethodType):
+        return thing.__func__, thing.__self__
+    if type(thing) in (tuple, list, set, frozenset):
+        return list(thing)  # type: ignore[call-overload,no-any-return]
+    if type(thing) is dict:
+        return *thing, *thing.values()
+    if isinstance(thing, type):
+        return [each for each in vars(thing).values() if isinstance(each, FunctionType | tuple | set | frozenset | str)]
+    if isinstance(thing, ModuleType) or not type(thing).__dictoffset__:
+        return ()
+    return *object.__getattribute__(thing, "__dict__").values(), type(thing)
+
+
+def _is_read(module: str | None, file: str) -> bool:
+    return (module or "").partition(".")[0] == _OWN or not file.startswith(_LIBRARIES)
+
+
+def _of_function(function: FunctionType) -> Iterator[object]:
+    codes, names = [function.__code__], list[str]()
+    for code in codes:
+        names += code.co_names
+        for constant in code.co_consts:
+            if isinstance(constant, CodeType):
+                codes.append(constant)
+            else:
+                yield from constant if isinstance(constant, tuple | frozenset) else [constant]
+    yield from names
+    yield from (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # It is not set yet.
+            continue
+    for value in (function.__globals__[name] for name in names if name in function.__globals__):
+        if isinstance(value, ModuleType):
+            yield from (vars(value)[name] for name in names if name in vars(value))
+        else:
+            yield value
