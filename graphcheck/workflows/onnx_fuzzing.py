@@ -15,6 +15,7 @@ from graphcheck.engines.optimisers import OPTIMISERS
 from graphcheck.errors import GraphcheckError
 from graphcheck.formats.onnx_parts import with_weights
 from graphcheck.fuzz.campaign import Effort, run_campaign
+from graphcheck.fuzz.onnx_graphs.hints import likeliest
 from graphcheck.fuzz.onnx_graphs.models import EVERYTHING, Scope
 from graphcheck.fuzz.onnx_trials.examples import SHRINKS, OnnxExample
 from graphcheck.fuzz.onnx_trials.isolation import CAN_ISOLATE, Isolated
@@ -54,7 +55,7 @@ def fuzz_on_onnx(
             campaign = run_campaign(target.name, drawn, check, effort, SHRINKS)
         else:
             like = None if example is None else example_model(example)
-            campaign = _steered(check, effort, domain, like, scope._replace(wanted=target.ops))
+            campaign = _steered(check, effort, domain, like, scope._replace(wanted=likeliest(target.ops)))
     campaign.passes.update(dict.fromkeys(passes, 0))
     campaign.fired_title = "fired" if passes else "ops that it changed"
     return campaign

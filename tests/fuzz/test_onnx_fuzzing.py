@@ -237,6 +237,22 @@ def test_what_overflows_on_an_extreme_input_is_owed_nothing_but_what_starts_to_i
     assert (judged(written_out, fused).kind, judged(fused, written_out).kind) == (Kind.HELD, Kind.WRONG)
 
 
+@pytest.mark.parametrize(("op", "kind"), [("Sigmoid", Kind.HELD), ("Exp", Kind.HELD), ("Relu", Kind.WRONG)])
+def test_a_tie_that_only_saturation_makes_is_owed_nothing(op, kind):
+    ends = "(float[8,8] x) => (int64[1,8] y)"
+    assert judged(f"{ends} {{ t = {op}(x) y = ArgMin(t) }}", f"{ends} {{ y = ArgMin(x) }}").kind is kind
+
+
+@pytest.mark.parametrize(("epsilon", "kind"), [(1e-5, Kind.HELD), (2e-5, Kind.WRONG)])
+def test_an_attribute_is_only_a_float32_even_in_a_float64_model(epsilon, kind):
+    ends = "(double[4,1] x) => (double[4,1] y)"
+    before = (
+        f"{ends} <double[1] one = {{1}}, double[1] zero = {{0}}> {{ y = BatchNormalization(x, one, zero, zero, one) }}"
+    )
+    after = f"{ends} <double c = {{{(1 + epsilon) ** -0.5!r}}}> {{ y = Mul(x, c) }}"
+    assert judged(before, after).kind is kind
+
+
 def test_an_output_that_does_not_vary_shows_nothing():
     before = f"{VECTOR} {{ t = Abs(x) u = Neg(t) y = Relu(u) }}"
     assert judged(before, f"{VECTOR} {{ y = Sub(x, x) }}").kind is Kind.INCONCLUSIVE
@@ -251,6 +267,17 @@ def test_a_wrong_kernel_is_not_the_rewrites_fault(monkeypatch):
     monkeypatch.setattr(trial._Trial, "_examined", lambda self, *_: self._ended(Kind.WRONG))
     assert judged(f"{VECTOR} {{ y = Abs(x) }}", f"{VECTOR} {{ t = Neg(x) y = Max(x, t) }}").kind is Kind.RUNTIMES
     assert judged(f"{VECTOR} {{ y = Abs(x) }}", f"{VECTOR} {{ y = Neg(x) }}").kind is Kind.WRONG
+
+
+def test_an_example_that_is_not_the_same_twice_shows_no_fault(monkeypatch):
+    real, calls = trial.on_runtime, iter(range(1, 100))
+
+    def with_stale_memory(content, feeds):
+        stale = np.float32(next(calls) * (b"Abs" in content))
+        return Runs([{"y": each["y"] + stale} for each in real(content, feeds).results])
+
+    monkeypatch.setattr(trial, "on_runtime", with_stale_memory)
+    assert judged(f"{VECTOR} {{ y = Abs(x) }}", f"{VECTOR} {{ y = Neg(x) }}").kind is Kind.UNRUNNABLE
 
 
 def test_the_reference_does_not_clear_an_early_softmax():

@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from graphcheck.fuzz.onnx_graphs.hints import ops_named_in
+from graphcheck.fuzz.onnx_graphs.hints import likeliest, ops_named_in
 from graphcheck.fuzz.onnx_graphs.models import THROWS, Scope, draw
 from graphcheck.fuzz.onnx_trials.targets import Rules
 
@@ -40,18 +40,18 @@ class Fusion:
     ids=["function", "partial", "closure", "list in a string", "object"],
 )
 def test_the_ops_are_found_wherever_the_code_keeps_them(rewrite):
-    assert ops_named_in(rewrite) == {"Pad", *_POOLS}
+    assert {"Pad", *_POOLS} in likeliest(ops_named_in(rewrite))
 
 
 def test_a_table_of_all_ops_further_out_does_not_drown_those_at_hand():
     everything = matching(tuple("Abs Add And Cast Ceil Clip Conv Cos Div Elu Erf Exp Gemm Log Max Min Mul Neg".split()))  # noqa: SIM905
-    assert ops_named_in(lambda model: (everything(model), "Pad")) == {"Pad"}
+    assert set(likeliest(ops_named_in(lambda model: (everything(model), "Pad")))) == {frozenset({"Pad"})}
 
 
 def test_an_onnxscript_rule_gives_the_ops_of_its_pattern():
     pattern = pytest.importorskip("onnxscript.rewriter.pattern")
     rule = pattern.RewriteRule(lambda op, x: op.Relu(op.Add(x, 1.0)), lambda op, x: op.Abs(x))
-    assert Rules(rule).ops == {"Relu", "Add"}
+    assert Rules(rule).ops == ({"Relu", "Add"},)
 
 
 def test_wanted_ops_meet_far_more_often():
@@ -63,4 +63,4 @@ def test_wanted_ops_meet_far_more_often():
             count += any(node.op_type == "Mul" and made.intersection(node.input) for node in nodes)
         return count
 
-    assert meetings(frozenset({"ConvTranspose", "Mul"})) > 5 + 3 * meetings(frozenset())
+    assert meetings((frozenset({"ConvTranspose", "Mul"}),)) > 5 + 3 * meetings(())

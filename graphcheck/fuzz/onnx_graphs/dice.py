@@ -1,7 +1,6 @@
 """Choices that are read from bytes. Zeros give the simplest model, and changing a byte gives a similar one."""
 
 import copy
-import math
 import zlib
 from collections.abc import Sequence
 from functools import cache
@@ -27,7 +26,7 @@ def _ops_of(option: object) -> frozenset[str]:
 
 @cache
 def _ops_of_function(function: FunctionType) -> frozenset[str]:
-    return ops_named_in(function, depth=3, most=math.inf)
+    return frozenset[str]().union(*ops_named_in(function, depth=3))
 
 
 class Dice:

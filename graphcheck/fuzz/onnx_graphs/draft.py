@@ -16,6 +16,7 @@ from graphcheck.ir import Array
 Size = int | str | None
 """A free size has a name, or none."""
 Shape = tuple[Size, ...]
+FIRST_IR_WITH_FUNCTIONS = 8
 INVALID = (ValidationError, InferenceError, ValueError)
 
 
@@ -212,12 +213,26 @@ class Draft:
             dims = (dim for e in (*model.graph.value_info, *model.graph.output) for dim in e.type.tensor_type.shape.dim)
             if any(dim.dim_value < 0 for dim in dims) or not _keeps_carried_types(model.graph):
                 return None
+            if _reduces_an_axis_of_a_scalar(model.graph):
+                return None
             interiors = [Tensor.of(each.name, each.type) for each in model.graph.value_info if self.declares_interiors]
             del model.graph.value_info[:]
             model.graph.value_info.extend(e.declared() for e in interiors if e and e.name not in self.outputs)
             onnx.checker.check_model(model, full_check=True)
             return model
         return None
+
+
+def _reduces_an_axis_of_a_scalar(graph: onnx.GraphProto) -> bool:
+    """Inference and ONNX Runtime both overlook that."""
+    declared = (Tensor.of(each.name, each.type) for each in (*graph.input, *graph.value_info, *graph.output))
+    scalars = {each.name for each in declared if each and not each.rank}
+    scalars |= {each.name for each in graph.initializer if not each.dims}
+    return any(
+        node.input[0] in scalars and (any(node.input[1:]) or any(each.name == "axes" for each in node.attribute))
+        for node in graph.node
+        if node.op_type.startswith("Reduce")
+    )
 
 
 def _keeps_carried_types(graph: onnx.GraphProto) -> bool:
@@ -245,4 +260,4 @@ def opset_of(model: onnx.ModelProto) -> int:
 def _ir_version(opset: int, functions: Sequence[onnx.FunctionProto]) -> int:
     """The lowest that will do, so that old releases of a tool can read the model."""
     least = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
-    return max(least, 4, *(9 if each.attribute_proto else 8 for each in functions))
+    return max(least, 4, *(9 if each.attribute_proto else FIRST_IR_WITH_FUNCTIONS for each in functions))

@@ -129,10 +129,10 @@ def _add_to_result(g: Sketch, body: onnx.GraphProto, term: Tensor) -> None:
 def into_function(g: Sketch, run: _Run | None = None) -> None:
     """One attribute may come from the caller or from a default, and there may be a second call with another value."""
     run = run or _any_run(g)
-    require(run.takes and all(not node.domain for node in run.nodes))
+    require(run.takes and all(node.domain in ("", _DOMAIN) for node in run.nodes))
     # Its names are its own, so they may well be those of other tensors outside.
     nodes, results = [copied(node) for node in run.nodes], [each.name for each in run.gives]
-    opsets = [helper.make_opsetid("", g.opset)]
+    opsets = [helper.make_opsetid("", g.opset), *[helper.make_opsetid(_DOMAIN, 1)] * any(each.domain for each in nodes)]
     function = helper.make_function(_DOMAIN, g.fresh("Part"), run.takes, results, nodes, opsets)
     calls = [helper.make_node(function.name, run.takes, results, domain=_DOMAIN)]
     if g.dice.flag():

@@ -8,28 +8,32 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 
 import onnx
 
-_MOST_OPS, _MOST_OBJECTS, _DEEPEST = 14, 2000, 8
+_MOST_OPS, _MOST_OBJECTS, _DEEPEST = 16, 2000, 8
 _NAMED_BY_ALL = frozenset({"Constant"})
 _LIBRARIES = tuple({sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib")})
 _OWN = __name__.partition(".")[0]
 
 
-def ops_named_in(start: object, depth: int = _DEEPEST, most: float = _MOST_OPS) -> frozenset[str]:
-    """From the object outwards, through what it refers to, until a step would add too many to single any out.
+Hints = tuple[frozenset[str], ...]
+"""The ops at each distance from an object, the nearest first. Those of a shared helper are thus kept apart."""
 
-    It only reads, and runs none of the object's code.
-    """
-    found, seen, level = frozenset[str](), {id(start): start}, [start]
+
+def ops_named_in(start: object, depth: int = _DEEPEST) -> Hints:
+    """In the object and in what it refers to. This only reads, and runs none of the object's code."""
+    found, seen, level = [], {id(start): start}, [start]
     for _ in range(depth):
         parts = [part for each in level for part in _parts(each)][:_MOST_OBJECTS]
-        words = {word for part in parts if isinstance(part, str) for word in _words(part)}
-        if len(more := found | (words & _ops())) > most and found:
-            break
-        level = [
-            seen.setdefault(id(part), part) for part in parts if not isinstance(part, str) and id(part) not in seen
-        ]
-        found = more
-    return found
+        found.append(_ops().intersection(word for part in parts if isinstance(part, str) for word in _words(part)))
+        fresh = {id(part): part for part in parts if not isinstance(part, str) and id(part) not in seen}
+        seen, level = seen | fresh, list(fresh.values())
+    return tuple(filter(None, found))
+
+
+def likeliest(hints: Hints) -> Hints:
+    """Sets of ops to draw for, each as often as it is likely to be what a rewrite matches."""
+    growing = (frozenset[str]().union(*hints[: count + 1]) for count in range(len(hints)))
+    sets = dict.fromkeys(each for pair in zip(growing, hints, strict=True) for each in pair if len(each) <= _MOST_OPS)
+    return tuple(each for place, each in enumerate(list(sets)[:6]) for _ in range((3, 3, 1, 1, 1, 1)[place]))
 
 
 @cache

@@ -9,11 +9,12 @@ import onnx
 
 from graphcheck.formats.onnx_reader import reads
 from graphcheck.fuzz.onnx_graphs.dice import Dice
+from graphcheck.fuzz.onnx_graphs.hints import Hints
 from graphcheck.fuzz.onnx_graphs.motifs.neighbours import wanted_ops
 from graphcheck.fuzz.onnx_graphs.regions import quantize_from
 from graphcheck.fuzz.onnx_graphs.registry import MOTIFS
 from graphcheck.fuzz.onnx_graphs.sketch import FLOAT32, Sketch, Unsuitable
-from graphcheck.fuzz.onnx_graphs.surroundings import SURROUNDINGS, Edit
+from graphcheck.fuzz.onnx_graphs.surroundings import SURROUNDINGS, Edit, with_a_leftover
 from graphcheck.fuzz.onnx_graphs.variation import VARIATIONS, with_plain_constants
 
 THROWS = 96
@@ -30,8 +31,8 @@ class Scope(NamedTuple):
     dtypes: Sequence[Any] = _TYPES
     """What a model's inputs mostly have. An op that needs another type still gets it."""
     free_sizes: bool = True
-    wanted: frozenset[str] = frozenset()
-    """The ops that half of the motifs are drawn for."""
+    wanted: Hints = ()
+    """Half of the motifs are drawn for one of these sets of ops."""
 
     @staticmethod
     def up_to(opset: int) -> "Scope":
@@ -55,13 +56,16 @@ def draw(setting: bytes, parts: Sequence[bytes], scope: Scope = EVERYTHING) -> D
     g.declares_interiors, g.names_nodes = dice.flag(), dice.flag()
     origins: dict[str, bytes] = {}
     for part in parts:
-        g.dice, g.dtype, g.free_sizes = Dice(part, scope.wanted if part[1] % 2 else frozenset()), dtype, free_sizes
+        # A choice reads the high bits of its byte, so the low ones are free.
+        wanted = scope.wanted[part[2] % len(scope.wanted)] if scope.wanted and part[1] % 2 else frozenset()
+        g.dice, g.dtype, g.free_sizes = Dice(part, wanted), dtype, free_sizes
         _add_motif(g)
         origins = dict.fromkeys(g.tensors, part) | origins
     read = {name for node in g.nodes for name in reads(node)}
     ends = [node.output[0] for node in g.nodes if read.isdisjoint(node.output) and {*node.output}.isdisjoint(g.outputs)]
     g.outputs, g.dice = list(dict.fromkeys([*g.outputs, *ends])), dice
-    return Drawn(_edited(g, SURROUNDINGS, dice.choice(0, 0, 1, 1, 1, 2, 3)).build(), origins)
+    g = _edited(g, SURROUNDINGS, dice.choice(0, 0, 1, 1, 1, 2, 3))
+    return Drawn(with_a_leftover(g) if dice.one_in(10) else g.build(), origins)
 
 
 def _add_motif(g: Sketch) -> None:

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import onnx
 from onnx import helper, numpy_helper
 
-from graphcheck.fuzz.onnx_graphs.draft import Tensor, copied
+from graphcheck.formats.onnx_reader import subgraphs
+from graphcheck.fuzz.onnx_graphs.draft import FIRST_IR_WITH_FUNCTIONS, Tensor, copied
 from graphcheck.fuzz.onnx_graphs.enclosing import into_branch, into_function, into_loop, read_in_a_branch
 from graphcheck.fuzz.onnx_graphs.sketch import Sketch, require
 from graphcheck.fuzz.onnx_graphs.variation import with_other_attribute, with_other_value
@@ -85,12 +87,13 @@ def make_constant_nodes(g: Sketch) -> None:
 def add_twin(g: Sketch) -> None:
     """A second node like one that is there, which may be merged with it only if they are the same in all."""
     require(g.nodes)
-    node = g.dice.choice(*g.nodes, *[each for each in g.nodes if len(each.output) > 1] * 3)
-    require(all(name in g.tensors for name in node.output) and node.op_type not in ("If", "Loop", "Scan"))
+    node = g.dice.choice(*g.nodes, *[each for each in g.nodes if len(each.output) > 1 or any(subgraphs(each))] * 3)
+    require(all(name in g.tensors for name in node.output))
     names = {name: g.declare(name, *g.tensors[name][1:]).name for name in node.output}
-    twin, way = copied(node, names), g.dice.pick(5)
+    # The bodies of two nodes may well use the same names inside.
+    twin, way = copied(node, names), -1 if any(subgraphs(node)) else g.dice.pick(5)
     constants = [name for name in node.input if name in g.constants and name not in g.inputs]
-    if way < 2 and constants:
+    if way in (0, 1) and constants:
         name = g.dice.choice(*constants)
         value = with_other_value(g.dice, g.constants[name]) if way else g.constants[name]
         twin = copied(twin, {name: g.const(value).name})
@@ -125,6 +128,21 @@ def compute_an_input(g: Sketch) -> None:
     with _before(g, 0):
         made = g.op(g.dice.choice("Neg", "Relu", "Identity", "Abs"), x)
     g.redirect(x.name, made.name, 1)
+
+
+def with_a_leftover(g: Sketch) -> onnx.ModelProto:
+    """The model, with a node, a constant or a function that nothing needs."""
+    model, way = g.build(), g.dice.pick(3)
+    if way == 0:
+        body, opsets = [helper.make_node("Neg", ["a"], ["b"])], [helper.make_opsetid("", g.opset)]
+        model.functions.append(helper.make_function("spare", g.fresh("Unused"), ["a"], ["b"], body, opsets))
+        model.opset_import.add(domain="spare", version=1)
+        model.ir_version = max(model.ir_version, FIRST_IR_WITH_FUNCTIONS)
+    elif way == 1:
+        model.graph.initializer.append(numpy_helper.from_array(g.dice.values([2], np.float32), g.fresh("unused")))
+    else:
+        model.graph.node.append(helper.make_node("Identity", [g.dice.choice(*g.outputs)], [g.fresh("unused")]))
+    return model
 
 
 SURROUNDINGS: tuple[Edit, ...] = (

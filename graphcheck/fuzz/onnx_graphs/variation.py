@@ -106,10 +106,30 @@ def other_attribute(g: Sketch) -> None:
     require(nodes)
     old = g.dice.choice(*nodes)
     new, is_tied = with_other_attribute(g, old), g.dice.flag()
+    gone, added = ([each for each in a.attribute if each not in b.attribute] for a, b in ((old, new), (new, old)))
+    names = {each.name for each in (*gone, *added)}
     for place, node in enumerate(g.nodes):
-        if node is old or (is_tied and (node.op_type, node.attribute) == (old.op_type, old.attribute)):
+        agreed = node.op_type == old.op_type and [each for each in node.attribute if each.name in names] == gone
+        if node is old or (is_tied and agreed):
             g.nodes[place] = copied(node)
-            _set_attributes(g.nodes[place], list(new.attribute))
+            _set_attributes(g.nodes[place], [*(each for each in node.attribute if each.name not in names), *added])
+
+
+def other_geometry(g: Sketch) -> None:
+    """A window is dilated or shifted, and its padding keeps the size of its result."""
+    places = [at for at, node in enumerate(g.nodes) if any(each.name == "pads" for each in node.attribute)]
+    require(places)
+    node = g.nodes[place := g.dice.choice(*places)]
+    old = {each.name: list(each.ints) for each in node.attribute}
+    starts, ends = np.array(old["pads"]).reshape(2, -1)
+    new = {"pads": [*(starts + ends), *(0 * ends)]}
+    if node.op_type == "Conv" and "dilations" not in old and node.input[1] in g.tensors and g.dice.flag():
+        more = np.array(fixed(g.tensors[node.input[1]].shape[2:])) - 1
+        new = {"pads": [*(starts + more // 2), *(ends + more - more // 2)], "dilations": [2] * len(more)}
+    require(node.op_type == "Conv" or max(new["pads"]) < min(old.get("kernel_shape") or [0]))
+    changed = [helper.make_attribute(name, [int(each) for each in values]) for name, values in new.items()]
+    g.nodes[place] = copied(node)
+    _set_attributes(g.nodes[place], [*(each for each in node.attribute if each.name not in new), *changed])
 
 
 def _set_attributes(node: NodeProto, attributes: list[AttributeProto]) -> None:
@@ -182,6 +202,26 @@ def other_size(g: Sketch) -> None:
     if not (isinstance(new, int) and isinstance(old, int)) or g.dice.flag():
         g.tensors[x.name] = x._replace(shape=(*x.shape[:axis], new, *x.shape[axis + 1 :]))
     else:
+        resize_everywhere(g, old, new)
+
+
+def larger_input(g: Sketch) -> None:
+    """A rule often fires most easily where some size is 1, and just there its mistakes do not show."""
+    inputs = [g.tensors[name] for name in g.inputs if name not in g.constants and name in g.tensors]
+    require(inputs and (x := g.dice.choice(*inputs)).rank)
+    axes = g.dice.choice(range(2, x.rank) or [0], [g.dice.pick(x.rank)])
+    for each in (each for each in inputs if each.shape == x.shape):
+        sizes = (size + 2 if at in axes and isinstance(size, int) else size for at, size in enumerate(x.shape))
+        g.tensors[each.name] = each._replace(shape=tuple(sizes))
+
+
+def equal_sizes(g: Sketch) -> None:
+    """Then any axis can be mistaken for any other."""
+    given = (g.tensors[name] for name in (*g.inputs, *g.constants) if name in g.tensors)
+    sizes = {size for each in given if each.is_float for size in each.shape if isinstance(size, int) and size}
+    new, least = g.dice.choice(3, 2, 4), g.dice.usually(2, 1, odds=3)
+    require(others := sorted(size for size in sizes - {new} if size >= least))
+    for old in others:
         resize_everywhere(g, old, new)
 
 
@@ -261,7 +301,8 @@ def with_plain_constants(g: Sketch) -> None:
 _PLAIN = {"value_float": np.float32, "value_int": np.int64}
 VARIATIONS = (
     *[other_attribute, other_value] * 4,
-    *[other_broadcast, other_operands, other_size] * 2,
+    *[other_broadcast, other_operands, other_size, larger_input, equal_sizes] * 2,
+    other_geometry,
     other_op,
     other_type,
     *[other_codes] * 2,

@@ -5,6 +5,7 @@ operand of each op that rounds, at random, and is run several times. That shows 
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import onnx
@@ -44,6 +45,12 @@ def _spread(runs: Sequence[Values | str]) -> dict[str, Array]:
     }
 
 
+@cache
+def _has_a_float_attribute(op: str) -> bool:
+    """An attribute is a float32 even in a float64 model, so the op's result is only given that closely."""
+    return any(each.type == each.type.FLOAT for each in onnx.defs.get_schema(op).attributes.values())
+
+
 def _shake(graph: onnx.GraphProto, outer: dict[str, int]) -> None:
     declared = (*graph.input, *graph.value_info, *graph.output)
     types = outer | {each.name: each.type.tensor_type.elem_type for each in declared}
@@ -54,7 +61,8 @@ def _shake(graph: onnx.GraphProto, outer: dict[str, int]) -> None:
             _shake(body, types)
         for place, name in enumerate(node.input if node.op_type in _ROUNDING and not node.domain else ()):
             if (kind := types.get(name)) in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE):
-                most = _ROUNDINGS * float(np.finfo(helper.tensor_dtype_to_np_dtype(kind)).epsneg)
+                dtype = np.float32 if _has_a_float_attribute(node.op_type) else helper.tensor_dtype_to_np_dtype(kind)
+                most = _ROUNDINGS * float(np.finfo(dtype).epsneg)
                 share, move, node.input[place] = (f"{node.output[0]} {place} {each}" for each in ("share", "by", "to"))
                 seed = float(len(nodes) + len(types))
                 nodes.append(helper.make_node("RandomUniformLike", [name], [share], low=-most, high=most, seed=seed))

@@ -11,7 +11,7 @@ from graphcheck.engines import worker
 from graphcheck.engines.loading import open_model
 from graphcheck.engines.optimisers import Optimiser
 from graphcheck.errors import GraphcheckError, UnsupportedError
-from graphcheck.fuzz.onnx_graphs.hints import ops_named_in
+from graphcheck.fuzz.onnx_graphs.hints import Hints, ops_named_in
 from graphcheck.fuzz.tools import Crash, comes_from, file_of
 
 
@@ -30,7 +30,7 @@ class Target(Protocol):
     name: str
     is_the_runtime: bool
     """Whether a wrong kernel of ONNX Runtime is its fault too."""
-    ops: frozenset[str]
+    ops: Hints
     """Those that it is likely to match, if that can be told."""
 
     def passes(self) -> Sequence[str]:
@@ -70,7 +70,8 @@ class Installed:
         if not optimiser.is_installed:
             raise UnsupportedError(optimiser.absence)
         self._optimiser, self.name = optimiser, f"{optimiser.name} {optimiser.version}"
-        self.is_the_runtime, self.ops = optimiser.name == "onnxruntime", frozenset[str]()
+        self.is_the_runtime = optimiser.name == "onnxruntime"
+        self.ops: Hints = ()
 
     def passes(self) -> Sequence[str]:
         return self._optimiser.passes()

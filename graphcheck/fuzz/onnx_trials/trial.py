@@ -15,7 +15,8 @@ from graphcheck.engines.onnx_runtime import plain_reason
 from graphcheck.errors import LimitError, UnsupportedError
 from graphcheck.fuzz.onnx_graphs.draft import all_nodes
 from graphcheck.fuzz.onnx_trials.changes import belied_shape, bound_to_vary, changed_nodes, disorder, interface_changes
-from graphcheck.fuzz.onnx_trials.examples import HUGE, TINY, OnnxExample, feeds_for
+from graphcheck.fuzz.onnx_trials.dues import is_owed
+from graphcheck.fuzz.onnx_trials.examples import OnnxExample, feeds_for
 from graphcheck.fuzz.onnx_trials.noise import rounding_noise
 from graphcheck.fuzz.onnx_trials.opinions import second_opinion
 from graphcheck.fuzz.onnx_trials.running import Runs, on_reference, on_runtime
@@ -25,7 +26,7 @@ from graphcheck.fuzz.outcomes import Kind, Outcome
 from graphcheck.fuzz.properties import described
 from graphcheck.fuzz.screen import Glance, Look
 from graphcheck.fuzz.tools import Crash
-from graphcheck.ir import Array
+from graphcheck.ir import Array, identical
 from graphcheck.records import record
 from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Options
@@ -158,7 +159,7 @@ class _Trial:
                 return self._by_the_checker(made, Options())
             if all(expected[name].shape == got[name].shape for name in expected) and (lie := belied_shape(got, after)):
                 return replace(self._ended(Kind.INVALID, lie), witness=feeds)
-            got = {name: got[name] if _is_owed(value, turn) else value for name, value in expected.items()}
+            got = {name: got[name] if is_owed(before, name, value, turn) else value for name, value in expected.items()}
             samples.append(_Sample(feeds, expected, got))
         glance, suspects = self._glance(samples, [{}] * len(samples))
         if suspects and not (hasty and suspects[0].look is Look.APART):
@@ -218,19 +219,16 @@ class _Trial:
 
     def _with_second_opinion(self, fault: OnnxOutcome, after: onnx.ModelProto, suspect: _Suspect) -> OnnxOutcome:
         _, feeds, output, expected, got = suspect
+        # It takes some operands that it should refuse, and then gives whatever was in memory.
+        again = on_runtime(self._content, [feeds] * 2).results
+        if not all(not isinstance(each, str) and identical(each[output], expected) for each in again):
+            return self._ended(Kind.UNRUNNABLE, f"ONNX Runtime does not give {output!r} the same way twice")
         remark, is_cleared = second_opinion(self._example.graph, after, feeds, output, expected, got)
         if is_cleared and not self._target.is_the_runtime:
             return self._ended(Kind.RUNTIMES, f"{output!r} differs on ONNX Runtime, but not on onnx.reference")
         remarks = f"{output} was {listed(expected)}, and is now {listed(got)}", remark
         reason = fault.reason.partition(", on sample")[0]
         return replace(fault, reason=reason, witness=feeds, remarks=remarks, blamed=KERNEL if is_cleared else "")
-
-
-def _is_owed(expected: Array, turn: int) -> bool:
-    """An output that overflows on an extreme input is owed nothing, nor is one with no finite element."""
-    if expected.dtype.kind != "f" or not expected.size:
-        return True
-    return bool(np.isfinite(expected).all() if turn in (TINY, HUGE) else np.isfinite(expected).any())
 
 
 def _is_coarse(model: onnx.ModelProto) -> bool:

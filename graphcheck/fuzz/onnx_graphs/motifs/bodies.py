@@ -19,5 +19,9 @@ def enclosed(g: Sketch) -> Tensor:
         y = g.dice.choice(activation, sign, binary, _with_a_setting)(g, y)
     if g.dice.flag():
         y = g.either_way(g.dice.choice("Add", "Mul"), y, sign(g, g.input(y.shape[-1:], y.dtype)))
-    g.dice.choice(into_loop, into_branch, into_function)(g, run_of(g, start, len(g.nodes), [*g.outputs, y.name]))
+    enclose = g.dice.choice(into_loop, into_branch, into_function)
+    enclose(g, run_of(g, start, len(g.nodes), [*g.outputs, y.name]))
+    if enclose is into_function and g.dice.one_in(3):
+        y = sign(g, y)
+        g.dice.usually(into_function, into_branch)(g, run_of(g, start, len(g.nodes), [*g.outputs, y.name]))
     return y

@@ -119,6 +119,8 @@ def written_out_ratio(g: Sketch) -> Tensor:
         return g.Div(_again(g, x), g.Clip(g.ReduceL2(x, axes=axes, keepdims=keeps), g.dice.choice(1e-4, 0.5)))
     if g.dice.flag():
         x = g.Sub(x, g.ReduceMax(x, axes=g.dice.usually(axes, [0]), keepdims=1))
+        if g.dice.one_in(3):
+            return g.op(g.dice.usually("Softmax", "LogSoftmax"), x)
     powers = g.Exp(x)
     return g.Div(powers, g.ReduceSum(powers, axes=axes, keepdims=keeps))
 

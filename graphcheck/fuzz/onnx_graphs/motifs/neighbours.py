@@ -13,6 +13,7 @@ from graphcheck.fuzz.onnx_graphs.registry import STEPS, motif
 from graphcheck.fuzz.onnx_graphs.sketch import Sketch, Unsuitable, require
 
 _FOLDED = (scaled, shifted, biased, by_channel)
+_JOINING = frozenset({"Add", "Sub", "Mul", "Max", "Min"})
 _TRIES = 6
 
 
@@ -28,18 +29,23 @@ def op_and_neighbours(g: Sketch) -> Tensor:
     return g.dice.choice(*neighbours)(g, x) if way < 2 else x
 
 
+def _sizes(g: Sketch, x: Tensor) -> Tensor:
+    return g.op(g.dice.choice("Shape", "Size"), x)
+
+
 def wanted_ops(g: Sketch) -> Tensor:
     """A few of them in any order. One that does not suit gives way to another, and at last to another start."""
-    dice, steps = g.dice, (*STEPS.values(), *_FOLDED, quantized_pair)
-    ops, x, start = sorted(dice.wanted), _start(g), len(g.nodes)
+    dice, steps = g.dice, (*STEPS.values(), *_FOLDED, quantized_pair, _sizes)
+    ops, chain, start = sorted(dice.wanted), [_start(g)], len(g.nodes)
     for _ in range(dice.choice(2, 2, 3, 3, 4)):
         for _ in range(_TRIES):
             state, count, op = g.state(), len(g.nodes), ops[dice.pick(len(ops))]
             with suppress(Unsuitable), g.throwing(dice.split(frozenset({op}))):
-                y = g.dice.choice(*steps)(g, x)
+                joins = op in _JOINING and len(chain) > 1 and g.dice.one_in(3)
+                y = g.op(op, *g.dice.shuffled(chain)[:2]) if joins else g.dice.choice(*steps)(g, chain[-1])
                 require(any(node.op_type == op for node in g.nodes[count:]))
-                x = y
+                chain.append(y)
                 break
             g.restore(state)
     require(len(g.nodes) > start)
-    return x
+    return chain[-1]

@@ -5,7 +5,7 @@ from onnx import numpy_helper
 
 from graphcheck.fuzz.onnx_graphs.draft import Size, Tensor
 from graphcheck.fuzz.onnx_graphs.motifs import moves
-from graphcheck.fuzz.onnx_graphs.motifs.pointwise import cast_to
+from graphcheck.fuzz.onnx_graphs.motifs.pointwise import activation, binary, cast_to
 from graphcheck.fuzz.onnx_graphs.registry import motif
 from graphcheck.fuzz.onnx_graphs.sketch import Sketch
 
@@ -58,7 +58,8 @@ def computed_reshape(g: Sketch) -> Tensor:
 @motif(2)
 def read_shape(g: Sketch) -> Tensor:
     x = _sized(g)
-    x = g.dice.choice(moves.transpose, moves.concat, moves.slice_, moves.flatten)(g, x) if g.dice.one_in(3) else x
+    if g.dice.flag():
+        x = g.dice.choice(moves.transpose, moves.concat, moves.slice_, moves.flatten, binary, binary, activation)(g, x)
     start, end = g.dice.usually((None, None), (1, None), (-1, None), (None, -1), (-9, 1), odds=2)
     shape = g.Shape(x, start=start, end=end)
     way = g.dice.pick(5)

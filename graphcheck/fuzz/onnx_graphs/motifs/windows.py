@@ -17,7 +17,7 @@ def window(g: Sketch, x: Tensor, *, dilates: bool = True) -> dict[str, Any]:
     sizes = fixed(x.shape[2:])
     require(min(sizes))
     kernel = [min(size, g.dice.choice(2, 3, 3, 2, 1)) for size in sizes]
-    kernel = g.dice.usually(kernel, [1] * len(sizes), odds=8)
+    kernel = g.dice.usually(kernel, [1] * len(sizes), odds=6)
     attributes: dict[str, Any] = {"kernel_shape": kernel}
     if g.dice.one_in(3):
         attributes["strides"] = [g.dice.size(1, 2) for _ in sizes]
