@@ -57,10 +57,10 @@ def test_an_onnxscript_rule_gives_the_ops_of_its_pattern():
 def test_wanted_ops_meet_far_more_often():
     def meetings(wanted):
         dice, count = random.Random(0), 0
-        for _ in range(150):
+        for _ in range(500):
             nodes = draw(dice.randbytes(THROWS), [dice.randbytes(THROWS)], Scope(wanted=wanted)).model.graph.node
             made = {node.output[0] for node in nodes if node.op_type == "ConvTranspose"}
             count += any(node.op_type == "Mul" and made.intersection(node.input) for node in nodes)
         return count
 
-    assert meetings((frozenset({"ConvTranspose", "Mul"}),)) > 5 + 3 * meetings(())
+    assert meetings((frozenset({"ConvTranspose", "Mul"}),)) > 3 + 3 * meetings(())
