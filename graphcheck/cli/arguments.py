@@ -68,7 +68,11 @@ def add_settings(parser: Parser, names: Iterable[str] = KEYS) -> None:
 
 def add_report(parser: Parser) -> None:
     parser.add_argument(
-        "--report", metavar="FILE", action="append", default=[], help="write a .json, .md or .html report; repeatable"
+        "--report",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="write a .json, .md, .html or .txt report; repeatable",
     )
 
 

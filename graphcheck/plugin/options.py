@@ -39,7 +39,7 @@ _SWITCHES = {_UPDATE, *(f"--graphcheck-{key.flag}" for key in KEYS.values() if n
 _LISTS = (
     ("--graphcheck", "MODEL", "check this model, and every pass and pipeline on it"),
     ("--graphcheck-against", "AFTER", "instead, compare each model with this one"),
-    (_REPORT, "FILE", "write a .json, .md or .html report"),
+    (_REPORT, "FILE", "write a .json, .md, .html or .txt report"),
 )
 
 

@@ -1,4 +1,4 @@
-"""The one place where a verdict is made."""
+"""From a ledger to a verdict."""
 
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Every limit that a verdict depends on, each with its evidence.
+"""The limits that the checks hold a model to, each with its evidence.
 
 "The generated pairs" are those of `python -m benchmarks.pairs`, and "the planted mistakes" those of
 `python -m benchmarks.planted`.
@@ -94,7 +94,7 @@ class Policy:
     # Layers of coarse models
 
     half_step: float = 0.51
-    """A rounded weight is within half a step of its source. The rest is for the float error of its scale."""
+    """A rounded weight is within half the spacing of its source. The rest is for the float error of its scale."""
     lifted: float = 2.0**-23
     """Converters to float16 lift a tinier weight to as much as this, which is their 1e-7, rather than let it vanish."""
     mostly: float = 0.9
@@ -120,7 +120,7 @@ class Policy:
     seen_scatter: float = 1.5
     """A slope comes by chance from at most this many times the noise that a layer's error is seen to have."""
     seen_factor: float = 1.25
-    """A rounding that is seen to scale its values, as when all are 0 or 10.4 steps, explains this much more."""
+    """A rounding that is seen to scale its values, as when all are 0 or 10.4 codes, explains this much more."""
     own_shift: float = 0.5
     coherent: float = 12
     """A layer's mean error may be the first times its noise, beyond what its last roundings are seen to add. One
@@ -142,10 +142,10 @@ class Policy:
     """A dithering moves one code in twelve, so it takes this many codes in all to be sure that some move."""
     agreed_codes: float = 0.4
     """Both models start a layer from the same codes, so dithering those only stands for what kernels add to them. That
-    is this share of a step where the grid is fixed and every kernel agrees on where it lies."""
+    is this share of the spacing where the grid is fixed and every kernel agrees on where it lies."""
     stirred: float = 0.7
-    """A tensor whose operands are dithered rounds afresh by itself, unless they move by much less than its step, as
-    behind a mean. With this share of a step on top, the noise is at least 0.7 and at most 1.6 of the truth."""
+    """A tensor whose operands are dithered rounds afresh by itself, unless they move by much less than its spacing, as
+    behind a mean. With this share of that on top, the noise is at least 0.7 and at most 1.6 of the truth."""
     uneven: float = 16
     """Where the elements of a tensor differ in size by more than this, each is also judged relative to its own."""
     decision_margin: float = 4
@@ -194,7 +194,7 @@ class Policy:
     Quantizers fill all of it, or half where a scale is a power of two. Four bits that hold three values fill 1/7."""
     fewest_steps: float = 3.5
     lost_in_a_layer: float = 0.05
-    """If they also stay within that many steps of zero, this share is enough. It is all that a sound 8-bit layer errs
+    """If they also stay within that many codes of zero, this share is enough. It is all that a sound 8-bit layer errs
     by, and one channel in 64 that is lost costs 12%."""
     most_spread: float = 2
     """In both, the spread counts up to this many times the result's variation with the inputs. More is an offset."""

@@ -303,6 +303,23 @@ def test_one_pass_of_a_tool_is_blamed():
     assert (finding.outcome.blamed, finding.outcome.example.ops) == ("fuse_pad_into_pool", ["Pad", "MaxPool"])
 
 
+def test_the_pass_behind_a_crash_is_found_in_a_few_runs():
+    class Crashing(Function):
+        runs = 0
+
+        def passes(self):
+            return [f"pass_{count}" for count in range(200)]
+
+        def apply(self, content, without=(), *, traced=False):
+            self.runs += 1
+            return super().apply(content) if "pass_37" in without else 1 / 0
+
+    tool = Crashing(lambda model: model)
+    outcome = trial.OnnxCheck(tool, 60)(OnnxExample(parsed(GEMM)))
+    assert (outcome.kind, outcome.blamed) == (Kind.CRASH, "pass_37")
+    assert tool.runs < 20
+
+
 def test_onnxscript_rules_are_taken_as_they_are():
     pattern = pytest.importorskip("onnxscript.rewriter.pattern")
 

@@ -1,6 +1,7 @@
 """One rewrite on one ONNX model: whether it is at fault, and which of its passes."""
 
-from collections.abc import Collection, Iterator, Sequence
+import time
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -63,7 +64,7 @@ class OnnxCheck:
         outcome = trial.outcome((), hasty)
         if hasty or not outcome.kind.is_fault or outcome.blamed:
             return outcome
-        return replace(outcome, blamed=next(trial.causes(outcome), ""))
+        return replace(outcome, blamed=trial.cause(outcome))
 
 
 class _Trial:
@@ -94,12 +95,21 @@ class _Trial:
             return Outcome(Kind.UNRUNNABLE, self._example, self._obstacle)
         return Outcome(kind, self._example, reason)
 
-    def causes(self, fault: OnnxOutcome) -> Iterator[str]:
-        """The passes without which the fault is gone. The last is likeliest, as others may only have led up to it."""
-        switchable = self._target.passes()
-        for name in reversed(fault.fired or switchable):
-            if name in switchable and not self.outcome([name], hasty=True).kind.is_fault:
-                yield name
+    def cause(self, fault: OnnxOutcome) -> str:
+        """A pass without which the fault is gone. The last is likeliest, as others may only have led up to it."""
+        switchable, end = self._target.passes(), time.monotonic() + self._timeout
+
+        def cures(without: Sequence[str]) -> bool:
+            return time.monotonic() < end and not self.outcome(without, hasty=True).kind.is_fault
+
+        if fault.fired:
+            return next((name for name in reversed(fault.fired) if name in switchable and cures([name])), "")
+        # A tool that crashed has not said what fired, and each further crash costs a new process.
+        suspects = switchable if switchable and cures(switchable) else ()
+        while len(suspects) > 1:
+            middle = len(suspects) // 2
+            suspects = next(filter(cures, (suspects[middle:], suspects[:middle])), ())
+        return "".join(suspects)
 
     def outcome(self, without: Collection[str], hasty: bool) -> OnnxOutcome:
         try:
