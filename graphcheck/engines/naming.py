@@ -35,7 +35,9 @@ def by_key(before: Model, after: Model, names: Sequence[str], role: str) -> dict
         return {}
     found: dict[str, str | None] = {}
     for key, tensor in (each for each in ours.side(role).items() if each[1] in names):
-        match = after.find(theirs.side(role)[key]) if key in theirs.side(role) else None
+        # A converter may take the names of BEFORE's tensors as its keys.
+        spellings = (key, tensor) if are_different_formats(before, after) else (key,)
+        match = next((after.find(theirs.side(role)[each]) for each in spellings if each in theirs.side(role)), None)
         if match and found.get(tensor) not in (None, match):
             raise GraphcheckError(
                 f"{before.label} has several keys for the {role} {tensor!r}, and in {after.label} they stand for "

@@ -56,7 +56,8 @@ def _goes_by_tensors(after: Model, before: Model) -> bool:
     ours, theirs = before.entry_point, after.entry_point
     if not (ours and theirs) or len(after.signatures) > 1 or has_the_keys(after, before):
         return False
-    return (set(theirs.inputs), set(theirs.outputs)) == (set(ours.inputs.values()), set(ours.outputs.values()))
+    ends = (ours.inputs, theirs.inputs), (ours.outputs, theirs.outputs)
+    return all(listed == {tensor: tensor for tensor in keys.values()} for keys, listed in ends)
 
 
 def _repeats(name: str, main: str, ours: Mapping[str, Model], theirs: Mapping[str, Model], options: Options) -> bool:

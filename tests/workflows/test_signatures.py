@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import graphcheck
-from tests.tflite_sketch import Sketch, table
+from graphcheck.verify.options import Options
+from graphcheck.workflows.convert_lite import LiteSettings, convert_to_tflite
+from tests.tflite_sketch import Sketch, flatbuffers, schema, table
 
 SHAPE = [2, 3]
 
@@ -188,3 +190,17 @@ def test_a_reset_does_not_hide_what_another_signature_stores(factor, verdict):
         return lite(decode=recalls(1), prefill=stores(factor), reset=stores(0), with_memory=True)
 
     assert graphcheck.compare(model(1), model(factor)).verdict == verdict
+
+
+def test_a_signature_that_lists_the_tensors_must_not_swap_them(tf, tmp_path):
+    function = tf.function(lambda x: {"a": tf.tanh(x), "b": -x}, [tf.TensorSpec(SHAPE, name="x")])
+    tf.saved_model.save(tf.Module(), str(tmp_path / "saved"), function)
+    convert_to_tflite(tmp_path / "saved", tmp_path / "plain.tflite", Options(samples=2), LiteSettings())
+    assert graphcheck.compare(tmp_path / "saved", tmp_path / "plain.tflite").equivalent
+
+    model = schema.ModelT.InitFromPackedBuf((tmp_path / "plain.tflite").read_bytes())
+    first, second = model.signatureDefs[0].outputs
+    first.tensorIndex, second.tensorIndex = second.tensorIndex, first.tensorIndex
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    assert graphcheck.compare(tmp_path / "saved", bytes(builder.Output())).verdict == "different"
