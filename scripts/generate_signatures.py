@@ -53,7 +53,6 @@ def entry(op) -> dict:
         "outputs": " ".join(map(argument, op.output_arg)),
         "attrs": {attr.name: attribute(attr) for attr in op.attr},
         "stateful": op.is_stateful,
-        "commutative": op.is_commutative,
     }
     return {key: field for key, field in fields.items() if field}
 

@@ -1,6 +1,6 @@
 """Tensor names. Inside graphcheck output 0 of a node is always `node`, and output 1 is `node:1`."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 
 
 def tensor_name(node: str, port: int) -> str:
@@ -28,12 +28,6 @@ def renamed_tensor(tensor: str, names: Mapping[str, str]) -> str:
 def canonical(tensor: str) -> str:
     """The name as a user typed it, in its one internal spelling."""
     return tensor_name(*split_name(tensor.strip()))
-
-
-def name_list(names: str | Iterable[str] | None) -> tuple[str, ...]:
-    """Names given as a sequence or separated by commas, trimmed and each once."""
-    parts = names.split(",") if isinstance(names, str) else names or ()
-    return tuple(dict.fromkeys(filter(None, (part.strip() for part in parts))))
 
 
 class NameSupply:

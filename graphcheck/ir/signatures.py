@@ -55,7 +55,6 @@ class Signature:
     attrs: Mapping[str, Attribute] = field(default_factory=dict)
     defaults: Attrs = field(default_factory=dict)
     stateful: bool = False
-    commutative: bool = False
 
     def is_list(self, argument: Argument) -> bool:
         return bool(argument.count) or (argument.type in self.attrs and self.attrs[argument.type].type != "type")
@@ -102,7 +101,7 @@ def _build(op: str, entry: Mapping[str, Any]) -> Signature:
         if "default" in spec:
             defaults[name] = coerce(kind, spec["default"])
     inputs, outputs = (tuple(_arguments(entry.get(side, ""))) for side in ("inputs", "outputs"))
-    return Signature(op, inputs, outputs, attrs, defaults, entry.get("stateful", False), "commutative" in entry)
+    return Signature(op, inputs, outputs, attrs, defaults, entry.get("stateful", False))
 
 
 @cache
