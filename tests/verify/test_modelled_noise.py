@@ -24,6 +24,7 @@ from tests.verify.written import (
     assert_inconclusive,
     judged,
     rounded,
+    stored,
     written,
 )
 
@@ -207,3 +208,21 @@ def test_the_scales_of_a_resize_are_not_dithered():
     before = written(ends, 'y = Resize <mode = "linear"> (x, , scales)', scales=np.float32([1, 1, 2, 2]))
     assert_equivalent(judged(before, resized([1, 1, 2, 2])))
     assert_different(judged(before, resized([1, 1, 2, 2.125])))
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_rows_of_padding_hide_no_wrong_bias_behind_fixed_codes(seed):
+    ends, weights = "(float[n,5,16] x) => (float[n,5,16] y)", normal(16, 16, seed=seed) / 5
+    constants = {"lift": normal(16, seed=8), "bias": normal(16, seed=9) / 10}
+    before = written(ends, "h = Add(x, lift)  p = MatMul(h, w)  y = Add(p, bias)", w=weights, **constants)
+
+    def after(mistake):
+        nodes = f"""h = Add(x, lift) {rounded("h", "read")}  w = DequantizeLinear(codes, scale)
+            p = MatMul(read, w) {rounded("p", "q")}  s = Add(q, bias) {rounded("s", "y")}"""
+        bias = constants["bias"] + mistake * normal(16, seed=7)
+        return written(ends, nodes, step=8 / 127, **stored(weights), **constants | {"bias": bias})
+
+    data = {"x": normal(256, 5, 16, seed=seed)}
+    data["x"][:, 1:] = 0
+    assert_equivalent(judged(before, after(0), data=data, samples=16, seed=seed))
+    assert_different(judged(before, after(0.06), data=data, samples=16, seed=seed), "offsets")

@@ -26,6 +26,7 @@ from graphcheck.verify.layers.tally import Outcome, Tally
 from graphcheck.verify.layers.weights import Weights, match_weights
 from graphcheck.verify.measures import as_numbers, dot, largest, masks, ratio, rms, unmasked
 from graphcheck.verify.noise.dither import Ditherer
+from graphcheck.verify.noise.repeats import independent_rows
 from graphcheck.verify.policy import POLICY
 from graphcheck.verify.result import Deviation
 from graphcheck.verify.side import Run, Side
@@ -264,9 +265,7 @@ class CoarseLayers:
         sizes = [values[name].size for name in (*rounded, *(link.after for link in suspects)) if name in values]
         if any(each.test in ("peak", "size") for each in suspects.values()):
             # One channel that meets a huge weight may be all that matters, so each must have had its turn to move.
-            sizes += (
-                values[name].size // max(values[name].shape[-1:] or (1,)) for name in rounded if values[name].size
-            )
+            sizes += (independent_rows(values[name]) for name in rounded if values[name].size)
         wanted = min(
             POLICY.ditherings, max(_REPLICATES * POLICY.ditherings // max(min(sizes, default=1), 1), _REPLICATES)
         )

@@ -161,7 +161,8 @@ class Ditherer:
                 if (moved := _with_some_moved(side, tensor, base, rng)) is not None:
                     return moved
             uniform = _uniform(base[tensor].shape, own_seed, name, in_turns=in_turns)
-            uniform = uniform if is_weights else alike_in_equal_rows(uniform, base[tensor], weights_seed, name)
+            if not (is_weights or self._is_agreed(tensor, base, cuts)):
+                uniform = alike_in_equal_rows(uniform, base[tensor], weights_seed, name)
             move = _move(side, tensor, base, share, uniform)
             if (
                 (self._gain != 1 or not cuts)
@@ -205,7 +206,11 @@ class Ditherer:
         share = self._doubts.get(tensor, np.ones((), np.float32))
         if self._gain != 1:
             return np.asarray(share * self._gain)
-        grid = tensor in cuts and self._side.grid(tensor, values)
-        if grid and not grid.slack and self._side.can_clip(tensor):
+        if self._is_agreed(tensor, values, cuts):
             return np.full((), POLICY.agreed_codes, np.float32)
         return np.asarray(share * POLICY.stirred) if stirred else share
+
+    def _is_agreed(self, tensor: str, values: Values, cuts: Values) -> bool:
+        """Whether both models start a layer from these very codes, so that their rounding is no part of its error."""
+        grid = tensor in cuts and self._side.grid(tensor, values)
+        return bool(grid and not grid.slack and self._side.can_clip(tensor))
