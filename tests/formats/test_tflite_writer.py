@@ -217,3 +217,17 @@ def test_every_unsupported_op_is_listed_at_once():
         tflite_writer.to_bytes(g.build(g.Relu(g.Cast(exotic, DstT="int64"), name="r")))
     listed = "Cholesky (node 'c'), Relu on int64 (node 'r'), lite.L2Normalization with this epsilon (node 'n')"
     assert listed in str(refusal.value)
+
+
+@pytest.mark.parametrize("other", [{"scale": 0.25}, {"zero_point": 3}, {"channel_scales": [0.5, 0.25]}])
+@pytest.mark.parametrize("through_an_identity", [False, True])
+def test_a_tensor_is_never_given_two_grids(other, through_an_identity):
+    def read_twice(**changes):
+        g, grid = GraphBuilder(), {"scale": 0.5, "zero_point": 0}
+        codes = g.const(np.int8([127, 1]), name="codes")
+        again = g.Identity(codes) if through_an_identity else codes
+        return g.build(g.op("lite.Dequantize", codes, **grid), g.op("lite.Dequantize", again, **grid | changes))
+
+    assert_agrees(read_twice())
+    with pytest.raises(UnsupportedError, match="a second scale or zero point for the tensor 'codes'"):
+        tflite_writer.to_bytes(read_twice(**other))

@@ -104,6 +104,15 @@ def test_onnx_runtime_fuses_the_qdq_form_into_integer_kernels_but_for_a_kept_lay
     assert decibels(separable(), out, normal(32, 6, 6, 3, seed=1)) > 30
 
 
+@pytest.mark.parametrize("suffix", ["tflite", "onnx"])
+def test_constants_with_equal_codes_keep_their_own_scales(convert, suffix):
+    g = GraphBuilder()
+    # Each of these scalars is the highest code of its grid.
+    graph = g.build(y=g.Sub(1.0, g.Tanh(g.AddV2(g.Mul(g.input("x", (None, 16)), 0.5), 0.1))))
+    out, _ = convert(graph, ROWS, "--int8", suffix=suffix)
+    assert decibels(graph, out, ROWS) > 30
+
+
 def test_inputs_and_outputs_can_be_int8(convert):
     litert = Interpreter(str(convert(separable(), IMAGES, "--int8-io")[0]))
     assert [(each["name"], each["dtype"]) for each in litert.get_input_details() + litert.get_output_details()] == [

@@ -51,6 +51,11 @@ def _field(name: str, value: Any) -> Any:
     return getattr(_ENUMERATIONS[name], value) if isinstance(value, str) else value
 
 
+def _same_grid(a: Any, b: Any) -> bool:
+    same_axis = a.scale.size == 1 or a.quantizedDimension == b.quantizedDimension
+    return same_axis and np.array_equal(a.scale, b.scale) and np.array_equal(a.zeroPoint, b.zeroPoint)
+
+
 class Subgraph:
     """`statics` leave free sizes open. `examples` fill them in, for the shapes that the model starts with."""
 
@@ -123,9 +128,13 @@ class Subgraph:
         self._same_as[tensor] = self._same_as.get(source, source)
 
     def quantized(self, tensor: str, scale: Array | float, zero_point: Array | float, axis: int | None = 0) -> None:
+        """A tensor has one grid in the file, so every operator that uses it has to state the same one."""
         scales = np.ravel(scale).astype(np.float32)
         zero_points = np.full(scales.size, zero_point, np.int64)
-        self._tensors[self.index(tensor)].quantization = self._file.quantization(scales, zero_points, axis or 0)
+        stored, grid = self._tensors[self.index(tensor)], self._file.quantization(scales, zero_points, axis or 0)
+        if stored.quantization and not _same_grid(stored.quantization, grid):
+            raise UnsupportedError(f"with a second scale or zero point for the tensor {stored.name!r}")
+        stored.quantization = grid
 
     def emit(
         self,

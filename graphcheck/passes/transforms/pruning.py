@@ -1,7 +1,10 @@
 """Transforms that take nodes and edges away, or put them in order."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
+
+import numpy as np
 
 from graphcheck.errors import GraphcheckError, suggestion
 from graphcheck.fidelity import EXACT
@@ -11,6 +14,7 @@ from graphcheck.ir import (
     Graph,
     Literal,
     Node,
+    Quantization,
     Shape,
     execution_order,
     node_of,
@@ -19,6 +23,7 @@ from graphcheck.ir import (
 from graphcheck.ir.cutting import cut, prune, without_lost_colocation
 from graphcheck.ir.traversal import CONTROL_FLOW, SWITCHES, gated_nodes
 from graphcheck.ops.inference import infer, is_pure
+from graphcheck.ops.lite.quantized import FLOAT_OP, conversion_grid, operand_grids
 from graphcheck.ops.registry import PASSES_THROUGH, RANDOM, Refusal, has_trait
 from graphcheck.ops.static import Static, merge_shapes
 from graphcheck.passes.effects import writes_state
@@ -105,16 +110,19 @@ def remove_nodes(node: Node, rw: Rewriter, *, op: Sequence[str], max_inputs: int
 
 @graph_pass(fidelity=EXACT)
 def merge_duplicate_nodes(graph: Graph, job: Job) -> Graph:
-    """Of the nodes with the same op, inputs and attributes, keep one."""
+    """Of the nodes with the same op, inputs and attributes, keep one. Codes on different grids stay apart."""
     protected, fed = job.protected(graph), set(map(node_of, job.inputs))
     # One sweep finds everything, unless merging at the end of a loop's body makes duplicates at its start.
     while True:
         first: dict[Hashable, str] = {}
         merged: dict[str, str] = {}
-        for node in execution_order(graph):
+        order = execution_order(graph)
+        grids = _grids_read(order)
+        for node in order:
             if node.name in fed or node.op in PLACEHOLDERS or not _is_repeatable(node):
                 continue
-            twin = first.setdefault(_identity_of(rewired(node, merged), graph), node.name)
+            meaning = tuple(frozenset(grids.get(tensor, ())) for tensor in node.outputs)
+            twin = first.setdefault((_identity_of(rewired(node, merged), graph), meaning), node.name)
             if twin != node.name and node.name not in protected:
                 merged[node.name] = twin
                 job.fired(node.name, f"it repeats {twin}")
@@ -134,6 +142,39 @@ def _identity_of(node: Node, graph: Graph) -> Hashable:
     attrs = frozenset((name, value) for name, value in node.all_attrs.items() if name not in _HINTS)
     notes = tuple(_Compared(graph.annotations.get(tensor)) for tensor in node.outputs) if graph.annotations else ()
     return node.op, node.inputs, frozenset(node.controls), node.device, attrs, notes, _digest(node.literal)
+
+
+def _grids_read(order: Sequence[Node]) -> dict[str, set[Hashable]]:
+    """The grids on which lite ops read each tensor of codes.
+
+    A constant's own node does not say what its codes mean, and an annotation may be missing. Equal codes are common:
+    every positive scalar is the highest code of its own grid.
+    """
+    grids = defaultdict[str, set[Hashable]](set)
+    for node in reversed(order):
+        for tensor, grid in zip(node.inputs, _operand_keys(node), strict=False):
+            if grid:
+                grids[tensor].add(grid)
+        if has_trait(node.op, PASSES_THROUGH) or node.op == "IdentityN":
+            for source, tensor in zip(node.inputs, node.outputs, strict=False):
+                grids[source] |= grids[tensor]
+    return grids
+
+
+def _operand_keys(node: Node) -> Sequence[Hashable]:
+    if node.op in FLOAT_OP:
+        return [grid and _key_of(grid) for grid in operand_grids(FLOAT_OP[node.op], node.all_attrs)]
+    if node.op == "lite.Dequantize":
+        return [_key_of(conversion_grid(node.all_attrs))]
+    if node.op.startswith("lite.") and node.get("scales"):
+        # The integer recurrent ops.
+        pairs = zip(node["scales"], node["zero_points"], strict=True)
+        return [(np.float32(scale).tobytes(), zero_point, None) for scale, zero_point in pairs]
+    return ()
+
+
+def _key_of(grid: Quantization) -> Hashable:
+    return np.asarray(grid.scale, np.float32).tobytes(), int(grid.zero_point), grid.axis
 
 
 def _digest(literal: Literal | None) -> int:

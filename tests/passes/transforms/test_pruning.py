@@ -86,6 +86,32 @@ def test_large_constants_that_differ_in_one_place_stay_apart(g):
     )
 
 
+def decoded(g, codes, grid):
+    return g.op("lite.Dequantize", codes, scale=grid[0], zero_point=grid[1])
+
+
+def decoded_after_an_identity(g, codes, grid):
+    return decoded(g, g.Identity(codes), grid)
+
+
+def multiplied(g, codes, grid):
+    x = g.op("lite.Quantize", "x", scale=0.1, zero_point=0, T=DType.int8)
+    grids = {"scales": [0.1, grid[0], 0.1], "zero_points": [0, grid[1], 0]}
+    return g.op("lite.Quantized.Mul", [x, codes], Tresult=DType.int8, **grids)
+
+
+def decoded_by_channel(g, codes, grid):
+    return g.op("lite.Dequantize", codes, scale=9.0, zero_point=0, channel_scales=[9.0, grid[0], 1.0 + grid[1]])
+
+
+@pytest.mark.parametrize("read", [decoded, decoded_after_an_identity, multiplied, decoded_by_channel])
+@pytest.mark.parametrize(("other", "constants"), [((0.5, 0), 1), ((0.25, 0), 2), ((0.5, 3), 2)])
+def test_equal_codes_merge_only_if_they_are_read_on_one_grid(g, read, other, constants):
+    a, b = (read(g, g.const(np.int8([127, 0, 1])), grid) for grid in ((0.5, 0), other))
+    merged = transformed("merge_duplicate_nodes", g.build(a=a, b=b)).graph
+    assert sum(node.op == "Const" for node in merged) == constants
+
+
 @pytest.fixture
 def counting(g):
     counter, one = g.VariableV2(shape=(), dtype=DType.float32), g.const(1.0)
