@@ -15,7 +15,7 @@ import graphcheck
 from graphcheck.cli import main
 from graphcheck.fuzz.onnx_graphs.models import THROWS, draw
 from graphcheck.fuzz.onnx_trials import trial
-from graphcheck.fuzz.onnx_trials.examples import OnnxExample
+from graphcheck.fuzz.onnx_trials.examples import OnnxExample, feeds_for
 from graphcheck.fuzz.onnx_trials.running import Runs
 from graphcheck.fuzz.onnx_trials.targets import Function
 from graphcheck.fuzz.outcomes import Kind
@@ -241,6 +241,12 @@ def test_what_overflows_on_an_extreme_input_is_owed_nothing_but_what_starts_to_i
 def test_a_tie_that_only_saturation_makes_is_owed_nothing(op, kind):
     ends = "(float[8,8] x) => (int64[1,8] y)"
     assert judged(f"{ends} {{ t = {op}(x) y = ArgMin(t) }}", f"{ends} {{ y = ArgMin(x) }}").kind is kind
+
+
+@pytest.mark.parametrize(("op", "is_tried"), [("Softmax", False), ("Relu", True)])
+def test_a_constant_is_tried_as_an_input_unless_it_masks_a_softmax(op, is_tried):
+    model = parsed(f"(float[8,8] x) => (float[8,8] y) <float c = {{-10000}}> {{ t = Add(x, c) y = {op}(t) }}")
+    assert any((feeds["x"] == -10000).any() for feeds in feeds_for(OnnxExample(model))) == is_tried
 
 
 @pytest.mark.parametrize(("epsilon", "kind"), [(1e-5, Kind.HELD), (2e-5, Kind.WRONG)])

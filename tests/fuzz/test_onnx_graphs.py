@@ -12,6 +12,7 @@ from hypothesis import find, given, settings
 from hypothesis import strategies as st
 
 import graphcheck
+from graphcheck.formats.onnx_reader import subgraphs
 from graphcheck.fuzz.onnx_graphs.dice import Dice
 from graphcheck.fuzz.onnx_graphs.draft import all_nodes, opset_of
 from graphcheck.fuzz.onnx_graphs.models import THROWS, around, draw, varied_model
@@ -96,6 +97,11 @@ def test_they_vary_in_all_that_surrounds_an_op(models):
     assert any(names(each.graph.output) & read(each) for each in models)
     assert any(function.attribute_proto for each in models for function in each.functions)
     assert any(dim.dim_param for m in models for each in m.graph.input for dim in each.type.tensor_type.shape.dim)
+
+
+def test_a_tensor_may_be_read_only_two_bodies_deep(models):
+    bodies = (body for model in models for node in model.graph.node for body in subgraphs(node))
+    assert any(node.op_type == "If" for body in bodies for node in body.node)
 
 
 def test_the_text_of_a_counterexample_reads_back_as_a_model_that_does_the_same(models):

@@ -79,13 +79,20 @@ def into_branch(g: Sketch, run: _Run | None = None) -> None:
 
 
 def read_in_a_branch(g: Sketch, x: Tensor) -> Tensor:
-    """Only the subgraphs name `x`, so a count of the nodes that read it misses them."""
-    result, branches = g.declare("if", x.dtype, x.shape), {}
-    for key, op in (("then_branch", "Identity"), ("else_branch", "Neg" if x.is_float else "Identity")):
-        inner = x._replace(name=g.fresh("inner"))
-        node = helper.make_node(op, [x.name], [inner.name])
-        branches[key] = helper.make_graph([node], g.fresh("body"), [], [inner.declared()])
-    g.nodes.append(helper.make_node("If", [g.input((), bool).name], [result.name], None, None, None, None, **branches))
+    """Only the subgraphs name `x`, so a count of the nodes that read it misses them. They may be two deep."""
+    result, condition = g.declare("if", x.dtype, x.shape), g.input((), bool).name
+
+    def reading(name: str, depth: int, op: str = "") -> NodeProto:
+        if not depth:
+            return helper.make_node(op, [x.name], [name])
+        node = helper.make_node("If", [condition], [name])
+        for key, each in (("then_branch", "Identity"), ("else_branch", "Neg" if x.is_float else "Identity")):
+            inner = x._replace(name=g.fresh("inner"))
+            body = helper.make_graph([reading(inner.name, depth - 1, each)], g.fresh("body"), [], [inner.declared()])
+            node.attribute.append(helper.make_attribute(key, body))
+        return node
+
+    g.nodes.append(reading(result.name, g.dice.usually(1, 2, odds=3)))
     return result
 
 

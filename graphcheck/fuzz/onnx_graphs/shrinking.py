@@ -108,7 +108,11 @@ def _smaller_bodies(g: Sketch) -> Iterator[_Change]:
 
 
 def _bypassable(body: onnx.GraphProto | onnx.FunctionProto) -> list[int]:
-    return [place for place, node in reversed(list(enumerate(body.node))) if node.input and node.op_type != "Identity"]
+    ends = {each if isinstance(each, str) else each.name for each in body.output}
+    nodes = reversed(list(enumerate(body.node)))
+    return [
+        place for place, node in nodes if node.input and not (node.op_type == "Identity" and node.output[0] in ends)
+    ]
 
 
 def _bypass(body: onnx.GraphProto | onnx.FunctionProto, place: int, outputs: Sequence[str], operand: str) -> None:

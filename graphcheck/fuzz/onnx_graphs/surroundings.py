@@ -59,6 +59,13 @@ def read_interior(g: Sketch) -> None:
     g.outputs.append(_read(g, _interior(g)).name)
 
 
+def give_through_a_branch(g: Sketch) -> None:
+    """What gave the output is then needed only by subgraphs."""
+    place = g.dice.pick(len(g.outputs))
+    require(g.outputs[place] in g.tensors)
+    g.outputs[place] = read_in_a_branch(g, g.tensors[g.outputs[place]]).name
+
+
 def share_constant(g: Sketch) -> None:
     constant = _constant(g, g.dice.usually("f", "i"))
     g.outputs.append(g.Add(g.input(constant.shape, constant.dtype), constant).name)
@@ -97,6 +104,8 @@ def add_twin(g: Sketch) -> None:
         name = g.dice.choice(*constants)
         value = with_other_value(g.dice, g.constants[name]) if way else g.constants[name]
         twin = copied(twin, {name: g.const(value).name})
+    elif way == 2 and node.op_type == "Clip" and len(given := [*filter(None, node.input)]) == 2:
+        twin.input[1:] = given[1:] if node.input[1] == "" else ["", given[1]]  # The same operand as the other bound.
     elif way == 2 and len(node.input) == 2:
         twin.input.reverse()
     elif way > 2:
@@ -150,5 +159,6 @@ SURROUNDINGS: tuple[Edit, ...] = (
     *[share_constant, make_constant_nodes, into_branch, into_function, into_loop] * 2,
     make_input,
     forward_an_end,
+    give_through_a_branch,
     compute_an_input,
 )

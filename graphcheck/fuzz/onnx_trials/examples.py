@@ -17,6 +17,7 @@ from graphcheck.fuzz.onnx_graphs.shrinking import SIMPLER
 from graphcheck.fuzz.screen import Domain
 from graphcheck.ir import Array
 from graphcheck.records import record
+from graphcheck.verify.policy import POLICY
 
 _MOST_LANDMARKS = 4
 """Elements in a constant whose values are tried as inputs."""
@@ -145,4 +146,6 @@ def _landmarks(model: onnx.ModelProto) -> Array:
     small = (each for each in model.graph.initializer if np.prod(each.dims) <= _MOST_LANDMARKS)
     constants = [value.ravel() for each in small if (value := numpy_helper.to_array(each)).dtype.kind == "f"]
     numbers = np.concatenate([[0, 0, 1, -1, 6, -3], *constants])
-    return np.asarray(numbers[np.isfinite(numbers)])
+    # As a query and a key, a mask's value gives scores whose rounding alone decides a softmax.
+    most = POLICY.mask if any(node.op_type.endswith("Softmax") for node in all_nodes(model)) else np.inf
+    return np.asarray(numbers[np.abs(numbers) < most])

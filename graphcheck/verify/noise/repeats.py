@@ -30,7 +30,7 @@ def independent_rows(value: Array) -> int:
     rows = value.size // max(value.shape[-1:] or (1,))
     places, digests = _repeated_rows(value)
     counts = np.unique(digests, return_counts=True)[1]
-    return rows**2 // (rows - places.size + int(counts @ counts))
+    return int(rows**2 // (rows - places.size + counts @ counts))
 
 
 def alike_in_equal_rows(uniform: Array, value: Array, seed: int, name: bytes) -> Array:

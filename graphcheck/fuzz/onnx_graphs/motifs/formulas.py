@@ -145,6 +145,7 @@ def attention(g: Sketch) -> Tensor:
     else:
         keys = g.Transpose(split_into_heads([0, 2, 1, 3]), perm=[0, 1, 3, 2])
     scores = g.MatMul(queries, keys)
+    scores = _masked(g, scores) if g.dice.one_in(6) else scores
     if g.dice.flag():
         scores = g.Div(scores, g.number(scores, math.sqrt(depth)))
     else:

@@ -15,7 +15,7 @@ _RARE_ACTIVATIONS = ("Softsign", "Celu", "ThresholdedRelu", "Gelu", "Mish", "Shr
 _FUNCTIONS = ("Exp", "Erf", "Floor", "Ceil", "Round", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh", "Asinh")
 _REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL1")
 _FLOAT_REDUCTIONS = ("ReduceProd", "ReduceL2", "ReduceSumSquare", "ReduceLogSumExp", "ReduceLogSum")
-_TYPES = (np.float32, np.int64, np.float16, np.int32, np.float64, np.bool_, np.int8, np.uint8, np.int16)
+_TYPES = (np.float32, np.int64, np.float16, np.int32, np.float64, np.bool_, np.int8, np.uint8, np.int16, np.uint32)
 
 
 def cast_to(g: Sketch, x: Tensor, dtype: Any) -> Tensor:
