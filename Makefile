@@ -13,8 +13,9 @@ test: .venv/has-test
 
 # The cases, and what leans most on other packages, on the oldest versions that pyproject.toml allows.
 OLDEST_TESTS ?= cases tests/engines tests/plugin tests/safety/test_after_that_does_not_run.py tests/test_round_trip.py
+# The oldest ONNX Runtime refuses that case's original, whose scale broadcasts.
 oldest: $(OLDEST)/has-oldest
-	$(OLDEST)/bin/pytest -q $(OLDEST_TESTS)
+	$(OLDEST)/bin/pytest -q $(OLDEST_TESTS) -k "not skip_layer_norm_over_two_axes"
 
 # Installs TensorFlow, so that the tests that compare with it are no longer skipped.
 oracle: .venv/has-test .venv/has-oracle

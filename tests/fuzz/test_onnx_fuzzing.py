@@ -249,6 +249,14 @@ def test_a_constant_is_tried_as_an_input_unless_it_masks_a_softmax(op, is_tried)
     assert any((feeds["x"] == -10000).any() for feeds in feeds_for(OnnxExample(model))) == is_tried
 
 
+@pytest.mark.parametrize(("name", "code", "kind"), [("int8", 3, Kind.HELD), ("int32", 6, Kind.WRONG)])
+def test_a_float_that_its_integer_type_cannot_hold_is_owed_nothing(name, code, kind):
+    """Float16 holds every int8, but not every int32 within its range."""
+    ends = f"(int32[8] x) => ({name}[8] y)"
+    before = f"{ends} {{ t = Cast <to = 10> (x) u = Identity(t) y = Cast <to = {code}> (u) }}"
+    assert judged(before, f"{ends} {{ y = Cast <to = {code}> (x) }}").kind is kind
+
+
 @pytest.mark.parametrize(("epsilon", "kind"), [(1e-5, Kind.HELD), (2e-5, Kind.WRONG)])
 def test_an_attribute_is_only_a_float32_even_in_a_float64_model(epsilon, kind):
     ends = "(double[4,1] x) => (double[4,1] y)"

@@ -34,6 +34,10 @@ class OnnxExample:
     def ops(self) -> list[str]:
         return [node.op_type for node in all_nodes(self.graph)]
 
+    @property
+    def has_casts(self) -> bool:
+        return any(op.startswith("Cast") for op in self.ops)
+
 
 def _simpler(
     simplify: Callable[[onnx.ModelProto], Iterator[onnx.ModelProto]], example: OnnxExample
@@ -82,7 +86,7 @@ def feeds_for(example: OnnxExample) -> list[Values]:
         return []
     defaults = {each.name: each for each in model.graph.initializer}
     names = sorted({size for each in inputs for size in each.shape if isinstance(size, str)})
-    recipes = [*_RECIPES, *[_WIDE] * any(op.startswith("Cast") for op in example.ops)]
+    recipes = [*_RECIPES, *[_WIDE] * example.has_casts]
     recipes += [_UNEVEN] * 2 * (sum(each.shape.count(None) for each in inputs) > 1)
     recipes += [_OTHER_INTEGERS] * any(each.name in defaults and each.dtype.kind in "iu" for each in inputs)
     specials = {x.name: found for x in inputs if x.is_float and (found := _specials_tested(model, x.name))}

@@ -16,7 +16,7 @@ from graphcheck.engines.onnx_runtime import plain_reason
 from graphcheck.errors import LimitError, UnsupportedError
 from graphcheck.fuzz.onnx_graphs.draft import all_nodes
 from graphcheck.fuzz.onnx_trials.changes import belied_shape, bound_to_vary, changed_nodes, disorder, interface_changes
-from graphcheck.fuzz.onnx_trials.dues import is_owed
+from graphcheck.fuzz.onnx_trials.dues import is_owed, is_undefined
 from graphcheck.fuzz.onnx_trials.examples import OnnxExample, feeds_for
 from graphcheck.fuzz.onnx_trials.noise import rounding_noise
 from graphcheck.fuzz.onnx_trials.opinions import second_opinion
@@ -25,7 +25,7 @@ from graphcheck.fuzz.onnx_trials.targets import Made, NotAModel, Target
 from graphcheck.fuzz.onnx_trials.text import listed
 from graphcheck.fuzz.outcomes import Kind, Outcome
 from graphcheck.fuzz.properties import described
-from graphcheck.fuzz.screen import Glance, Look
+from graphcheck.fuzz.screen import Glance, Look, look_at
 from graphcheck.fuzz.tools import Crash
 from graphcheck.ir import Array, identical
 from graphcheck.records import record
@@ -169,7 +169,10 @@ class _Trial:
                 return self._by_the_checker(made, Options())
             if all(expected[name].shape == got[name].shape for name in expected) and (lie := belied_shape(got, after)):
                 return replace(self._ended(Kind.INVALID, lie), witness=feeds)
-            got = {name: got[name] if is_owed(before, name, value, turn) else value for name, value in expected.items()}
+            got = {
+                name: got[name] if self._is_owed(name, turn, value, got[name]) else value
+                for name, value in expected.items()
+            }
             samples.append(_Sample(feeds, expected, got))
         glance, suspects = self._glance(samples, [{}] * len(samples))
         if suspects and not (hasty and suspects[0].look is Look.APART):
@@ -185,6 +188,14 @@ class _Trial:
                 return self._with_second_opinion(latest, after, suspect)
             outcome = outcome if latest.kind is Kind.HELD else latest
         return outcome
+
+    def _is_owed(self, output: str, turn: int, expected: Array, got: Array) -> bool:
+        model = self._example.graph
+        # Looking for what is undefined costs a run, so it is done only for a gross difference in values.
+        is_apart = self._example.has_casts and expected.shape == got.shape and look_at(expected, got) is Look.APART
+        return is_owed(model, output, expected, turn) and not (
+            is_apart and is_undefined(model, output, self._feeds[turn])
+        )
 
     def _glance(self, samples: Sequence[_Sample], noises: Sequence[Values]) -> tuple[Glance, list[_Suspect]]:
         """With it come two samples of each output that it does not clear, the grossest first."""
