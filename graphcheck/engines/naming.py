@@ -1,7 +1,8 @@
 """Finds, for inputs or outputs of BEFORE, the tensors of AFTER that stand for them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 
 from graphcheck.engines.model import Model
 from graphcheck.errors import GraphcheckError
@@ -23,7 +24,7 @@ def are_different_formats(a: Model, b: Model) -> bool:
 def by_key(before: Model, after: Model, names: Sequence[str], role: str) -> dict[str, str | None]:
     """Where both have a signature, callers go by its keys, and tensors may have any names. None is for a lost key.
 
-    A converter that is given a bare function makes up keys, so across formats a missing one settles nothing.
+    A converter that is given a bare function makes up keys, so beside new keys a missing one settles nothing.
     """
     ours, theirs = before.entry_point, after.entry_point
     if ours and theirs is None and are_different_formats(before, after):
@@ -34,18 +35,26 @@ def by_key(before: Model, after: Model, names: Sequence[str], role: str) -> dict
     if ours is None or theirs is None or ours is theirs:
         return {}
     found: dict[str, str | None] = {}
-    for key, tensor in (each for each in ours.side(role).items() if each[1] in names):
-        # A converter may take the names of BEFORE's tensors as its keys.
-        spellings = (key, tensor) if are_different_formats(before, after) else (key,)
-        match = next((after.find(theirs.side(role)[each]) for each in spellings if each in theirs.side(role)), None)
+    across, keys, offered = are_different_formats(before, after), ours.side(role), theirs.side(role)
+    spelt = {key: _respelt(key, keys[key], offered) if across and key not in offered else key for key in keys}
+    is_renamed = across and bool(offered.keys() - spelt.values() or not offered)
+    for key, tensor in (each for each in keys.items() if each[1] in names):
+        match = after.find(offered[spelt[key]]) if spelt[key] in offered else None
         if match and found.get(tensor) not in (None, match):
             raise GraphcheckError(
                 f"{before.label} has several keys for the {role} {tensor!r}, and in {after.label} they stand for "
                 "different tensors; give each key a tensor of its own"
             )
-        if match or not are_different_formats(before, after):
+        if match or not is_renamed:
             found[tensor] = match and found.get(tensor, match)
     return found
+
+
+def _respelt(key: str, tensor: str, offered: Mapping[str, str]) -> str:
+    """A converter may take the names of the original's tensors as its keys, and either model may be the original."""
+    of_our_tensor = (each for each in offered if canonical(each) == canonical(tensor))
+    of_their_tensor = (each for each in offered if canonical(offered[each]) == canonical(key))
+    return next(chain(of_our_tensor, of_their_tensor), key)
 
 
 def by_name(before: Model, after: Model, names: Sequence[str], candidates: Sequence[str]) -> dict[str, str]:

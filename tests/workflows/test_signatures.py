@@ -192,15 +192,39 @@ def test_a_reset_does_not_hide_what_another_signature_stores(factor, verdict):
     assert graphcheck.compare(model(1), model(factor)).verdict == verdict
 
 
-def test_a_signature_that_lists_the_tensors_must_not_swap_them(tf, tmp_path):
+@pytest.fixture
+def two_heads(tf, tmp_path):
     function = tf.function(lambda x: {"a": tf.tanh(x), "b": -x}, [tf.TensorSpec(SHAPE, name="x")])
     tf.saved_model.save(tf.Module(), str(tmp_path / "saved"), function)
-    convert_to_tflite(tmp_path / "saved", tmp_path / "plain.tflite", Options(samples=2), LiteSettings())
-    assert graphcheck.compare(tmp_path / "saved", tmp_path / "plain.tflite").equivalent
+    return tmp_path / "saved"
 
-    model = schema.ModelT.InitFromPackedBuf((tmp_path / "plain.tflite").read_bytes())
-    first, second = model.signatureDefs[0].outputs
-    first.tensorIndex, second.tensorIndex = second.tensorIndex, first.tensorIndex
+
+def with_edited_outputs(saved, edit, **settings):
+    out = saved.with_suffix(".tflite")
+    convert_to_tflite(saved, out, Options(samples=2), LiteSettings(**settings))
+    model = schema.ModelT.InitFromPackedBuf(out.read_bytes())
+    edit(model.signatureDefs[0].outputs)
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
-    assert graphcheck.compare(tmp_path / "saved", bytes(builder.Output())).verdict == "different"
+    return bytes(builder.Output())
+
+
+@pytest.mark.parametrize("port", [b"", b":0"])
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize(("swaps", "verdict"), [(False, "equivalent"), (True, "different")])
+def test_a_signature_that_lists_the_tensors_must_not_swap_them(two_heads, port, direction, swaps, verdict):
+    def edit(outputs):
+        first, second = outputs
+        for each in outputs:
+            each.name += b"" if b":" in each.name else port
+        if swaps:
+            first.tensorIndex, second.tensorIndex = second.tensorIndex, first.tensorIndex
+
+    assert graphcheck.compare(*(two_heads, with_edited_outputs(two_heads, edit))[::direction]).verdict == verdict
+
+
+@pytest.mark.parametrize("keep_signatures", [True, False])
+def test_a_converted_signature_must_not_lose_a_key(two_heads, keep_signatures):
+    result = graphcheck.compare(two_heads, with_edited_outputs(two_heads, list.pop, keep_signatures=keep_signatures))
+    assert result.verdict == "different"
+    assert "has lost the output" in result.reason
