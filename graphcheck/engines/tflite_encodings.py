@@ -22,7 +22,8 @@ _FEEDBACK = {
 }
 _ROUNDED_TWICE = 0.25
 """Integer kernels round a product, and then its right shift, with halves away from zero. That adds half of 2**-shift
-steps on average, which shows where the shift is small: in a mean or a sum, whose scale is near its operand's."""
+steps on average, which shows where the shift is small: in a mean, a sum or a leaky Relu, whose scale is near its
+operand's."""
 
 
 def _scales(tensor: Tensor) -> list[float]:
@@ -98,13 +99,25 @@ def _fake_quantization(operator: Operator) -> Iterator[tuple[str, Encoding]]:
         yield operator.results[0].name, Encoding.fixed(Quantization(scale, zero_point, 0, highest), Held.ROUNDED)
 
 
-def _sums(file: TfliteFile) -> set[str]:
-    """The results of means and sums, in whatever shape."""
-    found: set[str] = set()
+def _pushed_by(multiplier: float) -> float:
+    shift = -math.frexp(multiplier)[1]
+    return 2.0 ** -(shift + 1) if shift > 0 else 0.0
+
+
+def _outward_pushes(file: TfliteFile) -> dict[str, tuple[float, float]]:
+    """On the negative and the positive results of means, sums and leaky Relus, in whatever shape."""
+    found: dict[str, tuple[float, float]] = {}
     for operator in file.operators:
-        reshaped = operator.operand(0) if operator.op in ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE") else None
-        if operator.op in ("MEAN", "SUM") or (reshaped and reshaped.name in found):
-            found.update(each.name for each in operator.results)
+        if not (operator.results and (source := operator.operand(0))):
+            continue
+        result = operator.results[0]
+        if operator.op in ("MEAN", "SUM"):
+            found[result.name] = _ROUNDED_TWICE, _ROUNDED_TWICE
+        elif operator.op == "LEAKY_RELU" and any(_scales(source)) and all(_scales(result) or [0]):
+            gain = _scales(source)[0] / _scales(result)[0]
+            found[result.name] = _pushed_by(gain * operator.attrs.get("alpha", 0.0)), _pushed_by(gain)
+        elif operator.op in ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE") and source.name in found:
+            found[result.name] = found[source.name]
     return found
 
 
@@ -115,8 +128,8 @@ def tflite_encodings(file: TfliteFile) -> dict[str, Encoding]:
             encodings.update(_hybrid_input(operator, weights[0]))
         elif operator.op == "FAKE_QUANT" and operator.results:
             encodings.update(_fake_quantization(operator))
-    sums = _sums(file)
+    pushes = _outward_pushes(file)
     for name, tensor in file.tensors.items():
         if quantization := _stored_quantization(tensor, DType.int8 if name in signed else tensor.dtype, file):
-            encodings[name] = Encoding.fixed(replace(quantization, outward=_ROUNDED_TWICE * (name in sums)))
+            encodings[name] = Encoding.fixed(replace(quantization, outward=pushes.get(name, quantization.outward)))
     return encodings

@@ -38,8 +38,8 @@ class Quantization:
     axis: int | None = None
     slack: float = 0.0
     """By how many steps the runtime's kernels disagree about where the grid lies."""
-    outward: float = 0.0
-    """By how many steps the kernel that makes the codes may push them away from zero, on average."""
+    outward: tuple[float, float] = (0.0, 0.0)
+    """By how many steps the kernel that makes the codes may push negative and positive values away from zero."""
     levels: Array | None = None
     """The values that codes take, in order, if they are floats that lie unevenly, as float8's do."""
 

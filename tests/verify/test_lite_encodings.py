@@ -36,6 +36,26 @@ def test_a_mean_of_codes_rounds_twice(gain, verdict):
     assert judged(reduction("MEAN", shape), after, data=data).verdict == verdict
 
 
+def leaky(alpha, scales=None):
+    s, shape = Sketch(), [256, 64]
+    x = source = s.tensor("x", shape)
+    y = result = s.tensor("y", shape)
+    if scales:
+        source = s.op("QUANTIZE", [x], s.tensor("codes", shape, "int8", scale=scales[:1]))
+        result = s.tensor("leaked", shape, "int8", scale=scales[1:])
+    s.op("LEAKY_RELU", [source], result, table("LeakyReluOptions", alpha=alpha))
+    if scales:
+        s.op("DEQUANTIZE", [result], y)
+    return s.content([x], [y])
+
+
+@pytest.mark.parametrize("alpha", [0.2, 0.3])
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "equivalent"), (1.1, "different"), (0.8, "different")])
+def test_a_leaky_relu_of_codes_rounds_twice(alpha, gain, verdict):
+    data = {"x": normal(256, 64).clip(-3, 3) / 2}
+    assert judged(leaky(alpha), leaky(alpha * gain, [0.04, 0.0293]), data=data).verdict == verdict
+
+
 @pytest.mark.parametrize(("op", "verdict"), [("MEAN", "equivalent"), ("REDUCE_MAX", "different")])
 def test_an_input_without_a_rank_is_no_scalar(op, verdict):
     result = judged(reduction("MEAN", [], ranked=False), reduction(op, [], ranked=False))

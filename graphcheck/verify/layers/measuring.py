@@ -134,9 +134,12 @@ class Measurer:
             shift = error.sum() / max(free.sum(), 1)
             taken = free * np.clip(shift, -grid.slack - grid.step, grid.slack + grid.step)
             error = error - taken
-        if grid and grid.outward:
-            away = np.sign(signal) * ((clipped == 0) & (error != 0))
-            error = error - away * np.clip(dot(error, away) / max(dot(away, away), 1), 0, grid.outward)
+        if grid and any(grid.outward):
+            down, up = (each / max(grid.outward) for each in grid.outward)
+            away = (
+                np.sign(signal) * np.where(signal < 0, down, up).astype(signal.dtype) * ((clipped == 0) & (error != 0))
+            )
+            error = error - away * np.clip(dot(error, away) / max(dot(away, away), 1), 0, max(grid.outward))
         grids = filter(None, (grid, self._before.grid(link.before, run.ours)))
         return Measured(
             signal,

@@ -25,8 +25,8 @@ class Grid:
     slack: float = 0.0
     """How far kernels may shift the whole grid."""
     holds_infinity: bool = False
-    outward: float = 0.0
-    """How far a kernel may push the values away from zero, on average."""
+    outward: tuple[float, float] = (0.0, 0.0)
+    """How far a kernel may push negative and positive values away from zero, on average."""
 
     @staticmethod
     def of_codes(quantization: Quantization, codes: Array, *, dynamic: bool, tabled: bool) -> "Grid":
@@ -37,8 +37,8 @@ class Grid:
             step = step * quantization.spacing(codes)
         if tabled:
             step = step * max(1, quantization.steps_in_all / _LONGEST_TABLE)
-        slack, outward = (steps and steps * float(step.max()) for steps in (quantization.slack, quantization.outward))
-        return Grid(step, low, high, slack, outward=outward)
+        slack, down, up = (steps and steps * float(step.max()) for steps in (quantization.slack, *quantization.outward))
+        return Grid(step, low, high, slack, outward=(down, up))
 
     @staticmethod
     def of_halves(value: Array) -> "Grid":
@@ -50,8 +50,8 @@ class Grid:
     def after(self, other: "Grid") -> "Grid":
         low, high = np.maximum(self.low, other.low), np.minimum(self.high, other.high)
         both = self.holds_infinity and other.holds_infinity
-        slack, outward = self.slack + other.slack, self.outward + other.outward
-        return Grid(np.maximum(self.step, other.step), low, high, slack, both, outward)
+        outward = self.outward[0] + other.outward[0], self.outward[1] + other.outward[1]
+        return Grid(np.maximum(self.step, other.step), low, high, self.slack + other.slack, both, outward)
 
     @cached_property
     def is_bounded(self) -> bool:
