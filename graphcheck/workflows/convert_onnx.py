@@ -22,6 +22,11 @@ from graphcheck.workflows.conversion import Conversion, Converted
 from graphcheck.workflows.convert_settings import LiteSettings
 from graphcheck.workflows.lite_quantizing import after
 
+_SATURATION = (
+    "on an x86 processor without VNNI, set ONNX Runtime's session option session.x64quantprecision to 1, "
+    "or its int8 products overflow"
+)
+
 
 def convert_to_onnx(
     model_path: files.PathLike,
@@ -62,7 +67,7 @@ def convert_to_onnx(
     result = compare(before, opened(data), chosen)
     if result.equivalent:
         files.write_file(out_path, data)
-    return replace(result, notes=(*made.notes, *result.notes))
+    return replace(result, notes=(*made.notes, *[_SATURATION] * settings.in_int8, *result.notes))
 
 
 def _has_loops(graph: Graph) -> bool:
