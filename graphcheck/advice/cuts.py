@@ -14,9 +14,9 @@ from graphcheck.verify.side import Side
 class Cut:
     """In AFTER it is a chain of conversions. Values enter at its start, and its readers see its end."""
 
-    def __init__(self, link: Link, after: Side, trace: Values, others: Container[str]) -> None:
-        """`trace` is any run of AFTER, and `others` has AFTER's tensors of all cuts."""
-        self.link, self.name, self._after = link, link.before, after
+    def __init__(self, link: Link, name: str, after: Side, trace: Values, others: Container[str]) -> None:
+        """`name` is its tensor in BEFORE, `trace` any run of AFTER, and `others` has AFTER's tensors of all cuts."""
+        self.link, self.name, self._after = link, name, after
         self.chain = [link.after]
         for tensor in after.conversions(link.after)[1:]:
             if tensor in others or not after.is_real(tensor, trace):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from graphcheck.advice.cuts import Cut
 from graphcheck.engines.facts import Role
@@ -40,7 +41,8 @@ class Network:
         usable = _distinct(sides, [link for link in links if _can_cross(sides, link, ours, theirs)])
         while True:
             others = {link.after for link in usable}
-            self.layers, wrong = self._cut_at([Cut(link, sides.after, theirs, others) for link in usable])
+            places = _places(sides, usable)
+            self.layers, wrong = self._cut_at([Cut(link, name, sides.after, theirs, others) for name, link in places])
             if not (wrong := wrong - set(sides.outputs)):
                 break
             usable = [link for link in usable if link not in wrong]
@@ -148,12 +150,27 @@ def _can_cross(sides: Sides, link: Link, ours: Values, theirs: Values) -> bool:
     return link.before in before.activations and laid_out == ours[link.before].shape
 
 
+def _places(sides: Sides, links: Sequence[Link]) -> list[tuple[str, Link]]:
+    """In BEFORE's order. An output is cut where it is made, since later layers read it there and not from its copy.
+
+    One that only repeats another output or an input is no cut.
+    """
+    before, places = sides.before, {link.before: link for link in links}
+    for link in (each for each in links if each in sides.outputs):
+        del places[link.before]
+        copies = before.copies(link.before)
+        if not any(name in before.inputs or places.get(name) in sides.outputs for name in copies):
+            *_, source = takewhile(lambda name: name not in places, copies)
+            places[source] = link
+    return [(name, places[name]) for name in before.activations if name in places]
+
+
 def _distinct(sides: Sides, links: Sequence[Link]) -> list[Link]:
-    """In BEFORE's order. Of matches with the same values of AFTER, an output's stays, or else the last."""
+    """In BEFORE's order. Of matches with the same values of AFTER, an input's and an output's stay, or else the last."""
 
     def preferred() -> Iterator[Link]:
-        yield from (link for link in links if link in sides.outputs)
         yield from (link for link in links if link.before in sides.before.inputs)
+        yield from (link for link in links if link in sides.outputs)
         yield from reversed(links)
 
     chosen: dict[str, Link] = {}

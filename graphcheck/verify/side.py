@@ -180,6 +180,13 @@ class Side:
             chain.append(made_by.inputs[0])
         return chain
 
+    def copies(self, tensor: str) -> list[str]:
+        """`tensor`, and each earlier tensor that it is a plain copy of, going back."""
+        chain = [tensor]
+        while (made_by := self.producers.get(chain[-1])) and Fact.COPIES in made_by.facts:
+            chain.append(made_by.inputs[made_by.outputs.index(chain[-1])])
+        return chain
+
     @cached_property
     def size_factors(self) -> set[str]:
         """The floats that only set a result's size, in each of their encodings. No rounding of them is noise."""

@@ -11,7 +11,7 @@ from graphcheck.engines.reference import Interpreter, Session
 from graphcheck.ir import Array, DType, Graph, Node
 from graphcheck.ir.cutting import with_interface_names
 from graphcheck.ir.names import NameSupply
-from graphcheck.passes.converter.int8_storage import choose_int8_storage
+from graphcheck.passes.converter.int8_storage import behind_identities, choose_int8_storage
 from graphcheck.passes.driver import Step
 from graphcheck.progress import Progress, quiet
 from graphcheck.workflows.lite_quantizing import Spans, after, on_integer_kernels, with_given_ranges
@@ -87,8 +87,9 @@ def _with_output_nodes(graph: Graph) -> Graph:
     """So that each output can be given as codes or as floats, whatever op makes it and whoever else reads it."""
     names = NameSupply(graph.nodes)
     ends = [
-        Node(names.fresh(f"{tensor.replace(':', '_')}/output"), "Identity", (tensor,), {"T": graph.dtype(tensor)})
+        Node(names.fresh(f"{tensor.replace(':', '_')}/output"), "Identity", (source,), {"T": graph.dtype(tensor)})
         for tensor in graph.outputs
+        for source in [behind_identities(graph, tensor)]
     ]
     # Without state, a control edge would only keep a float op running beside its integer one.
     graph = graph.with_nodes([*(node if graph.variables else node.but(controls=()) for node in graph), *ends])

@@ -8,8 +8,10 @@ import onnxruntime
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
+import graphcheck
 from graphcheck.cli import main
 from graphcheck.engines.graph_model import GraphModel
+from graphcheck.engines.runtime_calls import avoid_saturation
 from graphcheck.formats import graphdef
 from graphcheck.formats.tflite_reader import TfliteFile
 from graphcheck.ir import GraphBuilder
@@ -71,7 +73,9 @@ def operators(path):
 
 def decibels(graph, path, x):
     if path.suffix == ".onnx":
-        (found,) = onnxruntime.InferenceSession(path).run(None, {"x": x})
+        options = onnxruntime.SessionOptions()
+        avoid_saturation(options)
+        (found,) = onnxruntime.InferenceSession(path, options).run(None, {"x": x})
     else:
         found = Interpreter(str(path)).get_signature_runner()(x=x)["y"]
     (exact,) = run(graph, {"x": x})
@@ -94,7 +98,8 @@ def test_the_file_follows_tflites_int8_scheme(convert):
 
 @pytest.mark.parametrize("kept", [[], ["--keep-float=Relu"]])
 def test_onnx_runtime_fuses_the_qdq_form_into_integer_kernels_but_for_a_kept_layer(convert, tmp_path, kept):
-    out, _ = convert(separable(), IMAGES, "--int8", *kept, suffix="onnx")
+    out, said = convert(separable(), IMAGES, "--int8", *kept, suffix="onnx")
+    assert "session.x64quantprecision" in said
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
@@ -144,6 +149,37 @@ def test_a_budget_keeps_the_costly_layer_in_float(convert, suffix):
     out, said = convert(with_an_outlier(), ROWS, "--int8", "--min-snr-db", 28, suffix=suffix)
     assert "loud" in said
     assert decibels(with_an_outlier(), out, normal(256, 16, seed=1)) > 26
+
+
+def called(choose, gain=1.0):
+    """With its outputs behind one node, as a SavedModel has them."""
+    g = GraphBuilder()
+    x = g.input("x", (None, 16))
+    trunk = g.Relu(g.BiasAdd(g.MatMul(x, normal(16, 32) / 4), normal(32) / 4), name="trunk")
+    left = g.MatMul(trunk, normal(32, 8) / 5 * gain, name="left")
+    tensors = {"x": x, "left": left, "tanh": g.Tanh(left), "right": g.MatMul(trunk, normal(32, 4) / 5, name="right")}
+    call = g.IdentityN([tensors[name] for name in choose.split()], name="call")
+    return g.build(call, *(f"{call}:{port}" for port in range(1, len(choose.split()))))
+
+
+def test_several_int8_outputs_are_not_decoded_on_the_way(convert):
+    out, _ = convert(called("tanh right"), ROWS, "--int8-io")
+    assert {each.op for each in operators(out)} == {"FULLY_CONNECTED", "TANH"}
+
+
+@pytest.mark.parametrize("outputs", ["left tanh", "left left tanh", "tanh x"])
+def test_a_budget_leaves_layers_in_int8_where_an_output_is_read_again(convert, outputs):
+    out, said = convert(called(outputs), ROWS, "--int8", "--min-snr-db", 37)
+    assert "Keep in float" in said
+    assert "IdentityN" not in said
+    assert {each.results[0].type_name for each in operators(out) if each.op == "TANH"} == {"int8"}
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1.0, "equivalent"), (1.01, "different")])
+def test_a_float_tensor_may_be_rounded_for_only_one_of_its_readers(convert, gain, verdict):
+    out, _ = convert(called("tanh right"), ROWS, "--int8", "--keep-float=trunk,left")
+    before = GraphModel(called("tanh right", gain))
+    assert graphcheck.compare(before, out, data={"x": ROWS}).verdict == verdict
 
 
 def test_layers_can_be_kept_in_float_by_hand(convert):

@@ -82,9 +82,13 @@ def _layer_named(name: str, graph: Graph, computed: Sequence[str]) -> str:
     if tensor not in computed or not graph[tensor].inputs:
         hint = suggestion(tensor, computed) or "; `graphcheck advise` lists the layers' names"
         raise GraphcheckError(f"{graph.label} has no layer {name!r} to keep in float{hint}")
+    return graph[behind_identities(graph, tensor)].name
+
+
+def behind_identities(graph: Graph, tensor: str) -> str:
     while graph[tensor].op in ("Identity", "IdentityN"):
         tensor = graph[tensor].inputs[split_name(tensor)[1]]
-    return graph[tensor].name
+    return tensor
 
 
 def _only_floats_have_storage(graph: Graph, values: Mapping[str, Array]) -> Iterator[str]:

@@ -212,6 +212,11 @@ def _match_group(
             gap = gaps[row, own]
             gaps[(gaps[:, own] > gap / 1.5) & (gaps[:, own] < gap - ties[row]), own] = np.inf
             gaps[row, (gaps[row] > gap / 1.5) & (gaps[row] < gap - ties[row])] = np.inf
+    for (name, axes), column in columns.items():
+        # Noise can also favour the rounding that one reader gets over the tensor that the others read.
+        for source in (columns[each, axes] for each in theirs.side.conversions(name)[1:] if (each, axes) in columns):
+            gap = gaps[:, source]
+            gaps[(gaps[:, column] > gap / 1.5) & (gaps[:, column] < gap - ties), column] = np.inf
     closest_to_theirs = gaps.min(0)
     rows, taken = {}, set()
     for row, (tensor, _) in enumerate(our_keys):
@@ -226,7 +231,7 @@ def _match_group(
             rows[row] = namesake
     # What is left may be clipped or shifted, or be the very tensor that is wrong and known only by its name.
     for column, (name, axes) in enumerate(their_keys):
-        if not rows or name in taken:
+        if not (rows and taken.isdisjoint(theirs.side.conversions(name))):
             continue
         if name in theirs.limits:
             distances = {row: distance(np.clip(a[row], *theirs.limits[name]), b[column]) for row in rows}

@@ -16,8 +16,7 @@ from graphcheck.verify.side import Side
 def _mean_of(side: Side, operation: Operation) -> str | None:
     """The stored constant that a batch norm subtracts."""
     name = next((each for at, each in enumerate(operation.inputs) if operation.facts.ports.get(at) is Port.MEAN), None)
-    while name in side.producers and Fact.COPIES in side.producers[name].facts:
-        name = side.producers[name].inputs[0]
+    name = name and side.copies(name)[-1]
     return name if name in side.stored and Fact.TRAINS not in operation.facts else None
 
 
