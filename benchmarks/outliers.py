@@ -90,8 +90,8 @@ def run(model: onnx.ModelProto, inputs: Array, *, without: Sequence[str] = ()) -
     """With the optimizers of a default session, as users run it, less any that it is to do `without`."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    avoid_saturation(options)
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, disabled_optimizers=list(without))
+    avoid_saturation(options, content := model.SerializeToString())
+    session = onnxruntime.InferenceSession(content, options, disabled_optimizers=list(without))
     return np.asarray(session.run(None, {"x": inputs})[0])
 
 

@@ -166,7 +166,7 @@ def _places(sides: Sides, links: Sequence[Link]) -> list[tuple[str, Link]]:
 
 
 def _distinct(sides: Sides, links: Sequence[Link]) -> list[Link]:
-    """In BEFORE's order. Of matches with the same values of AFTER, an input's and an output's stay, or else the last."""
+    """In BEFORE's order. Of matches with the same values of AFTER, those of the ends stay, or else the last."""
 
     def preferred() -> Iterator[Link]:
         yield from (link for link in links if link.before in sides.before.inputs)

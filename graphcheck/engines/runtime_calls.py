@@ -41,7 +41,7 @@ def open_onnx(
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.inter_op.allow_spinning", "0")
     if level != "ORT_DISABLE_ALL":
-        avoid_saturation(options)
+        avoid_saturation(options, model)
     given = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, copied.values()))
     if given:
         options.add_external_initializers(list(copied), given)
@@ -55,10 +55,22 @@ def open_onnx(
     return session
 
 
-def avoid_saturation(options: Any) -> None:
+def avoid_saturation(options: Any, model: bytes) -> None:
     """In the integer products that its own fusions make. This also stops some fusions, so only where it is needed."""
-    if _products_saturate():
+    if _products_saturate() and not _multiplies_signed_codes(model):
         options.add_session_config_entry("session.x64quantprecision", "1")
+
+
+def _multiplies_signed_codes(model: bytes) -> bool:
+    """Those do not saturate, and have no kernel for the unsigned weights that the option would give them."""
+    from onnx import ModelProto, TensorProto
+
+    graph = ModelProto.FromString(model).graph
+    signed = {each.name for each in graph.initializer if each.data_type == TensorProto.INT8}
+    products = (
+        node for node in graph.node if node.op_type in ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger")
+    )
+    return any(signed.intersection(node.input[2:3]) for node in products)
 
 
 @cache

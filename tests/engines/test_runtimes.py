@@ -107,3 +107,14 @@ def test_a_fused_kernel_passes_only_if_it_computes_what_the_file_says(bias_scale
     assert is_right or bias_scale != 1e-4
     result = graphcheck.compare(model, model, runtime="onnxruntime")
     assert result.verdict == ("equivalent" if is_right else "different")
+
+
+@pytest.mark.parametrize(("step", "verdict"), [(0.01, "equivalent"), (0.011, "different")])
+def test_an_optimising_session_multiplies_signed_codes_on_any_processor(step, verdict):
+    def model(step):
+        codes = np.random.default_rng(0).integers(-127, 128, (32, 16), np.int8)
+        nodes = """a = QuantizeLinear(x, scale, zero)  b = QLinearMatMul(a, scale, zero, codes, step, zero, wide, zero)
+            y = DequantizeLinear(b, wide, zero)"""
+        return written("(float[4,32] x) => (float[4,16] y)", nodes, scale=0.04, step=step, wide=0.2, codes=codes)
+
+    assert graphcheck.compare(model(0.01), model(step), runtime="onnxruntime").verdict == verdict

@@ -282,7 +282,7 @@ def test_state_that_only_shows_after_some_calls_is_found(tmp_path):
             self.calls += 1
             return x.relu() * (2 if self.calls > 6 else 1)
 
-    assert "step 7" in graphcheck.compare(made(WarmsUp), exported(nn.ReLU(), tmp_path)).reason
+    assert "call 7" in graphcheck.compare(made(WarmsUp), exported(nn.ReLU(), tmp_path)).reason
 
 
 def test_a_forgotten_dropout_is_never_passed(tmp_path):

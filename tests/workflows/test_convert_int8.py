@@ -74,7 +74,7 @@ def operators(path):
 def decibels(graph, path, x):
     if path.suffix == ".onnx":
         options = onnxruntime.SessionOptions()
-        avoid_saturation(options)
+        avoid_saturation(options, path.read_bytes())
         (found,) = onnxruntime.InferenceSession(path, options).run(None, {"x": x})
     else:
         found = Interpreter(str(path)).get_signature_runner()(x=x)["y"]

@@ -101,7 +101,7 @@ def _saved(content: bytes, without: Collection[str], severity: int) -> bytes:
     options.intra_op_num_threads = 1
     options.log_severity_level = severity
     options.enable_cpu_mem_arena = False
-    avoid_saturation(options)
+    avoid_saturation(options, content)
     onnxruntime.InferenceSession(content, options, [CPU], disabled_optimizers=set(without), enable_fallback=False)
     try:
         return path.read_bytes()
