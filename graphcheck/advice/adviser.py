@@ -133,7 +133,7 @@ class Adviser:
             most = max(self._scores)
             miss = next(over_budget(self._scores[most], self._budget), "ONNX Runtime quantizes its float layers again")
             how = f"with {len(order[most].kept):,} of {_layers(total)} in float" if most else "as AFTER is"
-            return None, f"the budget cannot be met short of a float model: {how}, {miss}", []
+            return None, f"no list along the ranking meets the budget: {how}, {miss}", []
         notes = [] if is_first else ["a few layers less may do; the search stopped before it had tried them"]
         return chosen, f"keep {len(order[chosen].kept):,} of {_layers(total)} in float to meet the budget", notes
 

@@ -29,8 +29,7 @@ class Body:
 
     def unchanged(self) -> set[str]:
         """The entries that a turn only hands on, as loops do with their weights."""
-        copies = (each for each in self.operations if Fact.COPIES in each.facts)
-        copied = {made: read for each in copies for made, read in zip(each.outputs, each.inputs, strict=False)}
+        copied = {each.outputs[0]: each.inputs[0] for each in self.operations if Fact.COPIES in each.facts}
 
         def source(tensor: str) -> str:
             while tensor in copied:

@@ -40,7 +40,7 @@ def role_table(**ops: str) -> dict[str, Role]:
 
 class Fact(enum.Enum):
     COPIES = enum.auto()
-    """Each output is the input in its place, bit for bit."""
+    """Output 0 is input 0, bit for bit."""
     READS_STORE = enum.auto()
     """Gives the present value of the variable in input 0."""
     WRITES_STORE = enum.auto()
@@ -164,7 +164,7 @@ class Facts:
 
 
 _FLAGS = {
-    Fact.COPIES: "identity identityn",
+    Fact.COPIES: "identity",
     Fact.READS_STORE: "readvariableop readvariable",
     Fact.WRITES_STORE: "assignvariableop assignaddvariableop assignsubvariableop",
     Fact.READS_SHAPE: "shape shapen size rank zeroslike oneslike",

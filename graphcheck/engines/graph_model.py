@@ -98,9 +98,10 @@ class GraphModel(Model):
 
     def _of_units(self, units: Iterable[Node | Loop]) -> list[Operation]:
         return [
-            self._loop_operation(unit) if isinstance(unit, Loop) else self._operation(unit)
+            self._loop_operation(part) if isinstance(part, Loop) else self._operation(part)
             for unit in units
             if isinstance(unit, Loop) or unit.op != "Const"
+            for part in ([unit] if isinstance(unit, Loop) else _by_port(unit))
         ]
 
     def _operation(self, node: Node) -> Operation:
@@ -262,3 +263,11 @@ class GraphModel(Model):
     def size(self) -> tuple[int, int]:
         variables = sum(value.nbytes for value in self.graph.variables.values())
         return len(self.graph), graphdef.byte_size(self.graph) + variables
+
+
+def _by_port(node: Node) -> list[Node]:
+    """An IdentityN as one copy for each result, since none of them depends on the other operands."""
+    if node.op != "IdentityN":
+        return [node]
+    ports = zip(node.outputs, node.inputs, node["T"], strict=False)
+    return [node.but(name=name, op="Identity", inputs=(source,), attrs={"T": dtype}) for name, source, dtype in ports]

@@ -184,7 +184,7 @@ class Side:
         """`tensor`, and each earlier tensor that it is a plain copy of, going back."""
         chain = [tensor]
         while (made_by := self.producers.get(chain[-1])) and Fact.COPIES in made_by.facts:
-            chain.append(made_by.inputs[made_by.outputs.index(chain[-1])])
+            chain.append(made_by.inputs[0])
         return chain
 
     @cached_property

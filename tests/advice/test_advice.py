@@ -250,7 +250,7 @@ def test_the_list_is_ready_to_paste_and_in_every_report(tmp_path, capsys):
     [
         ("", 0, "the layers are ranked; give a budget"),
         ("--max-error 10", 0, "meets the budget as it is"),
-        ("--min-snr-db 90", 1, "cannot be met short of a float model: with 7 of 8 layers"),
+        ("--min-snr-db 90", 1, "no list along the ranking meets the budget: with 7 of 8 layers"),
         ("--min-cosine logits=0.98", 0, "keep 2 of 8 layers"),
         ("--min-top5 0.99 --max-bytes 1000", 1, "more than the budget of 1,000"),
         ("--max-bytes 1000", 2, "add one, such as --min-top1"),

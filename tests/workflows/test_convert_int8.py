@@ -15,6 +15,7 @@ from graphcheck.engines.runtime_calls import avoid_saturation
 from graphcheck.formats import graphdef
 from graphcheck.formats.tflite_reader import TfliteFile
 from graphcheck.ir import GraphBuilder
+from graphcheck.ir.cutting import prune
 from graphcheck.ir.graph import EntryPoint
 from graphcheck.verify.options import Options
 from graphcheck.workflows.convert_lite import LiteSettings, convert_to_tflite
@@ -158,13 +159,21 @@ def called(choose, gain=1.0):
     trunk = g.Relu(g.BiasAdd(g.MatMul(x, normal(16, 32) / 4), normal(32) / 4), name="trunk")
     left = g.MatMul(trunk, normal(32, 8) / 5 * gain, name="left")
     tensors = {"x": x, "left": left, "tanh": g.Tanh(left), "right": g.MatMul(trunk, normal(32, 4) / 5, name="right")}
-    call = g.IdentityN([tensors[name] for name in choose.split()], name="call")
-    return g.build(call, *(f"{call}:{port}" for port in range(1, len(choose.split()))))
+    tensors["softmax"] = g.Softmax(left)
+    call = g.IdentityN([g.Identity(tensors[name]) for name in choose.split()], name="call")
+    return prune(g.build(call, *(f"{call}:{port}" for port in range(1, len(choose.split())))), [call])
 
 
 def test_several_int8_outputs_are_not_decoded_on_the_way(convert):
     out, _ = convert(called("tanh right"), ROWS, "--int8-io")
     assert {each.op for each in operators(out)} == {"FULLY_CONNECTED", "TANH"}
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1.0, "equivalent"), (1.05, "different")])
+def test_an_int8_output_may_be_read_by_another(convert, gain, verdict):
+    out, _ = convert(called("left softmax"), ROWS, "--int8-io")
+    before = GraphModel(called("left softmax", gain))
+    assert graphcheck.compare(before, out, data={"x": ROWS}).verdict == verdict
 
 
 @pytest.mark.parametrize("outputs", ["left tanh", "left left tanh", "tanh x"])
