@@ -17,10 +17,9 @@ from graphcheck.engines.optimisers.tracing import intercepted, missed
 from graphcheck.errors import LimitError, UnsupportedError
 
 
-def model(body, constants="", x="float[1,1,2,2]", y="float[a,b,c,d]"):
-    text = (
-        f'<ir_version: 8, opset_import: ["": 17]> g ({x} x) => ({y} y) {f"<{constants}>" * bool(constants)} {{{body}}}'
-    )
+def model(body, constants="", x="float[1,1,2,2]", y="float[a,b,c,d]", opset=17):
+    header = f'<ir_version: 8, opset_import: ["": {opset}]>'
+    text = f"{header} g ({x} x) => ({y} y) {f'<{constants}>' * bool(constants)} {{{body}}}"
     return onnx.parser.parse_model(text).SerializeToString()
 
 
@@ -84,7 +83,7 @@ RULES = {
     "ConvAddFusion": model("a = Conv(x, w) y = Add(a, k)", WEIGHTS),
     "ConvMulFusion": model("a = Conv(x, w) y = Mul(a, k)", WEIGHTS),
     "ConvBNFusion": model("a = Conv(x, w) y = BatchNormalization(a, s, s, s, s)", WEIGHTS),
-    "NotWhereFusion": model("s = Sin(x) c = Less(x, s) n = Not(c) y = Where(n, x, s)"),
+    "NotWhereFusion": model("s = Sin(x) c = Less(x, s) n = Not(c) y = Where(n, x, s)", opset=13),
     "GemmTransposeFusion": model("a = Transpose<perm=[1,0]>(x) y = Gemm(a, x)", x="float[2,2]", y="float[2,2]"),
     "ReluQuantRewrite": model(
         "a = Relu(x) y = QuantizeLinear(a, s, z)", "float s = {1}, uint8 z = {0}", y="uint8[a,b,c,d]"
