@@ -1,8 +1,11 @@
 """Rounded weights are held against their source."""
 
 import numpy as np
+import onnx
 import pytest
 
+import graphcheck
+from benchmarks import outliers
 from tests.verify.nets import edited, normal, one_input, transformed
 from tests.verify.written import (
     ROWS,
@@ -101,3 +104,14 @@ def test_the_one_wrong_row_of_a_table_is_looked_up():
 def test_one_that_cannot_be_looked_up_is_not_passed():
     pair = table_with_a_wrong_row("at = Mul(ids, three)  y = Gather(table, at)")
     assert_inconclusive(judged(*pair), "row 1234 of 'table'")
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "equivalent"), (1.05, "different")])
+def test_weights_that_an_outlier_rounds_to_zero_are_matched_in_their_own_layout(tmp_path, gain, verdict):
+    before = outliers.classifier("conv", 12, 1, weights=[5], factor=300)
+    source, inputs = onnx.ModelProto.FromString(before.SerializeToString()), outliers.examples("conv", 64, 1)
+    (weights,) = (each for each in source.graph.initializer if each.name == "w5")
+    weights.raw_data = (onnx.numpy_helper.to_array(weights) * np.float32(gain)).tobytes()
+    onnx.save(source, tmp_path / "float.onnx")
+    after = outliers.quantized(tmp_path / "float.onnx", tmp_path / "int8.onnx", "dynamic", inputs)
+    assert graphcheck.compare(before, after, data={"x": inputs}, samples=2, search=0).verdict == verdict

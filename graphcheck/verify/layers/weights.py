@@ -300,10 +300,13 @@ def _as_stored(candidates: list[tuple[Link, Array]], rounded: _Rounded) -> Weigh
         # A mask is mostly zeros, and so is near many a small bias.
         if is_near and not (source.min() < -POLICY.mask < rounded.reals.min() - rounded.steps.max()):
             close.append((float(np.abs(errors).sum()), link, source))
-    if not close:
-        return None
-    _, link, source = min(close, key=lambda each: each[0])
-    return _beside(link, source, rounded.moved(partial(_laid_out, link=link, like=source)))
+    # Weights that an outlier has all but rounded to zero are near in many layouts, and only all of them tell which.
+    fits = (
+        _beside(link, source, rounded.moved(partial(_laid_out, link=link, like=source)))
+        for _, link, source in sorted(close, key=itemgetter(0))
+    )
+    best = next(fits, None)
+    return best if best is None or best.excess is None else next((e for e in fits if e.excess is None), best)
 
 
 def _beside(link: Link, source: Array, rounded: _Rounded) -> Weights:
