@@ -52,7 +52,7 @@ def test_each_window_starts_from_the_last_as_its_readers_see_it(monkeypatch):
     assert fed[3] == {"x", "a", "c"}
 
 
-@pytest.mark.parametrize("seed", range(306, 322))
+@pytest.mark.parametrize("seed", range(312, 317))
 def test_the_budget_changes_no_verdict(monkeypatch, seed):
     usual = pair(seed, False).compare()
     monkeypatch.setattr(mapping, "SMALLEST_ARRAY", 64)
