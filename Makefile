@@ -3,14 +3,17 @@ BIN := .venv/bin
 TF1 := .venv/tensorflow-1
 OLDEST := .venv/oldest
 
-.PHONY: demo test oldest oracle lint protos docs bench
+.PHONY: demo test slow oldest oracle lint protos docs bench
 
 demo: .venv/has-test
 	$(BIN)/pytest --graphcheck cases/demo/digits.pb
 
 # Each core has a process of its own, so a second thread in each would only wait.
 test: .venv/has-test
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto -m "not slow"
+
+slow: .venv/has-test
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto -m slow
 
 # The cases, and what leans most on other packages, on the oldest versions that pyproject.toml allows.
 OLDEST_TESTS ?= cases tests/engines tests/plugin tests/safety/test_after_that_does_not_run.py tests/test_round_trip.py

@@ -14,6 +14,8 @@ from graphcheck.workflows.case_files import read_case, write_case
 from graphcheck.workflows.cases import run_case
 from tests.data.models import WEIGHTS, classifier, onnx_model, rows
 
+pytestmark = pytest.mark.slow
+
 WIDTH = 2**14
 
 

@@ -8,6 +8,8 @@ from graphcheck import Verdict
 from tests.pairs.generator import pair
 from tests.pairs.properties import PROPERTIES, first_improvement
 
+pytestmark = pytest.mark.slow
+
 SOUND_SEEDS, FAULTY_SEEDS = range(0, 36, 2), range(1, 48, 2)
 PAIRS_FOR_A_PROPERTY = 2
 

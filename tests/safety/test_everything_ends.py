@@ -27,6 +27,8 @@ from tests.safety.test_bad_models import BAD
 from tests.small_models import write_models
 from tests.tflite_sketch import Sketch, table
 
+pytestmark = pytest.mark.slow
+
 PATIENCE = 120
 """Seconds after which a test that would hang fails instead."""
 LOWEST = np.iinfo(np.int32).min

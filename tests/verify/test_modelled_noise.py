@@ -28,6 +28,8 @@ from tests.verify.written import (
     written,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def accumulating(reads, mixing="b = Add(a, t)", step=16 / 127, inner=1 / 127):
     """Each turn doubles the state, so the input has an eighth of the range that the state is quantized to."""

@@ -16,6 +16,8 @@ from graphcheck.verify.noise.grids import Grid
 from tests.verify.nets import edited, mlp, normal, one_input, transformed
 from tests.verify.written import WEIGHTS, judged, rounded, stored, written
 
+pytestmark = pytest.mark.slow
+
 DIGITS = Path(__file__).parents[2] / "cases/demo/digits.pb"
 EIGHT_BITS = "fold_constants fold_old_batch_norms quantize_weights quantize_nodes"
 

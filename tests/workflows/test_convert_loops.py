@@ -20,6 +20,8 @@ from graphcheck.workflows.convert_lite import LiteSettings, convert_to_tflite
 from tests.loop_models import bidirectional, gru_step, lstm_step, stack
 from tests.passes.rewrites import feeds_for, run
 
+pytestmark = pytest.mark.slow
+
 FUSED = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 
 
