@@ -16,6 +16,8 @@ Shapes = Mapping[str, Shape]
 _MAX_INFERRED_NODES = 400_000
 _COST_OF_A_NODE = 20
 """Of inferring it, against looking it up."""
+_DEPTH_AXIS = {"Conv2D": -2, "Conv3D": -2, "lite.Conv": -1}
+"""Where a convolution's filters have the channels that they read."""
 
 
 class ShapeInference:
@@ -78,11 +80,11 @@ class ShapeInference:
             return self._base.get(node.name, Static()).size != 0
         if node.op in ("If", "StatelessIf") and inputs:
             return bool(inputs[0].shape) and self._base.get(node.inputs[0], Static()).shape is None
-        if len(inputs) != 2 or not inputs[0].shape or not inputs[1].shape:
+        if len(inputs) < 2 or not inputs[0].shape or not inputs[1].shape:
             return False
-        if has_trait(node.op, ELEMENTWISE):
+        if len(inputs) == 2 and has_trait(node.op, ELEMENTWISE):
             return self._meets_another_input(node) and not agree(inputs[0].shape, inputs[1].shape)
-        return node.op in ("Conv2D", "Conv3D") and self._becomes_grouped(node, inputs[0].shape, inputs[1].shape)
+        return node.op in _DEPTH_AXIS and self._becomes_grouped(node, inputs[0].shape, inputs[1].shape)
 
     def _meets_another_input(self, node: Node) -> bool:
         """Whether one operand is an input with no declared shape, and the other follows from other inputs."""
@@ -92,9 +94,9 @@ class ShapeInference:
         )
 
     def _becomes_grouped(self, node: Node, x: Dims, filters: Dims) -> bool:
-        axis = 1 if node["data_format"].startswith("NC") else -1
+        axis = 1 if node.op != "lite.Conv" and node["data_format"].startswith("NC") else -1
         known = self._base[node.inputs[0]].shape
-        return not (known and known[axis]) and x[axis] not in (None, filters[-2])
+        return not (known and known[axis]) and x[axis] not in (None, filters[_DEPTH_AXIS[node.op]])
 
     def reshaped_to(self, name: str) -> Shape:
         """The shape that the input is given at once, if any."""

@@ -81,6 +81,8 @@ class Options:
 
     fits: Mapping[str, "Pictures"] = field(default_factory=dict)
     """The values that met the batch norms of an earlier form of BEFORE, by input."""
+    likely_sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The sizes that an earlier form of BEFORE ran on. They are tried first, and other sizes stay free."""
     also_fed: Sequence[str] = ()
     also_fetched: Sequence[str] = ()
     """Besides the inputs and outputs that are found from the model."""

@@ -5,12 +5,12 @@ The checker is imported only if it is used, since that takes a tenth of an unver
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from functools import cached_property, lru_cache
+from typing import Any, TypeAlias
 
 from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.model import Model
-from graphcheck.errors import GraphcheckError, InvalidModelError
+from graphcheck.errors import GraphcheckError
 from graphcheck.fidelity import EDITING
 from graphcheck.ir import Array, Graph, canonical, execution_order
 from graphcheck.ir.names import renamed_tensor
@@ -27,9 +27,6 @@ from graphcheck.verify.result import Result, Verdict, basis
 from graphcheck.workflows.comparing import entry_for, failing, within_size
 from graphcheck.workflows.settings import Settings
 from graphcheck.workflows.shortfalls import with_shortfall, with_shortfalls_in_reason
-
-if TYPE_CHECKING:
-    from graphcheck.verify.samples.pictures import Pictures
 
 Transforms: TypeAlias = str | Pass | Invocation | Step | Iterable[str | Pass | Invocation | Step]
 
@@ -199,41 +196,37 @@ class Rewriting:
 
     def _verified(self, stage: Stage, applied: Applied, before: Model, after: Model) -> Entry:
         from graphcheck.steps import check_step
-        from graphcheck.workflows.running import main_feeds
 
         applied = replace(applied, fidelity=self.settings.fidelity or applied.fidelity)
-        checked = partial(
-            check_step,
+        result = check_step(
             applied,
-            before=before,
-            engine=self.settings.get("engine"),
+            stage.options if before is self.model else self._inherited(stage, is_lossy=applied.fidelity in LOSSY),
+            before,
+            self.settings.get("engine"),
             after=after,
             thrifty=self._thrifty,
             progress=lambda text, share=None: self.progress(f"{applied.name}: {text}", share),
         )
-        is_lossy = applied.fidelity in LOSSY and before is not self.model
-        try:
-            result = checked(replace(stage.options, fits=self._fits(stage)) if is_lossy else stage.options)
-        except InvalidModelError:
-            if before is self.model:
-                raise
-            # Earlier steps can remove the ops that free sizes were inferred from. The original still shows them.
-            feeds = main_feeds(self.model, self.start.options)[0]
-            shapes = {name: feeds[name].shape for name in stage.options.inputs if name in feeds}
-            result = checked(replace(stage.options, shapes=shapes))
         result = replace(result, notes=(*stage.notes, *result.notes))
         if applied.fidelity is EDITING and result.verdict is Verdict.DIFFERENT:
             result = replace(result, reason=f"{applied.name} is an edit, and changed the model: {result.reason}")
         return entry_for(applied.name, result, before, after, self.settings)
 
-    def _fits(self, stage: Stage) -> Mapping[str, "Pictures"]:
-        """Folding removes the batch norms that show which inputs the model was trained on."""
+    def _inherited(self, stage: Stage, *, is_lossy: bool) -> Options:
+        """Earlier steps can remove the ops that showed which sizes the model takes and what it was trained on."""
         from graphcheck.verify.interface.choosing import choose_interface
         from graphcheck.verify.interface.lifelike import fits_of
 
         first, now = self.start.options.inputs, stage.options.inputs
-        found = fits_of(self.model, choose_interface(self.model, self.start.options)) if len(first) == len(now) else {}
-        return {new: found[old] for old, new in zip(first, now, strict=False) if old in found}
+        if len(first) != len(now):
+            return stage.options
+        interface, names = choose_interface(self.model, self.start.options), dict(zip(first, now, strict=True))
+        fits = fits_of(self.model, interface) if is_lossy else {}
+        return replace(
+            stage.options,
+            likely_sizes={new: interface.specs[old].shape for old, new in names.items()},
+            fits={new: fits[old] for old, new in names.items() if old in fits},
+        )
 
     def run(self, name: str, steps: Sequence[Step], start: Stage) -> tuple[Entry, Graph]:
         """Stops at the first step that is not shown to be equivalent."""

@@ -40,28 +40,33 @@ def _window(sizes: Ints, attrs: dict[str, Any]) -> Window:
     return Window(sizes, attrs["strides"], attrs.get("dilations", (1, 1)), attrs["padding"])
 
 
-def _slid(x: Static, taps: Dims, attrs: dict[str, Any]) -> Dims:
-    """The batch, height and width of the result."""
+def _slid(x: Static, filters: Dims, attrs: dict[str, Any]) -> Dims:
+    """The shape of the result, for filters of [height, width, in, out]."""
     spread = {name: (1, *attrs.get(name, (1, 1)), 1) for name in ("strides", "dilations")}
-    return conv_shape(x, Static(shape=(*taps, None, None)), padding=attrs["padding"], **spread)[:3]
+    return conv_shape(x, Static(shape=filters), padding=attrs["padding"], **spread)
 
 
 def _conv_shape(x: Static, weights: Static, *bias: Static, **attrs: Any) -> Dims:
-    return (*_slid(x, NHWC.dims(weights)[1:3], attrs), NHWC.dims(weights)[0])
+    outputs, *others = NHWC.dims(weights)
+    return _slid(x, (*others, outputs), attrs)
 
 
 def _depthwise_shape(x: Static, weights: Static, *bias: Static, **attrs: Any) -> Dims:
-    return (*_slid(x, NHWC.dims(weights)[1:3], attrs), NHWC.dims(weights)[3])
+    _, height, width, outputs = NHWC.dims(weights)
+    return _slid(x, (height, width, 1, outputs), attrs)
 
 
 def _dense_shape(x: Static, weights: Static, *bias: Static) -> Dims:
     require(weights.rank == 2, "the weights must be a matrix")
     units, depth = weights.dims
-    return x.size // depth if x.size is not None and depth else None, units
+    if x.size is None or not depth:
+        return None, units
+    require(x.size % depth == 0, f"the input is no whole number of rows of {depth}")
+    return x.size // depth, units
 
 
 def _pool_shape(x: Static, **attrs: Any) -> Dims:
-    return (*_slid(x, attrs["ksize"], attrs), NHWC.dims(x)[3])
+    return _slid(x, (*attrs["ksize"], None, NHWC.dims(x)[3]), attrs)
 
 
 @op("lite.Conv", shape=_conv_shape)

@@ -171,7 +171,7 @@ class _Request:
 
 
 def _request(model: Model, options: Options) -> _Request:
-    tables = options.shapes, options.ranges, options.dims
+    tables = options.shapes, options.ranges, options.dims, options.likely_sizes
     stated = [[(name, tuple(value)) for name, value in each.items()] for each in tables]
     ends = options.inputs, options.outputs, options.also_fed, options.also_fetched
     key = tuple(map(tuple, (*ends, *stated, [options.data])))
@@ -215,7 +215,7 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
             return False
         return any(returned[out].size > math.prod(sizes[name]) for name, out in caches.items() if out in returned)
 
-    sizes = (first := search(shapes | of_data)).main(reads_cache if caches else None)
+    sizes = (first := search(shapes | of_data)).main(request.options.likely_sizes, reads_cache if caches else None)
     symbols = Symbols(model, shapes, request.options.dims, first.symbols.sums)
     for name, domain in arguments.choices(feeds(sizes), lambda name: specs[name].domain).items() if arguments else ():
         specs[name] = replace(specs[name], domain=domain)

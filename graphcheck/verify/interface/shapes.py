@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import chain, islice
 
 from graphcheck.engines.model import Model
+from graphcheck.engines.naming import agree
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
 from graphcheck.ir import Dims, Shape, shape_text
 from graphcheck.verify.interface.sizes import Shapes, Sizes, Slot, Symbols
@@ -55,12 +56,15 @@ class ShapeSearch:
             pass  # No other shape would help, and the real run will say so.
         return True
 
-    def main(self, reads_cache: Callable[[Sizes], bool] | None = None) -> Sizes:
-        """For a model with a cache of free length, `reads_cache` says whether it runs and gives back a longer one."""
+    def main(self, likely: Shapes, reads_cache: Callable[[Sizes], bool] | None) -> Sizes:
+        """`likely` is tried first.
+
+        For a model with a cache of free length, `reads_cache` says whether it runs and gives back a longer one.
+        """
         if not self._open(self._declared):
             return _filled(self._declared, {})
         # No size mends a conflict that is there while all of them are open.
-        attempts = self._attempts() if self._allows(self._declared) else ()
+        attempts = self._attempts(likely) if self._allows(self._declared) else ()
         allowed = (each for each in attempts if self._allows(each[0]))
         for sizes, symbols in islice(allowed, _MAX_TRIALS):
             if self._works(sizes):
@@ -94,13 +98,15 @@ class ShapeSearch:
     def _batch_of_one(self) -> Sizes:
         return self.symbols.tied(_filled(self._declared, dict.fromkeys(_slots(self._declared), 1)))
 
-    def _attempts(self) -> Iterator[tuple[Sizes, Symbols]]:
+    def _attempts(self, likely: Shapes) -> Iterator[tuple[Sizes, Symbols]]:
         """Distinct sizes, each with the relations that they were made by."""
         own, seen = self.symbols, set[frozenset[object]]()
         guesses = (sizes for shapes in self._ranked() for sizes in self._guesses(shapes))
-        for number, guess in enumerate(guesses):
+        is_declared = all(name in likely and agree(shape, likely[name]) for name, shape in self._declared.items())
+        first = [_filled({name: likely[name] for name in self._declared}, {})] if is_declared else []
+        for number, guess in enumerate(chain(first, guesses)):
             # Also as they are, since some files give one name to sizes that differ.
-            tried = chain([(own.tied(guess), own), (guess, own)], () if number else self._related(guess))
+            tried = chain([(own.tied(guess), own), (guess, own)], () if number > len(first) else self._related(guess))
             for sizes, symbols in tried:
                 if (key := frozenset(sizes.items())) not in seen and symbols.allow(sizes):
                     seen.add(key)
