@@ -14,6 +14,7 @@ from graphcheck.cli.arguments import Parser
 from graphcheck.errors import GraphcheckError
 from graphcheck.report.plain import printable
 from graphcheck.report.stale import remove_reports, values_of
+from graphcheck.report.terminal import drop_output
 
 _COMMANDS = ("compare", "diff", "advise", "transform", "convert", "run", "summarize", "passes", "fuzz")
 _UNUSABLE = 2
@@ -74,8 +75,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError:
         message = "out of memory; try smaller shapes or fewer samples"
     except BrokenPipeError:
-        # Python flushes again as it exits, and would complain again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        drop_output()
         return _UNUSABLE
     except Exception as error:
         if os.environ.get("GRAPHCHECK_TRACEBACK"):

@@ -50,6 +50,7 @@ def fuzz(arguments: argparse.Namespace) -> int:
     timeout = read_value(number(float, 0.001), arguments.timeout, "--timeout")
     from graphcheck.fuzz.tools import Command
     from graphcheck.passes.registry import PASSES
+    from graphcheck.report.terminal import show
     from graphcheck.workflows.fuzzing import ORDERS, fuzz_rewrite, is_tool, load_rewrite
 
     if arguments.command is not None:
@@ -60,11 +61,11 @@ def fuzz(arguments: argparse.Namespace) -> int:
     for rewrite in rewrites:
         own = {"keep_going": is_tool(rewrite), "isolate": arguments.command is None, "timeout": timeout}
         report = fuzz_rewrite(rewrite, arguments.like, save=arguments.save, **own, **options)
-        print(report, flush=True)
+        show(str(report))
         campaigns.append(report.campaign)
         gc.collect(0)  # The examples are in cycles, and are quickest to free while they are in the cache.
     failed, count = sum(not each.passed for each in campaigns), sum(each.examples for each in campaigns)
     rate = count / max(sum(each.seconds for each in campaigns), 1e-3)
     speed = "" if arguments.command else f" ({rate:.0f} a second)"
-    print(f"\n{failed} of {len(campaigns)} failed, on {counted(count, 'graph')}{speed} from seed {options['seed']}")
+    show(f"\n{failed} of {len(campaigns)} failed, on {counted(count, 'graph')}{speed} from seed {options['seed']}")
     return int(failed > 0)

@@ -1,5 +1,6 @@
 """Writing to a terminal, or to the log that stands in for one."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,10 +12,18 @@ _BAR_WIDTH = 20
 _STYLES = {"EQUIVALENT": "bold green", "ADVISED": "bold green", "DIFFERENT": "bold red", "INCONCLUSIVE": "bold yellow"}
 
 
+def drop_output() -> None:
+    """Once the reader has gone, as `head` does. Python flushes as it exits, and would complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def show(text: str) -> None:
-    """Print a report, with its verdict in colour on a terminal."""
+    """Print a report, with its verdict in colour on a terminal. The verdict holds even if nobody reads it."""
     if not sys.stdout.isatty():
-        print(text)
+        try:
+            print(text, flush=True)
+        except BrokenPipeError:
+            drop_output()
         return
     from rich.console import Console
     from rich.text import Text

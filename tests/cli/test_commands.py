@@ -1,4 +1,6 @@
 import json
+import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -219,3 +221,16 @@ def test_names_cannot_act_on_the_terminal_or_the_file_system(command, tmp_path, 
     assert "\x1b" not in done.out
     assert r"\x1b[2J'[red]\nname" in done.out
     assert set(tmp_path.parent.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [("compare model.pb model.pb", 0), ("compare model.pb wrong.pb", 1), ("fuzz fold_constants --examples 2", 0)],
+)
+def test_the_status_is_the_verdict_even_if_the_reader_has_gone(command, monkeypatch, line, status):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w", encoding="utf-8") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        done = command(line)
+    assert (done.status, done.err) == (status, "")
