@@ -65,12 +65,12 @@ def _multiplies_signed_codes(model: bytes) -> bool:
     """Those do not saturate, and have no kernel for the unsigned weights that the option would give them."""
     from onnx import ModelProto, TensorProto
 
+    ops = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger")
+    if not any(op.encode() in model for op in ops):
+        return False  # Which saves a copy of the weights.
     graph = ModelProto.FromString(model).graph
     signed = {each.name for each in graph.initializer if each.data_type == TensorProto.INT8}
-    products = (
-        node for node in graph.node if node.op_type in ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger")
-    )
-    return any(signed.intersection(node.input[2:3]) for node in products)
+    return any(signed.intersection(node.input[2:3]) for node in graph.node if node.op_type in ops)
 
 
 @cache

@@ -64,6 +64,8 @@ class Policy:
 
     near: float = 0.6
     """Tensors are taken for the same if they are closer than this share of their spread. Unrelated ones are at 1.4."""
+    clearly_nearer: float = 1.5
+    """By this factor, a tensor has to be nearer than a namesake, or than what it was rounded from, to be preferred."""
     drifted: float = 0.3
     """Where matches are this far apart, later tensors may be too far to be recognised. In ResNet-50 with one scale for
     each tensor, a first round finds 27 of 127."""

@@ -173,17 +173,17 @@ class Side:
 
     def conversions(self, tensor: str) -> list[str]:
         """`tensor`, and each earlier encoding of the same values, going back."""
-        chain = [tensor]
-        while (made_by := self.producers.get(chain[-1])) and made_by.role is Role.CONVERT:
-            if made_by.outputs[0] != chain[-1] or not made_by.inputs:
-                break
-            chain.append(made_by.inputs[0])
-        return chain
+        return self._back_from(tensor, lambda each: each.role is Role.CONVERT)
 
     def copies(self, tensor: str) -> list[str]:
         """`tensor`, and each earlier tensor that it is a plain copy of, going back."""
+        return self._back_from(tensor, lambda each: Fact.COPIES in each.facts)
+
+    def _back_from(self, tensor: str, hands_on: Callable[[Operation], bool]) -> list[str]:
         chain = [tensor]
-        while (made_by := self.producers.get(chain[-1])) and Fact.COPIES in made_by.facts:
+        while (made_by := self.producers.get(chain[-1])) and hands_on(made_by):
+            if made_by.outputs[0] != chain[-1] or not made_by.inputs:
+                break
             chain.append(made_by.inputs[0])
         return chain
 

@@ -71,4 +71,5 @@ def test_what_only_leads_to_a_forced_tensor_is_not_run(monkeypatch):
     np.testing.assert_array_equal(model.run({"x": FIRST}, ["y"], forced={"hidden": SECOND})["y"], -SECOND)
     assert not products
     own = model.run({"x": FIRST}, ["y", "hidden"], forced={"hidden": SECOND})["hidden"]
-    np.testing.assert_allclose(own, FIRST @ FIRST, atol=1e-5)
+    unforced = GraphModel(model.graph).run({"x": FIRST}, ["hidden"])["hidden"]
+    np.testing.assert_array_equal(own, unforced)

@@ -194,6 +194,10 @@ def _places(side: Side, numbers: dict[object, int]) -> tuple[dict[str, int], Cou
     return found, counts
 
 
+def _slightly_below(gaps: Array, favoured: Array, ties: Array) -> Array:
+    return (gaps > favoured / POLICY.clearly_nearer) & (gaps < favoured - ties)
+
+
 def _match_group(
     ours: _Sketches, our_keys: list[tuple[str, Axes]], theirs: _Sketches, their_keys: list[tuple[str, Axes]]
 ) -> Iterator[tuple[Link, float]]:
@@ -210,13 +214,12 @@ def _match_group(
         # Noise can bring a tensor slightly closer to its namesake's operand than to its namesake, as with a small tanh.
         if (own := columns.get((theirs.side.model.find(tensor) or tensor, None))) is not None:
             gap = gaps[row, own]
-            gaps[(gaps[:, own] > gap / 1.5) & (gaps[:, own] < gap - ties[row]), own] = np.inf
-            gaps[row, (gaps[row] > gap / 1.5) & (gaps[row] < gap - ties[row])] = np.inf
+            gaps[_slightly_below(gaps[:, own], gap, ties[row]), own] = np.inf
+            gaps[row, _slightly_below(gaps[row], gap, ties[row])] = np.inf
     for (name, axes), column in columns.items():
         # Noise can also favour the rounding that one reader gets over the tensor that the others read.
         for source in (columns[each, axes] for each in theirs.side.conversions(name)[1:] if (each, axes) in columns):
-            gap = gaps[:, source]
-            gaps[(gaps[:, column] > gap / 1.5) & (gaps[:, column] < gap - ties), column] = np.inf
+            gaps[_slightly_below(gaps[:, column], gaps[:, source], ties), column] = np.inf
     closest_to_theirs = gaps.min(0)
     rows, taken = {}, set()
     for row, (tensor, _) in enumerate(our_keys):

@@ -241,7 +241,8 @@ def _arrangements(shape: tuple[int, ...], wanted: tuple[int, ...]) -> tuple[Axes
 
     orders = permutations(range(len(shape))) if len(shape) <= 5 else ()
     distinct = {tuple(axis for axis in axes if shape[axis] != 1): axes for axes in orders}
-    return None, *(axes for axes in distinct.values() if long(shape[axis] for axis in axes) == long(wanted))
+    moving = (axes for order, axes in distinct.items() if list(order) != sorted(order))
+    return None, *(axes for axes in moving if long(shape[axis] for axis in axes) == long(wanted))
 
 
 def _laid_out(values: Array, link: Link, like: Array) -> Array:
