@@ -52,6 +52,7 @@ def test_each_window_starts_from_the_last_as_its_readers_see_it(monkeypatch):
     assert fed[3] == {"x", "a", "c"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(312, 317))
 def test_the_budget_changes_no_verdict(monkeypatch, seed):
     usual = pair(seed, False).compare()
@@ -61,6 +62,7 @@ def test_the_budget_changes_no_verdict(monkeypatch, seed):
     assert (tight.verdict, tight.reason) == (usual.verdict, usual.reason)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["graphdef", "onnx", "tflite"])
 def test_a_deep_model_is_checked_in_a_fraction_of_what_its_tensors_take(monkeypatch, format):
     def deep(layer):
