@@ -228,3 +228,18 @@ def test_rows_of_padding_hide_no_wrong_bias_behind_fixed_codes(seed):
     data["x"][:, 1:] = 0
     assert_equivalent(judged(before, after(0), data=data, samples=16, seed=seed))
     assert_different(judged(before, after(0.06), data=data, samples=16, seed=seed), "offsets")
+
+
+def test_a_runtime_may_flush_subnormal_numbers_to_zero():
+    def probabilities(weights, flushed_below, **constants):
+        nodes = f"""{weights}  h = MatMul(x, w)  logits = Add(h, bias)  p = Exp(logits)
+            is_tiny = Less(p, least)  y = Where(is_tiny, nothing, p)"""
+        bias = np.float32([0] * 8 + [-60] * 4 + [-95] * 4)
+        return written(ROWS, nodes, bias=bias, least=flushed_below, nothing=0.0, **constants)
+
+    def flushing(limit):
+        after = probabilities("w = DequantizeLinear(codes, scale)", limit, **stored(WEIGHTS))
+        return judged(probabilities("", 0.0, w=WEIGHTS), after, ranges={"x": (-1, 1)})
+
+    assert_equivalent(flushing(float(np.finfo(np.float32).smallest_normal)))
+    assert_different(flushing(1e-20))

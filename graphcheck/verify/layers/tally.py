@@ -17,6 +17,8 @@ from graphcheck.verify.policy import POLICY
 
 _ROWS_SAMPLED = 64
 _STEPS_IN_A_SIZE = 32
+_LEAST_SIZE = float(np.finfo(np.float32).smallest_normal) / POLICY.offset_noise
+"""A runtime may flush a subnormal number to zero. Beside this size, that is float32's own noise."""
 _FACTORS = 2 ** np.arange(-20, 0, 0.5)
 
 
@@ -48,7 +50,7 @@ def _local_sizes(signal: Array, grid: Grid | None) -> Array | None:
     if max(top / 4, typical.max(), floor.max()) < POLICY.uneven * max(typical.min(), floor.min()):
         return None
     sizes = np.maximum(np.maximum(np.abs(signal) / 4, typical), floor)
-    return np.asarray(sizes) if 0 < POLICY.uneven * float(sizes.min()) < float(sizes.max()) else None
+    return np.maximum(sizes, _LEAST_SIZE) if 0 < POLICY.uneven * float(sizes.min()) < float(sizes.max()) else None
 
 
 class Tally:
