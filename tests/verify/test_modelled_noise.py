@@ -243,3 +243,19 @@ def test_a_runtime_may_flush_subnormal_numbers_to_zero():
 
     assert_equivalent(flushing(float(np.finfo(np.float32).smallest_normal)))
     assert_different(flushing(1e-20))
+
+
+@pytest.mark.parametrize("move", ["Transpose <perm = [0, 3, 1, 2]> (x)", "Reshape(x, sizes)"])
+def test_a_range_behind_a_move_takes_the_blame_for_what_it_cuts_off(move):
+    def model(reading, gain=1.0):
+        nodes = f"moved = {move}  {reading}  h = MatMul(read, w)  y = Tanh(h)"
+        ends = "(float[2,4,16,3] x) => (float[2,3,4,16] y)"
+        return written(ends, nodes, w=WEIGHTS * np.float32(gain), step=1 / 127, sizes=np.int64([2, 3, 4, 16]))
+
+    def verdict(limit, gain=1.0):
+        after = model(rounded("moved", "read"), gain)
+        return judged(model("read = Identity(moved)"), after, ranges={"x": (-limit, limit)})
+
+    assert_equivalent(verdict(1.04))
+    assert_different(verdict(1.04, gain=1.05))
+    assert_different(verdict(4), "cuts off")

@@ -124,12 +124,35 @@ def match_activations(
         theirs.add(their_values)
         del our_values, their_values  # Or two traces of each model would be held at once.
     links = {link.before: (link, 0.0) for link in _twins(ours, theirs)} if coarse else {}
-    their_groups = theirs.by_size({link.after for link, _ in links.values()})
+    their_groups = theirs.by_size(
+        {link.after for link, _ in links.values()} | set(_only_moved(theirs) if coarse else ())
+    )
     for sizes, keys in ours.by_size(links).items():
         if sizes in their_groups:
             links |= {match[0].before: match for match in _match_group(ours, keys, theirs, their_groups[sizes])}
     ordered = dict(links[tensor] for tensor in before.activations if tensor in links)
     return _uncrossed(ordered, before, theirs) if coarse else ordered
+
+
+def _only_moved(theirs: _Sketches) -> Iterator[str]:
+    """The tensors that are moved and then quantized. Their codes stand for them, as they would without the move.
+
+    Or else the range would lie inside the next layer, and what it cuts off would be blamed on that.
+    """
+    side = theirs.side
+    for name, limits in theirs.limits.items():
+        tensor = side.conversions(name)[-1]
+        while (
+            (move := side.producers.get(tensor)) and move.role is Role.MOVE and len(side.readers.get(tensor, ())) == 1
+        ):
+            tensor = move.inputs[0]
+            is_private = len(side.readers[tensor]) == 1 and tensor not in side.outputs
+            if not is_private or tensor in theirs.limits or theirs.sizes.get(tensor) != theirs.sizes[name]:
+                break
+            (held,) = np.clip(theirs.matrix([(tensor, None)]), *limits)
+            layouts = theirs.matrix(key for key in theirs.rows if key[0] == name)
+            if any(distance(held, each) <= POLICY.near / 3 for each in layouts):
+                yield tensor
 
 
 def _uncrossed(links: dict[Link, float], before: Side, theirs: _Sketches) -> dict[Link, float]:
