@@ -23,8 +23,13 @@ def builtins(model):
     return [operator.op for operator in model.file.operators]
 
 
+def run_steps(model, steps, fetches):
+    run = model.running()
+    return [run(feeds, fetches) for feeds in steps]
+
+
 def assert_agree_over_steps(ours, theirs, steps, tolerance=2e-5):
-    runs = (model.run_steps(steps, ours.outputs) for model in (ours, theirs))
+    runs = (run_steps(model, steps, ours.outputs) for model in (ours, theirs))
     for expected, got in zip(*runs, strict=True):
         for name in ours.outputs:
             np.testing.assert_allclose(got[name], expected[name], rtol=tolerance, atol=tolerance, strict=True)

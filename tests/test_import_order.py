@@ -1,6 +1,7 @@
 """Imports run one way, down the table in docs/architecture.md."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -14,8 +15,15 @@ def documented_rows():
     return [re.findall(r"\w+", cell) for cell in re.findall(r"^\| (`.*?) \|", layout, re.MULTILINE)]
 
 
-def imported_names(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def executed(node):
+    """All below it, but what only a type checker reads."""
+    for child in ast.iter_child_nodes(node):
+        if not (isinstance(child, ast.If) and ast.unparse(child.test) == "TYPE_CHECKING"):
+            yield from (child, *executed(child))
+
+
+def imported_names(path, walk=ast.walk):
+    for node in walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -36,6 +44,15 @@ def test_each_package_imports_only_from_those_below_it():
         ours = (name for name in imported_names(path) if name.startswith("graphcheck."))
         upward += [f"{path.relative_to(ROOT)} imports {name}" for name in ours if name.split(".")[1] not in allowed]
     assert upward == []
+
+
+def test_no_modules_import_each_other_even_inside_functions():
+    paths = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+    needs = {
+        module: {each for name in imported_names(path, executed) for each in (name, name.rpartition(".")[0])}
+        for module, path in paths.items()
+    }
+    assert paths.keys() <= set(graphlib.TopologicalSorter(needs).static_order())
 
 
 def test_the_package_never_imports_tensorflow():

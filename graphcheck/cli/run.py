@@ -27,10 +27,10 @@ def run(arguments: argparse.Namespace) -> int:
     Without --data it runs on a generated input. Several samples give outputs with one more leading axis.
     """
     settings = settings_from(arguments, arguments.out)
-    from graphcheck.workflows.running import one_by_one, run_model, save_arrays
+    from graphcheck.workflows.running import one_by_one, open_to_run, run_model, save_arrays
 
     with settings.time_limit():
-        model = settings.open_to_run(arguments.model)
+        model = open_to_run(arguments.model, settings)
         results, notes = run_model(model, settings.options)
     outputs = dict(one_by_one(results))
     if arguments.out:

@@ -44,6 +44,7 @@ class Fact(enum.Enum):
     READS_STORE = enum.auto()
     """Gives the present value of the variable in input 0."""
     WRITES_STORE = enum.auto()
+    """Changes the variable in input 0."""
     READS_SHAPE = enum.auto()
     """Its result does not depend on the values of its operands."""
     DECODES = enum.auto()
@@ -166,7 +167,6 @@ class Facts:
 _FLAGS = {
     Fact.COPIES: "identity",
     Fact.READS_STORE: "readvariableop readvariable",
-    Fact.WRITES_STORE: "assignvariableop assignaddvariableop assignsubvariableop",
     Fact.READS_SHAPE: "shape shapen size rank zeroslike oneslike",
     Fact.DECODES: "dequantize dequantizelinear",
     Fact.ADDS: "add addv2 biasadd",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from graphcheck import files
 from graphcheck.engines.bodies import Body, Part, called, while_loop
-from graphcheck.engines.facts import Role, facts_of
+from graphcheck.engines.facts import Fact, Role, facts_of
 from graphcheck.engines.graph_ends import GraphDiscovery
 from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Runner, Values
 from graphcheck.engines.preflight import nodes_that_run
@@ -70,7 +70,7 @@ class GraphModel(Model):
     def shape_inference(self, shapes: Mapping[str, Shape], outputs: Sequence[str]) -> "ShapeInference":
         from graphcheck.engines.graph_shapes import ShapeInference
 
-        return ShapeInference(self, shapes, outputs)
+        return ShapeInference(self.graph, {name: self.static(name).dtype for name in shapes}, shapes, outputs)
 
     def in_turn(self, entered: Mapping[str, Model]) -> Model:
         from graphcheck.ir.turns import in_turn
@@ -111,6 +111,7 @@ class GraphModel(Model):
             attrs["axis"] = 0 if axis is None else int(axis.item())
         facts = facts_of(node.op, role, attrs, len(node.inputs))
         facts = replace(facts, hands_on=(1,)) if node.op == "Split" else facts
+        facts = replace(facts, flags=facts.flags | {Fact.WRITES_STORE}) if writes_variable(node) else facts
         rounds = any("quant" in inner.op.lower() for inner in self._with_callees(node))
         return Operation(node.name, node.op, node.inputs, tuple(node.outputs), attrs, role, facts, node.origin, rounds)
 

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from graphcheck.engines.graph_model import GraphModel
 from graphcheck.engines.naming import agree
-from graphcheck.ir import FLOATS, INTEGERS, Dims, Node, Shape, execution_order, tensor_name
+from graphcheck.ir import FLOATS, INTEGERS, Dims, DType, Graph, Node, Shape, execution_order, tensor_name
 from graphcheck.ir.traversal import CONTROL_FLOW
 from graphcheck.ops.inference import ShapeConflict, infer, infer_node
 from graphcheck.ops.registry import ELEMENTWISE, has_trait
@@ -23,15 +22,16 @@ _DEPTH_AXIS = {"Conv2D": -2, "Conv3D": -2, "lite.Conv": -1}
 class ShapeInference:
     """Static inference of the nodes that follow from the inputs, over and over with other shapes."""
 
-    def __init__(self, model: GraphModel, shapes: Shapes, outputs: Sequence[str]) -> None:
-        self._graph = model.graph
-        self._dtypes = {name: model.static(name).dtype for name in shapes}
-        self._base = infer(model.graph, self._given(shapes), wanted=outputs)
+    def __init__(
+        self, graph: Graph, dtypes: Mapping[str, DType | None], shapes: Shapes, outputs: Sequence[str]
+    ) -> None:
+        self._graph, self._dtypes = graph, dtypes
+        self._base = infer(graph, self._given(shapes), wanted=outputs)
         self._unranked = {name for name, shape in shapes.items() if shape is None}
         self._sources = {name: frozenset([name]) for name in shapes}
         """For each tensor that follows from inputs, which they are."""
         self._nodes = []
-        for node in execution_order(model.graph, outputs, shapes):
+        for node in execution_order(graph, outputs, shapes):
             if sources := frozenset().union(*(self._sources.get(tensor, ()) for tensor in node.inputs)):
                 self._sources |= dict.fromkeys(node.outputs, sources)
                 self._nodes.append((node, sources))

@@ -65,7 +65,8 @@ def _read(source: object, signature: str | None) -> Graph | Model:
     if isinstance(source, Message) and source.DESCRIPTOR.name == "ModelProto":
         return _onnx(source.SerializeToString())
     raise GraphcheckError(
-        f"a {type(source).__name__} is not a model; give a path, a Graph, a GraphDef, an ONNX ModelProto or bytes"
+        f"an object of the type {type(source).__name__} is not a model; "
+        "give a path, a Graph, a GraphDef, an ONNX ModelProto or bytes"
     )
 
 

@@ -131,11 +131,9 @@ class Model(ABC):
         """For what is worked out about this model, and should last no longer than it does."""
         return {}
 
-    @cached_property
-    def discovery(self) -> "Discovery":
-        from graphcheck.engines.ends import Discovery
-
-        return Discovery(self)
+    @property
+    @abstractmethod
+    def discovery(self) -> "Discovery": ...
 
     @property
     def is_code(self) -> bool:
@@ -230,10 +228,6 @@ class Model(ABC):
     def running(self, seed: int = 0) -> Runner:
         """Like `run`, but each call starts from the state that the one before left, if both name the same tensors."""
         return partial(self.run, seed=seed)
-
-    def run_steps(self, steps: Sequence[Values], fetches: Sequence[str]) -> list[dict[str, Array]]:
-        run = self.running()
-        return [run(feeds, fetches) for feeds in steps]
 
     @property
     def runs_in_windows(self) -> bool:

@@ -11,11 +11,10 @@ from graphcheck.formats.assets import Assets
 from graphcheck.ir import Array, DType, Graph, Literal, Node, execution_order, split_name, tensor_name
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.traversal import TABLE_INITIALIZERS
-from graphcheck.ir.variables import VARIABLES, shared_key
+from graphcheck.ir.variables import ASSIGNS, VARIABLES, shared_key
 from graphcheck.records import record
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-_ASSIGNS = ("Assign", "AssignVariableOp")
 _TEXT_FILE_INITIALIZERS = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
 
 
@@ -95,14 +94,14 @@ class Restorer:
 
     def _apply(self, step: _Source) -> None:
         op = step.node.op
-        if op not in (*_ASSIGNS, *TABLE_INITIALIZERS, *_TEXT_FILE_INITIALIZERS):
+        if op not in (*ASSIGNS, *TABLE_INITIALIZERS, *_TEXT_FILE_INITIALIZERS):
             return
         target = step.operand(0)
         values = [self._value(step.operand(index)) for index in range(1, len(step.node.inputs))]
         known = [value for value in values if value is not None]
         if target.scope.depth or len(known) < len(values):
             self._initializers.append(step.scope.caller or step.node.name)
-        elif op not in _ASSIGNS:
+        elif op not in ASSIGNS:
             contents = self._assets.vocabulary(known[0], step.node, target.node) if len(known) == 1 else known
             self._fill_table(step, target, *contents)
         elif target.node.op in VARIABLES:

@@ -5,6 +5,8 @@ import re
 from graphcheck.ir.graph import Node
 
 VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp"})
+ASSIGNS = ("Assign", "AssignVariableOp")
+"""The writers that replace the whole value."""
 
 _WRITERS = re.compile(r"(Resource)?(Assign|(Sparse)?Apply|CountUpTo|StridedSliceAssign|Scatter(?!Nd$|NdNonAliasing))")
 

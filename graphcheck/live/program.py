@@ -6,20 +6,18 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from graphcheck import deadline
+from graphcheck.engines.ends import Discovery
 from graphcheck.engines.model import SAME_NAMES, Encoding, Model, Names, Operation, Values
 from graphcheck.errors import GraphcheckError, InvalidModelError, LimitError
 from graphcheck.ir import Array, DType, Shape
 from graphcheck.live import structures
 from graphcheck.ops.static import Static
 from graphcheck.records import record
-
-if TYPE_CHECKING:
-    from graphcheck.live.model import LiveModel
 
 
 @record
@@ -64,7 +62,7 @@ Caller = Callable[[Calling, Values], object]
 
 
 class Program(Model):
-    """It has no inputs or outputs until it is `bound`, and only stands where a `Model` is handed on."""
+    """It has no inputs or outputs until it is bound, as a `LiveModel`, and only stands where a `Model` is handed on."""
 
     format, is_provable = "python", False
     inputs = outputs = ()
@@ -82,11 +80,6 @@ class Program(Model):
     def limits_of_sizes(self) -> dict[str, tuple[int, int]]:
         """Those that it declares, by their names."""
         return {}
-
-    def bound(self, calling: Calling) -> "LiveModel":
-        from graphcheck.live.model import LiveModel
-
-        return LiveModel(self, calling)
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
@@ -110,6 +103,10 @@ class Program(Model):
 
     def _refuse(self) -> NoReturn:
         raise GraphcheckError(f"{self.label} is Python code, which can only be run, or compared with another model")
+
+    @property
+    def discovery(self) -> Discovery:
+        return Discovery(self)
 
     def find(self, name: str) -> str | None:
         self._refuse()

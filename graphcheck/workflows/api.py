@@ -27,11 +27,11 @@ from graphcheck.report.entries import Entry
 from graphcheck.report.text import describe
 from graphcheck.verify.result import Result
 from graphcheck.workflows.against import compare_against, diff_against
-from graphcheck.workflows.keys import KEYS, OF_STRUCTURE
+from graphcheck.workflows.keys import KEYS, OF_STRUCTURE, spelling_note
 from graphcheck.workflows.opening import as_program
 from graphcheck.workflows.reproducers import with_reproducer
 from graphcheck.workflows.rewriting import Transforms, check_pipeline, steps_of
-from graphcheck.workflows.running import run_model
+from graphcheck.workflows.running import open_to_run, run_model
 from graphcheck.workflows.settings import Settings
 from graphcheck.workflows.shortfalls import warnings_for
 from graphcheck.workflows.transforming import save_for_tensorflow, transform_model
@@ -68,7 +68,7 @@ def run(
     """Run a model on `data`, or with none on a generated input, and return its outputs by name."""
     settings = Settings.of(data=data, outputs=outputs, **options)
     with settings.time_limit():
-        return run_model(settings.open_to_run(model), settings.options)[0]
+        return run_model(open_to_run(model, settings), settings.options)[0]
 
 
 def transform(model: object, transforms: Transforms, *, verify: bool = True, **options: Any) -> Graph:
@@ -183,7 +183,9 @@ def _result_of(entry: Entry) -> Result:
 def _require_equivalent(entry: Entry) -> None:
     __tracebackhide__ = True
     if entry.status.failed:
-        raise NotEquivalent(describe(entry), _result_of(entry))
+        raise NotEquivalent(
+            describe(entry) + spelling_note(entry.reason, lambda key: f"{key.name}="), _result_of(entry)
+        )
 
 
 def equivalent_result(entry: Entry) -> Result:

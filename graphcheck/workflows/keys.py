@@ -6,6 +6,8 @@ The plugin reads it at start-up, so it imports nothing heavy.
 import math
 import numbers
 import os
+import re
+import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -218,14 +220,29 @@ def read_value(read: Reader, value: Any, what: str) -> Any:
         return read(value)
     except ValueError as wanted:
         shown = value[0] if isinstance(value, list) and len(value) == 1 else value
-        raise GraphcheckError(f"{what} must be {wanted}, not {shown!r}") from None
+        raise GraphcheckError(f"{what} must be {wanted}, not {textwrap.shorten(repr(shown), 200)}") from None
+
+
+def tolerance_hint(name: str, prefix: str = "") -> str:
+    """For an option that other tools have."""
+    hint = f"; the tolerance is derived from the models, unless you state one with {prefix}rtol and {prefix}atol"
+    return hint * name.lower().removeprefix(prefix).startswith(("tol", "eps", "thresh"))
+
+
+def spelling_note(message: str, spell: Callable[[Key], str]) -> str:
+    """A last line for a report, since messages name options as the command does."""
+    named = re.findall(r"(?<![\w-])--([\w-]+)", message)
+    spellings = [f"--{key.flag} is {spell(key)}" for key in KEYS.values() if key.flag in named]
+    return f"\nNote: here, {' and '.join(spellings)}" if spellings else ""
 
 
 def read_values(values: Mapping[str, Any], spell: Callable[[Key], str] = lambda key: key.name) -> dict[str, Any]:
     """The values that are set, checked. `spell` gives a key as the user wrote it."""
+    if isinstance(values.get("inputs"), Mapping):
+        raise GraphcheckError("inputs must be a list of names; give their values as data")
     for name in values:
         if name not in KEYS:
-            raise GraphcheckError(f"there is no option {name!r}{suggestion(name, KEYS)}")
+            raise GraphcheckError(f"there is no option {name!r}{tolerance_hint(name) or suggestion(name, KEYS)}")
     return {
         name: read_value(KEYS[name].read, value, spell(KEYS[name]))
         for name, value in values.items()

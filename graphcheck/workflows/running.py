@@ -19,6 +19,17 @@ from graphcheck.verify.interface.supplied import Supplied
 from graphcheck.verify.options import Options
 from graphcheck.verify.outputs.given import Expected
 from graphcheck.verify.samples.plan import samples
+from graphcheck.workflows.settings import Settings
+
+
+def open_to_run(source: object, settings: Settings) -> Model:
+    """By itself, on the runtime that was asked for."""
+    model = settings.open(source)
+    if model.is_code:
+        from graphcheck.workflows.binding import bound_alone
+
+        model = bound_alone(model, settings)
+    return settings.deployed(model)
 
 
 def require_valid(model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:

@@ -78,15 +78,6 @@ class Settings:
     def open(self, source: object) -> Model:
         return open_source(source, engine=self.get("engine"), signature=self.get("signature"))
 
-    def open_to_run(self, source: object) -> Model:
-        """By itself, on the runtime that was asked for."""
-        model = self.open(source)
-        if model.is_code:
-            from graphcheck.workflows.binding import bound_alone
-
-            model = bound_alone(model, self)
-        return self.deployed(model)
-
     def deployed(self, model: Model) -> Model:
         if not (runtime := self.get("runtime")):
             return model

@@ -5,6 +5,7 @@ from graphcheck.engines.loading import open_model
 from graphcheck.engines.model import Held, Role
 from graphcheck.errors import GraphcheckError, InvalidModelError, UnsupportedError
 from tests.pairs.form import Program, apply, recall, traced
+from tests.recurrent_models import run_steps
 from tests.tflite_sketch import Sketch, table
 from tests.verify import bodies
 
@@ -87,7 +88,7 @@ def test_state_lasts_through_steps_but_not_from_run_to_run():
     operands = [x, s.constant("w", EYE), s.constant("r", EYE), s.constant("b", 0 * EYE[0]), state]
     model = open_model(s.content([x], [s.op("RNN", operands, s.tensor("y", [2, 4]), table("RNNOptions"))]))
     assert model.is_stateful(["x"], ["y"])
-    assert [each["y"][0, 0] for each in model.run_steps([{"x": X}] * 3, ["y"])] == [1, 2, 3]
+    assert [each["y"][0, 0] for each in run_steps(model, [{"x": X}] * 3, ["y"])] == [1, 2, 3]
     assert model.run({"x": X}, ["y"])["y"][0, 0] == 1
 
 
@@ -152,5 +153,5 @@ def test_a_branch_that_writes_a_variable_runs_even_if_its_result_is_not_fetched(
     arms = {"body": traced(lambda x: apply("remember", x + 1), x), "otherwise": traced(lambda x: x * 0.5, x)}
     outputs = {"y": recall(x) + x, "unread": apply("branch", bodies.mean_above(0), x, **arms, kind="then_branch")}
     model = bodies.program_as_model("tflite", Program({"x": x}, outputs))
-    calls = model.run_steps([{"x": np.ones((8, 16), np.float32)}] * 2, ["y"])
+    calls = run_steps(model, [{"x": np.ones((8, 16), np.float32)}] * 2, ["y"])
     assert [each["y"][0, 0] for each in calls] == [1, 3]

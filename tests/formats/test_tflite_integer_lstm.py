@@ -8,7 +8,7 @@ from graphcheck.fuzz.patterns.recurrent import cell, recurrent_op
 from graphcheck.ir import DType, Range
 from graphcheck.ops.lite.quantized_sequences import INTEGER_LSTM
 from tests.passes.rewrites import transformed
-from tests.recurrent_models import exported, sketch, steps_of
+from tests.recurrent_models import exported, run_steps, sketch, steps_of
 
 
 def integer_lstm(seed, steps, gain=1.0, bias=0.0):
@@ -38,7 +38,7 @@ def test_the_kernel_is_within_a_step_of_litert_in_every_call(arguments):
         graph = integer_lstm(seed, **arguments)
         ours, (y,), step = GraphModel(graph), graph.outputs, the_op(graph)["scales"][-2]
         calls = steps_of(ours, 3)
-        for expected, got in zip(*(each.run_steps(calls, [y]) for each in (ours, exported(graph))), strict=True):
+        for expected, got in zip(*(run_steps(each, calls, [y]) for each in (ours, exported(graph))), strict=True):
             apart = np.rint(np.abs(got[y] - expected[y]) / step)
             assert apart.max() <= 1
             assert apart.mean() < 0.1

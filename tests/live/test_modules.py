@@ -191,11 +191,12 @@ def test_awkward_code_is_still_checked_layer_by_layer(by_numpy, tmp_path):
 
 
 def test_the_float64_run_is_that_of_a_copy_in_float64():
+    from graphcheck.workflows.running import open_to_run
     from graphcheck.workflows.settings import Settings
 
     module = made(networks.Cnn)
     image = np.random.default_rng(0).normal(size=(2, 3, 8, 8)).astype(np.float32)
-    model = Settings.of(example=image).open_to_run(module)
+    model = open_to_run(module, Settings.of(example=image))
     [wide], [plain] = (model.run({"image": image}, model.outputs, precise=each).values() for each in (True, False))
     expected = copy.deepcopy(module).double()(torch.from_numpy(image).double()).detach().numpy()
     assert np.abs(wide - expected).max() < 1e-13 < np.abs(plain - expected).max()

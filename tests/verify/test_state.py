@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from graphcheck import GraphBuilder
 from tests.pairs.faults import Fault
 from tests.pairs.form import Program, apply, recall
 from tests.pairs.generator import Family
@@ -78,3 +79,22 @@ def test_a_rounded_factor_on_what_is_stored_counts_in_the_next_call(fade, verdic
 
     rounded = apply("stored", codes=np.full((1, 1), fade, np.float16), scale=None, bits=16)
     assert judged(fading(0.9), fading(rounded)).verdict == verdict
+
+
+@pytest.mark.parametrize("write", ["AssignVariableOp", "ResourceScatterUpdate", "Assign"])
+def test_a_fault_in_the_state_is_blamed_alike_whichever_op_writes_it(write):
+    def fading(share):
+        g, zeros = GraphBuilder(), np.zeros((2, 4), np.float32)
+        x = g.input("x", zeros.shape)
+        if write == "Assign":
+            past = g.Identity(held := g.VariableV2(dtype="float32", shape=zeros.shape, name="held"))
+        else:
+            past = g.ReadVariableOp(
+                held := g.VarHandleOp(dtype="float32", shape=zeros.shape, name="held"), dtype="float32"
+            )
+        total = g.AddV2(g.Mul(past, share, name="faded"), x)
+        stored = g.op(write, held, *[np.int32([0, 1])] * ("Scatter" in write), total)
+        return g.build(y=g.Identity(total, controls=[stored])).but(variables={"held": zeros})
+
+    assert_equivalent(judged(fading(0.8), fading(np.nextafter(np.float32(0.8), np.float32(1)))))
+    assert_different(judged(fading(0.8), fading(0.79)), "consecutive calls", at="faded")

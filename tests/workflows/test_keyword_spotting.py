@@ -13,7 +13,7 @@ from graphcheck.verify.comparison import compare_models
 from graphcheck.verify.options import Options
 from graphcheck.workflows.lite_quantizing import quantized
 from tests.passes.rewrites import transformed
-from tests.recurrent_models import assert_agree_over_steps, builtins, exported, sketch, steps_of
+from tests.recurrent_models import assert_agree_over_steps, builtins, exported, run_steps, sketch, steps_of
 
 LAYERS = (Layer("svdf1", 13, 12, 1, 5, parts=12), Layer("svdf10", 12, 6, 2, 8, parts=11))
 STEPS = 20
@@ -107,5 +107,5 @@ def test_tensorflows_own_model_converts_and_agrees_with_tensorflow(tf, resources
         expected = [session.run(scores, {frame: each}) for each in frames]
     after = converted(capsys, tmp_path / "kws", tmp_path / "kws.tflite")
     assert builtins(after) == ["SVDF", "SVDF", "SOFTMAX"]
-    got = after.run_steps([{"frame": each} for each in frames], ["scores"])
+    got = run_steps(after, [{"frame": each} for each in frames], ["scores"])
     np.testing.assert_allclose([step["scores"] for step in got], expected, atol=1e-5)

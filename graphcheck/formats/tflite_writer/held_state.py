@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from graphcheck.ir import Graph, Node, ShapeAttr, execution_order, split_name
 from graphcheck.ir.names import NameSupply
-from graphcheck.ir.variables import VARIABLES, shared_key
+from graphcheck.ir.variables import ASSIGNS, VARIABLES, shared_key
 from graphcheck.ops.inference import infer
 from graphcheck.ops.layouts import LAYOUT_OPS, comes_out_as, numbered
 from graphcheck.ops.lite.recurrent import StatePorts, state_ports
@@ -47,7 +47,7 @@ def _own_variable(node: Node, ports: StatePorts, graph: Graph, statics: Mapping[
     if name not in graph.variables or graph.variables[name].any() or name in graph.outputs:
         return None
     variable, route = graph[name], [*reading, node]
-    writes = [each for each in graph.readers[name] if each.op in ("Assign", "AssignVariableOp")]
+    writes = [each for each in graph.readers[name] if each.op in ASSIGNS]
     sharing = [each for each in graph if each.op in VARIABLES and shared_key(each) == shared_key(variable)]
     if len(writes) != 1 or len(sharing) != 1 or len(graph.readers[name]) != 2 or writes[0].inputs[0] != name:
         return None

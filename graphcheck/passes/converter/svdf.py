@@ -9,6 +9,7 @@ import numpy as np
 
 from graphcheck.fidelity import ROUNDING
 from graphcheck.ir import Array, Node
+from graphcheck.ir.variables import ASSIGNS
 from graphcheck.ops.layouts import LAYOUT_OPS, comes_out_as, numbered, sent_through
 from graphcheck.passes.clusters import Cluster
 from graphcheck.passes.converter.lite_forms import ADDS, require_float32
@@ -19,7 +20,6 @@ from graphcheck.records import record
 _FEATURE, _TIME, _BIAS = "SVDF_weights_feature", "SVDF_weights_time", "SVDF_bias"
 _PART = re.compile(r"/part_(\d+)", re.IGNORECASE)
 _BATCH_MATMULS = ("BatchMatMul", "BatchMatMulV2")
-_WRITES = ("Assign", "AssignVariableOp")
 
 
 @record
@@ -137,7 +137,7 @@ def _memory(projection: Node, filters: int, cluster: Cluster, rw: Rewriter) -> _
     rw.require(comes_out_as(held[..., 1:], held, [shift], rw.find_constant), "the memory does not move by one step")
     made = frame if projection.op == "MatMul" else frame[:, None, None]
     rw.require(comes_out_as(frame.T[..., None], made, chain, rw.find_constant), "the new frame is not one per filter")
-    writes = (each for each in rw.readers(concat.name) if each.op in _WRITES and each.inputs[1] == concat.name)
+    writes = (each for each in rw.readers(concat.name) if each.op in ASSIGNS and each.inputs[1] == concat.name)
     return _Memory(
         old, concat.name, next((each for each in writes if _is_awaited(each, rw)), None), batch, dims[2] or 0
     )

@@ -6,14 +6,13 @@ from graphcheck.fidelity import EXACT
 from graphcheck.ir import DType, Graph, Node, Origin
 from graphcheck.ir.names import NameSupply
 from graphcheck.ir.traversal import CONTROL_FLOW
+from graphcheck.ir.variables import VARIABLES, writes_variable
 from graphcheck.passes.job import Job
 from graphcheck.passes.registry import graph_pass
 
 PRINT_SUFFIX = "__print__"
 _UNPRINTABLE = (None, DType.resource, DType.variant)
-_REFERENCES = frozenset(
-    {"Variable", "VariableV2", "TemporaryVariable", "RefIdentity", "Assign", "AssignAdd", "AssignSub"}
-)
+_REFERENCES = VARIABLES | {"TemporaryVariable", "RefIdentity"}
 
 
 def _reason_not_to_log(node: Node, tensors: Sequence[str], graph: Graph) -> str:
@@ -22,9 +21,8 @@ def _reason_not_to_log(node: Node, tensors: Sequence[str], graph: Graph) -> str:
     if any(graph.dtype(tensor) in _UNPRINTABLE for tensor in tensors):
         return "its result is not of a type that can be printed"
     is_handle = node.stateful and graph.dtype(node.name) is DType.string
-    return (
-        "its readers may need a reference, which Print does not pass on" if is_handle or node.op in _REFERENCES else ""
-    )
+    is_reference = is_handle or node.op in _REFERENCES or writes_variable(node)
+    return "its readers may need a reference, which Print does not pass on" if is_reference else ""
 
 
 @graph_pass(fidelity=EXACT, once=True)
