@@ -1,13 +1,14 @@
 """What the subcommands share: their parser, the flags of a check, and the way in which a check ends."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from graphcheck import files
 from graphcheck.errors import GraphcheckError, suggestion
-from graphcheck.workflows.keys import KEYS, read_values
+from graphcheck.workflows.keys import KEYS, read_values, tolerance_hint
 
 if TYPE_CHECKING:
     from graphcheck.report.entries import Entry
@@ -21,7 +22,6 @@ _GROUPS = {
     "check": "the check",
     "budget": "budgets (a miss makes the verdict different; OUTPUT=X limits one output)",
 }
-_TOLERANCE = "; the tolerance is derived from the models, unless you state one with --rtol and --atol"
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
@@ -39,9 +39,17 @@ class Parser(argparse.ArgumentParser):
     def refuse(self, unknown: Sequence[str]) -> None:
         for word in unknown:
             flag = word.partition("=")[0]
-            known = self._option_string_actions
-            is_tolerance = flag.lower().startswith(("--tol", "--eps", "--thresh")) and "--rtol" in known
-            self.error(f"unexpected argument {flag!r}{_TOLERANCE if is_tolerance else suggestion(flag, known)}")
+            self.error(f"unexpected argument {flag!r}{self._what_was_meant(flag)}")
+
+    def _what_was_meant(self, word: str) -> str:
+        known = self._option_string_actions
+        if "--rtol" in known and (hint := tolerance_hint(word, "--")):
+            return hint
+        if word.startswith("-"):
+            return suggestion(word, known)
+        if "--data" in known and word.lower().endswith((".npz", ".npy")):
+            return "; put --data before it"
+        return "; if it is one of several names, join them with commas" * (not os.path.exists(word))
 
 
 def add_command(

@@ -1,6 +1,8 @@
 import argparse
+import os
 
 from graphcheck.cli.arguments import Commands, add_command, add_report, add_settings, conclude, settings_from
+from graphcheck.errors import GraphcheckError
 
 _EXAMPLES = """\
 graphcheck compare model.pb optimized.pb
@@ -41,6 +43,7 @@ def compare(arguments: argparse.Namespace) -> int:
         if arguments.after is not None:
             from graphcheck.workflows.against import compare_against
 
+            _refuse_a_pipeline(arguments.after)
             entry = compare_against(before, arguments.after, settings, tell)
             command = settings.command("compare", arguments.before, arguments.after)
         else:
@@ -49,3 +52,8 @@ def compare(arguments: argparse.Namespace) -> int:
             entry = check_pipeline(before, arguments.transforms, settings, tell)
             command = settings.pipeline_command(arguments.before, arguments.transforms)
     return conclude(replace(entry, command=command), arguments)
+
+
+def _refuse_a_pipeline(after: str) -> None:
+    if after.isidentifier() and not os.path.exists(after):
+        raise GraphcheckError(f"{after}: there is no such file; for a pass or a pipeline, give --transforms {after}")

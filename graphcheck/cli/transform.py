@@ -38,7 +38,7 @@ def transform(arguments: argparse.Namespace) -> int:
     Exit status: 0 written, 1 a step changed the model, 2 unusable input, 3 a step could not be shown to hold.
     """
     if not arguments.transforms.strip():
-        arguments.parser.error("--transforms needs at least one transform")
+        arguments.parser.error("--transforms needs at least one pass")
     settings = settings_from(arguments, arguments.out_graph, in_place=arguments.in_graph)
     from graphcheck.report.terminal import progress
     from graphcheck.workflows.transforming import save_for_tensorflow, transform_model
@@ -52,4 +52,6 @@ def transform(arguments: argparse.Namespace) -> int:
         way_through = " If this is what you meant, add --no-verify." * arguments.verify
         return conclude(entry, arguments, f"{arguments.out_graph} was not written.{way_through}")
     save_for_tensorflow(graph, arguments.out_graph, text=arguments.output_as_text)
-    return conclude(entry, arguments, f"Wrote {arguments.out_graph}")
+    is_misnamed = arguments.out_graph.lower().endswith((".onnx", ".tflite"))
+    warning = ", which is a GraphDef despite its name; `graphcheck convert` writes that format" * is_misnamed
+    return conclude(entry, arguments, f"Wrote {arguments.out_graph}{warning}")

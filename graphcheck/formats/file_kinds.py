@@ -18,6 +18,7 @@ SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _HEAD_BYTES, _LONGEST_COMMENT = 4096, 2**18
 _META_GRAPH_FIELDS = (b"meta_info_def", b"graph_def")
 _VARINT, _SIZED = 0, 2
+_MOST_LISTED = 8
 _KERAS = "which holds no graph; load it in Keras, call model.export(FOLDER) and give that folder"
 _PICKLE = (
     "whose loading would run a pickle; load it in a function of your own and give FILE.py:FUNCTION, "
@@ -30,7 +31,7 @@ _NOT_MODELS = {
     rb"PK\x03\x04.{26}(metadata|config)\.json": f"a .keras archive, {_KERAS}",
     rb"PK\x03\x04.{26}[^\0]*(data\.pkl|/data/|/archive_format)|\x80\x02\x8a\x0a": f"a PyTorch file, {_PICKLE}",
     rb"\x80[\x02\x03][c}\]]|\x80[\x04\x05]\x95": f"a Python object, {_PICKLE}",
-    rb"PK\x03\x04.{26}[^\0]*\.npy|\x93NUMPY": "NumPy arrays, not a model; give data with the data option",
+    rb"PK\x03\x04.{26}[^\0]*\.npy|\x93NUMPY": "NumPy arrays, not a model; give data with --data",
     rb"PK\x03\x04": "a zip archive; unpack it and give the model inside",
     rb"\x1f\x8b": "compressed with gzip; unpack it and give the model inside",
     rb"\xfd7zXZ|BZh[1-9]1AY|\x28\xb5\x2f\xfd|.{257}ustar[\0 ]": "an archive; unpack it and give the model inside",
@@ -117,7 +118,9 @@ def saved_model_file(folder: Path, label: str) -> Path:
             return folder / name
     inner = [file.parent for name in SAVED_MODEL_FILES for file in sorted(folder.glob(f"*/{name}"))]
     inner += [file for suffix in (".pb", ".pbtxt", ".meta", *_FORMATS_BY_SUFFIX) for file in folder.glob(f"*{suffix}")]
-    if inner:
+    if len(inner) > 1:
+        hint = f"name one of the models in it: {', '.join(sorted(each.name for each in inner)[:_MOST_LISTED])}"
+    elif inner:
         hint = f"did you mean {str(Path(label, inner[0].name))!r}?"
     elif any(folder.glob("*.index")):
         hint = f"it holds {_CHECKPOINT}"

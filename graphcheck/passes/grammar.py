@@ -28,7 +28,7 @@ def parse(text: str) -> list[Call]:
     while at < end:
         head = _NAME.match(text, at)
         if not head:
-            raise _error(text, at, "the name of a transform (they are separated by spaces)")
+            raise _error(text, at, "the name of a pass (they are separated by spaces)")
         call, at = Call(head[1], {}), head.end()
         if head[2]:
             while parameter := _PARAMETER.match(text, at):

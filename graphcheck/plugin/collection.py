@@ -17,7 +17,7 @@ from graphcheck.report.plain import printable, shell_command
 from graphcheck.report.text import describe
 from graphcheck.workflows.case_files import nearby, read_case
 from graphcheck.workflows.cases import run_case
-from graphcheck.workflows.keys import CASE_SUFFIX, as_flags
+from graphcheck.workflows.keys import CASE_SUFFIX, Key, as_flags, spelling_note
 from graphcheck.workflows.reproducers import clear_reproducers, with_reproducer
 from graphcheck.workflows.settings import Settings
 from graphcheck.workflows.sources import Sources
@@ -41,6 +41,9 @@ class CheckItem(pytest.Item):
     def check(self) -> Entry:
         raise NotImplementedError
 
+    def spell(self, key: Key) -> str:
+        raise NotImplementedError
+
     def runtest(self) -> None:
         folder, sources = self.recorder.failure_folder, Sources()
         # An earlier test may have left the working directory somewhere else.
@@ -62,11 +65,13 @@ class CheckItem(pytest.Item):
         if entry.status is Status.KNOWN:
             pytest.xfail(reason)
         if not entry.gating:
-            pytest.skip(f"inconclusive: {reason}")
+            pytest.skip(f"inconclusive: {printable(self.name)}: {reason}")
         if entry.status.failed:
-            pytest.fail(describe(entry), pytrace=False)
+            pytest.fail(describe(entry) + spelling_note(entry.reason, self.spell), pytrace=False)
         if entry.status is not Status.EQUIVALENT:
-            pytest.skip(reason)
+            # pytest lists equal reasons once. Only -rs gets a line for each pass that had nothing to do.
+            is_folded = entry.status is Status.UNCHANGED and "s" not in self.config.option.reportchars
+            pytest.skip(reason if is_folded else f"{printable(self.name)}: {reason}")
 
     def reportinfo(self) -> tuple[Path, None, str]:
         return self.path, None, printable(f"{self.path.name}: {self.name}")
@@ -138,6 +143,9 @@ class ModelItem(CheckItem):
     def sources(self) -> Sources:
         return self.recorder.named_sources
 
+    def spell(self, key: Key) -> str:
+        return f"--graphcheck-{key.flag}"
+
     def check(self) -> Entry:
         model, sweep = self.parent, self.parent.sweep()
         if sweep.obstacle:
@@ -166,6 +174,9 @@ class CaseItem(CheckItem):
 
     def sources(self) -> Sources:
         return read_case(self.path).sources
+
+    def spell(self, key: Key) -> str:
+        return f"the key `{key.name}`"
 
     def check(self) -> Entry:
         request = self.recorder.request

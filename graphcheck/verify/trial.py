@@ -199,7 +199,7 @@ class Sides:
         if not (coded or halved or DType.of(ours.dtype) is DType.of(theirs.dtype)):
             return f"{link.before!r} is {ours.dtype} before and {theirs.dtype} after"
         unseen = np.array_equal(expected[link], got[link])
-        return f"{link.before!r} differs" if unseen and not self.agree_exactly(trial, link) else ""
+        return f"{link.before!r} differs in its last digits" if unseen and not self.agree_exactly(trial, link) else ""
 
     def resizing(self, trial: Trial, link: Link) -> str:
         if trial.expected[link].shape == trial.got[link].shape:

@@ -86,6 +86,10 @@ def read_case(path: Path) -> Case:
     except (ValueError, RecursionError) as error:
         raise GraphcheckError(f"{label}: not valid TOML: {error}") from None
     values = _checked(document, label)
+    for written in (values[key] for key in _paths_in(values) if key != "reproducer"):
+        if files.expand(written).exists() and not (path.parent / files.expand(written)).exists():
+            meant = Path(os.path.relpath(written, path.parent)).as_posix()
+            raise GraphcheckError(f"{label}: paths are relative to the case file, so for {written!r} write {meant!r}")
     values |= {key: nearby(path.parent / files.expand(values[key])) for key in _paths_in(values)}
     known = values.get("known_difference")
     return Case(

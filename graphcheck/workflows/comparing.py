@@ -1,13 +1,13 @@
 """Comparing two models, and turning a result into an entry of a report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from graphcheck.engines.model import Model, Place
 from graphcheck.errors import GraphcheckError
-from graphcheck.fidelity import EXACT, ROUNDING
+from graphcheck.fidelity import EXACT, ROUNDING, Fidelity
 from graphcheck.progress import Progress, quiet
 from graphcheck.report.entries import Entry, Size, Status
 from graphcheck.verify.diagnose.views import is_located
@@ -64,8 +64,16 @@ def compared(
     ours, theirs, options = _laid_out(before, after, options)
     result = compare_models(ours, theirs, options, fidelity=settings.fidelity, progress=progress, prove=prove)
     result = _in_users_terms(_with_unfed(result, ours, options), before, after)
+    result = replace(result, notes=(*result.notes, *_idle_options(before, after, settings)))
     entry = entry_for(after.label, result, ours, theirs, settings)
     return replace(entry, before=Size(*before.size), after=Size(*after.size))
+
+
+def _idle_options(before: Model, after: Model, settings: Settings) -> Iterator[str]:
+    if "signature" in settings.values and not (before.entry_point or after.entry_point):
+        yield "neither model has signatures, so --signature changed nothing"
+    if settings.fidelity is Fidelity.APPROXIMATE and settings.values.keys().isdisjoint(("rtol", "atol")):
+        yield "only a pass states the bound of the fidelity approximate; for two models, give --rtol and --atol"
 
 
 def _laid_out(before: Model, after: Model, options: Options) -> tuple[Model, Model, Options]:

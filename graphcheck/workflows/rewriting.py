@@ -94,9 +94,7 @@ class Rewriting:
         """Without `calibrate`, the user's data serves only the checks."""
         if not isinstance(model, GraphModel):
             hint = "; `pytest --graphcheck MODEL` tries the ONNX optimisers" * (model.format == "onnx")
-            raise GraphcheckError(
-                f"{model.label}: passes rewrite GraphDefs and SavedModels, not {model.format} models{hint}"
-            )
+            raise GraphcheckError(f"{model.label}: passes rewrite GraphDefs and SavedModels, and this is neither{hint}")
         for name in (name for name in ("runtime", "example") if name in settings.values):
             raise GraphcheckError(f"the option {name} is for comparing two models, not for passes; leave it out")
         self.model, self.settings, self.verify, self.progress = model, settings, verify, progress

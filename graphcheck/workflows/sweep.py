@@ -75,7 +75,7 @@ def pipeline_checks(spec: str, settings: Settings) -> list[Check]:
     """One for each step, and one for the whole if there is a budget to hold it to, or there are labels."""
     steps = steps_of(spec)
     if not steps:
-        raise GraphcheckError("--graphcheck-transforms needs at least one transform")
+        raise GraphcheckError("--graphcheck-transforms needs at least one pass")
     checks = [
         Check(f"{count}-{step.name}", partial(Sweep.check_last_step, spec=spec, count=count), True)
         for count, step in enumerate(steps, 1)

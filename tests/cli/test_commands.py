@@ -68,7 +68,7 @@ def test_compare_writes_a_report(command):
         ("run model.pb --out absent/out.npz", "there is no folder"),
         ("run model.pb --out .", "not a regular file"),
         (f"{TRANSFORM} --transforms fold_constant", "did you mean 'fold_constants'"),
-        (f"{TRANSFORM} --transforms ''", "at least one transform"),
+        (f"{TRANSFORM} --transforms ''", "at least one pass"),
         (f"{TRANSFORM} --transforms deploy --outputs yy --no-verify", "no output 'yy'"),
         (f"{TRANSFORM} --transforms deploy --min-top1 1 --no-verify", "needs verification"),
         (f"{TRANSFORM} --transforms deploy --output_as_text=maybe", "true or false"),

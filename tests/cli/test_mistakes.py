@@ -32,6 +32,7 @@ def images(command):
     x = np.random.default_rng(1).uniform(size=(16, 4, 4, 3)).astype(np.float32)
     for name, data in {"right": x, "pixels": 255 * x, "planes": x.transpose(0, 3, 1, 2)}.items():
         np.savez(f"{name}.npz", x=data)
+    np.savez("labelled.npz", x=x, label=np.arange(len(x)))
     Path("rules.py").write_text("LIMIT = 3\ndef tidy(model):\n    model.graph.node\n    return model\n")
 
 
@@ -43,6 +44,12 @@ def images(command):
         ("compare float.onnx int8.onnx --data planes.npz", "give array.transpose(0, 2, 3, 1)"),
         ("transform --in_graph float.onnx --out_graph out.onnx --transforms deploy", "pytest --graphcheck MODEL"),
         ("convert float.onnx out.tflite", "convert it with another tool"),
+        ("compare float.onnx int8.onnx --layout nchw", "leave out --layout"),
+        ("compare float.onnx int8.onnx right.npz", "put --data before it"),
+        ("compare float.onnx int8.onnx --outputs y z", "join them with commas"),
+        ("compare float.onnx int8.onnx --data labelled.npz", "give --labels label"),
+        ("compare model.pb deploy", "give --transforms deploy"),
+        ("compare . int8.onnx", "name one of the models in it: constant.pb, float.onnx"),
         ("fuzz rules.py", "as in rules.py:NAME"),
         ("fuzz rules.py:LIMIT", "name a pass, a function or a rewrite rule"),
         ("fuzz onnx-simplifier", "onnxsim,"),
@@ -65,6 +72,19 @@ def test_data_that_was_not_scaled_gets_a_note(command, images):
     done = command("compare float.onnx int8.onnx --data pixels.npz")
     assert done.status == 1
     assert "but AFTER was calibrated for 0 to 1" in done.out
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("compare float.onnx int8.onnx --range x=0,255", "AFTER was calibrated for 0 to 1"),
+        ("compare float.onnx float.onnx --signature serve", "--signature changed nothing"),
+        ("compare float.onnx float.onnx --fidelity approximate", "give --rtol and --atol"),
+        ("transform --in_graph model.pb --out_graph out.onnx --transforms deploy", "a GraphDef despite its name"),
+    ],
+)
+def test_an_option_that_can_hardly_be_meant_gets_a_note(command, images, line, words):
+    assert words in command(f"{line} --samples 4").out
 
 
 def test_a_real_fault_gets_neither_note(command, images):

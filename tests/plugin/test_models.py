@@ -29,6 +29,8 @@ def test_the_sweep_has_a_test_for_the_model_each_pass_and_each_pipeline(project)
     result.stdout.fnmatch_lines(
         ["*= graphcheck =*", "model.pb", "  deploy * 10 -> 7 *equivalent", "*needs old_op_name*"]
     )
+    named = (re.match(r"SKIPPED \[1\] model.pb:1: (?:inconclusive: )?(\w+): ", line) for line in result.outlines)
+    assert {each[1] for each in named if each} == {name for name in found if found[name] == "SKIPPED"}
 
 
 def test_passes_with_nothing_to_do_take_no_room_but_are_still_reported(project):

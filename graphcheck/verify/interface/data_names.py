@@ -72,7 +72,9 @@ class _Namer:
             try:
                 found[key] = self._find(key) or resolve(self._model, key, "input")
             except GraphcheckError as error:
-                raise GraphcheckError(f"{record.where}: {error}") from None
+                holds_classes = record.arrays[key].dtype.kind in "iu" and len(record.arrays) > 1
+                way_out = f"; if it holds the right classes, give --labels {key}" * holds_classes
+                raise GraphcheckError(f"{record.where}: {error}{way_out}") from None
         places = {key: array for key, array in record.arrays.items() if isinstance(key, Place)}
         return found | dict(self._placed(places, record.where)) if places else found
 

@@ -390,6 +390,8 @@ class _Matcher:
         return None if both == ours else both
 
     def _mismatch(self, link: Link, ours: Shape, theirs: Shape) -> GraphcheckError:
+        if self._axes and agree(ours, self._after.static(link.after).shape):
+            return GraphcheckError(f"both models take {shape_text(ours)} for {link.before!r}; leave out --layout")
         for layout, axes in _TO_BEFORE.items():
             if not self._axes and theirs and len(theirs) == 4 and agree(ours, tuple(theirs[axis] for axis in axes)):
                 return GraphcheckError(f"{self._contrast(link)}; if that change is meant, give --layout {layout}")
