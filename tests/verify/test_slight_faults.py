@@ -14,7 +14,7 @@ from graphcheck.verify.layers.roundings import Roundings
 from graphcheck.verify.layers.tally import Tally
 from graphcheck.verify.noise.grids import Grid
 from tests.verify.nets import edited, mlp, normal, one_input, transformed
-from tests.verify.written import WEIGHTS, judged, rounded, stored, written
+from tests.verify.written import WEIGHTS, assert_different, judged, rounded, stored, written
 
 pytestmark = pytest.mark.slow
 
@@ -180,3 +180,21 @@ def test_the_two_ends_of_a_slight_layer_are_not_taken_for_each_other(seed):
     assert result.equivalent, result.reason
     wrong = transformed(edited(model, "head/bias", lambda bias: bias * 8), "quantize_nodes")
     assert blamed(graphcheck.compare(model, wrong, samples=8, search=0)) == "head"
+
+
+def test_transposed_weights_are_found_though_an_outlier_makes_their_layer_coarse():
+    filters = np.random.default_rng(0).normal(size=(24, 24, 3, 3)).astype(np.float32) / 12
+    filters[5, 5, 1, 1] = 300 * np.abs(filters).max()
+    ends, swap = "(float[8,24,6,6] x) => (float[8,24,4,4] y)", "Transpose <perm = [0, 1, 3, 2]>"
+    before = written(ends, "y = Conv(x, w)", w=filters)
+
+    def verdict(weights, nodes="h = Conv(x, w)"):
+        scale = np.abs(weights).max((1, 2, 3)) / 127
+        codes = np.rint(weights / scale[:, None, None, None]).astype(np.int8)
+        nodes = f"w = DequantizeLinear <axis = 0> (codes, scale)  {nodes}  {rounded('h', 'y')}"
+        return judged(before, written(ends, nodes, codes=codes, scale=scale, step=2.5), ranges={"x": (-1, 1)})
+
+    assert verdict(filters).verdict != "different"
+    assert_different(verdict(filters.swapaxes(2, 3)), "is transposed")
+    made_to_match = f"turned = {swap} (x)  c = Conv(turned, w)  h = {swap} (c)"
+    assert verdict(filters.swapaxes(2, 3), made_to_match).verdict != "different"

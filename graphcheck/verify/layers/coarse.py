@@ -23,6 +23,7 @@ from graphcheck.verify.layers.rounds import Rounds
 from graphcheck.verify.layers.rows import WrongRows
 from graphcheck.verify.layers.starving import Starvation
 from graphcheck.verify.layers.tally import Outcome, Tally
+from graphcheck.verify.layers.transposing import transposed_by_mistake
 from graphcheck.verify.layers.weights import Weights, match_weights
 from graphcheck.verify.measures import as_numbers, dot, largest, masks, ratio, rms, unmasked
 from graphcheck.verify.noise.dither import Ditherer
@@ -110,7 +111,9 @@ class CoarseLayers:
             return witness
         scaled = (each for each in self._weights.values() if 0 < abs(each.factor - 1) < POLICY.slight_factor)
         clamps = starmap(self._follow_clamp, self._tallies.items())
-        return next(filter(None, chain(clamps, map(self._follow_factor, islice(scaled, _MOST_FOLLOWED)))), None)
+        factors = map(self._follow_factor, islice(scaled, _MOST_FOLLOWED))
+        turned = (transposed_by_mistake(self.layers, e, self._sources, self._trials) for e in self._weights.values())
+        return next(filter(None, chain(clamps, factors, turned)), None)
 
     def _follow_clamp(self, link: Link, tally: Tally) -> Witness | None:
         """Cutting values off is harmless only where BEFORE does the same a little later."""
