@@ -12,9 +12,8 @@ from typing import Any
 from graphcheck import cores
 from graphcheck.cli.arguments import Parser
 from graphcheck.errors import GraphcheckError
-from graphcheck.report.plain import printable
 from graphcheck.report.stale import remove_reports, values_of
-from graphcheck.report.terminal import drop_output
+from graphcheck.report.terminal import complain, drop
 
 _COMMANDS = ("compare", "diff", "advise", "transform", "convert", "run", "summarize", "passes", "fuzz")
 _UNUSABLE = 2
@@ -75,13 +74,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError:
         message = "out of memory; try smaller shapes or fewer samples"
     except BrokenPipeError:
-        drop_output()
+        drop(sys.stdout)
         return _UNUSABLE
     except Exception as error:
         if os.environ.get("GRAPHCHECK_TRACEBACK"):
             raise
         message = f"internal error: {type(error).__name__}: {error}; GRAPHCHECK_TRACEBACK=1 shows where"
-    print(f"graphcheck: {printable(message)}", file=sys.stderr)
+    complain(message)
     return _UNUSABLE
 
 

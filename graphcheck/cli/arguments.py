@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -129,7 +128,7 @@ def conclude(entry: "Entry", arguments: argparse.Namespace, last_words: str = ""
     """A report that cannot be written fails a run that would have passed, but never hides the verdict."""
     from graphcheck.report.entries import Report, Status
     from graphcheck.report.plain import printable
-    from graphcheck.report.terminal import show
+    from graphcheck.report.terminal import complain, show
     from graphcheck.report.text import describe
     from graphcheck.report.writers import write_report
     from graphcheck.workflows.reproducers import with_reproducer
@@ -144,5 +143,5 @@ def conclude(entry: "Entry", arguments: argparse.Namespace, last_words: str = ""
     show("\n\n".join(filter(None, (describe(entry), printable(last_words)))))
     if not unwritten:
         return entry.status.exit_status
-    print(f"graphcheck: {printable('; '.join(unwritten))}", file=sys.stderr)
+    complain("; ".join(unwritten))
     return entry.status.exit_status or Status.ERROR.exit_status

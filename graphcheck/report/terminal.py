@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
 from graphcheck.progress import Progress, quiet
 from graphcheck.report.plain import printable
@@ -12,18 +13,27 @@ _BAR_WIDTH = 20
 _STYLES = {"EQUIVALENT": "bold green", "ADVISED": "bold green", "DIFFERENT": "bold red", "INCONCLUSIVE": "bold yellow"}
 
 
-def drop_output() -> None:
+def drop(stream: TextIO) -> None:
     """Once the reader has gone, as `head` does. Python flushes as it exits, and would complain."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _write(text: str, stream: TextIO) -> None:
+    """The exit status holds even if nobody reads it."""
+    try:
+        print(text, file=stream, flush=True)
+    except BrokenPipeError:
+        drop(stream)
+
+
+def complain(message: str) -> None:
+    _write(f"graphcheck: {printable(message)}", sys.stderr)
 
 
 def show(text: str) -> None:
-    """Print a report, with its verdict in colour on a terminal. The verdict holds even if nobody reads it."""
+    """Print a report, with its verdict in colour on a terminal."""
     if not sys.stdout.isatty():
-        try:
-            print(text, flush=True)
-        except BrokenPipeError:
-            drop_output()
+        _write(text, sys.stdout)
         return
     from rich.console import Console
     from rich.text import Text

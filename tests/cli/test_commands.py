@@ -225,12 +225,17 @@ def test_names_cannot_act_on_the_terminal_or_the_file_system(command, tmp_path, 
 
 @pytest.mark.parametrize(
     ("line", "status"),
-    [("compare model.pb model.pb", 0), ("compare model.pb wrong.pb", 1), ("fuzz fold_constants --examples 2", 0)],
+    [
+        ("compare model.pb model.pb", 0),
+        ("compare model.pb wrong.pb", 1),
+        ("compare model.pb missing.pb", 2),
+        ("fuzz fold_constants --examples 2", 0),
+    ],
 )
 def test_the_status_is_the_verdict_even_if_the_reader_has_gone(command, monkeypatch, line, status):
     reading, writing = os.pipe()
     os.close(reading)
     with open(writing, "w", encoding="utf-8") as pipe, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", pipe)
-        done = command(line)
-    assert (done.status, done.err) == (status, "")
+        patch.setattr(sys, "stderr", pipe)
+        assert command(line).status == status
