@@ -38,6 +38,7 @@ class ShapeInference:
         self._groups = {sources for _, sources in self._nodes}
         self._last: dict[str, tuple[list[Shape] | None, Sequence[Static] | None, bool]] = {}
         self._budget = _MAX_INFERRED_NODES * _COST_OF_A_NODE
+        self._refuses_accidents = True
         self.complete = False
         """Whether the last shapes that were allowed left nothing for a run to find out."""
 
@@ -63,12 +64,18 @@ class ShapeInference:
             statics |= {name: each for name, each in zip(node.outputs, outputs, strict=False) if name not in shapes}
         return True
 
+    def take_as_meant(self, shapes: Shapes) -> None:
+        """If what looks like an accident is there with these shapes, it is none."""
+        if not self.allows(shapes):
+            self._refuses_accidents, self._last = False, {}
+            self._refuses_accidents, self._last = not self.allows(shapes), {}
+
     def _infer(self, node: Node, inputs: Sequence[Static]) -> Sequence[Static] | None:
         try:
             outputs = infer_node(node, inputs, self._graph, strict=True)
         except ShapeConflict:
             return None
-        return None if self._is_accidental(node, inputs, outputs) else outputs
+        return None if self._refuses_accidents and self._is_accidental(node, inputs, outputs) else outputs
 
     @property
     def exhausted(self) -> bool:

@@ -4,7 +4,7 @@ The checker is imported only if it is used, since that takes a tenth of an unver
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
@@ -57,6 +57,8 @@ class Stage:
     options: Options
     """What checks are told."""
     notes: tuple[str, ...] = ()
+    origins: Mapping[str, str] = field(default_factory=dict)
+    """For each of the checks' inputs, its name at the start."""
 
     def following(self, applied: Applied) -> "Stage":
         if not applied.changed:
@@ -75,7 +77,9 @@ class Stage:
         data, labels = (each.renamed(lambda name: "".join(surviving([name]))) for each in (old.data, old.labels))
         options = replace(old, data=data, labels=labels, shapes=rekeyed(old.shapes), ranges=rekeyed(old.ranges))
         options = replace(options, inputs=surviving(old.inputs), outputs=renamed(old.outputs))
-        return Stage(applied.graph, surviving(self.inputs), renamed(self.outputs), options, self.notes)
+        return Stage(
+            applied.graph, surviving(self.inputs), renamed(self.outputs), options, self.notes, rekeyed(self.origins)
+        )
 
 
 class Rewriting:
@@ -113,7 +117,8 @@ class Rewriting:
         shapes = {graph.resolve(name, "input"): each for name, each in given.shapes.items()}
         ranges = {graph.resolve(name, "input"): each for name, each in given.ranges.items()}
         options = replace(given, inputs=ends.inputs, outputs=ends.outputs, shapes=shapes, ranges=ranges)
-        return Stage(graph, ends.inputs, ends.outputs, replace(options, budget=Budget()), ends.notes)
+        origins = {name: name for name in ends.inputs}
+        return Stage(graph, ends.inputs, ends.outputs, replace(options, budget=Budget()), ends.notes, origins)
 
     @cached_property
     def _given(self) -> Options:
@@ -215,15 +220,12 @@ class Rewriting:
         from graphcheck.verify.interface.choosing import choose_interface
         from graphcheck.verify.interface.lifelike import fits_of
 
-        first, now = self.start.options.inputs, stage.options.inputs
-        if len(first) != len(now):
-            return stage.options
-        interface, names = choose_interface(self.model, self.start.options), dict(zip(first, now, strict=True))
+        interface = choose_interface(self.model, self.start.options)
         fits = fits_of(self.model, interface) if is_lossy else {}
         return replace(
             stage.options,
-            likely_sizes={new: interface.specs[old].shape for old, new in names.items()},
-            fits={new: fits[old] for old, new in names.items() if old in fits},
+            likely_sizes={new: interface.specs[old].shape for new, old in stage.origins.items()},
+            fits={new: fits[old] for new, old in stage.origins.items() if old in fits},
         )
 
     def run(self, name: str, steps: Sequence[Step], start: Stage) -> tuple[Entry, Graph]:

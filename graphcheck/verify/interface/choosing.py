@@ -202,7 +202,7 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
             return arguments.run(feeds(sizes)) if arguments and not settled else model.run(feeds(sizes), ends.outputs)
 
         knobs = [name for name, spec in specs.items() if spec.domain.is_setting]
-        return ShapeSearch(model, shapes, symbols, ends.outputs, knobs, run)
+        return ShapeSearch(model, shapes, symbols, ends.outputs, knobs, run, request.options.likely_sizes)
 
     of_data = {name: value.shape for name, value in typical[0].items()} if typical else {}
     recurrent = fed_back(request.flow, ends.inputs, ends.outputs)
@@ -215,7 +215,7 @@ def _interface(request: _Request, narrowed: Shapes) -> Interface:
             return False
         return any(returned[out].size > math.prod(sizes[name]) for name, out in caches.items() if out in returned)
 
-    sizes = (first := search(shapes | of_data)).main(request.options.likely_sizes, reads_cache if caches else None)
+    sizes = (first := search(shapes | of_data)).main(reads_cache if caches else None)
     symbols = Symbols(model, shapes, request.options.dims, first.symbols.sums)
     for name, domain in arguments.choices(feeds(sizes), lambda name: specs[name].domain).items() if arguments else ():
         specs[name] = replace(specs[name], domain=domain)

@@ -18,7 +18,10 @@ _MAX_ELEMENTS = 2**24
 
 
 class ShapeSearch:
-    """`run` tries the model on inputs of given sizes. `scalars` are the inputs that are more likely knobs."""
+    """`run` tries the model on inputs of given sizes. `scalars` are the inputs that are more likely knobs.
+
+    The `likely` sizes are tried first.
+    """
 
     def __init__(
         self,
@@ -28,11 +31,16 @@ class ShapeSearch:
         outputs: Sequence[str],
         scalars: Iterable[str],
         run: Callable[[Sizes], object],
+        likely: Shapes,
     ) -> None:
         self._model, self._declared, self._outputs, self._run = model, dict(shapes), outputs, run
         self._scalars, self.symbols = set(scalars), symbols.within(shapes)
         self._failure = ""
         self._inference = model.shape_inference(shapes, outputs) if self._open(shapes) else None
+        are_declared = all(name in likely and agree(shape, likely[name]) for name, shape in shapes.items())
+        self._first = [_filled({name: likely[name] for name in shapes}, {})] if are_declared else []
+        if self._inference and self._first:
+            self._inference.take_as_meant(*self._first)
 
     def _allows(self, shapes: Shapes) -> bool:
         if any(shape and math.prod(size or 1 for size in shape) > _MAX_ELEMENTS for shape in self._open(shapes)):
@@ -56,15 +64,12 @@ class ShapeSearch:
             pass  # No other shape would help, and the real run will say so.
         return True
 
-    def main(self, likely: Shapes, reads_cache: Callable[[Sizes], bool] | None) -> Sizes:
-        """`likely` is tried first.
-
-        For a model with a cache of free length, `reads_cache` says whether it runs and gives back a longer one.
-        """
+    def main(self, reads_cache: Callable[[Sizes], bool] | None) -> Sizes:
+        """For a model with a cache of free length, `reads_cache` says whether it runs and gives back a longer one."""
         if not self._open(self._declared):
             return _filled(self._declared, {})
         # No size mends a conflict that is there while all of them are open.
-        attempts = self._attempts(likely) if self._allows(self._declared) else ()
+        attempts = self._attempts() if self._allows(self._declared) else ()
         allowed = (each for each in attempts if self._allows(each[0]))
         for sizes, symbols in islice(allowed, _MAX_TRIALS):
             if self._works(sizes):
@@ -98,15 +103,15 @@ class ShapeSearch:
     def _batch_of_one(self) -> Sizes:
         return self.symbols.tied(_filled(self._declared, dict.fromkeys(_slots(self._declared), 1)))
 
-    def _attempts(self, likely: Shapes) -> Iterator[tuple[Sizes, Symbols]]:
+    def _attempts(self) -> Iterator[tuple[Sizes, Symbols]]:
         """Distinct sizes, each with the relations that they were made by."""
         own, seen = self.symbols, set[frozenset[object]]()
         guesses = (sizes for shapes in self._ranked() for sizes in self._guesses(shapes))
-        is_declared = all(name in likely and agree(shape, likely[name]) for name, shape in self._declared.items())
-        first = [_filled({name: likely[name] for name in self._declared}, {})] if is_declared else []
-        for number, guess in enumerate(chain(first, guesses)):
+        for number, guess in enumerate(chain(self._first, guesses)):
             # Also as they are, since some files give one name to sizes that differ.
-            tried = chain([(own.tied(guess), own), (guess, own)], () if number > len(first) else self._related(guess))
+            tried = chain(
+                [(own.tied(guess), own), (guess, own)], () if number > len(self._first) else self._related(guess)
+            )
             for sizes, symbols in tried:
                 if (key := frozenset(sizes.items())) not in seen and symbols.allow(sizes):
                     seen.add(key)
