@@ -125,7 +125,7 @@ def _first_violation(postcondition: Postcondition, graph: Graph, before: Model, 
     side = Side(after, [link.after for link in pairing.inputs], [link.after for link in pairing.outputs])
     for sample in (each for each in samples(pairing, options, min(options.samples or 4, 4)) if each.main):
         try:
-            with np.errstate(all="ignore"), working.within_budget():
+            with np.errstate(all="ignore"), working.within_limit():
                 values = side.trace(pairing.feeds(sample.values)[1], constants=True)
         except InvalidModelError:
             continue

@@ -77,7 +77,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
-def within_budget() -> Iterator[None]:
+def within_limit() -> Iterator[None]:
     """Around a whole check. Outside one, what a model gives belongs to the caller and is left as it is."""
     token = _IS_CHECKING.set(True)
     try:

@@ -21,7 +21,7 @@ BUDGET, MEGABYTE = "GRAPHCHECK_MAX_WORKING_BYTES", 2**20
 def test_a_tensor_is_left_alone_while_there_is_room_and_then_goes_to_a_file(monkeypatch):
     monkeypatch.setenv(BUDGET, str(2**40))
     first, second = normal(512, 512), normal(512, 512, seed=1)
-    with working.within_budget():
+    with working.within_limit():
         assert working.keep(first) is first
         monkeypatch.setenv(BUDGET, str(MEGABYTE))
         kept = working.keep(second)
@@ -33,7 +33,7 @@ def test_a_tensor_is_left_alone_while_there_is_room_and_then_goes_to_a_file(monk
 
 def test_a_file_is_only_written_over_once_nothing_reads_it(monkeypatch):
     monkeypatch.setenv(BUDGET, "1")
-    with working.within_budget():
+    with working.within_limit():
         row = working.keep(np.ones((256, 256), np.float32))[3]
         for value in range(2, 6):
             assert working.keep(np.full((256, 256), value, np.float32))[3, 0] == value

@@ -108,7 +108,7 @@ class Network:
             if not side.holds_codes(name) or side.needs(name):
                 return side.stored[name].nbytes
             # Codes of fewer than eight bits are unpacked when they are read.
-            steps = side.quantization(name, side.stored).steps_in_all
+            steps = side.quantization(name, side.stored).spacings_in_all
             return math.ceil(side.stored[name].size * steps.bit_length() / 8)
 
         return sum(map(size, _weights(side, operations)))

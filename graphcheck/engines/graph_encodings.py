@@ -178,7 +178,7 @@ class _Recipe:
 
 
 def _is_rough_sum(graph: Graph, node: Node, readings: Mapping[str, _Reading]) -> bool:
-    """A sum's operands are widened by a whole number of steps for each of their own, which errs over 255 of them.
+    """A sum's operands are widened by a whole number of spacings for each of their own, which errs over 255 of them.
 
     If it reads them with other ranges than the rest of the model does, more than that is wrong with it.
     """

@@ -88,7 +88,7 @@ class Encoding:
     dynamic: bool = False
     """Whether the range follows the data in each run, so that it cannot clip."""
     is_rough_sum: bool = False
-    """Whether its kernel adds its first two operands with an error far beyond its step."""
+    """Whether its kernel adds its first two operands with an error far beyond its spacing."""
 
     @staticmethod
     def fixed(quantization: Quantization, held: Held = Held.CODES) -> "Encoding":

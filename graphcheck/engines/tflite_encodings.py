@@ -22,7 +22,7 @@ _FEEDBACK = {
 }
 _ROUNDED_TWICE = 0.25
 """Integer kernels round a product, and then its right shift, with halves away from zero. That adds half of 2**-shift
-steps on average, which shows where the shift is small: in a mean, a sum or a leaky Relu, whose scale is near its
+spacings on average, which shows where the shift is small: in a mean, a sum or a leaky Relu, whose scale is near its
 operand's."""
 
 

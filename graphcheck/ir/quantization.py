@@ -37,9 +37,9 @@ class Quantization:
     highest: int
     axis: int | None = None
     slack: float = 0.0
-    """By how many steps the runtime's kernels disagree about where the grid lies."""
+    """By how many spacings the runtime's kernels disagree about where the grid lies."""
     outward: tuple[float, float] = (0.0, 0.0)
-    """By how many steps the kernel that makes the codes may push negative and positive values away from zero."""
+    """By how many spacings the kernel that makes the codes may push negative and positive values away from zero."""
     levels: Array | None = None
     """The values that codes take, in order, if they are floats that lie unevenly, as float8's do."""
 
@@ -62,15 +62,15 @@ class Quantization:
             return array.reshape(())
         return array if self.axis is None else array.reshape(-1, *[1] * (rank - 1 - self.axis % rank))
 
-    def step(self, rank: int) -> Array:
+    def spacing(self, rank: int) -> Array:
         """The distance between codes, shaped to broadcast over a tensor of that rank."""
         return np.asarray(np.abs(self._along(self.scale, rank)))
 
     @property
-    def steps_in_all(self) -> int:
+    def spacings_in_all(self) -> int:
         return self.highest - self.lowest if self.levels is None else self.levels.size - 1
 
-    def spacing(self, codes: Array) -> Array:
+    def gaps(self, codes: Array) -> Array:
         """How far each code is from the further of its neighbours."""
         if self.levels is None:
             return np.ones((), np.int8)
@@ -106,10 +106,10 @@ class Quantization:
     def encode(self, reals: Array, dtype: DType) -> Array:
         """Halves round away from zero, and values outside the range saturate."""
         scale = self._along(self.scale, reals.ndim)
-        steps = reals / np.where(scale == 0, 1, scale)
+        spacings = reals / np.where(scale == 0, 1, scale)
         if self.levels is None:
-            steps = np.trunc(steps + np.copysign(0.5, steps))
-        return self.nearest(steps + np.rint(self._along(self.zero_point, reals.ndim))).astype(dtype.numpy)
+            spacings = np.trunc(spacings + np.copysign(0.5, spacings))
+        return self.nearest(spacings + np.rint(self._along(self.zero_point, reals.ndim))).astype(dtype.numpy)
 
     def __eq__(self, other: object) -> bool:
         return (

@@ -98,14 +98,14 @@ class Span:
         return np.float64(self.high - self.low)
 
     @property
-    def step(self) -> np.float32:
+    def spacing(self) -> np.float32:
         return np.float32(self._width / self._steps)
 
     @property
     def grid(self) -> Grid:
-        """The low end moves to a multiple of the step, so that zero has a code."""
-        low = self.low if self.low == self.high else round_half_away(self.low / self.step) * self.step
-        return Grid(self.step, low - np.float32(self._lowest) * self.step)
+        """The low end moves to a multiple of the spacing, so that zero has a code."""
+        low = self.low if self.low == self.high else round_half_away(self.low / self.spacing) * self.spacing
+        return Grid(self.spacing, low - np.float32(self._lowest) * self.spacing)
 
     def decode(self, codes: Array) -> Computed:
         return self.grid.decode(codes, np.dtype(np.float32))
@@ -120,7 +120,7 @@ class Span:
         """Like `decode`, with the float64 intermediates of TensorFlow's scalar code."""
         if self.low == self.high:
             return np.full(np.shape(codes), self.low)
-        low = np.float64(round_half_away(self.low / self.step) * self.step)
+        low = np.float64(round_half_away(self.low / self.spacing) * self.spacing)
         steps = through_float32(codes) - self._lowest
         return (low + steps * self._width / self._steps).astype(np.float32)
 
@@ -142,7 +142,7 @@ class Span:
 
 def product_span(a: Span, b: Span) -> Span:
     """The range of 32-bit codes whose step is the product of two steps."""
-    step = a.step * b.step
+    step = a.spacing * b.spacing
     return Span(step * np.float32(-(2**31)), step * np.float32(2**31 - 1), INT32)
 
 

@@ -130,7 +130,7 @@ def quantized_instance_norm(codes: Array, low: Array, high: Array, **attrs: Any)
     require_kernel(DType.quint8, codes)
     span, reals = _span(codes, low, high), NHWC.to_last(codes).astype(np.float32)
     require(span.low < span.high, "the range's maximum must be above its minimum")
-    centred = span.step * (reals - reals.mean((1, 2), keepdims=True))
+    centred = span.spacing * (reals - reals.mean((1, 2), keepdims=True))
     variance = np.square(centred).mean((1, 2), keepdims=True)
     normal = centred * (1 / np.sqrt(variance + np.float32(attrs["variance_epsilon"])))
     if attrs["output_range_given"]:

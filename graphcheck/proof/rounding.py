@@ -27,18 +27,18 @@ class Unrounding:
         self._model, operations = model, model.operations(inputs, outputs)
         used = dict.fromkeys(tensor for each in operations for tensor in (*each.inputs, *each.outputs[:1]))
         self.rounded = {tensor: None for tensor in used if tensor and is_rounded(model, tensor)}
-        self._steps: dict[Hashable, Array] = {}
+        self._spacings: dict[Hashable, Array] = {}
         self._conversions = {
             each.outputs[0]
             for each in operations
             if each.role is Role.CONVERT and not self.rounded.keys().isdisjoint((each.inputs[0], each.outputs[0]))
         }
 
-    def in_steps(self, key: Hashable, codes: Array, zero: Array) -> Array:
+    def in_spacings(self, key: Hashable, codes: Array, zero: Array) -> Array:
         """Made once for each key."""
-        if key not in self._steps:
-            self._steps[key] = working.keep(np.subtract(codes, zero, dtype=np.float32))
-        return self._steps[key]
+        if key not in self._spacings:
+            self._spacings[key] = working.keep(np.subtract(codes, zero, dtype=np.float32))
+        return self._spacings[key]
 
     def only_rounds(self, tensor: str) -> bool:
         """Whether the op that makes it only changes how its operand is held."""
@@ -49,8 +49,8 @@ class Unrounding:
         grid = self._grid(tensor, np.zeros(()))
         if grid is None or not (len(x.parts) > 1 or any(part.term.weights for part in x.parts)):
             return x
-        (low, high), step = (float(np.mean(each)) for each in grid.limits(1)), float(grid.step(1).max())
-        fitting = (each for each in table_of(x).bounds if abs(each[0] - low) < step and high < each[1] + step)
+        (low, high), spacing = (float(np.mean(each)) for each in grid.limits(1)), float(grid.spacing(1).max())
+        fitting = (each for each in table_of(x).bounds if abs(each[0] - low) < spacing and high < each[1] + spacing)
         return clip(x, *min(fitting, key=lambda each: each[1], default=()))
 
     def _grid(self, tensor: str, value: Array) -> Quantization | None:
@@ -76,7 +76,7 @@ class Unrounding:
         return mapping.spilled(decoded())
 
     def decoded(self, name: str, stored: Value) -> Value:
-        """A constant's real values, each of which may be off by half a step."""
+        """A constant's real values, each of which may be off by half a spacing."""
         if stored.dtype in HALVES:
             limits, known = float_limits(stored.array.dtype), self._reals.get(name)
             reals = (
@@ -89,5 +89,7 @@ class Unrounding:
         if codes is None or (grid := self._grid(name, codes)) is None or (stored.is_real and grid.levels is None):
             return stored
         reals = self._reals[name] if name in self._reals else grid.decode_narrowly(codes)
-        half_step = np.broadcast_to((grid.step(codes.ndim) * grid.spacing(codes) / 2).astype(np.float32), codes.shape)
-        return Value(DType.float32, codes.shape, offset=Constant(reals, 0, half_step))
+        half_spacing = np.broadcast_to(
+            (grid.spacing(codes.ndim) * grid.gaps(codes) / 2).astype(np.float32), codes.shape
+        )
+        return Value(DType.float32, codes.shape, offset=Constant(reals, 0, half_spacing))

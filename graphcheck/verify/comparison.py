@@ -28,7 +28,7 @@ from graphcheck.verify.samples.plan import (
     after_a_proof,
     kept_if_small,
     samples,
-    search_budget,
+    search_tries,
 )
 from graphcheck.verify.search.findings import Searched
 from graphcheck.verify.trial import Sides
@@ -66,7 +66,7 @@ def compare_models(
     terms.progress("looking for a proof")
     is_hopeless = thrifty and fidelity is Fidelity.QUANTIZING and not options.require_proof
     attempt = attempt_proof(before, after, matched, options) if prove and not is_hopeless else Attempt()
-    with np.errstate(all="ignore"), cores.one_blas_thread(), working.within_budget():
+    with np.errstate(all="ignore"), cores.one_blas_thread(), working.within_limit():
         return _examined(blank, pairing, attempt, terms, sensitivity=sensitivity, thrifty=thrifty)
 
 
@@ -134,9 +134,9 @@ def _examined(
     plan = kept_if_small(lambda: samples(pairing, options, count, proved=is_settled))
     first = last = Examination(sides, plan, ledger, terms, count + len(pairing.interface.given))
     first.run(refine=count >= MANY_SAMPLES and not is_settled)
-    budget = search_budget(min(count, affordable)) // (4 if thrifty else 1) * attempt.was_asked_for
-    budget = budget if options.search is None else options.search
-    searched = _search(first, ledger, blank, budget, proved=attempt.is_whole)
+    tries = search_tries(min(count, affordable)) // (4 if thrifty else 1) * attempt.was_asked_for
+    tries = tries if options.search is None else options.search
+    searched = _search(first, ledger, blank, tries, proved=attempt.is_whole)
     first.close()
     if not ledger.failure and any(
         side.model.is_stateful(side.inputs, side.outputs) for side in (sides.before, sides.after)
@@ -192,18 +192,18 @@ def _examined(
     )
 
 
-def _search(examination: Examination, ledger: Ledger, blank: Result, budget: int, *, proved: bool) -> Searched:
+def _search(examination: Examination, ledger: Ledger, blank: Result, tries: int, *, proved: bool) -> Searched:
     """A failure on a probe, searched or planned, gets its explanation."""
     searched = Searched()
-    if budget and not (proved or ledger.failure) and ledger.has_inputs:
+    if tries and not (proved or ledger.failure) and ledger.has_inputs:
         from graphcheck.verify.search.searching import search
 
-        searched = search(examination, blank.regions, budget, blank.seed, rounds=bool(blank.rounded))
+        searched = search(examination, blank.regions, tries, blank.seed, rounds=bool(blank.rounded))
     witness = ledger.failure and ledger.failure.witness
     if witness and not witness.trial.sample.main:
         from graphcheck.verify.search.shrinking import explain
 
-        ledger.circumstances = explain(examination, witness.trial.sample, blank.seed, min(4 * budget, _MOST_SHRINKS))
+        ledger.circumstances = explain(examination, witness.trial.sample, blank.seed, min(4 * tries, _MOST_SHRINKS))
     return searched
 
 

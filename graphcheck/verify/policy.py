@@ -95,7 +95,7 @@ class Policy:
 
     # Layers of coarse models
 
-    half_step: float = 0.51
+    half_spacing: float = 0.51
     """A rounded weight is within half the spacing of its source. The rest is for the float error of its scale."""
     lifted: float = 2.0**-23
     """Converters to float16 lift a tinier weight to as much as this, which is their 1e-7, rather than let it vanish."""
@@ -194,7 +194,7 @@ class Policy:
     least_filled: float = 0.25
     """A layer is not judged if it loses more than `coarse_layer` to weights that stay within this share of their range.
     Quantizers fill all of it, or half where a scale is a power of two. Four bits that hold three values fill 1/7."""
-    fewest_steps: float = 3.5
+    fewest_spacings: float = 3.5
     lost_in_a_layer: float = 0.05
     """If they also stay within that many codes of zero, this share is enough. It is all that a sound 8-bit layer errs
     by, and one channel in 64 that is lost costs 12%."""
@@ -234,7 +234,7 @@ class Policy:
     """Steps towards the input on which a decision changes, which end within 0.02% of it."""
     few_decisions: int = 20_000
     """With more than this in all the samples, some lie that close by chance."""
-    search_budget: int = 240
+    search_tries: int = 240
     """How many inputs a search may try for a small model."""
     edge: float = 6e-5
     """How close to a limit a steered value is put, as a share of its size. That is about a thousand roundings."""

@@ -48,7 +48,7 @@ class Side:
         self.layout = Layout.of(model, self.inputs, self.outputs, calls=calls)
         self.operations, self.static, self.encoding = self.layout.operations, self.layout.static, self.layout.encoding
         self.lattices: dict[str, float] = {}
-        """The steps of float constants that were rounded without the model saying so."""
+        """The spacings of float constants that were rounded without the model saying so."""
         self.decoded: Values | None = None
         """The large weights that are converted as the model runs, once a trace has asked for them."""
         self.dithered: Recent[Values] = Recent(most=2)
@@ -118,12 +118,12 @@ class Side:
     def gates(self) -> set[str]:
         """The results of sigmoids and the like that only weigh other activations, as themselves or as 1 less them."""
 
-        def only_weighs(tensor: str, steps_left: int = 3) -> bool:
+        def only_weighs(tensor: str, spacings_left: int = 3) -> bool:
             def weighs(reader: Operation) -> bool:
                 if sum(name in self.activations for name in reader.inputs) > 1:
                     return Fact.MULTIPLIES in reader.facts
                 hands_on = Fact.SUBTRACTS in reader.facts or reader.role in (Role.MOVE, Role.CONVERT)
-                return hands_on and steps_left > 0 and only_weighs(reader.outputs[0], steps_left - 1)
+                return hands_on and spacings_left > 0 and only_weighs(reader.outputs[0], spacings_left - 1)
 
             return tensor not in self.outputs and all(map(weighs, self.readers.get(tensor, ())))
 

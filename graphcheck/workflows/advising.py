@@ -65,7 +65,7 @@ def _advised(
             return Advice(f"AFTER is faulty: {lost}", is_faulty=True), None
         if not (pairing.interface.given and pairing.inputs):
             raise GraphcheckError(f"the data holds no input of {before.label}; give real inputs with --data")
-        with np.errstate(all="ignore"), cores.one_blas_thread(), working.within_budget():
+        with np.errstate(all="ignore"), cores.one_blas_thread(), working.within_limit():
             adviser = Adviser(pairing, options, meter, rebuild, progress)
             return adviser.advice(), adviser.fault
 

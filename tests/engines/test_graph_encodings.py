@@ -99,8 +99,8 @@ def test_fake_quantized_values_are_the_nearest_on_their_grid(name):
     encoding, (quantization, values) = graph_encodings(graph)["y"], observed(graph, "y")
 
     assert (encoding.held, encoding.dynamic) == (Held.ROUNDED, name == "measured")
-    steps = np.rint(X.clip(*quantization.limits(2)) / quantization.step(2))
-    np.testing.assert_allclose(values["y"], steps * quantization.step(2), atol=1e-6)
+    steps = np.rint(X.clip(*quantization.limits(2)) / quantization.spacing(2))
+    np.testing.assert_allclose(values["y"], steps * quantization.spacing(2), atol=1e-6)
 
 
 def test_annotations_are_encodings():

@@ -66,7 +66,7 @@ def test_a_hybrid_kernel_rounds_each_row_of_its_input_as_its_encoding_says(dtype
     model = open_model(dense((-4 * EYE).astype(np.int8).view(dtype), scale=[0.25], asymmetric=asymmetric))
     feeds, encoding = {model.inputs[0]: X}, model.encoding(model.inputs[0])
     assert (encoding.held, encoding.dynamic) == (Held.UNTIL_READ, True)
-    step = encoding.read(feeds).step(2)
+    step = encoding.read(feeds).spacing(2)
     np.testing.assert_allclose(model.run(feeds, ["product"])["product"], -np.rint(X / step) * step, rtol=1e-5)
     assert np.array_equal(model.encoding("w").read({}).decode(model.static("w").value), -EYE)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from graphcheck.verify.noise.lattices import lattice_step
+from graphcheck.verify.noise.lattices import lattice_spacing
 from tests.verify.nets import compared, edited, mlp, normal, one_input, transformed
 
 RECIPES = ["quantize_weights(minimum_size=16)", "round_weights(num_steps=64)", "quantize_nodes obfuscate_names"]
@@ -81,11 +81,13 @@ def test_half_precision_allows_its_own_rounding_and_no_more():
 def test_the_step_of_rounded_weights_is_recovered(steps):
     weights = normal(200)
     step = np.ptp(weights) / steps
-    assert lattice_step((np.floor(weights / step) * step + 0.123).astype(np.float32)) == pytest.approx(step, rel=1e-3)
+    assert lattice_spacing((np.floor(weights / step) * step + 0.123).astype(np.float32)) == pytest.approx(
+        step, rel=1e-3
+    )
 
 
 def test_ordinary_weights_are_on_no_lattice():
-    assert [lattice_step(normal(size, seed=seed)) for size in (16, 1000) for seed in range(20)] == [None] * 40
+    assert [lattice_spacing(normal(size, seed=seed)) for size in (16, 1000) for seed in range(20)] == [None] * 40
 
 
 def test_a_constant_computed_in_eight_bits_may_be_more_than_half_a_step_from_its_source():

@@ -95,7 +95,9 @@ def bias_codes(tensor: str, x: Grid, weights: Grid, rw: Rewriter, *, most: float
     if weights.channels:
         grid = Grid.by_channel(bias_scales(x.scale, weights.channels), 0, DType.int32)
     bias = rw.constant(tensor).astype(np.float64)
-    rw.require((np.abs(bias) < grid.quantization.step(1) * most).all(), "the bias does not fit in int32 at this scale")
+    rw.require(
+        (np.abs(bias) < grid.quantization.spacing(1) * most).all(), "the bias does not fit in int32 at this scale"
+    )
     return coded(rw.const(grid.quantization.encode(bias, grid.dtype), name=f"{tensor}{CODES}"), grid, rw)
 
 

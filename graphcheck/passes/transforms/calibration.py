@@ -177,7 +177,7 @@ def _clipping(graph: Graph, job: Job) -> str:
                 codes, *ends = (values[tensor] for tensor in node.inputs)
                 reals = centred_grid(Span.of(ends[0], ends[1], INT32)).decode(codes, np.dtype(np.float64))
                 target = Span.of(ends[2], ends[3], UINT8)
-                inside = (reals >= target.low - target.step / 2) & (reals <= target.high + target.step / 2)
+                inside = (reals >= target.low - target.spacing / 2) & (reals <= target.high + target.spacing / 2)
                 clipped[node.name] += reals.size - int(np.count_nonzero(inside))
                 seen[node.name] += reals.size
     text = f"{clipped.total():,} of {seen.total():,} values ({clipped.total() / max(seen.total(), 1):.2%}) are clipped"

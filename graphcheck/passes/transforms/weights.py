@@ -33,7 +33,7 @@ def _weights(node: Node, rw: Rewriter, hazards: Hazards, minimum_size: int, step
 def stored_as_codes(values: Array, name: str, rw: Rewriter) -> tuple[str, str, str]:
     """Three constants: eight-bit codes, and the ends of their range."""
     span = Span.of(values.min(initial=0), values.max(initial=0) if values.any() else _WIDTH_FOR_ZEROS, UINT8)
-    rw.require(span.step >= np.finfo(np.float32).tiny, "its spacing would be too small for a float")
+    rw.require(span.spacing >= np.finfo(np.float32).tiny, "its spacing would be too small for a float")
     # Rounding against the grid that Dequantize will use keeps every element within half a step.
     codes = span.grid.quantization(UINT8).encode(values, DType.quint8)
     return (

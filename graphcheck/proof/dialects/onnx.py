@@ -191,7 +191,7 @@ class OnnxReader(Reader):
             else zero.reshape(-1, *[1] * (codes.ndim - 1) * (node.op_type == "ConvInteger"))
         )
         assert self.unrounding is not None
-        steps = self.unrounding.in_steps((file, *node.input[1::2]), codes, zero)
+        steps = self.unrounding.in_spacings((file, *node.input[1::2]), codes, zero)
         half = np.broadcast_to(np.float32(0.5), steps.shape)
         weights = Value(DType.float32, codes.shape, offset=Constant(steps, 0, half))
         return self._node(file, _as_float_op(node, 2), [x, weights], known)

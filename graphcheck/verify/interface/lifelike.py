@@ -203,5 +203,5 @@ def _clipping(after: Side, feeds: Values, tensors: Sequence[str]) -> Iterator[tu
             reals = after.reals(name, values)
             ends = grid.saturated(reals)
             for bound in _OWN_BOUNDS:
-                ends &= np.abs(reals - bound) > grid.step
+                ends &= np.abs(reals - bound) > grid.spacing
             yield name, float(ends.mean())

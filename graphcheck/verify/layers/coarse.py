@@ -1,4 +1,4 @@
-"""The layers of a quantized, rounded or half-precision model: is each as right as its steps allow?"""
+"""The layers of a quantized, rounded or half-precision model: is each as right as its spacings allow?"""
 
 import math
 from collections import Counter
@@ -392,7 +392,7 @@ class CoarseLayers:
         if ranges:
             tally.clipped_squares += dot(clipped, clipped)
             tally.clamped_squares += dot(clamped, clamped)
-            tally.clipped_count += int(np.count_nonzero(np.abs(clipped) > (largest(grid.step) if grid else 0)))
+            tally.clipped_count += int(np.count_nonzero(np.abs(clipped) > (largest(grid.spacing) if grid else 0)))
         for each in (each for each in ranges if each.is_bounded):
             tally.limits = (float(np.min(each.low)), float(np.max(each.high)))
 

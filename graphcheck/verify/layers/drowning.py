@@ -1,7 +1,7 @@
 """Ranges that reach down to a mask, so that the values beside it round to next to nothing.
 
-Such a layer is within its steps, and its error is nothing beside the mask. This only decides what takes the blame for
-an output that has failed.
+Such a layer is within its spacings, and its error is nothing beside the mask. This only decides what takes the blame
+for an output that has failed.
 """
 
 from collections.abc import Mapping

@@ -182,7 +182,7 @@ def _is_misread(side: Side, tensor: str) -> bool:
 def _twins(ours: _Sketches, theirs: _Sketches) -> Iterator[Link]:
     """Where AFTER is BEFORE with conversions added, the tensors that stand in the same place.
 
-    Values cannot tell those apart where each layer changes them by less than a step.
+    Values cannot tell those apart where each layer changes them by less than a spacing.
     """
     numbers: dict[object, int] = {}
     (mine, my_places), (yours, your_places) = (_places(each.side, numbers) for each in (ours, theirs))

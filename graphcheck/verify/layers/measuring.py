@@ -108,7 +108,7 @@ class Measurer:
             if clipped.any():
                 # One mask is as good as another.
                 cut = np.where(clipped < POLICY.mask, clipped, 0)
-                clamped, is_raised = self._clamped(link, run, cut), (cut > grid.step) & grid.starts_at_zero
+                clamped, is_raised = self._clamped(link, run, cut), (cut > grid.spacing) & grid.starts_at_zero
                 raised = np.where(is_raised, cut, 0) if is_raised.any() else None
         if (
             whole is not expected
@@ -125,14 +125,14 @@ class Measurer:
         for hit in self._reached_by_clipping(link, run, saturated):
             error, clipped = np.where(hit, 0, error), np.where(hit, clipped + error, clipped)
             blurred = blurred | hit
-        if grid and grid.step.size == 1:
+        if grid and grid.spacing.size == 1:
             # A finer grid puts many values midway between two codes, and a kernel sends those all the same way.
-            error = np.where(np.abs(np.abs(error) - grid.step.item() / 2) < 1e-3 * grid.step.item(), 0, error)
+            error = np.where(np.abs(np.abs(error) - grid.spacing.item() / 2) < 1e-3 * grid.spacing.item(), 0, error)
         taken = np.zeros(())
         if grid and grid.slack:
             free = (clipped == 0) & (error != 0)
             shift = error.sum() / max(free.sum(), 1)
-            taken = free * np.clip(shift, -grid.slack - grid.step, grid.slack + grid.step)
+            taken = free * np.clip(shift, -grid.slack - grid.spacing, grid.slack + grid.spacing)
             error = error - taken
         if grid and any(grid.outward):
             down, up = (each / max(grid.outward) for each in grid.outward)
@@ -176,7 +176,7 @@ class Measurer:
             return None
         reals = after.reals(source, values)
         is_alike = reals.shape == values[tensor].shape
-        return np.asarray((reals < grid.low - grid.step) | (reals > grid.high + grid.step)) if is_alike else None
+        return np.asarray((reals < grid.low - grid.spacing) | (reals > grid.high + grid.spacing)) if is_alike else None
 
     def _beyond_numbers(self, link: Link, run: Forced, grid: Grid | None, signal: Array) -> Array:
         """The error where there are NaNs, infinities or masks. Each must be in both, unless AFTER cannot hold it."""
@@ -234,7 +234,7 @@ class Measurer:
         after, pushes = self._after, {}
         for tensor, grid, where in pushed:
             push = np.where(where, (grid.low + grid.high) / 2 - after.reals(tensor, run.theirs), 0) / 2
-            pushes[tensor] = np.rint(push / grid.step) if after.holds_codes(tensor) else push
+            pushes[tensor] = np.rint(push / grid.spacing) if after.holds_codes(tensor) else push
         values = after.run(run.trial.after_feeds, [link.after], forced=their_cuts(self._layers, run), shifted=pushes)
         return np.asarray(noise_in(after, link.after, run.theirs, values) != 0)
 
@@ -243,7 +243,7 @@ class Measurer:
         grid = self._after.grid(tensor, values)
         if not (grid and grid.is_bounded and moved.ndim > 1 and moved.shape == values[tensor].shape):
             return np.zeros((), bool)
-        is_at_floor = self._after.reals(tensor, values) < grid.low + grid.step / 2
+        is_at_floor = self._after.reals(tensor, values) < grid.low + grid.spacing / 2
         return np.asarray(is_at_floor & self._at_places(moved))
 
     def _at_places(self, marks: Array) -> Array:
@@ -320,8 +320,8 @@ def fitted(link: Link, values: Array, like: Array) -> Array:
 def _laid_out(grid: Grid, link: Link, shape: tuple[int, ...], like: Array) -> Grid:
     if link.axes is None and shape == like.shape:
         return grid
-    step, low, high = (
+    spacing, low, high = (
         fitted(link, np.broadcast_to(each, shape), like) if np.size(each) > 1 else np.reshape(each, ())
-        for each in (grid.step, grid.low, grid.high)
+        for each in (grid.spacing, grid.low, grid.high)
     )
-    return replace(grid, step=step, low=low, high=high)
+    return replace(grid, spacing=spacing, low=low, high=high)

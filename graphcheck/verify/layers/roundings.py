@@ -78,29 +78,34 @@ class LayerRoundings:
                 self._slacks[name] = max(self._slacks.get(name, 0), grid.slack)
         for name in (each for each in self._constants if each not in self._of_constants):
             if side.is_real(name, values) and (grid := side.grid(name, values)):
-                reals, step = unmasked(side.reals(name, values)), rms(finite(grid.step) * self._doubts.get(name, 1))
-                half = ratio(step / 2, rms(reals) or math.inf)
+                reals, spacing = (
+                    unmasked(side.reals(name, values)),
+                    rms(finite(grid.spacing) * self._doubts.get(name, 1)),
+                )
+                half = ratio(spacing / 2, rms(reals) or math.inf)
                 slope = (
-                    half if reals.size < POLICY.few_weights or reals.std() < step else most_slope(half / math.sqrt(3))
+                    half
+                    if reals.size < POLICY.few_weights or reals.std() < spacing
+                    else most_slope(half / math.sqrt(3))
                 )
                 factor = half * (name in self._factors and not reals.std())
-                shift = (step / 2 + grid.slack) * (name in self._terms)
+                shift = (spacing / 2 + grid.slack) * (name in self._terms)
                 self._of_constants[name] = Roundings(slope, factor=factor, shift=shift)
 
     def _signal_and_error(self, name: str, grid: Grid, values: Values) -> tuple[Array, Array]:
         """Where the error cannot be seen, one of its size stands in."""
         side, source = self._side, self._sources[name]
         reals, earlier = unmasked(side.reals(name, values)), side.grid(source, values)
-        is_fine = not earlier or POLICY.finer * rms(finite(earlier.step)) < rms(finite(grid.step))
+        is_fine = not earlier or POLICY.finer * rms(finite(earlier.spacing)) < rms(finite(grid.spacing))
         if is_fine and source != name and side.is_real(source, values) and values[source].shape == values[name].shape:
             # A value just beyond the range is only rounded to its end.
             signal = unmasked(side.reals(source, values))
-            signal = np.where((signal < grid.low - grid.step) | (signal > grid.high + grid.step), reals, signal)
-            # What is more than a step is no rounding, and may be the very fault.
-            if (np.abs(reals - signal) <= grid.step + grid.slack).all():
+            signal = np.where((signal < grid.low - grid.spacing) | (signal > grid.high + grid.spacing), reals, signal)
+            # What is more than a spacing is no rounding, and may be the very fault.
+            if (np.abs(reals - signal) <= grid.spacing + grid.slack).all():
                 return signal, reals - signal
         self._unseen.add(name)
-        return reals, np.broadcast_to(finite(grid.step) / math.sqrt(12), reals.shape)
+        return reals, np.broadcast_to(finite(grid.spacing) / math.sqrt(12), reals.shape)
 
     def _of_activation(self, name: str, errors: Moments) -> Roundings:
         line, size = errors.line(errors.main_channels), math.sqrt(errors.error_squares / errors.count)

@@ -1,4 +1,4 @@
-"""Grids that are far wider than their values need. Such steps are the rewrite's own mistake, and excuse nothing."""
+"""Grids that are far wider than their values need. Such spacings are the rewrite's own mistake, and excuse nothing."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -30,8 +30,8 @@ class _Use:
     """What a tensor makes of its range."""
 
     share: Array
-    steps: Array
-    """For each of its scales, the size of the largest value: as a share of the range, and in steps."""
+    spacings: Array
+    """For each of its scales, the size of the largest value: as a share of the range, and in spacings."""
     shape: tuple[int, ...]
     spread: float
     noise: float
@@ -47,9 +47,9 @@ class _Use:
         # Where each element has the scale of its block, the fullest block speaks for all.
         is_blocked = ends.size == reals.size and reals.ndim > 1
         axes = tuple(axis for axis, length in enumerate(lengths) if length == 1 or is_blocked)
-        sizes = np.abs(reals) if np.size(ends) > 1 or grid.step.size > 1 else np.full(lengths, largest(reals))
-        share, steps = (finite(sizes / each).max(axes, keepdims=True) for each in (ends, grid.step))
-        return _Use(share, steps, reals.shape, float(reals.std()), math.sqrt(grid.variance))
+        sizes = np.abs(reals) if np.size(ends) > 1 or grid.spacing.size > 1 else np.full(lengths, largest(reals))
+        share, spacings = (finite(sizes / each).max(axes, keepdims=True) for each in (ends, grid.spacing))
+        return _Use(share, spacings, reals.shape, float(reals.std()), math.sqrt(grid.variance))
 
     @property
     def is_sparse(self) -> Array:
@@ -57,7 +57,7 @@ class _Use:
 
     @property
     def is_lost(self) -> Array:
-        return np.asarray(self.is_sparse & (self.steps < POLICY.fewest_steps))
+        return np.asarray(self.is_sparse & (self.spacings < POLICY.fewest_spacings))
 
 
 class Starvation:
@@ -132,7 +132,7 @@ class Starvation:
             return bool(is_coarse) and self._reaches_an_end(partial(self._with_its_error, link))
         spread, noise = tally.scales
         spread = min(spread, POLICY.most_spread * self._variations.get(link, math.inf))
-        # A bias of 32 bits never fills its range, so a vector counts only if one step of it would show.
+        # A bias of 32 bits never fills its range, so a vector counts only if one spacing of it would show.
         is_vector = math.prod(use.shape) in (*use.shape, 1)
         is_coarse = not is_vector or (use.is_lost.any() and use.noise > POLICY.lost_in_a_layer * spread)
         if is_coarse and self._shows_in(tally, name):

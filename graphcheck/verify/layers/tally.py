@@ -16,7 +16,7 @@ from graphcheck.verify.noise.grids import Grid
 from graphcheck.verify.policy import POLICY
 
 _ROWS_SAMPLED = 64
-_STEPS_IN_A_SIZE = 32
+_SPACINGS_IN_A_SIZE = 32
 _LEAST_SIZE = float(np.finfo(np.float32).smallest_normal) / POLICY.offset_noise
 """A runtime may flush a subnormal number to zero. Beside this size, that is float32's own noise."""
 _FACTORS = 2 ** np.arange(-20, 0, 0.5)
@@ -33,7 +33,7 @@ class Outcome:
 
 def _local_sizes(signal: Array, grid: Grid | None) -> Array | None:
     """The size that each element's noise goes with, if they are uneven: beside a mask, an offset or a loud channel."""
-    floor = _STEPS_IN_A_SIZE * finite(grid.step) if grid else np.zeros(())
+    floor = _SPACINGS_IN_A_SIZE * finite(grid.spacing) if grid else np.zeros(())
     if not signal.size or (top := largest(signal)) <= 4 * POLICY.uneven * float(floor.min()):
         return None
     usual: Array = np.asarray(bulk(signal))
@@ -61,8 +61,8 @@ class Tally:
         self.errors = Moments()
         self._noises: dict[int, Moments] = {}
         self._rounding_squares = 0.0
-        self._largest_step = self._finest_step = 0.0
-        self._slack_in_steps = self._own_slope = 0.0
+        self._largest_spacing = self._finest_spacing = 0.0
+        self._slack_in_spacings = self._own_slope = 0.0
         self.clipped_squares = self.clamped_squares = self.rough_squares = 0.0
         self.raised = Moments()
         """Its signal is 1 where a range has raised a value to zero, and its error is by how much."""
@@ -82,7 +82,7 @@ class Tally:
             self._relative = self._relative or Tally()
             self._unit = max(self._unit, float(np.quantile(sizes.flat[spread_out(sizes.size, _ROWS_SAMPLED)], 0.25)))
             local = grid and Grid(
-                grid.step / sizes, slack=grid.slack / float(sizes.min()), holds_infinity=grid.holds_infinity
+                grid.spacing / sizes, slack=grid.slack / float(sizes.min()), holds_infinity=grid.holds_infinity
             )
             noise = None if noise is None else noise / sizes
             self._relative._add(signal / sizes, error / sizes, noise, local, replicate)
@@ -93,13 +93,13 @@ class Tally:
             self._noises.setdefault(replicate, Moments()).add(signal, noise)
         if grid:
             self._rounding_squares += grid.variance * signal.size
-            step = largest(finite(grid.step))
-            self._largest_step = max(self._largest_step, step)
-            finest = float(np.min(grid.step, initial=math.inf))
-            self._finest_step = min(self._finest_step or math.inf, finest)
+            spacing = largest(finite(grid.spacing))
+            self._largest_spacing = max(self._largest_spacing, spacing)
+            finest = float(np.min(grid.spacing, initial=math.inf))
+            self._finest_spacing = min(self._finest_spacing or math.inf, finest)
             # In half precision one rounded constant, such as 1/n, is a factor of its own.
-            self._own_slope = max(self._own_slope, ratio(step, largest(signal) or np.inf) / 2 * grid.holds_infinity)
-            self._slack_in_steps = max(self._slack_in_steps, ratio(grid.slack, step))
+            self._own_slope = max(self._own_slope, ratio(spacing, largest(signal) or np.inf) / 2 * grid.holds_infinity)
+            self._slack_in_spacings = max(self._slack_in_spacings, ratio(grid.slack, spacing))
 
     def add_noise(self, signal: Array, noise: Array, grid: Grid | None, replicate: int) -> None:
         """Another dithering of a sample that was added."""
@@ -171,7 +171,7 @@ class Tally:
             return 0.0
         by_chance = self._slope_by_chance(key, line, is_seen=roundings is not None)
         own = max(self._slope_of_rounding(key, line, roundings), min(self._own_slope, 2.0**-8))
-        return ratio(abs(line.slope), POLICY.bias_margin * by_chance + own + min(self._slack_in_steps, 3) / 255)
+        return ratio(abs(line.slope), POLICY.bias_margin * by_chance + own + min(self._slack_in_spacings, 3) / 255)
 
     def _slope_by_chance(self, key: Channels | None, line: Line, *, is_seen: bool) -> float:
         relative = self.noise / line.spread
@@ -209,13 +209,13 @@ class Tally:
     @property
     def leans(self) -> bool:
         """Whether it would fail if its roundings turned out to have no slope or shift of their own."""
-        slight = Roundings(shift=self._slack_in_steps * self._largest_step)
+        slight = Roundings(shift=self._slack_in_spacings * self._largest_spacing)
         return self._is_beyond_ties and max(self._judge_gain(slight), self._judge_shift(slight)) > 1
 
     @property
     def _is_beyond_ties(self) -> bool:
-        """Errors of at most half a step are rounding, even if the values sit on ties and all round one way."""
-        return self.errors.peak > POLICY.half_step * self._finest_step
+        """Errors of at most half a spacing are rounding, even if the values sit on ties and all round one way."""
+        return self.errors.peak > POLICY.half_spacing * self._finest_spacing
 
     def judge(self, *, sharp: bool) -> Outcome:
         """Unless it is `sharp`, there are no tests for a slope, a shift or offsets, and the others are more lenient."""
@@ -241,7 +241,7 @@ class Tally:
 
     def _outcomes(self, sharp: bool) -> list[Outcome]:
         noise = self.noise
-        peak = max(*(each.peak for each in self._noises.values()), 3 * noise, self._largest_step / 2)
+        peak = max(*(each.peak for each in self._noises.values()), 3 * noise, self._largest_spacing / 2)
         outcomes = [
             Outcome(ratio(self.error, POLICY.size_margin * noise), "size"),
             Outcome(ratio(self.errors.peak, POLICY.peak_margin * peak), "peak"),

@@ -29,7 +29,7 @@ def transposed_by_mistake(layers: Layers, weights: Weights, sources: Values, tri
     if link.after not in values or not (grid := after.grid(link.after, values)):
         return None
     source, stored = before.reals(link.before, sources), after.reals(link.after, values)
-    if stored.shape != source.shape or (np.abs(stored - source) <= grid.step).all():
+    if stored.shape != source.shape or (np.abs(stored - source) <= grid.spacing).all():
         return None
     as_stored = before.storing(link.before, stored, layers.substitutes[link.before].dtype)
     if not any(_is_explained(*each) for each in _errors_and_moves(layers, link, as_stored, trials)):

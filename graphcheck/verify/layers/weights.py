@@ -28,7 +28,7 @@ from graphcheck.verify.result import Deviation
 from graphcheck.verify.side import Side
 
 _MOST_TRIED = 256
-_STEPS_TO_A_FACTOR = 4
+_SPACINGS_TO_A_FACTOR = 4
 
 
 @record
@@ -37,17 +37,17 @@ class Weights:
     substitute: Array
     """AFTER's values as BEFORE would hold them."""
     doubt: Array
-    """The share of each step that the substitute does not account for, in AFTER's layout."""
+    """The share of each spacing that the substitute does not account for, in AFTER's layout."""
     error: float
     """Relative, RMS."""
     size: float
     """The RMS of the source."""
     excess: Array | None = None
-    """The errors that are more than half a step, if there are any."""
+    """The errors that are more than half a spacing, if there are any."""
     worst: float = 0.0
     """The largest of those, as a share of what is allowed."""
     smallest_caught: float = 0.0
-    """The factor that would put its largest weight more than half a step from its source."""
+    """The factor that would put its largest weight more than half a spacing from its source."""
     is_folded: bool = False
     """Whether each output channel has taken a factor of its own."""
     factor: float = 1.0
@@ -90,11 +90,11 @@ def match_weights(before: Side, after: Side, ours: Values, theirs: Values) -> li
                 for name in _likeliest_first(before, filter(unclaimed.__contains__, near), after, tensor)
                 for axes in _arrangements(own.reals.shape, unclaimed[name][1].shape)
             ]
-            weights = _as_stored(candidates, own) or next(_rescaled(candidates, own.reals, own.steps), None)
+            weights = _as_stored(candidates, own) or next(_rescaled(candidates, own.reals, own.spacings), None)
             if weights and weights.excess is not None and _is_scaled_later(before, weights.link.before):
                 # A batch norm that has hardly been trained is folded in as factors that are all but 1.
                 same = [each for each in candidates if each[0] == weights.link]
-                fitted = _rescaled(same, own.reals, own.steps, share=1)
+                fitted = _rescaled(same, own.reals, own.spacings, share=1)
                 weights = next((replace(each, is_folded=True, factor=1.0) for each in fitted), weights)
             last = None
             if weights and (weights.excess is None or not _is_computed_from_rounded(tensor, after, theirs)):
@@ -164,7 +164,7 @@ def _is_scaled_later(side: Side, constant: str) -> bool:
     """Whether the result of its layer is multiplied by constants, which a rewrite may have folded into it."""
     results = (name for name in side.downstream([constant], stop=side.activations) if name in side.activations)
     pending = [side.producers[name] for name in results]
-    for _ in range(_STEPS_TO_A_FACTOR):
+    for _ in range(_SPACINGS_TO_A_FACTOR):
         readers = [each for made in pending for name in made.outputs[:1] for each in side.readers.get(name, ())]
         pending = [each for each in readers if sum(name in side.follows_values for name in each.inputs) == 1]
         if any(
@@ -180,7 +180,7 @@ def _grids(after: Side, tensor: str, theirs: Values) -> list[Grid]:
     """Weights that are rounded to one grid and then to another have the errors of both."""
     grids: list[Grid] = []
     for grid in filter(None, (after.own_grid(each, theirs) for each in after.conversions(tensor))):
-        grids += [] if any(np.array_equal(grid.step, each.step) for each in grids) else [grid]
+        grids += [] if any(np.array_equal(grid.spacing, each.spacing) for each in grids) else [grid]
     return grids
 
 
@@ -260,7 +260,7 @@ class _Rounded(NamedTuple):
     """A constant's values with what says how far each may be from its source. All have one shape."""
 
     reals: Array
-    steps: Array
+    spacings: Array
     lowest: Array
     highest: Array
     """A value at or beyond one of these is at an end of its range."""
@@ -269,37 +269,40 @@ class _Rounded(NamedTuple):
     @staticmethod
     def of(after: Side, tensor: str, theirs: Values) -> "_Rounded":
         reals, grids = after.reals(tensor, theirs), _grids(after, tensor, theirs)
-        steps, whole = reduce(np.add, (each.step for each in grids)), reduce(Grid.after, grids)
+        spacings, whole = reduce(np.add, (each.spacing for each in grids)), reduce(Grid.after, grids)
         lowest, highest = reals.min(), reals.max()
         if whole.is_bounded:
-            lowest, highest = np.maximum(lowest, whole.low + steps / 2), np.minimum(highest, whole.high - steps / 2)
+            lowest, highest = (
+                np.maximum(lowest, whole.low + spacings / 2),
+                np.minimum(highest, whole.high - spacings / 2),
+            )
         lifted = POLICY.lifted * any(after.static(each).dtype is DType.float16 for each in after.conversions(tensor))
-        rest = (np.asarray(each, reals.dtype) for each in (steps, lowest, highest, lifted))
+        rest = (np.asarray(each, reals.dtype) for each in (spacings, lowest, highest, lifted))
         return _Rounded(reals, *(np.broadcast_to(each, reals.shape) for each in rest))
 
     def moved(self, move: Callable[[Array], Array]) -> "_Rounded":
         return _Rounded(*map(move, self))
 
     def allowed(self, error: Array) -> Array:
-        """Half a step, and more where quantizers are known to go further.
+        """Half a spacing, and more where quantizers are known to go further.
 
-        A rounded zero point can miss the extreme weights by a further half step. So does a symmetric range, whose one
-        side is a step shorter than the other.
+        A rounded zero point can miss the extreme weights by a further half spacing. So does a symmetric range, whose
+        one side is a spacing shorter than the other.
         """
         is_cut_off = ((error > 0) & (self.reals <= self.lowest)) | ((error < 0) & (self.reals >= self.highest))
-        sizes, allowed = np.abs(finite(self.reals)), self.steps * POLICY.half_step
+        sizes, allowed = np.abs(finite(self.reals)), self.spacings * POLICY.half_spacing
         allowed = allowed + allowed * is_cut_off + (1e-6 * sizes + 1e-37)
         return np.asarray(np.maximum(allowed, sizes * (sizes <= self.lifted)) if self.lifted.flat[0] else allowed)
 
 
 def _as_stored(candidates: list[tuple[Link, Array]], rounded: _Rounded) -> Weights | None:
-    """The source of which nearly all is within half a step. Of equal ones it is the first, whatever their layouts."""
+    """The source of which nearly all is within half a spacing. Of equal ones it is the first, in any layout."""
     some, close = rounded.moved(partial(sketch, axes=None)), []
     for link, source in candidates:
         errors = some.reals - sketch(_laid_back(source, link, rounded.reals.shape), None)
         is_near = np.count_nonzero(np.abs(errors) <= some.allowed(errors)) >= POLICY.mostly * errors.size
         # A mask is mostly zeros, and so is near many a small bias.
-        if is_near and not (source.min() < -POLICY.mask < rounded.reals.min() - rounded.steps.max()):
+        if is_near and not (source.min() < -POLICY.mask < rounded.reals.min() - rounded.spacings.max()):
             close.append((float(np.abs(errors).sum()), link, source))
     # Weights that an outlier has all but rounded to zero are near in many layouts, and only all of them tell which.
     fits = (
@@ -316,20 +319,20 @@ def _beside(link: Link, source: Array, rounded: _Rounded) -> Weights:
     for part in cores.stretches(source.shape):
         own, sizes = rounded.moved(itemgetter(part)), np.abs(unmasked(source[part]))
         error = difference(own.reals, source[part])
-        is_near = (np.abs(error) <= POLICY.half_step * own.steps).all()
+        is_near = (np.abs(error) <= POLICY.half_spacing * own.spacings).all()
         if not is_near and (beyond := largest(error / (allowed := own.allowed(error)))) > 1:
             worst = max(worst, beyond)
             excess = np.zeros(source.shape, error.dtype) if excess is None else excess
             excess[part] = np.where(np.abs(error) > allowed, error, 0)
         squares += [dot(each, each) for each in (finite(error), finite(source[part]))]
         if (size := float(sizes.flat[at := sizes.argmax()])) > top:
-            top, caught = size, 4 * POLICY.half_step * float(own.steps.flat[at]) / size
+            top, caught = size, 4 * POLICY.half_spacing * float(own.spacings.flat[at]) / size
     lost, size = np.sqrt(squares / source.size).tolist()
     return Weights(link, substitute, np.zeros(()), ratio(lost, size), size, excess, worst, caught)
 
 
 def _rescaled(
-    candidates: list[tuple[Link, Array]], reals: Array, steps: Array, share: float = POLICY.mostly
+    candidates: list[tuple[Link, Array]], reals: Array, spacings: Array, share: float = POLICY.mostly
 ) -> Iterator[Weights]:
     """Sources of which that share of the output channels fit once each is scaled, as by a folded batch norm.
 
@@ -338,7 +341,7 @@ def _rescaled(
     for link, source in candidates:
         if source.ndim < 2 or not np.isfinite(source).all():
             continue
-        rounded, step = _laid_out(reals, link, source), _laid_out(steps, link, source)
+        rounded, spacing = _laid_out(reals, link, source), _laid_out(spacings, link, source)
         # Channels come last in TensorFlow (last two in a depthwise filter), and first in ONNX and TFLite.
         for others in dict.fromkeys(
             [tuple(range(source.ndim - 1)), tuple(range(1, source.ndim)), tuple(range(source.ndim - 2))]
@@ -346,16 +349,19 @@ def _rescaled(
             if math.prod(source.shape[axis] for axis in others) < 4:
                 continue
             corner = tuple(slice(None) if axis in others else slice(8) for axis in range(source.ndim))
-            if np.mean(np.less_equal(*_factor_bounds(source[corner], rounded[corner], step[corner], others))) >= share:
-                low, high = _factor_bounds(source, rounded, step, others)
+            if (
+                np.mean(np.less_equal(*_factor_bounds(source[corner], rounded[corner], spacing[corner], others)))
+                >= share
+            ):
+                low, high = _factor_bounds(source, rounded, spacing, others)
                 if np.mean(low <= high) >= share:
-                    yield _substituted(link, source, rounded, step, others, low, high, reals.shape)
+                    yield _substituted(link, source, rounded, spacing, others, low, high, reals.shape)
 
 
-def _factor_bounds(source: Array, rounded: Array, step: Array, others: tuple[int, ...]) -> tuple[Array, Array]:
-    """For each channel, the factors that put every weight within half a step. There are none if low > high."""
+def _factor_bounds(source: Array, rounded: Array, spacing: Array, others: tuple[int, ...]) -> tuple[Array, Array]:
+    """For each channel, the factors that put every weight within half a spacing. There are none if low > high."""
     usable = (source != 0) & (rounded > rounded.min()) & (rounded < rounded.max())
-    centre, reach = rounded / source, (POLICY.half_step * step + 1e-6 * np.abs(rounded)) / np.abs(source)
+    centre, reach = rounded / source, (POLICY.half_spacing * spacing + 1e-6 * np.abs(rounded)) / np.abs(source)
     low = np.where(usable, centre - reach, -np.inf).max(others, keepdims=True)
     high = np.where(usable, centre + reach, np.inf).min(others, keepdims=True)
     return low, high
@@ -365,7 +371,7 @@ def _substituted(
     link: Link,
     source: Array,
     rounded: Array,
-    step: Array,
+    spacing: Array,
     others: tuple[int, ...],
     low: Array,
     high: Array,
@@ -374,14 +380,17 @@ def _substituted(
     factor = (low + high) / 2
     # What the factor's uncertainty does to the channel, as a share of what its rounding does.
     size = np.sqrt(np.square(source, dtype=np.float64).mean(others, keepdims=True))
-    doubt = (high - low) * size / np.sqrt(np.square(step).mean(others, keepdims=True) / 12)
-    residual = np.abs(rounded - factor * source) / step
+    doubt = (high - low) * size / np.sqrt(np.square(spacing).mean(others, keepdims=True) / 12)
+    residual = np.abs(rounded - factor * source) / spacing
     known = (
-        (low <= high) & (low * high > 0) & (doubt < 1) & (residual.max(others, keepdims=True) <= 2 * POLICY.half_step)
+        (low <= high)
+        & (low * high > 0)
+        & (doubt < 1)
+        & (residual.max(others, keepdims=True) <= 2 * POLICY.half_spacing)
     )
     substitute = np.where(known, rounded / factor, source)
     doubts = _laid_back(np.broadcast_to(np.where(known, doubt, 1).astype(np.float32), source.shape), link, shape)
-    error = ratio(rms(step) / math.sqrt(12), rms(rounded))
+    error = ratio(rms(spacing) / math.sqrt(12), rms(rounded))
     least, most = (float(low[known].max()), float(high[known].min())) if known.any() else (1.0, 1.0)
     common = 1.0 if least > most or least <= 1 <= most else (least + most) / 2
     return Weights(link, substitute, doubts, error, rms(source), is_folded=least > most, factor=common)

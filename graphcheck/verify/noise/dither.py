@@ -20,7 +20,7 @@ from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 
 _FEW_CODES = 4
-_HALF_A_STEP = 4 / 3
+_HALF_A_SPACING = 4 / 3
 """The share at which a code moves once in four times, which has the variance of the worst rounding."""
 _DRAWN = -math.log(1 - 1 / 12)
 """With repeats, that many draws for each element reach one in twelve."""
@@ -32,14 +32,14 @@ def _is_rounded(side: Side, tensor: str, values: Values) -> bool:
     return side.is_real(tensor, values) and (side.encoding(tensor) is not None or side.has_grid(tensor, values))
 
 
-def _step(side: Side, tensor: str, values: Values) -> Array:
+def _spacing(side: Side, tensor: str, values: Values) -> Array:
     """The size of the rounding that stands between a tensor's true values and its readers."""
     grid, encoding = side.grid(tensor, values), side.encoding(tensor)
     if encoding and encoding.held is Held.UNTIL_READ:
-        step = side.quantization(tensor, values).step(values[tensor].ndim)
-        return np.asarray(np.maximum(step, grid.step)) if grid else step
+        spacing = side.quantization(tensor, values).spacing(values[tensor].ndim)
+        return np.asarray(np.maximum(spacing, grid.spacing)) if grid else spacing
     assert grid is not None
-    return grid.step
+    return grid.spacing
 
 
 def _uniform(shape: tuple[int, ...], seed: int, name: bytes, *, in_turns: bool) -> Array:
@@ -50,18 +50,18 @@ def _uniform(shape: tuple[int, ...], seed: int, name: bytes, *, in_turns: bool) 
 
 
 def _move(side: Side, tensor: str, values: Values, share: Array, uniform: Array) -> Array:
-    """As large as a rounding to `share` of its step, in codes if it holds codes."""
+    """As large as a rounding to `share` of its spacing, in codes if it holds codes."""
     value = values[tensor]
     if value.itemsize > 2 and not side.holds_codes(tensor):
-        return np.asarray((_step(side, tensor, values) * share).astype(value.dtype) * (uniform - 0.5))
+        return np.asarray((_spacing(side, tensor, values) * share).astype(value.dtype) * (uniform - 0.5))
     if np.abs(share).max() > 1:
-        steps = np.rint(share * (uniform - 0.5)).astype(np.int8)
+        spacings = np.rint(share * (uniform - 0.5)).astype(np.int8)
     else:
-        # These can only move by whole steps, so one in twelve does, which has the variance of a rounding.
-        steps = np.asarray(uniform < share**2 / 24, np.int8) - (uniform > 1 - share**2 / 24)
+        # These can only move by whole spacings, so one in twelve does, which has the variance of a rounding.
+        spacings = np.asarray(uniform < share**2 / 24, np.int8) - (uniform > 1 - share**2 / 24)
     if side.holds_codes(tensor):
-        return np.asarray(steps * side.quantization(tensor, values).spacing(value))
-    return np.asarray(steps * _step(side, tensor, values))
+        return np.asarray(spacings * side.quantization(tensor, values).gaps(value))
+    return np.asarray(spacings * _spacing(side, tensor, values))
 
 
 def _moved(side: Side, tensor: str, values: Values, move: Array) -> Array:
@@ -82,7 +82,7 @@ def _rebased(side: Side, tensor: str, values: Values, still: Values, moved: Valu
 
 
 def _with_some_moved(side: Side, tensor: str, values: Values, rng: np.random.Generator) -> Array | None:
-    """Large weights of which one in twelve has moved by a step, without a draw for each. None if they need `_move`."""
+    """Large weights of which one in twelve has moved by a spacing, with no draw for each. None if they need `_move`."""
     value = values[tensor]
     is_half = side.conversions(tensor) == [tensor] and side.encoding(tensor) is None and tensor not in side.lattices
     codes = side.quantization(tensor, values) if side.holds_codes(tensor) else None
@@ -92,7 +92,7 @@ def _with_some_moved(side: Side, tensor: str, values: Values, rng: np.random.Gen
     for part in (moved[each].reshape(-1) for each in cores.stretches(moved.shape)):
         at, signs = np.divmod(rng.integers(0, 2 * part.size, round(part.size * _DRAWN)), 2)
         old, signs = part[at], 2 * signs - 1
-        part[at] = codes.nearest(old + signs) if codes else old + signs * Grid.of_halves(old).step
+        part[at] = codes.nearest(old + signs) if codes else old + signs * Grid.of_halves(old).spacing
     return moved
 
 
@@ -117,7 +117,7 @@ def _roundings(side: Side, values: Values, cuts: Collection[str], exact: Collect
 
 class Ditherer:
     def __init__(self, side: Side, doubts: Values, gain: float = 1) -> None:
-        """`doubts` has, for some constants, the share of their step that is still to be accounted for.
+        """`doubts` has, for some constants, the share of their spacing that is still to be accounted for.
 
         With a `gain`, each rounding is that many times as large, and with a negative one the other way round.
         """
@@ -155,7 +155,7 @@ class Ditherer:
             # A count or the like is rounded the same way on every input, so its error does not average out.
             is_steady = in_turns and tensor not in side.follows_values and tensor not in cuts
             own_seed = weights_seed if is_weights or is_steady else seed
-            share = self._share(tensor, base, cuts, roundings[tensor]) * (_HALF_A_STEP if is_steady else 1)
+            share = self._share(tensor, base, cuts, roundings[tensor]) * (_HALF_A_SPACING if is_steady else 1)
             if tensor in large and share.size == 1 and share == 1:
                 rng = np.random.default_rng([own_seed, zlib.crc32(name)])
                 if (moved := _with_some_moved(side, tensor, base, rng)) is not None:

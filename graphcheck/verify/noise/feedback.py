@@ -23,9 +23,11 @@ def feedback_roundings(side: Side, values: Values, forced: Values, gain: float, 
     for weights, operation in _fed_back(side):
         if weights in values and (noise := gain * _relative_noise(side, operation, values)):
             codes, quantization = forced.get(weights, values[weights]), side.quantization(weights, values)
-            sizes = finite(np.abs(side.reals(weights, values)) / quantization.step(codes.ndim)) * abs(noise)
+            sizes = finite(np.abs(side.reals(weights, values)) / quantization.spacing(codes.ndim)) * abs(noise)
             rng = np.random.default_rng([seed, zlib.crc32(weights.encode())])
-            moved[weights] = quantization.nearest(codes + np.sign(noise) * _whole_steps(sizes, rng)).astype(codes.dtype)
+            moved[weights] = quantization.nearest(codes + np.sign(noise) * _whole_spacings(sizes, rng)).astype(
+                codes.dtype
+            )
     return moved
 
 
@@ -43,11 +45,11 @@ def _relative_noise(side: Side, operation: Operation, values: Values) -> float:
     source, result = operation.inputs[0], finite(values.get(operation.outputs[0], np.zeros(0)))
     if not result.any():
         return 0.0
-    steps = np.broadcast_to(side.quantization(source, {source: result}).step(result.ndim), result.shape)
-    return ratio(rms(steps[result != 0]) / math.sqrt(12), rms(result[result != 0]))
+    spacings = np.broadcast_to(side.quantization(source, {source: result}).spacing(result.ndim), result.shape)
+    return ratio(rms(spacings[result != 0]) / math.sqrt(12), rms(result[result != 0]))
 
 
-def _whole_steps(sizes: Array, rng: np.random.Generator) -> Array:
+def _whole_spacings(sizes: Array, rng: np.random.Generator) -> Array:
     """Random ones, each with its size as its standard deviation."""
     lengths, uniform = np.maximum(np.ceil(sizes), 1), rng.random(sizes.shape, np.float32)
     chance = np.square(sizes / lengths) / 2

@@ -8,7 +8,7 @@ from graphcheck.verify.policy import POLICY
 from graphcheck.verify.side import Side
 
 _SMALLEST = 16
-_MOST_STEPS = 2**16
+_MOST_SPACINGS = 2**16
 _FEW_LEVELS, _MOST_BUCKETS = 8, 256
 _ROUNDINGS = 4 * float(np.finfo(np.float32).eps)
 
@@ -17,8 +17,8 @@ def _some_levels(values: Array) -> Array:
     return np.array(sorted(set(values.flat[spread_out(values.size, 512)].tolist())))
 
 
-def lattice_step(values: Array) -> float | None:
-    """The largest step of which all differences are multiples, unless so few values could fit it by chance."""
+def lattice_spacing(values: Array) -> float | None:
+    """The largest spacing of which all differences are multiples, unless so few values could fit it by chance."""
     if values.dtype != np.float32 or values.size < _SMALLEST:
         return None
     levels = _some_levels(values)
@@ -28,8 +28,8 @@ def lattice_step(values: Array) -> float | None:
     slack = _ROUNDINGS * np.abs(levels).max() / span
     positions = (levels[1:-1] - levels[0]) / span
     gap = np.diff(levels).min() / span
-    # The two closest values are a whole number of steps apart, which leaves few counts to try.
-    counts = np.arange(max(1, int(1 / (gap + slack))), min(_MOST_STEPS, int(0.2 / slack)) + 1, dtype=np.float64)
+    # The two closest values are a whole number of spacings apart, which leaves few counts to try.
+    counts = np.arange(max(1, int(1 / (gap + slack))), min(_MOST_SPACINGS, int(0.2 / slack)) + 1, dtype=np.float64)
     for position in positions:
         counts = counts[np.abs(counts * position - np.rint(counts * position)) <= counts * slack]
         if not len(counts):
@@ -39,39 +39,39 @@ def lattice_step(values: Array) -> float | None:
 
 
 def find_lattices(before: Side, after: Side, *, declared: bool = False) -> dict[str, float]:
-    """The step of each constant of AFTER that a rounding has put on a lattice. `declared`: the rewrite says so."""
+    """The spacing of each constant of AFTER that a rounding has put on a lattice. `declared`: the rewrite says so."""
     by_size: dict[int, list[Array]] = {}
     for value in before.stored.values():
         by_size.setdefault(value.size, []).append(value)
-    steps = {}
+    spacings = {}
     for name, value in after.stored.items():
         if value.size < _SMALLEST or (name in before.stored and identical(before.stored[name], value)):
             continue
         sources = [before.stored[name]] if name in before.stored else by_size.get(value.size, [])
-        if sources and after.encoding(name) is None and (step := _step_from(value, sources, declared)):
-            steps[name] = step
-    return steps
+        if sources and after.encoding(name) is None and (spacing := _spacing_from(value, sources, declared)):
+            spacings[name] = spacing
+    return spacings
 
 
-def _step_from(value: Array, sources: list[Array], declared: bool) -> float | None:
-    step = lattice_step(value)
-    if step and not all(map(lattice_step, sources)) and not _was_there(value, sources):
-        return step
+def _spacing_from(value: Array, sources: list[Array], declared: bool) -> float | None:
+    spacing = lattice_spacing(value)
+    if spacing and not all(map(lattice_spacing, sources)) and not _was_there(value, sources):
+        return spacing
     # A mask that has lost its bias, or a gate that was made hard, is such a rounding too. So only a promise excuses it.
-    return _step_beside(value, sources, step) if declared else None
+    return _spacing_beside(value, sources, spacing) if declared else None
 
 
-def _step_beside(value: Array, sources: list[Array], step: float | None) -> float | None:
+def _spacing_beside(value: Array, sources: list[Array], spacing: float | None) -> float | None:
     """Where the lattice alone shows nothing, since it has too few values or the source has one too."""
-    if value.dtype != np.float32 or not (step or len(_some_levels(value)) <= _FEW_LEVELS):
+    if value.dtype != np.float32 or not (spacing or len(_some_levels(value)) <= _FEW_LEVELS):
         return None
     alike = [each for each in sources if (each.shape, each.dtype) == (value.shape, value.dtype)]
     if not alike or any(identical(each, value) for each in alike):
         return None
     levels = np.unique(value).astype(np.float64)
     for source in alike if np.isfinite(levels).all() else ():
-        found = step or _bucket_width(levels, source)
-        if found and _is_within_half_a_step(value, source, found) and not _is_rescaled_copy(value, source):
+        found = spacing or _bucket_width(levels, source)
+        if found and _is_within_half_a_spacing(value, source, found) and not _is_rescaled_copy(value, source):
             return found
     return None
 
@@ -79,7 +79,7 @@ def _step_beside(value: Array, sources: list[Array], step: float | None) -> floa
 def _was_there(value: Array, sources: list[Array]) -> bool:
     """Whether it may be only a rearranged or rescaled copy of a constant that was on a lattice already."""
     count = len(np.unique(value))
-    return any(lattice_step(source) and len(np.unique(source)) == count for source in sources)
+    return any(lattice_spacing(source) and len(np.unique(source)) == count for source in sources)
 
 
 def _bucket_width(levels: Array, source: Array) -> float | None:
@@ -96,12 +96,12 @@ def _bucket_width(levels: Array, source: Array) -> float | None:
     return float((high - low) / count) if by_chance < POLICY.declared_by_chance else None
 
 
-def _is_within_half_a_step(value: Array, source: Array, step: float) -> bool:
-    return bool(largest(value - source) <= POLICY.half_step * step + _ROUNDINGS * largest(source))
+def _is_within_half_a_spacing(value: Array, source: Array, spacing: float) -> bool:
+    return bool(largest(value - source) <= POLICY.half_spacing * spacing + _ROUNDINGS * largest(source))
 
 
 def _is_rescaled_copy(value: Array, source: Array) -> bool:
-    """A factor or a shift that is slight keeps evenly spaced weights within half a step too, and is a fault."""
+    """A factor or a shift that is slight keeps evenly spaced weights within half a spacing too, and is a fault."""
     if value.min() == value.max():
         return bool(source.min() == source.max())
     line = np.interp(source, (source.min(), source.max()), (value.flat[source.argmin()], value.flat[source.argmax()]))

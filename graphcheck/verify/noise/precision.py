@@ -14,8 +14,8 @@ from graphcheck.verify.side import Side
 _OF_FLOATS = {DType.float16: Precision.HALF, DType.bfloat16: Precision.WIDE}
 
 
-def _of_steps(steps: float) -> Precision:
-    bits = math.log2(max(steps, 1))
+def _of_spacings(spacings: float) -> Precision:
+    bits = math.log2(max(spacings, 1))
     return Precision.NARROW if bits < 6.5 else Precision.BYTE if bits < 11.5 else Precision.WIDE
 
 
@@ -26,13 +26,13 @@ def _of_tensor(side: Side, tensor: str) -> Precision:
     if tensor in side.stored or encoding.held is Held.ROUNDED:
         with suppress(KeyError, IndexError, ValueError):  # Its range may take a run to read.
             quantization = encoding.read(ChainMap(side.stored, {tensor: np.zeros(())}))
-            return _of_steps(quantization.steps_in_all)
+            return _of_spacings(quantization.spacings_in_all)
     is_wide = encoding.held is Held.CODES and dtype.numpy.itemsize > 1 and dtype not in FLOATS
     return Precision.WIDE if is_wide else Precision.BYTE
 
 
 def precision_of(side: Side) -> Precision:
-    found = [_of_steps(float(np.ptp(side.stored[name])) / step) for name, step in side.lattices.items()]
+    found = [_of_spacings(float(np.ptp(side.stored[name])) / spacing) for name, spacing in side.lattices.items()]
     found += [Precision.BYTE for operation in side.operations if operation.rounds_unseen]
     tensors = (*side.inputs, *side.stored, *side.producers) if side.is_coarse else ()
     return max([*found, *(_of_tensor(side, tensor) for tensor in tensors)], default=Precision.FLOAT)

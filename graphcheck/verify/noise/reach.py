@@ -34,8 +34,8 @@ def slack(side: Side, values: Values, forced: Values, only: Container[str] | Non
                 found.get(tensor, 0) + POLICY.offset_roundings * unit_roundoff(values[tensor].dtype) * sizes
             )
     for tensor in made if side.is_coarse else ():
-        if (steps := _steps_at_ties(side, tensor, values, forced)) is not None:
-            found[tensor] = working.keep(steps)
+        if (spacings := _spacings_at_ties(side, tensor, values, forced)) is not None:
+            found[tensor] = working.keep(spacings)
     return found
 
 
@@ -72,8 +72,8 @@ def _summed_inside(operation: Operation, values: Values) -> Iterator[tuple[str, 
             )
 
 
-def _steps_at_ties(side: Side, tensor: str, values: Values, forced: Values) -> Array | None:
-    """One step, wherever a value was rounded to a grid from within float rounding of midway between two points.
+def _spacings_at_ties(side: Side, tensor: str, values: Values, forced: Values) -> Array | None:
+    """One spacing, wherever a value was rounded to a grid from within float rounding of midway between two points.
 
     Nudging cannot find these: kernels first subtract the range's end, beside which an ulp of a small value is lost.
     """
@@ -84,10 +84,12 @@ def _steps_at_ties(side: Side, tensor: str, values: Values, forced: Values) -> A
     distance = np.abs(side.reals(source, {**values, **forced}) - side.reals(tensor, values))
     reach = 4 * unit_roundoff(np.dtype(np.float32)) * (np.abs(grid.low) + np.abs(grid.high))
     # On a grid as fine as float32 itself, every value would pass for a tie.
-    nearest = np.where(reach < grid.step / 8, grid.step / 2 - reach, np.inf)
-    low, high, step = (np.asarray(each, distance.dtype) for each in (nearest, grid.step / 2 + reach, grid.step + reach))
+    nearest = np.where(reach < grid.spacing / 8, grid.spacing / 2 - reach, np.inf)
+    low, high, spacing = (
+        np.asarray(each, distance.dtype) for each in (nearest, grid.spacing / 2 + reach, grid.spacing + reach)
+    )
     is_tie = (low <= distance) & (distance <= high)
-    return np.where(is_tie, step, 0) if is_tie.any() else None
+    return np.where(is_tie, spacing, 0) if is_tie.any() else None
 
 
 def summing_noise(operation: Operation, values: Values) -> float:

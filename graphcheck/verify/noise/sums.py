@@ -1,4 +1,4 @@
-"""Kernels that add with an error of their own, which is several steps of the 8-bit codes that follow.
+"""Kernels that add with an error of their own, which is several spacings of the 8-bit codes that follow.
 
 Allowing for the worst that they can do would hide a wrong bias. So the error is read from the run, and taken back.
 """
@@ -19,8 +19,8 @@ def corrections(side: Side, values: Values) -> dict[str, Array]:
 
     def lacking(tensor: str) -> Array:
         first, second = (side.reals(each, values) for each in side.producers[tensor].inputs[:2])
-        step = side.quantization(tensor, values).step(values[tensor].ndim).astype(np.float32)
-        return np.asarray(np.rint(finite((first + second - side.reals(tensor, values)) / step)))
+        spacing = side.quantization(tensor, values).spacing(values[tensor].ndim).astype(np.float32)
+        return np.asarray(np.rint(finite((first + second - side.reals(tensor, values)) / spacing)))
 
     return for_each(lacking, (name for name in side.rough_sums if _is_readable(side, name, values)), values)
 

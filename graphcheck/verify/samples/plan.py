@@ -66,9 +66,9 @@ def after_a_proof(count: int) -> int:
     return MANY_SAMPLES if count > MANY_SAMPLES else min(max(count // 3, 2), count)
 
 
-def search_budget(count: int) -> int:
+def search_tries(count: int) -> int:
     """How many inputs a search may try, for a model that gets that many samples."""
-    return 0 if count <= _FEWEST_MAIN else min(count * (6 if count >= MANY_SAMPLES else 3), POLICY.search_budget)
+    return 0 if count <= _FEWEST_MAIN else min(count * (6 if count >= MANY_SAMPLES else 3), POLICY.search_tries)
 
 
 def affordable_samples(before: Side, interface: Interface) -> int:

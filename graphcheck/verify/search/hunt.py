@@ -1,4 +1,4 @@
-"""A search under way: its budget, the inputs that it keeps, and the trying of one more."""
+"""A search under way: its tries, the inputs that it keeps, and the trying of one more."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -37,9 +37,9 @@ class Lead:
 
 
 class Hunt:
-    def __init__(self, examination: Examination, aim: Aim, space: Space, budget: int) -> None:
-        self.examination, self.aim, self.space, self.budget = examination, aim, space, budget
-        self.left = float(budget)
+    def __init__(self, examination: Examination, aim: Aim, space: Space, tries: int) -> None:
+        self.examination, self.aim, self.space, self.tries = examination, aim, space, tries
+        self.left = float(tries)
         self.kept: list[Point] = []
         """The inputs that reached something new or grew the error."""
         self.notes: dict[str, None] = {}
@@ -83,7 +83,7 @@ class Hunt:
         self.coverage.close(self.coverage.see(point, margins), point, margins)
 
     def attempt(self, lead: Lead) -> None:
-        self.examination.terms.progress(f"searching: {lead.words}", 1 - self.left / self.budget)
+        self.examination.terms.progress(f"searching: {lead.words}", 1 - self.left / self.tries)
         examination, self.left = self.examination, self.left - 1
         sample = Sample(examination.next_index, lead.words, False, lead.point, lead.plausible)
         if (trial := examination.run_unplanned(sample)) is None:

@@ -9,7 +9,7 @@ from graphcheck.verify.search.hunt import Hunt, Lead
 from graphcheck.verify.search.space import Space, sizes_of
 
 _PATIENCE = 8
-"""The search ends once this part of its budget has been spent on changes that found nothing."""
+"""The search ends once this share of its tries is spent on changes that found nothing."""
 
 Change = Callable[[Space, Array, Array], Array]
 """Takes a value, and an ordinary one of its shape."""
@@ -47,7 +47,7 @@ _CHANGES: dict[str, Change] = {
 
 def mutated(hunt: Hunt) -> Iterator[Lead]:
     space, misses, changes = hunt.space, 0, list(_CHANGES.items())
-    while space.movable and misses < hunt.budget // _PATIENCE:
+    while space.movable and misses < hunt.tries // _PATIENCE:
         words, change = changes[misses % len(changes)]
         kept = len(hunt.kept)
         # The latest are the hardest won.

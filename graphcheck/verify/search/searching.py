@@ -1,4 +1,4 @@
-"""The search as a whole: each kind of lead in turn until the budget is spent, and then what to say of it."""
+"""The search as a whole: each kind of lead in turn until its tries are spent, and then what to say of it."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -16,11 +16,11 @@ from graphcheck.verify.search.space import Space
 _TURNS_FOR_CODE = 4
 
 
-def search(examination: Examination, regions: Sequence[Region], budget: int, seed: int, *, rounds: bool) -> Searched:
+def search(examination: Examination, regions: Sequence[Region], tries: int, seed: int, *, rounds: bool) -> Searched:
     """`rounds` says whether AFTER rounds tensors that BEFORE does not, besides what the `regions` hold."""
     aim = Aim(examination.sides, regions, rounds=rounds)
-    hunt = Hunt(examination, aim, Space(examination.sides.pairing, seed), budget)
-    for sample in islice(examination.judged_samples(), budget):
+    hunt = Hunt(examination, aim, Space(examination.sides.pairing, seed), tries)
+    for sample in islice(examination.judged_samples(), tries):
         if not hunt.coverage.open:
             break
         if not hunt.space.of_other_rank(sample.values):

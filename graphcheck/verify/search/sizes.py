@@ -206,7 +206,7 @@ def sides_together(hunt: Hunt, knobs: Knobs) -> Iterator[Lead]:
 
 def other_sizes(hunt: Hunt, knobs: Knobs, knob: Knob) -> Iterator[Lead]:
     lone, shared = (each[:_MOST_CONSTANTS] for each in size_like_constants(hunt))
-    costly = max(POLICY.costly_run * max(1, hunt.budget / POLICY.search_budget), 2 * knobs.cheap)
+    costly = max(POLICY.costly_run * max(1, hunt.tries / POLICY.search_tries), 2 * knobs.cheap)
     stated = [end for symbol in knob.symbols for end in symbol.stated or ()]
     # A limit on a position is only passed by the step after the next, and one behind a stride far later.
     strides = [1, *(knobs.strides(knob) if lone else ())]

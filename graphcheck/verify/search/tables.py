@@ -127,7 +127,7 @@ def _sweep(
     """
     if count := int(suspects.sum()):
         yield Lead(f"{words} that differ", holding(values[: min(count, _AT_ONCE)])[0], plausible=True)
-    for _ in range(max(_MOST_TRIES, hunt.budget // 4)):
+    for _ in range(max(_MOST_TRIES, hunt.tries // 4)):
         if not len(values):
             return
         point, held = holding(values[:_AT_ONCE])
