@@ -3,7 +3,7 @@
 The float rewrite is the `deploy` pipeline. The 8-bit ones are ONNX Runtime's static quantizer, with one scale for each
 weight tensor, and `quantize_nodes`. Every inner name of AFTER is obfuscated, and graphcheck is given no data.
 
-    python -m benchmarks.planted [KIND ...] [--depth 18] [--size 96] [--seeds 20]
+    python -m benchmarks.planted [KIND ...] [--depth 18] [--size 96] [--seeds 20] [--layers N]
 """
 
 import argparse
@@ -137,10 +137,10 @@ MISTAKES = {
 }
 
 
-def rows(kinds: list[str], depth: int, size: int, seeds: int) -> Iterator[str]:
+def rows(kinds: list[str], depth: int, size: int, seeds: int, most_layers: int | None) -> Iterator[str]:
     graph = resnet(depth, size)
     before = open_model(graph)
-    layers = [layer_of(node.name) for node in graph if node.op in ("Conv2D", "MatMul")]
+    layers = [layer_of(node.name) for node in graph if node.op in ("Conv2D", "MatMul")][:most_layers]
     # They stand for standardised photographs, whose values end at about 2.5.
     drawn = [textured(np.random.default_rng(seed), (1, size, size, 3)) for seed in range(32)]
     images = np.clip(drawn, -2.5, 2.5).astype(np.float32)
@@ -192,6 +192,7 @@ if __name__ == "__main__":
     parser.add_argument("--depth", type=int, default=18, choices=[18, 50])
     parser.add_argument("--size", type=int, default=96, help="the image's side")
     parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--layers", type=int, metavar="N", help="plant mistakes only in the first N layers")
     arguments = parser.parse_args()
-    for row in rows(arguments.kinds, arguments.depth, arguments.size, arguments.seeds):
+    for row in rows(arguments.kinds, arguments.depth, arguments.size, arguments.seeds, arguments.layers):
         print(row, flush=True)

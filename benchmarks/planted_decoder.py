@@ -1,8 +1,9 @@
 """Plants each of four mistakes in one layer of distilgpt2, and prints what graphcheck blames, with no options given.
 
-python -m benchmarks.planted_decoder
+python -m benchmarks.planted_decoder [MISTAKE ...]
 """
 
+import argparse
 import json
 import subprocess
 import sys
@@ -34,20 +35,25 @@ def plant(mistake: str, path: str) -> None:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("mistakes", nargs="*", metavar="MISTAKE", help=f"of {', '.join(_PLACES)} (default: all)")
+    mistakes = parser.parse_args().mistakes or list(_PLACES)
+    if unknown := set(mistakes) - set(_PLACES):
+        parser.error(f"no such mistake: {', '.join(sorted(unknown))}")
     before, missed = model("distilgpt2.onnx"), 0
-    for mistake, place in _PLACES.items():
+    for mistake in mistakes:
         with tempfile.TemporaryDirectory() as folder:
             after, report = Path(folder, "after.onnx"), Path(folder, "report.json")
             # In a process of its own, or the model would count as the next child's memory.
-            subprocess.run([sys.executable, "-m", __spec__.name, mistake, after], check=True)
+            subprocess.run([sys.executable, "-m", __spec__.name, "--plant", mistake, after], check=True)
             command = sys.executable, "-m", "graphcheck", "compare", before, after, "--report", report
             cost = measure(*command, statuses=(0, 1, 3), family=True)
             result = json.loads(report.read_text())["entries"][0]["result"]
         blamed = result["divergence"] and result["divergence"]["before"]["name"]
-        missed += not (blamed or "").startswith(f"/h.{_LAYER}/{place}")
+        missed += not (blamed or "").startswith(f"/h.{_LAYER}/{_PLACES[mistake]}")
         print(f"| {mistake} | {result['verdict']} | {blamed} | {cost} |", flush=True)
     return int(missed > 0)
 
 
 if __name__ == "__main__":
-    sys.exit(plant(*sys.argv[1:]) if sys.argv[1:] else main())
+    sys.exit(plant(*sys.argv[2:]) if sys.argv[1:2] == ["--plant"] else main())
