@@ -3,17 +3,21 @@ BIN := .venv/bin
 TF1 := .venv/tensorflow-1
 OLDEST := .venv/oldest
 
-.PHONY: demo test slow oldest oracle lint protos docs bench
+.PHONY: demo test slow manual oldest oracle lint protos docs bench
 
 demo: .venv/has-test
 	$(BIN)/pytest --graphcheck cases/demo/digits.pb
 
 # Each core has a process of its own, so a second thread in each would only wait.
 test: .venv/has-test
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto -m "not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto -m "not slow and not manual"
 
 slow: .venv/has-test
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto -m slow
+
+# The manual's commands that install, download or take long, each with its size cut.
+manual: .venv/has-test .venv/has-lint .venv/has-bench
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto -rs -m manual tests/manual
 
 # The cases, and what leans most on other packages, on the oldest versions that pyproject.toml allows.
 OLDEST_TESTS ?= cases tests/engines tests/plugin tests/safety/test_after_that_does_not_run.py tests/test_round_trip.py
@@ -39,7 +43,7 @@ docs: .venv/has-test
 
 # The original transform tool needs Python 3.7: make bench PYTHON37=python3.7
 bench: .venv/has-bench $(if $(PYTHON37),$(TF1)/has-tensorflow)
-	$(BIN)/python -m benchmarks $(if $(PYTHON37),--tf1-python $(TF1)/bin/python)
+	$(BIN)/python -m benchmarks $(ROWS) $(if $(PYTHON37),--tf1-python $(TF1)/bin/python)
 
 $(TF1)/has-tensorflow:
 	$(PYTHON37) -m venv $(TF1)
