@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from graphcheck.ir import Array, DType, Shape
 from graphcheck.live import structures
 from graphcheck.ops.static import Static
 from graphcheck.records import record
+
+if TYPE_CHECKING:
+    from graphcheck.live.model import LiveModel
 
 
 @record
@@ -62,7 +65,7 @@ Caller = Callable[[Calling, Values], object]
 
 
 class Program(Model):
-    """It has no inputs or outputs until it is bound, as a `LiveModel`, and only stands where a `Model` is handed on."""
+    """It has no inputs or outputs until it is `bound`, and only stands where a `Model` is handed on."""
 
     format, is_provable = "python", False
     inputs = outputs = ()
@@ -76,6 +79,9 @@ class Program(Model):
     @abstractmethod
     def start(self) -> Caller:
         """A way to make consecutive calls, from the state that the user left it in."""
+
+    @abstractmethod
+    def bound(self, calling: Calling) -> "LiveModel": ...
 
     def limits_of_sizes(self) -> dict[str, tuple[int, int]]:
         """Those that it declares, by their names."""

@@ -41,6 +41,9 @@ class Trace(GraphModel):
 
 
 class Traceable(Program):
+    def bound(self, calling: Calling) -> LiveModel:
+        return LiveModel(self, calling)
+
     @abstractmethod
     def trace(self, model: LiveModel) -> Trace:
         """With the names of the model's ends, as far as a graph allows those."""

@@ -41,9 +41,7 @@ def bind(program: Program, settings: Settings, offer: Offer) -> LiveModel:
     refusals, has_example = list[GraphcheckError](), "example" in settings.values
     for calling, origin in _callings(program, settings, offer):
         try:
-            model = LiveModel(
-                program, calling if program.declared else with_own_sizes(program, _whole(program, calling))
-            )
+            model = program.bound(calling if program.declared else with_own_sizes(program, _whole(program, calling)))
         except InvalidModelError as refusal:
             forms = ", ".join(f"{e.name!r} {e.dtype}{shape_text(e.examples[0].shape)}" for e in calling.ends)
             way_out = "check that" if has_example else _WAY_OUT
