@@ -87,6 +87,16 @@ def test_an_option_that_can_hardly_be_meant_gets_a_note(command, images, line, w
     assert words in command(f"{line} --samples 4").out
 
 
+def test_a_calibration_on_too_little_data_gets_a_note(command):
+    models = Path(__file__).parents[1] / "released/5d24ff0/models"
+    line = f"compare '{models}/model.pb' '{models}/uint8.tflite' --data"
+    little = command(f"{line} '{models}/data.npz'")
+    assert (little.status, "calibrate on more data" in little.out, "(like the data)" in little.out) == (1, True, True)
+    np.savez("more.npz", x=np.random.default_rng(1).uniform(-1, 1, (400, 4)).astype(np.float32))
+    more = command(f"{line} more.npz")
+    assert (more.status, "calibrate on more data" in more.out, "(given data)" in more.out) == (1, False, True)
+
+
 def test_a_real_fault_gets_neither_note(command, images):
     save_onnx("wrong.onnx", f"{quantized('x', 'a', 1 / 255, 0)} b = MatMul(a, w) y = Abs(b)")
     done = command("compare float.onnx wrong.onnx --data right.npz")

@@ -113,7 +113,7 @@ def write_models():
     graphs |= {"random": noise("RandomUniform"), "other_random": noise("RandomStandardNormal")}
     for name, graph in graphs.items():
         graphcheck.save(graph, f"models/{name}.pb")
-    np.savez("models/data.npz", x=np.random.default_rng(0).uniform(-1, 1, (3, 8, 4)).astype(np.float32))
+    np.savez("models/data.npz", x=np.random.default_rng(0).uniform(-1, 1, (40, 8, 4)).astype(np.float32))
     write_saved_model("models/saved")
     command("convert models/model.pb models/model.onnx")
     command("convert models/model.pb models/model.tflite")

@@ -25,7 +25,7 @@ from graphcheck.verify.layers.starving import Starvation
 from graphcheck.verify.layers.tally import Outcome, Tally
 from graphcheck.verify.layers.transposing import transposed_by_mistake
 from graphcheck.verify.layers.weights import Weights, match_weights
-from graphcheck.verify.measures import as_numbers, dot, largest, masks, ratio, rms, unmasked
+from graphcheck.verify.measures import as_numbers, dot, finite, largest, masks, ratio, rms, unmasked
 from graphcheck.verify.noise.dither import Ditherer
 from graphcheck.verify.noise.repeats import independent_rows
 from graphcheck.verify.policy import POLICY
@@ -421,6 +421,16 @@ class CoarseLayers:
         reasons |= {link: reason for link, reason in self.figures.too_blurred(self._trials) if link not in reasons}
         earlier = self._before.upstream(output.before) if reasons else ()
         return next((reason for link, reason in reasons.items() if link.before in earlier), "")
+
+    def first_to_clip(self, link: Link) -> Forced:
+        """The first main run on which a range of its layer cuts off more than rounding would."""
+
+        def clips(run: Forced) -> bool:
+            measured = self._measurer.measure(link, run)
+            return largest(finite(measured.clipped)) > (largest(measured.grid.spacing) if measured.grid else 0)
+
+        runs = (run for run in map(self.layers.force, self._trials()) if link in run.got and clips(run))
+        return next(runs, None) or self.layers.force(next(iter(self._trials())))
 
     def drowned(self, end: Link) -> Witness | None:
         return drowned_by_a_mask(self.layers, self._tallies, self._trials, end)

@@ -23,6 +23,7 @@ from graphcheck.verify.outputs.propagation import Propagation
 from graphcheck.verify.outputs.tokens import real_positions
 from graphcheck.verify.policy import POLICY, Precision
 from graphcheck.verify.result import Deviation
+from graphcheck.verify.samples.plan import GIVEN
 from graphcheck.verify.side import Side
 from graphcheck.verify.trial import Sides, Trial, Trials, Witness
 
@@ -260,7 +261,9 @@ class CoarseCheck(Check):
         )
         if self.sides.pairing.scalable:
             self.notes.append("the inputs were generated; if real ones are smaller, give --data or --range")
-        run = layers.force(next(iter(self.trials())))
+        run = self._layers.first_to_clip(link)
+        if self.sides.pairing.interface.given and run.trial.sample.group != GIVEN:
+            self.notes.append("that range holds your data, but not values like it; calibrate on more data")
         found = Deviation(end.before, end.after, ratio(spread.error, spread.size), ratio(bound, spread.size))
         expected = layers.expected(link, run.ours) if link in run.got else None
         return Witness(reason, run.trial, link, expected, run.got.get(link), found, layers.links)
