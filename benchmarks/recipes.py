@@ -25,9 +25,12 @@ def _logits(graph: graphcheck.Graph, inputs: np.ndarray) -> np.ndarray:
     return np.concatenate([interpreter.run({fed: sample[None]}, [fetched])[fetched] for sample in inputs])
 
 
+def _ratio(got: np.ndarray, expected: np.ndarray) -> str:
+    return f"{10 * np.log10(np.var(expected, 0).mean() / np.mean(np.square(got - expected))):.1f} dB"
+
+
 def _cell(got: np.ndarray, expected: np.ndarray) -> str:
-    decibels = 10 * np.log10(np.var(expected, 0).mean() / np.mean(np.square(got - expected)))
-    return f"{np.mean(got.argmax(-1) == expected.argmax(-1)):.1%}, {decibels:.1f} dB"
+    return f"{np.mean(got.argmax(-1) == expected.argmax(-1)):.1%}, {_ratio(got, expected)}"
 
 
 def cells(folder: Path) -> Iterator[str]:
@@ -37,11 +40,11 @@ def cells(folder: Path) -> Iterator[str]:
     for pipeline in _PIPELINES:
         yield _cell(_logits(graphcheck.transform(model, pipeline, data=data, verify=False), inputs), expected)
     official = LiteInterpreter(str(folder / "official.tflite")).get_signature_runner("serving_default")
-    yield _cell(np.concatenate([y for sample in inputs for y in official(**{key: sample[None]}).values()]), expected)
+    yield _ratio(np.concatenate([y for sample in inputs for y in official(**{key: sample[None]}).values()]), expected)
 
 
 if __name__ == "__main__":
-    print("| Model |", *(f"`{pipeline}` |" for pipeline in _PIPELINES), "Official int8 |")
+    print("| Model |", *(f"`{pipeline}` |" for pipeline in _PIPELINES), "TensorFlow's converter |")
     print("| --- " * (len(_PIPELINES) + 2) + "|")
     for name in sys.argv[2:] or _MODELS:
         print(f"| `{name}` |", *(f"{cell} |" for cell in cells(trained(name, Path(sys.argv[1])))), flush=True)
