@@ -29,10 +29,14 @@ def matched(check: Check, trials: Sequence[Trial], seed: int, *, overflowing: Se
     sides = check.sides
     ours, theirs = sides.before.trace(trials[0].before_feeds), sides.after.trace(trials[0].after_feeds)
     named = list(namesakes(sides.before, sides.after, ours, theirs))
+    # An input that is moved before it is quantized is itself a float, and that move is no layer to keep.
+    floats = [e for e in sides.pairing.inputs if sides.after.is_last_encoding(e.after) and e.after in theirs]
+    floats = [e for e in floats if is_float(theirs[e.after].dtype) and sides.before.is_last_encoding(e.before)]
     may_check = not _overflows(sides, [*overflowing, *trials])
 
     def matched_from(likely: list[Link]) -> Matched:
-        coarse = CoarseLayers(sides, lambda: trials, abs(seed) * 1000, check.labels, [*thresholded(sides), *likely])
+        likely = [*thresholded(sides), *floats, *likely]
+        coarse = CoarseLayers(sides, lambda: trials, abs(seed) * 1000, check.labels, likely)
         is_suspect = may_check and bool(coarse.check())  # It also drops the matches that prove wrong.
         return Matched(Network(sides, coarse.layers.links, ours, theirs), is_suspect)
 
