@@ -24,5 +24,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "tf" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.oracle)
+        if item.get_closest_marker("oracle"):
+            item.add_marker(pytest.mark.slow)
         if absent and item.get_closest_marker("oracle"):
             item.add_marker(pytest.mark.skip(reason="TensorFlow is not installed"))

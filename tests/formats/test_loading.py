@@ -93,9 +93,15 @@ def test_any_part_of_a_checkpoint_is_called_one(name):
         detect_format(SAVED_MODELS / "functions/variables" / name)
 
 
-def test_a_folder_of_versions_suggests_one():
-    with pytest.raises(GraphcheckError, match=r"did you mean .*functions"):
+def test_a_folder_of_versions_lists_them():
+    with pytest.raises(GraphcheckError, match="name one of the models in it: functions, session"):
         load_graph(SAVED_MODELS)
+
+
+def test_a_folder_with_one_model_suggests_it(tmp_path):
+    (tmp_path / "frozen.pb").touch()
+    with pytest.raises(GraphcheckError, match=r"did you mean .*frozen.pb"):
+        load_graph(tmp_path)
 
 
 def test_what_a_graphdef_cannot_hold_is_not_written(tmp_path):

@@ -10,7 +10,7 @@ pytest.importorskip("onnxscript")
 from tests.live import networks  # noqa: E402
 from tests.live.networks import Computes, changed, export, int8, made  # noqa: E402
 
-pytestmark = pytest.mark.parametrize("exporter", networks.EXPORTERS)
+pytestmark = [pytest.mark.parametrize("exporter", networks.EXPORTERS), pytest.mark.slow]
 ROWS, FREE = {"x": torch.ones(2, 5, networks.WIDTH)}, {"x": {0: "batch", 1: "sequence"}}
 
 

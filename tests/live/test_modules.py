@@ -350,6 +350,7 @@ def test_a_mask_that_is_set_at_the_padding_never_hides_a_whole_row(tmp_path):
     ],
     ids=["group_norm", "instance_norm", "resize", "mean", "stft", "softmax", "sigmoid"],
 )
+@pytest.mark.slow
 def test_kernels_that_round_otherwise_pass_and_hide_no_fault(last, tmp_path):
     model = made(networks.Computes, last)
     model.dense = made(nn.Conv2d, 3, 8, 3)
