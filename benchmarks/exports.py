@@ -10,7 +10,6 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -110,10 +109,10 @@ def _faults(name: str) -> dict[str, Fault]:
     }
 
 
-def _ours(name: str, module: Any, **options: int) -> float:
+def _ours(name: str, module: Any) -> float:
     import graphcheck
 
-    return float(not graphcheck.compare(module, _FOLDER / f"{name}.exported.onnx", **options).equivalent)
+    return float(not graphcheck.compare(module, _FOLDER / f"{name}.exported.onnx").equivalent)
 
 
 def _peers(name: str, module: Any) -> float:
@@ -132,15 +131,14 @@ def _peers(name: str, module: Any) -> float:
     return max(float(each.max_abs_diff) for each in verification.verify_onnx_program(program, _example(name)))
 
 
-def _run(tool: str, name: str, mode: str, search: str) -> dict[str, Any]:
+def _run(tool: str, name: str, mode: str) -> dict[str, Any]:
     """The mode is `sound`, or how many faults to plant."""
     module, errors = _module(name), {}
     if tool == "export":
         _FOLDER.mkdir(exist_ok=True)
         _export(name, module).save(_FOLDER / f"{name}.exported.onnx")
         return {}
-    options = {"search": int(search)} if search else {}
-    check = partial(_ours, **options) if tool == "graphcheck" else _peers
+    check = _ours if tool == "graphcheck" else _peers
     if mode == "sound":
         start, error = time.perf_counter(), check(name, module)
         return {"seconds": time.perf_counter() - start, "error": error}
@@ -150,8 +148,8 @@ def _run(tool: str, name: str, mode: str, search: str) -> dict[str, Any]:
     return errors
 
 
-def _cells(tool: str, name: str, faults: int, search: int | None) -> list[str]:
-    (sound, megabytes), (errors, _) = (_step(tool, name, mode, search) for mode in ("sound", str(faults)))
+def _cells(tool: str, name: str, faults: int) -> list[str]:
+    (sound, megabytes), (errors, _) = (_step(tool, name, mode) for mode in ("sound", str(faults)))
     if tool == "graphcheck":
         limit, verdict = 0.0, "a false alarm" if sound["error"] else "equivalent"
     else:
@@ -163,9 +161,8 @@ def _cells(tool: str, name: str, faults: int, search: int | None) -> list[str]:
     return [name, tool, verdict, *cost, f"{len(errors) - len(missed)} of {len(errors)}", ", ".join(missed)]
 
 
-def _step(tool: str, name: str, mode: str, search: int | None = None) -> tuple[Any, float]:
-    words = tool, name, mode, "" if search is None else search
-    cost = measure(sys.executable, "-m", "benchmarks.exports", "--step", *words, family=mode == "sound")
+def _step(tool: str, name: str, mode: str) -> tuple[Any, float]:
+    cost = measure(sys.executable, "-m", "benchmarks.exports", "--step", tool, name, mode, family=mode == "sound")
     return json.loads(next(line for line in cost.output.splitlines()[::-1] if line[:1] == "{")), cost.megabytes
 
 
@@ -173,7 +170,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(NAMES)} (default: all)")
     parser.add_argument("--faults", type=int, default=10, choices=range(1, 11), metavar="N", help="only the first N")
-    parser.add_argument("--search", type=int, metavar="N", help="graphcheck's option of that name")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"no such model: {', '.join(sorted(unknown))}")
@@ -182,7 +178,7 @@ def main() -> None:
         if not (_FOLDER / f"{name}.exported.onnx").exists():
             _step("export", name, "")
         for tool in ("graphcheck", "torch.onnx.verification"):
-            print("|", " | ".join(_cells(tool, name, arguments.faults, arguments.search)), "|", flush=True)
+            print("|", " | ".join(_cells(tool, name, arguments.faults)), "|", flush=True)
 
 
 if __name__ == "__main__":

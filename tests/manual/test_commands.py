@@ -90,9 +90,7 @@ LONG = {
         "{} --count 1", r"float16 +graphcheck +faulty: \{'failed': 1\}.*float16 +Polygraphy +faulty: \{'failed': 1\}"
     ),
     "python -m benchmarks.data_memory": Run("{} 8", r"many_sizes: \d"),
-    "python -m benchmarks.exports": Run(
-        "{} minilm --faults 1 --search 0", r"graphcheck \| equivalent .* 1 of 1 .*\| within "
-    ),
+    "python -m benchmarks.exports": Run("{} minilm --faults 1", r"graphcheck \| equivalent .* 1 of 1 .*\| within "),
     "python -m benchmarks.field": Run("{} batch_joined_to_anchors", "caught 1.*passed 1"),
     "python -m benchmarks.guards --sound 20000": Run("{} --sound 20", "ok +all_sound: fired"),
     "python -m benchmarks.int8": Run("{} ds_cnn", r"\| ds_cnn \| \d"),
