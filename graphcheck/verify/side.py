@@ -118,12 +118,12 @@ class Side:
     def gates(self) -> set[str]:
         """The results of sigmoids and the like that only weigh other activations, as themselves or as 1 less them."""
 
-        def only_weighs(tensor: str, spacings_left: int = 3) -> bool:
+        def only_weighs(tensor: str, hops_left: int = 3) -> bool:
             def weighs(reader: Operation) -> bool:
                 if sum(name in self.activations for name in reader.inputs) > 1:
                     return Fact.MULTIPLIES in reader.facts
                 hands_on = Fact.SUBTRACTS in reader.facts or reader.role in (Role.MOVE, Role.CONVERT)
-                return hands_on and spacings_left > 0 and only_weighs(reader.outputs[0], spacings_left - 1)
+                return hands_on and hops_left > 0 and only_weighs(reader.outputs[0], hops_left - 1)
 
             return tensor not in self.outputs and all(map(weighs, self.readers.get(tensor, ())))
 

@@ -98,3 +98,20 @@ def test_a_fault_in_the_state_is_blamed_alike_whichever_op_writes_it(write):
 
     assert_equivalent(judged(fading(0.8), fading(np.nextafter(np.float32(0.8), np.float32(1)))))
     assert_different(judged(fading(0.8), fading(0.79)), "consecutive calls", at="faded")
+
+
+def test_a_wrong_layer_whose_result_is_only_stored_is_found():
+    def average(rate, rounds=True):
+        g, start = GraphBuilder(), np.random.default_rng(0).normal(size=(4, 16)).astype(np.float32) / 3
+
+        def rounded(tensor):
+            return g.FakeQuantWithMinMaxArgs(tensor, min=-4.0, max=4.0) if rounds else tensor
+
+        held, new = g.VarHandleOp(dtype="float32", shape=start.shape, name="held"), g.input("x", (1, 16))
+        gap = g.Sub(g.ReadVariableOp(held, dtype="float32"), rounded(g.Tanh(g.MatMul(new, written.WEIGHTS))))
+        stored = g.AssignSubVariableOp(held, rounded(g.Mul(gap, rate, name="change")))
+        now = g.ReadVariableOp(held, dtype="float32", controls=[stored])
+        return g.build(y=rounded(g.MatMul(now, written.WEIGHTS))).but(variables={"held": start})
+
+    assert_equivalent(judged(average(0.2, rounds=False), average(0.2)))
+    assert_different(judged(average(0.2, rounds=False), average(0.22)), "'change' is off by a factor")

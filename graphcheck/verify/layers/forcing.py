@@ -295,6 +295,9 @@ class Layers:
         sure = [each for each in self.links if each != link and (each in self.ends or each not in doubted)]
         stops = {each.before for each in sure}
         nearest = (self.before.downstream_in_any_turn if far else self.before.downstream)([link.before], stops)
+        if self.before.layout.state and stops.isdisjoint(nearest):
+            # It is only stored, and goes on where the variable is read.
+            nearest = self.before.downstream_in_any_turn([link.before], stops)
         near = Carried([each for each in sure if each.before in nearest])
         as_a_whole = Carried(near.links)
         passed = nearest.keys() - stops | {link.before}
