@@ -195,6 +195,7 @@ def test_transposed_weights_are_found_though_an_outlier_makes_their_layer_coarse
         return judged(before, written(ends, nodes, codes=codes, scale=scale, step=2.5), ranges={"x": (-1, 1)})
 
     assert verdict(filters).verdict != "different"
-    assert_different(verdict(filters.swapaxes(2, 3)), "is transposed")
+    for nodes in ("h = Conv(x, w)", "h = Conv <group = 1> (x, w)"):
+        assert_different(verdict(filters.swapaxes(2, 3), nodes), "is transposed")
     made_to_match = f"turned = {swap} (x)  c = Conv(turned, w)  h = {swap} (c)"
     assert verdict(filters.swapaxes(2, 3), made_to_match).verdict != "different"

@@ -1,4 +1,4 @@
-"""Weights that are their source's transposed, though the same op reads them in the same way."""
+"""Weights that are their source's transposed, though their layer still reads them as it did."""
 
 import math
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 
 from graphcheck.engines.model import Values
+from graphcheck.engines.naming import agree
 from graphcheck.ir import Array
 from graphcheck.verify.interface.pairing import Link
 from graphcheck.verify.layers.forcing import Layers
@@ -22,7 +23,12 @@ _RUNS = 4
 def transposed_by_mistake(layers: Layers, weights: Weights, sources: Values, trials: Trials) -> Witness | None:
     """Their layer's codes may be too coarse to show it. Which of the two layouts explains those codes better does."""
     link, before, after = weights.link, layers.before, layers.after
-    if link.axes is None or list(_readings(before, link.before)) != list(_readings(after, link.after)):
+    if link.axes is None:
+        return None
+    # A transformer has hundreds of square matrices that another op rightly reads transposed, and each would take runs.
+    if weights.substitute.ndim == 2 and list(_readings(before, link.before)) != list(_readings(after, link.after)):
+        return None
+    if not agree(after.static(link.after).shape, weights.substitute.shape):
         return None
     first = next(iter(trials()))
     values = layers.their_trace(first)
