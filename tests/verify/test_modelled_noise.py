@@ -245,12 +245,19 @@ def test_a_runtime_may_flush_subnormal_numbers_to_zero():
     assert_different(flushing(1e-20))
 
 
-@pytest.mark.parametrize("move", ["Transpose <perm = [0, 3, 1, 2]> (x)", "Reshape(x, sizes)"])
+@pytest.mark.parametrize(
+    "move",
+    [
+        "moved = Transpose <perm = [0, 3, 1, 2]> (x)",
+        "moved = Reshape(x, sizes)",
+        "turned = Transpose <perm = [0, 3, 1, 2]> (x)  moved = Reshape(turned, sizes)",
+    ],
+)
 def test_a_range_behind_a_move_takes_the_blame_for_what_it_cuts_off(move):
     def model(reading, gain=1.0):
-        nodes = f"moved = {move}  {reading}  h = MatMul(read, w)  y = Tanh(h)"
-        ends = "(float[2,4,16,3] x) => (float[2,3,4,16] y)"
-        return written(ends, nodes, w=WEIGHTS * np.float32(gain), step=1 / 127, sizes=np.int64([2, 3, 4, 16]))
+        nodes = f"{move}  {reading}  h = MatMul(read, w)  y = Tanh(h)"
+        ends = "(float[2,4,16,3] x) => (float[] y)"
+        return written(ends, nodes, w=WEIGHTS * np.float32(gain), step=1 / 127, sizes=np.int64([-1, 16]))
 
     def verdict(limit, gain=1.0):
         after = model(rounded("moved", "read"), gain)
@@ -259,3 +266,12 @@ def test_a_range_behind_a_move_takes_the_blame_for_what_it_cuts_off(move):
     assert_equivalent(verdict(1.04))
     assert_different(verdict(1.04, gain=1.05))
     assert_different(verdict(4), "cuts off")
+
+
+def test_a_tensor_may_change_its_rank_before_it_is_quantized():
+    def model(reading):
+        nodes = f"t = Tanh(x)  moved = Squeeze(t)  {reading}  y = MatMul(read, w)"
+        return written("(float[n,1,5,16] x) => (float[] y)", nodes, w=WEIGHTS, step=1 / 127)
+
+    data = [{"x": normal(rows, 1, 5, 16, seed=seed)} for seed, rows in enumerate((4, 4, 1))]
+    graphcheck.assert_equivalent(model("read = Identity(moved)"), model(rounded("moved", "read")), data=data)

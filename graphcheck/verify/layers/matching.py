@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
@@ -86,6 +87,11 @@ class _Sketches:
         rows = np.stack([np.concatenate(self.rows[key]) for key in keys])
         return finite((rows - rows.mean(1, keepdims=True)) / rows.std(1, keepdims=True)) if self.by_pattern else rows
 
+    def in_each_layout(self, tensor: str) -> Array:
+        """Those that it has had in every run, since its rank may change."""
+        keys = [(tensor, axes) for axes in (None, *_LAYOUTS.get(len(self.shapes[tensor]), ()))]
+        return self.matrix(key for key in keys if len(self.rows.get(key, ())) == len(self.rows[tensor, None]))
+
     def centred(self, key: tuple[str, Axes]) -> Array:
         """Each run's values less their mean."""
         return np.concatenate([each - each.mean() for each in self.rows[key]])
@@ -149,9 +155,8 @@ def _only_moved(theirs: _Sketches) -> Iterator[str]:
             is_private = len(side.readers[tensor]) == 1 and tensor not in side.outputs
             if not is_private or tensor in theirs.limits or theirs.sizes.get(tensor) != theirs.sizes[name]:
                 break
-            (held,) = np.clip(theirs.matrix([(tensor, None)]), *limits)
-            layouts = theirs.matrix(key for key in theirs.rows if key[0] == name)
-            if any(distance(held, each) <= POLICY.near / 3 for each in layouts):
+            pairs = product(np.clip(theirs.in_each_layout(tensor), *limits), theirs.in_each_layout(name))
+            if any(distance(*each) <= POLICY.near / 3 for each in pairs):
                 yield tensor
 
 
