@@ -87,7 +87,7 @@ def read_case(path: Path) -> Case:
         raise GraphcheckError(f"{label}: not valid TOML: {error}") from None
     values = _checked(document, label)
     for written in (values[key] for key in _paths_in(values) if key != "reproducer"):
-        if files.expand(written).exists() and not (path.parent / files.expand(written)).exists():
+        if os.path.exists(files.expand(written)) and not os.path.exists(path.parent / files.expand(written)):
             meant = Path(os.path.relpath(written, path.parent)).as_posix()
             raise GraphcheckError(f"{label}: paths are relative to the case file, so for {written!r} write {meant!r}")
     values |= {key: nearby(path.parent / files.expand(values[key])) for key in _paths_in(values)}
