@@ -113,12 +113,13 @@ def write_models():
     graphs |= {"random": noise("RandomUniform"), "other_random": noise("RandomStandardNormal")}
     for name, graph in graphs.items():
         graphcheck.save(graph, f"models/{name}.pb")
-    np.savez("models/data.npz", x=np.random.default_rng(0).uniform(-1, 1, (40, 8, 4)).astype(np.float32))
+    for name, count in {"data": 3, "calibration": 40}.items():
+        np.savez(f"models/{name}.npz", x=np.random.default_rng(0).uniform(-1, 1, (count, 8, 4)).astype(np.float32))
     write_saved_model("models/saved")
     command("convert models/model.pb models/model.onnx")
     command("convert models/model.pb models/model.tflite")
     command("convert models/saved models/saved.tflite")
-    command("convert models/model.pb models/uint8.tflite --quantize --data models/data.npz")
+    command("convert models/model.pb models/uint8.tflite --quantize --data models/calibration.npz")
 
 
 def write_cases():

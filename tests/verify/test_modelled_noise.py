@@ -254,13 +254,14 @@ def test_a_runtime_may_flush_subnormal_numbers_to_zero():
     ],
 )
 def test_a_range_behind_a_move_takes_the_blame_for_what_it_cuts_off(move):
-    def model(reading, gain=1.0):
-        nodes = f"{move}  {reading}  h = MatMul(read, w)  y = Tanh(h)"
+    def model(reading, gain=1.0, last="y = Tanh(h)"):
+        nodes = f"{move}  {reading}  h = MatMul(read, w)  {last}"
         ends = "(float[2,4,16,3] x) => (float[] y)"
         return written(ends, nodes, w=WEIGHTS * np.float32(gain), step=1 / 127, sizes=np.int64([-1, 16]))
 
     def verdict(limit, gain=1.0):
-        after = model(rounded("moved", "read"), gain)
+        # With the same ops in both, tensors would be matched by their places and not by their values.
+        after = model(rounded("moved", "read"), -gain, "negated = Tanh(h)  y = Neg(negated)")
         return judged(model("read = Identity(moved)"), after, ranges={"x": (-limit, limit)})
 
     assert_equivalent(verdict(1.04))
