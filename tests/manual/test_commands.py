@@ -97,7 +97,7 @@ LONG = {
     "python -m benchmarks.node_cases": Run("{} 'test_relu*'", r"[1-9]\d* cases hold"),
     "python -m benchmarks.old_releases": Run("{} onnxoptimizer --examples 20", r"in 20 examples.*found \d of 1"),
     "python -m benchmarks.other_tools": Run("{}", r"\n([1-9]\d*) of \1:"),
-    "python -m benchmarks.pairs --first 1700000 --count 1000": Run("{} --count 2", r"\nall +1 +\. +1 "),
+    "python -m benchmarks.pairs --first 1800000 --count 1000": Run("{} --count 2", r"\nall +1 +\. +1 "),
     "python -m benchmarks.pairs --first 9000 --count 200": Run("{} --count 2", r"\nall +1 +\. +1 "),
     "python -m benchmarks.pairs --only tflite loop": Run("{} --count 2", r"\nall +\. +\. +1 "),
     "python -m benchmarks.pairs --properties": Run("{} --count 2", r"\nall +\d+ +\. +\."),
