@@ -23,7 +23,11 @@ def is_covered(block, later):
     return block.language == "python" or bool(block.commands)
 
 
-@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=name_of)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=[pytest.mark.slow] * (page.parent != ROOT)) for page in filter(runnable, PAGES)],
+    ids=name_of,
+)
 def test_the_examples_of_a_page_do_what_it_shows(page, models, follow, tmp_path):
     # The README has to make its own models, as a newcomer would.
     if page.parent != ROOT:

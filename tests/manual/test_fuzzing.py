@@ -39,6 +39,7 @@ def test_from_a_pass_to_a_counterexample(shown, namespace, execute):
     namespace["test_deploy_adds_no_ops"]()
 
 
+@pytest.mark.slow
 def test_from_an_onnx_rewrite_to_a_counterexample(shown, namespace, execute, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     console, test, own_property = shown

@@ -149,7 +149,7 @@ def test_state_is_compared_over_several_calls():
         return g.build(y=g.Identity(total, controls=[g.AssignVariableOp(handle, g.Mul(total, keep))]))
 
     assert compared(accumulator(0.5), accumulator(0.5)).equivalent
-    assert "on call 2" in compared(accumulator(0.5), accumulator(0.6)).reason
+    assert "'Mul' differs by more than rounding on call 1" in compared(accumulator(0.5), accumulator(0.6)).reason
 
 
 def test_a_stated_tolerance_replaces_the_derived_one():

@@ -66,6 +66,7 @@ def test_an_input_of_no_stated_rank_is_tried_with_another(tmp_path):
     assert compared(tmp_path, *models, None, shapes={"x": stated}).equivalent
 
 
+@pytest.mark.slow
 def test_one_wrong_entry_of_a_large_table_is_looked_up(tmp_path):
     def looking_up(values):
         def body(g, x):
